@@ -1,0 +1,1 @@
+"""The command line and its views. They hold no logic of their own."""

@@ -1,0 +1,73 @@
+"""What a model is told and what it answers, in no provider's format."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any  # A value that JSON can hold, whose shape a model or a cell chose.
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`input_tokens` includes the cached ones. An unknown cost is None, and stays None in any sum."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_usd: float | None = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd,
+        )
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    data: str  # base64
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of the `ipython` tool. With a `problem` it must not run, and the model is told that."""
+
+    id: str
+    code: str
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Said:
+    """Words for the model: from the person, another agent or the runner."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answered:
+    """The model's turn. `native` holds what only `model` understands: thinking blocks, signatures."""
+
+    text: str
+    calls: tuple[Call, ...] = ()
+    model: str = ""
+    native: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The result of one call."""
+
+    call: str
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+Turn: TypeAlias = Said | Answered | Observed

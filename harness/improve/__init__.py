@@ -1,0 +1,1 @@
+"""Learning and testing: self-edits, review, refine, replay, evals and the gate."""

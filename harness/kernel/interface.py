@@ -1,0 +1,157 @@
+"""What the rest of the runner knows of kernels."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol, TypeAlias
+
+from harness.conversation import Image, Json
+from harness.errors import HarnessError
+from harness.settings import SandboxSettings
+
+HostHandler: TypeAlias = Callable[[str, dict[str, Json]], Awaitable[Json]]
+"""Answers a kernel's call, given its name and arguments. A `HarnessError` is raised in the cell.
+
+Calls run concurrently. One is cancelled when the cell stops waiting for it or the kernel ends.
+"""
+
+
+class Refusal(HarnessError):
+    """A host call failed. The cell sees the built-in exception named `kind`, else `HostError`."""
+
+    def __init__(self, message: str, kind: str = "HostError") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class TemplateSpec:
+    """One sandbox and the warm process in it. Of two rules for a path, the deeper one wins."""
+
+    workspace: Path
+    environ: Mapping[str, str]  # the client's; secrets are taken out before any process sees it
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    writable: tuple[Path, ...] = ()  # the workspace's repository; ignored under `readonly`
+    protected: tuple[Path, ...] = ()  # read-only even inside a writable folder; may not exist yet
+    hidden: tuple[Path, ...] = ()
+    readable: tuple[Path, ...] = ()  # visible even under a hidden folder or /tmp
+    secrets: frozenset[str] = frozenset()  # variables to withhold besides the usual ones
+    python: str | None = None
+    packages: Path | None = None  # the per-harness environment: `requirements` and `%pip install`
+    requirements: tuple[str, ...] = ()
+    hash_seed: int = 0
+
+
+@dataclass(frozen=True)
+class ContextFiles:
+    """Where `context` comes from: one text file, several by name, or a value that a kernel saved."""
+
+    kind: Literal["text", "files", "value"]
+    paths: dict[str, str]  # name -> a path that the sandbox can read
+
+
+@dataclass(frozen=True)
+class KernelSetup:
+    folder: Path
+    seed: int
+    context: ContextFiles | None = None
+    output_limit: int = 10_000  # characters of one cell's output that reach the host
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """The names that a harness compiles to."""
+
+    skills: dict[str, tuple[str, str]] = field(default_factory=dict)  # name -> (folder, description)
+    agents: dict[str, str] = field(default_factory=dict)  # name -> description
+    mcp: tuple[str, ...] = ()
+
+
+CellStatus = Literal["ok", "error", "timeout", "interrupted", "died"]
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """`output` is all that the cell showed, in order: streams, displays, its value, its traceback."""
+
+    status: CellStatus
+    output: str
+    images: tuple[Image, ...] = ()
+    finished: bool = False  # the cell called `finish(answer)`
+    answer: Json = None
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    type: str
+    size: int  # bytes, roughly
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The variables that a snapshot or a restore carried over, and why it left the others."""
+
+    names: tuple[str, ...] = ()
+    lost: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int | None  # None after a timeout
+    output: str
+
+
+class Kernel(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+    async def execute(self, code: str, seconds: float, excused: Callable[[], float] = float) -> CellResult:
+        """Run a cell. Past `seconds` plus `excused()` it is interrupted, and killed if it goes on.
+
+        `excused` gives the time so far that does not count, such as a wait for a child or a person.
+        """
+
+    def interrupt(self) -> None:
+        """Make a running `execute` return soon, as `interrupted`."""
+
+    async def bind(self, bindings: Bindings) -> None: ...
+
+    async def variables(self) -> list[Variable]: ...
+
+    async def snapshot(self, path: Path) -> Carried:
+        """Save the variables to `path`, atomically. The sandbox need not see that path."""
+
+    async def restore(self, path: Path) -> Carried: ...
+
+    async def close(self) -> None: ...
+
+
+class Template(Protocol):
+    @property
+    def isolation(self) -> Literal["bubblewrap", "sandbox-exec", "wrapper", "none"]: ...
+
+    @property
+    def warning(self) -> str | None:
+        """Why there is no sandbox although one was asked for, and the command that installs one."""
+
+    @property
+    def scratch(self) -> Path:
+        """The template's private folder. Its path can appear in output."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    async def kernel(self, setup: KernelSetup, host: HostHandler) -> Kernel: ...
+
+    async def command(self, command: str, folder: Path, seconds: float) -> CommandResult:
+        """Run a shell command inside the sandbox. Its output is capped like a cell's."""
+
+    def share(self, path: Path) -> Path:
+        """Give kernels a read-only view of a host file, and return where they find it."""
+
+    def take(self, name: str, destination: Path) -> None:
+        """Move out a regular file that a kernel put in its outbox. Never follows a link."""
+
+    async def close(self) -> None:
+        """End every process in the sandbox and remove the private folder."""

@@ -1,0 +1,1 @@
+"""A harness as files: entries, configuration, Git, and compiling a tree into what a run uses."""

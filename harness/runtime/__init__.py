@@ -1,0 +1,1 @@
+"""Running agents: the loop, and the policies that it consults."""

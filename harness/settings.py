@@ -1,0 +1,162 @@
+"""What `harness.yaml` says, as values. `repo.config` reads it; `schemas/harness.json` describes it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Kind = Literal["prompt", "agent", "skill", "memory"]
+Profile = Literal["readonly", "workspace", "network", "off"]
+Thinking = Literal["off", "low", "medium", "high"]
+Adoption = Literal["review", "pr", "gated", "auto"]
+Permission = Literal["allow", "ask", "deny"]
+
+KINDS: tuple[Kind, ...] = ("prompt", "agent", "skill", "memory")
+PROFILES: tuple[Profile, ...] = ("readonly", "workspace", "network", "off")  # narrowest first
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars per million tokens. Cached tokens cost the same as input unless stated."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    name: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    api_key_command: str | None = None
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    actions: Literal["tools", "fenced"] | None = None
+    via: Literal["direct", "litellm"] | None = None
+    thinking: Thinking | None = None
+    temperature: float | None = None
+    vision: bool | None = None
+    small: bool | None = None
+    price: Price | None = None
+    fallback: str | None = None
+    timeout: float = 600
+    retries: int = 5
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`cost`, `tokens`, `turns` and `seconds` cover a run and all its descendants; None is no limit."""
+
+    cost: float | None = 10
+    tokens: int | None = None
+    turns: int | None = None
+    seconds: float | None = None
+    depth: int = 3
+    agents: int = 2000
+    concurrent: int = 32
+    cell_seconds: float = 600
+
+
+@dataclass(frozen=True)
+class SandboxSettings:
+    profile: Profile = "workspace"
+    required: bool = False
+    writable: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    wrapper: tuple[str, ...] = ()
+    git: Literal["readonly", "writable"] = "readonly"
+
+
+@dataclass(frozen=True)
+class KernelSettings:
+    python: str | None = None
+
+
+@dataclass(frozen=True)
+class PromptSettings:
+    """Token budgets: `budget` for notes, indexes and pinned memories; `recall` for the task's memories."""
+
+    budget: int = 8000
+    recall: int = 1500
+    semantic: bool | None = None
+
+
+@dataclass(frozen=True)
+class GateSettings:
+    require: dict[Kind, Literal["static", "replay", "live"]] = field(default_factory=dict)
+    cost: float | None = None
+    repeats: int = 3
+
+
+@dataclass(frozen=True)
+class RefineSettings:
+    auto: tuple[Literal["failed-check", "compaction"], ...] = ()
+    every_turns: int | None = None
+    added: bool = False  # whether self-edits may change entries that `harness add` brought in
+
+
+@dataclass(frozen=True)
+class McpServer:
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    default: Permission = "ask"
+    tools: dict[str, Permission] = field(default_factory=dict)
+    max_calls: dict[str, int] = field(default_factory=dict)  # by tool; "*" covers the whole server
+    timeout: float = 120
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    cron: str
+    prompt: str
+    timezone: str | None = None
+    agent: str | None = None
+    workspace: str | None = None
+
+
+@dataclass(frozen=True)
+class Notify:
+    command: str | None = None
+    webhook: str | None = None
+    webhook_env: str | None = None
+    format: Literal["json", "slack"] = "json"
+    when: tuple[Literal["done", "failed", "blocked", "limit", "approval"], ...] = (
+        "done",
+        "failed",
+        "blocked",
+        "limit",
+        "approval",
+    )
+
+
+@dataclass(frozen=True)
+class Config:
+    format: int = 1
+    model: str | None = None
+    models: dict[str, ModelSettings] = field(default_factory=dict)
+    roles: dict[Literal["refine", "compact", "llm", "judge"], str] = field(default_factory=dict)
+    limits: Limits = Limits()
+    sandbox: SandboxSettings = SandboxSettings()
+    adopt: dict[Kind, Adoption] = field(default_factory=dict)  # a kind that is not named is `review`
+    rules: tuple[str, ...] = ()
+    evidence: Literal["excerpt", "hash-only"] = "excerpt"
+    sign: bool = False
+    requirements: tuple[str, ...] = ()
+    kernel: KernelSettings = KernelSettings()
+    prompt: PromptSettings = PromptSettings()
+    gate: GateSettings = field(default_factory=GateSettings)
+    refine: RefineSettings = RefineSettings()
+    mcp: dict[str, McpServer] = field(default_factory=dict)
+    schedules: dict[str, ScheduleSettings] = field(default_factory=dict)
+    notify: tuple[Notify, ...] = ()
+
+    @property
+    def key_variables(self) -> frozenset[str]:
+        """The variables that this harness names as holding secrets."""
+        names = [model.api_key_env for model in self.models.values()]
+        names += [target.webhook_env for target in self.notify]
+        return frozenset(name for name in names if name)

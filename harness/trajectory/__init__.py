@@ -1,0 +1,1 @@
+"""What a run did: its events, their log, the state folded from them, and redaction."""

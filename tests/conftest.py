@@ -1,0 +1,38 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.scripted import ScriptedModel
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """A home, a Git identity and a current folder of the test's own, and no key to any provider."""
+    root = tmp_path_factory.mktemp("user")
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL", "_AUTH_TOKEN")) or name.startswith(
+            ("GIT_", "HARNESS_", "XDG_")
+        ):
+            monkeypatch.delenv(name)
+    (root / ".gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
+    )
+    monkeypatch.setenv("HOME", str(root))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("HARNESS_HOME", str(root / "state"))
+    monkeypatch.setenv("HARNESS_DEBUG", "1")
+    monkeypatch.setenv("HARNESS_LOCAL_SERVERS", "")  # never probe a port that the test did not open
+    (root / "cwd").mkdir()
+    monkeypatch.chdir(root / "cwd")
+    return root
+
+
+@pytest.fixture
+def model():
+    server = ScriptedModel()
+    yield server
+    server.close()

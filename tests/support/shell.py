@@ -1,0 +1,61 @@
+"""Running Git and the installed command, and waiting on conditions."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HARNESS = str(Path(sys.executable).with_name("harness"))
+
+
+def git(folder, *args):
+    done = subprocess.run(["git", "-C", str(folder), *map(str, args)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def write(folder, files):
+    """Write `{relative path: text or bytes}` under `folder`."""
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def commit(folder, files, message="Change files"):
+    """Write and commit `files`, making the repository if there is none. Returns the commit."""
+    write(folder, files)
+    if (
+        not Path(folder, ".git").exists()
+        and subprocess.run(["git", "-C", folder, "rev-parse"], capture_output=True).returncode
+    ):
+        git(folder, "init", "-q", "-b", "main")
+    git(folder, "add", "--", *files)
+    git(folder, "commit", "-q", "-m", message)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def harness(*args, cwd=None, expect=0, stdin=None, env=None):
+    """Run the command and check its exit code. With `--json`, the result has `.json`."""
+    feed = {"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}
+    environ = {**os.environ, **(env or {})}
+    done = subprocess.run(
+        [HARNESS, *map(str, args)], cwd=cwd, env=environ, capture_output=True, text=True, **feed
+    )
+    assert expect is None or done.returncode == expect, (
+        f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    )
+    if "--json" in args and done.stdout:
+        done.json = json.loads(done.stdout)
+    return done
+
+
+def wait_for(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
