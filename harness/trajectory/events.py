@@ -1,0 +1,256 @@
+"""The events of the loop and of a tree of runs. A feature's own go in a sibling named `*_events`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.conversation import Call, Image, Json, Usage
+from harness.settings import Kind, Limits, ModelSettings, Profile
+from harness.trajectory.event import Event
+
+Status = Literal["running", "waiting", "interrupted", "done", "failed", "blocked", "limit", "stopped"]
+Purpose = Literal["task", "chat", "refine", "eval"]
+Mode = Literal["steer", "follow_up", "notice"]
+ACTIVE: tuple[Status, ...] = ("running", "waiting")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The conditions that a run works under. A resume may change them."""
+
+    limits: Limits = Limits()
+    sandbox: Profile = "workspace"
+    until: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()  # folders that the kernel must not see
+    schema: Json = None  # what the answer must fit
+    approvals: Literal["ask", "wait", "deny"] = "deny"
+    goal: str | None = None
+    min_seconds: float | None = None
+    min_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class ContextFile:
+    name: str
+    path: str  # absolute, or from the run's folder when the run holds its own copy
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Context:
+    kind: Literal["text", "files", "value"]
+    files: tuple[ContextFile, ...]
+    shape: str  # what the model is told about it
+
+
+@dataclass(frozen=True)
+class Spent:
+    tokens: int = 0
+    cost: float = 0.0
+    turns: int = 0
+    seconds: float = 0.0
+
+
+class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
+    """The first line of every log."""
+
+    format: int
+    version: str
+    run: str
+    root: str
+    parent: str | None = None
+    depth: int = 0
+    name: str | None = None
+    title: str = ""
+    agent: str | None = None
+    purpose: Purpose = "task"
+    workspace: str
+    project: str = ""
+    branch: str | None = None  # of the worktree that the run was given
+    tree: str  # the harness tree
+    fixed_tree: bool = False  # it follows neither the disk nor its own edits
+    commit: str | None = None  # the harness's HEAD
+    model: ModelSettings
+    system_prompt: tuple[str, ...]
+    shown: tuple[str, ...] = ()  # the entries in that prompt, as kind/name
+    context: Context | None = None
+    terms: Terms
+    hash_seed: int
+    forked_from: str | None = None  # RUN#SEQ
+
+
+class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):
+    """The run goes on, perhaps with another model or terms. Its limits count from `since`, if set."""
+
+    model: ModelSettings
+    terms: Terms
+    since: Spent | None = None
+
+
+class StatusChanged(Event, frozen=True, kw_only=True, tag="status"):
+    """`usage` covers the run and its descendants so far."""
+
+    status: Status
+    reason: str | None = None
+    answer: Json = None
+    usage: Usage = Usage()
+    cause: Literal["model", "outage", "missing-key", "crash"] | None = None  # of a failure
+
+
+class Message(Event, frozen=True, kw_only=True, tag="message"):
+    """Words queued for the model.
+
+    `steer` is read at the next turn, `follow_up` when the model would otherwise finish, and
+    `notice` at the next turn without causing one. Of two messages with one `key`, the second is dropped.
+    """
+
+    source: Literal["user", "agent", "runner"]
+    text: str
+    mode: Mode = "steer"
+    sender: str | None = None  # the run that sent it, or the part of the runner
+    images: tuple[Image, ...] = ()
+    key: str | None = None
+    hops: int = 0  # how many messages between agents led to this one
+    shown: tuple[str, ...] = ()  # the entries that it quotes, as kind/name
+
+
+class Delivered(Event, frozen=True, kw_only=True, tag="delivered"):
+    """The messages with these numbers entered the conversation."""
+
+    messages: tuple[int, ...]
+
+
+class Reply(Event, frozen=True, kw_only=True, tag="reply"):
+    """One turn of the model. With a `problem` it is no answer."""
+
+    model: str
+    text: str = ""
+    thinking: str = ""
+    calls: tuple[Call, ...] = ()
+    native: dict[str, Json] = {}  # noqa: RUF012
+    problem: str | None = None
+    finish_reason: str | None = None
+    usage: Usage = Usage()
+    raw_usage: dict[str, Json] = {}  # noqa: RUF012
+    seconds: float = 0.0
+
+
+class ModelCalled(Event, frozen=True, kw_only=True, tag="model_call"):
+    """A model call outside the conversation: `llm`, a summary, a judge."""
+
+    role: str
+    model: str
+    usage: Usage = Usage()
+    raw_usage: dict[str, Json] = {}  # noqa: RUF012
+    seconds: float = 0.0
+
+
+class CellStarted(Event, frozen=True, kw_only=True, tag="cell_started"):
+    call: str
+    code: str
+
+
+class CellFinished(Event, frozen=True, kw_only=True, tag="cell_finished"):
+    """`unknown`: the host ended during the cell. `skipped`: the call never ran."""
+
+    call: str
+    status: Literal["ok", "error", "timeout", "interrupted", "died", "unknown", "skipped"]
+    output: str = ""
+    images: tuple[Image, ...] = ()
+    finished: bool = False  # it called `finish(answer)`
+    answer: Json = None
+    seconds: float = 0.0
+
+
+class HostCalled(Event, frozen=True, kw_only=True, tag="host_call"):
+    """A cell asked the host for something. Long strings in `args` are clipped."""
+
+    name: str
+    args: dict[str, Json] = {}  # noqa: RUF012
+
+
+class HostAnswered(Event, frozen=True, kw_only=True, tag="host_result"):
+    """The answer to the `host_call` numbered `call`. One that the cell gave up on has none."""
+
+    call: int
+    value: Json = None
+    error: str | None = None
+    error_kind: str | None = None
+
+
+class KernelStarted(Event, frozen=True, kw_only=True, tag="kernel_started"):
+    """With `restored`, it got the variables of the last `kernel_parked`, except those in `lost`."""
+
+    seed: int
+    sandbox: Profile
+    isolation: str
+    scratch: str = ""
+    restored: bool = False
+    lost: dict[str, str] = {}  # noqa: RUF012
+
+
+class KernelParked(Event, frozen=True, kw_only=True, tag="kernel_parked"):
+    saved: tuple[str, ...] = ()
+    lost: dict[str, str] = {}  # noqa: RUF012
+
+
+class HarnessChanged(Event, frozen=True, kw_only=True, tag="harness_changed"):
+    """From here the run uses another harness tree."""
+
+    tree: str
+
+
+class EditMade(Event, frozen=True, kw_only=True, tag="edit"):
+    id: str
+    commit: str
+    branch: str
+    action: Literal["create", "update", "delete"]
+    kind: Kind
+    name: str
+    state: str = "pending"  # just after it was made
+
+
+class Checked(Event, frozen=True, kw_only=True, tag="check"):
+    """A completion check ran."""
+
+    command: str
+    passed: bool
+    output: str = ""
+    workspace_state: str | None = None  # a digest, to tell whether running it again could differ
+
+
+class Compacted(Event, frozen=True, kw_only=True, tag="compacted"):
+    """The conversation is now `text`, then its last `kept` turns."""
+
+    text: str
+    kept: int
+    summary: str = ""
+
+
+class ChildStarted(Event, frozen=True, kw_only=True, tag="child_started"):
+    run: str
+    name: str
+
+
+class ChildReported(Event, frozen=True, kw_only=True, tag="child_reported"):
+    """A cell received the ending that the child logged as number `ending`."""
+
+    run: str
+    ending: int
+
+
+class ChildDeleted(Event, frozen=True, kw_only=True, tag="child_deleted"):
+    run: str
+
+
+class Remarked(Event, frozen=True, kw_only=True, tag="remark"):
+    """Something for the person, which the model does not see."""
+
+    text: str
+    warning: bool = False
+
+
+class Rated(Event, frozen=True, kw_only=True, tag="rated"):
+    rating: Literal["good", "bad"]
+    note: str = ""

@@ -1,0 +1,185 @@
+"""The append-only file of a run's events."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from harness.errors import HarnessError, UsageError
+from harness.trajectory.event import FORMAT, Event, decode, encode, now
+from harness.trajectory.events import RunStarted
+
+FILE_NAME = "trajectory.jsonl"
+AnyEvent = TypeVar("AnyEvent", bound=Event)
+_sync = getattr(os, "fdatasync", os.fsync)
+
+
+class LogFull(HarnessError):
+    """An event could not be written, so the run must not go on."""
+
+
+class RunBusy(HarnessError):
+    """Another process has the run open."""
+
+
+def scan(path: Path, offset: int = 0) -> Iterator[tuple[Event, bytes]]:
+    """Each event with the bytes that it takes up. A torn last line is left out; other damage is an error.
+
+    To follow a growing log, add up those lengths and call again with the sum as `offset`.
+    """
+    try:
+        file = path.open("rb", buffering=1 << 18)
+    except OSError as error:
+        raise UsageError(f"Cannot read the trajectory {path}: {error.strerror}.") from error
+    with file:
+        if file.read(2) in (b"\xff\xfe", b"\xfe\xff"):
+            raise UsageError(f"{path} was saved as UTF-16. A trajectory is UTF-8: convert it back.")
+        file.seek(offset)
+        blank, last = b"", None if offset else 0
+        for number, line in enumerate(file, 1):
+            if line.isspace():
+                blank += line
+                continue
+            try:
+                event = decode(line)
+                if last is not None and event.seq != last + 1:
+                    raise ValueError(f"it is event {event.seq} where {last + 1} should be")
+            except ValueError as error:
+                if not line.endswith(b"\n") and b"\r" not in line[:-1]:
+                    return
+                where = f"{path}, line {number}" + (f" after byte {offset}" if offset else "")
+                raise UsageError(f"{where} is damaged: {error}. Restore the file from a copy.") from error
+            if last == 0:
+                _check_first(path, event)
+            last = event.seq
+            yield event, blank + line if blank else line
+            blank = b""
+
+
+def read(path: Path) -> Iterator[Event]:
+    return (event for event, _ in scan(path))
+
+
+def _check_first(path: Path, event: Event) -> None:
+    if not isinstance(event, RunStarted):
+        raise UsageError(f"{path} is not a trajectory: its first line is not a `run_started` event.")
+    if event.format > FORMAT:
+        raise UsageError(
+            f"{path} has format {event.format}; this version reads {FORMAT}. Upgrade git-harness."
+        )
+
+
+class Log:
+    """The writing end. Whoever makes one holds the `Lock` of the tree's root."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.seq = 0
+        self._size = 0
+        self._file: int | None = None
+        self._unsynced = False
+
+    def load(self) -> Iterator[Event]:
+        """Read what is there, then set a torn last line aside, so that appending can go on."""
+        line = b"\n"
+        for event, line in scan(self.path):
+            self.seq, self._size = event.seq, self._size + len(line)
+            yield event
+        with self.path.open("r+b") as file:
+            file.seek(self._size)
+            if (torn := file.read()).strip():
+                aside = os.open(self.path.with_suffix(".torn"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+                with open(aside, "ab") as kept:
+                    kept.write(torn + b"\n")
+            if torn:
+                file.truncate(self._size)
+        if not line.endswith(b"\n"):
+            self._write(b"\n")
+
+    def append(self, event: AnyEvent) -> AnyEvent:
+        """Number, time and write the event. It survives a crash of this process; `sync` covers the machine's."""
+        event = msgspec.structs.replace(event, seq=self.seq + 1, time=now())
+        self._write(encode(event))
+        self.seq = event.seq
+        return event
+
+    def sync(self) -> None:
+        if self._unsynced and self._file is not None:
+            try:
+                _sync(self._file)
+            except OSError as error:
+                raise self._full(error) from error
+            self._unsynced = False
+
+    def close(self) -> None:
+        """Free the descriptor. A later `append` opens it again."""
+        if self._file is not None:
+            with contextlib.suppress(LogFull):  # Whatever was acknowledged has been synced already.
+                self.sync()
+            os.close(self._file)
+            self._file = None
+
+    def _write(self, line: bytes) -> None:
+        try:
+            if self._file is None:
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._file = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            rest = memoryview(line)
+            while rest:
+                rest = rest[os.write(self._file, rest) :]
+        except OSError as error:
+            if self._file is not None:
+                with contextlib.suppress(OSError):  # If this fails too, `load` sets the torn line aside.
+                    os.ftruncate(self._file, self._size)
+            raise self._full(error) from error
+        self._size += len(line)
+        self._unsynced = True
+
+    def _full(self, error: OSError) -> LogFull:
+        run = self.path.parent.name
+        return LogFull(f"Cannot write {self.path}: {error.strerror}. Mend that, then `harness resume {run}`.")
+
+
+class Lock:
+    """Held on a root run's folder by the process that hosts its tree. The system frees it on any exit."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file: int | None = os.open(folder, os.O_RDONLY)
+        for _ in range(20):  # `held` takes a shared lock for an instant.
+            if _try_lock(self._file, fcntl.LOCK_EX):
+                return
+            time.sleep(0.005)
+        self.release()
+        raise RunBusy(
+            f"Run {folder.name} is open in another process. Follow it with `harness attach`, "
+            "or end it with `harness stop`."
+        )
+
+    def release(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    @staticmethod
+    def held(folder: Path) -> bool:
+        try:
+            file = os.open(folder, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            return not _try_lock(file, fcntl.LOCK_SH)
+        finally:
+            os.close(file)
+
+
+def _try_lock(file: int, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,149 @@
+"""The runs in one `runs/` folder: finding them, and summing one up without reading it whole."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.conversation import Json, Usage
+from harness.errors import UsageError
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event, decode
+from harness.trajectory.log import FILE_NAME, Lock, read
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: str
+    name: str | None
+    status: ev.Status
+    parent: str | None
+    root: str
+    title: str
+    purpose: ev.Purpose
+    workspace: str
+    model: str
+    started: str
+    reason: str | None
+    answer: Json
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    def path(self, run: str) -> Path:
+        return self.folder / run / FILE_NAME
+
+    def events(self, run: str) -> Iterator[Event]:
+        return read(self.path(run))
+
+    def start(self, run: str) -> ev.RunStarted:
+        first = next(self.events(run), None)
+        if not isinstance(first, ev.RunStarted):
+            raise UsageError(f"{self.path(run)} is empty: the run never began. Remove its folder.")
+        return first
+
+    def ids(self) -> list[str]:
+        """Every run, the one written to last first."""
+        found = []
+        for name in self._names():
+            try:
+                status = os.stat(f"{self.folder}/{name}/{FILE_NAME}")  # noqa: PTH116 (5x faster than a Path)
+            except OSError:
+                continue
+            if status.st_size:
+                found.append((status.st_mtime_ns, name))
+        return [name for _, name in sorted(found, reverse=True)]
+
+    def starts(self) -> Iterator[ev.RunStarted]:
+        """The first event of every readable run, in the order of `ids`."""
+        for run in self.ids():
+            try:
+                yield self.start(run)
+            except UsageError:
+                continue  # One damaged log must not hide the others; naming it gives the cause.
+
+    def family(self, run: str) -> list[str]:
+        """The run and its descendants, each parent before its children."""
+        found = [run]
+        for member in found:
+            children = (event.run for event in self.events(member) if isinstance(event, ev.ChildStarted))
+            found.extend(child for child in children if child not in found and self.path(child).exists())
+        return found
+
+    def resolve(self, reference: str, workspace: Path | None = None) -> str:
+        """An id, a unique prefix, a name, or `last`: the latest task or chat, in `workspace` if it has one."""
+        if reference == "last":
+            return self._last(workspace)
+        names = self._names()
+        if reference in names:
+            return reference
+        matches = [name for name in names if reference and name.startswith((reference, f"r-{reference}"))]
+        if len(matches) == 1 and reference.startswith("r-"):
+            return matches[0]
+        named = [start for start in self.starts() if start.name == reference]
+        if named:
+            return min(named, key=lambda start: start.depth).run
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise UsageError(
+                f"{reference!r} fits {len(matches)} runs ({', '.join(matches[:3])}). Give more of the id."
+            )
+        raise UsageError(f"There is no run {reference!r} in {self.folder}. `harness runs` lists them.")
+
+    def summary(self, start: ev.RunStarted) -> Summary:
+        last = _last_status(self.path(start.run)) or ev.StatusChanged(status="running")
+        dead = last.status in ev.ACTIVE and not Lock.held(self.folder / start.root)
+        return Summary(
+            run=start.run,
+            name=start.name,
+            status="interrupted" if dead else last.status,
+            parent=start.parent,
+            root=start.root,
+            title=start.title,
+            purpose=start.purpose,
+            workspace=start.workspace,
+            model=start.model.name,
+            started=start.time,
+            reason="Its host ended." if dead else last.reason,
+            answer=last.answer,
+            usage=last.usage,
+        )
+
+    def _names(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self.folder) if name.startswith("r-")]  # noqa: PTH208
+        except FileNotFoundError:
+            return []
+
+    def _last(self, workspace: Path | None) -> str:
+        latest = None
+        for start in self.starts():
+            if start.parent is None and start.purpose in ("task", "chat"):
+                if workspace is None or start.workspace == str(workspace):
+                    return start.run
+                latest = latest or start.run
+        if latest is None:
+            raise UsageError(f'There are no runs in {self.folder} yet. Start one with `harness run "TASK"`.')
+        return latest
+
+
+def _last_status(path: Path) -> ev.StatusChanged | None:
+    with path.open("rb") as file:
+        size, span = file.seek(0, os.SEEK_END), 1 << 13
+        while True:
+            file.seek(max(size - span, 0))
+            for line in reversed(file.read(span).split(b"\n")[span < size :]):
+                if b'"status"' in line:
+                    try:
+                        event = decode(line)
+                    except ValueError:
+                        continue  # A torn line.
+                    if isinstance(event, ev.StatusChanged):
+                        return event
+            if span >= size:
+                return None
+            span *= 8
