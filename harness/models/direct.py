@@ -1,0 +1,92 @@
+"""The direct client: Chat Completions over aiohttp, for any OpenAI-compatible server."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from harness.conversation import Json
+from harness.models.connections import Connections, bearer
+from harness.models.keys import Key
+from harness.models.wire import Failure, Reply, Stream, read_reply
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+@dataclass(frozen=True)
+class Direct:
+    connections: Connections
+    base_url: str
+    model: str
+    key: Key
+    proxy: str | None = None
+
+    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
+        session = await self.connections.session()
+        import aiohttp
+
+        try:
+            async with session.post(
+                f"{self.base_url}/chat/completions",
+                data=aiohttp.BytesPayload(_encode({"model": self.model, **body})),
+                headers={"Content-Type": "application/json", **bearer(self.key.value)},
+                proxy=self.proxy,
+                allow_redirects=False,
+            ) as response:
+                return await _read(response, on_text)
+        except (aiohttp.ClientError, ConnectionError) as error:
+            raise Failure(str(error) or type(error).__name__) from error
+
+
+async def _read(response: "aiohttp.ClientResponse", on_text: Callable[[str], None] | None) -> Reply:
+    if response.status != 200:
+        text = _complaint(await response.read()) or response.reason or ""
+        raise Failure(text, response.status, response.headers.get("Retry-After"))
+    if response.content_type == "text/event-stream":
+        stream = Stream(on_text or (lambda _: None))
+        async for data in _events(response):
+            stream.add(_decode(data))
+        return stream.reply()
+    reply = read_reply(_decode(await response.read()))
+    if on_text and isinstance(text := reply.message.get("content"), str):
+        on_text(text)
+    return reply
+
+
+async def _events(response: "aiohttp.ClientResponse") -> AsyncIterator[bytes]:
+    """Not aiohttp's own lines: it limits their length, and a whole cell may come as one."""
+    rest = b""
+    async for block in response.content.iter_any():
+        *lines, rest = (rest + block).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and (data := line[5:].strip()):
+                if data == b"[DONE]":
+                    return
+                yield data
+
+
+def _encode(body: dict[str, Json]) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # a lone surrogate in a thinking block, which must go back unchanged
+        return json.dumps(body).encode()
+
+
+def _decode(data: bytes) -> Json:
+    try:
+        return json.loads(data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"the answer is not JSON: {data[:200]!r}") from error
+
+
+def _complaint(data: bytes) -> str:
+    try:
+        error = json.loads(data)["error"]
+        kind = error.get("code") if isinstance(error.get("code"), str) else error.get("type")
+        details = [str(part) for part in (kind, error.get("metadata")) if part]
+        return f"{error['message']} [{'; '.join(details)}]" if details else str(error["message"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return data[:4000].decode(errors="replace")

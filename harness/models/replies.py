@@ -1,0 +1,116 @@
+"""A provider's reply as a turn: its calls, what is wrong with it, and what must be sent back."""
+
+import json
+import os
+import re
+
+from harness.conversation import Answered, Call, Json, Observed
+from harness.models import fences
+from harness.models.interface import ModelInfo, Request
+from harness.models.wire import Reply
+from harness.text import encodable, one_line
+
+LOOPING = "repetition"  # the finish reason of a reply that was stopped for repeating itself
+
+_PROBLEMS = {
+    "length": "Your reply reached the output limit and was cut, so none of it ran. Write less at a time.",
+    "content_filter": "The provider's content filter stopped your reply, so none of it ran.",
+    "malformed_function_call": "Your tool call was malformed, so it did not run. Send it again.",
+    LOOPING: "Your reply kept repeating itself, so none of it ran. Try again, briefly.",
+}
+_EMPTY = "Your reply was empty. Go on with the task, or give your answer."
+_CARRIED = ("thinking_blocks", "reasoning_details", "reasoning_items", "extra_content")
+_TIDY_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
+_REPEATS = 100
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(8).hex()}"
+
+
+def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered, str, str | None]:
+    """The turn, the thinking behind it, and its problem."""
+    text, thinking = _words(reply.message)
+    carried = _carried(reply.message)
+    native: dict[str, Json] = {"message": carried} if carried else {}
+    if _loops(text) or reply.finish_reason == LOOPING:
+        return Answered(text[:200], (), info.name), thinking, _PROBLEMS[LOOPING]
+    if problem := _PROBLEMS.get(reply.finish_reason or ""):
+        return Answered(text, (), info.name), thinking, problem
+    calls: list[Call] = []
+    if request.tool and info.fenced:
+        text, cells = fences.split(text, bare=info.small)
+        calls = [Call(new_call_id(), code) for code in cells]
+    if request.tool and (listed := reply.message.get("tool_calls")):
+        made, kept = _calls(listed, {turn.call for turn in request.turns if isinstance(turn, Observed)})
+        calls += made
+        native |= {"calls": kept} if kept else {}
+    if not calls and not text.strip():
+        return Answered("", (), info.name), thinking, _EMPTY
+    return Answered(text, tuple(calls), info.name, native), thinking, None
+
+
+def _words(message: dict[str, Json]) -> tuple[str, str]:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):
+        content = "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
+    text = str(content)
+    thinking = str(message.get("reasoning_content") or message.get("reasoning") or "")
+    if thought := _THOUGHT.match(text):  # Code that a model only thought about must not run.
+        text, thinking = text[thought.end() :], thinking + thought[1].strip()
+    return encodable(text), encodable(thinking)
+
+
+def _carried(message: dict[str, Json]) -> dict[str, Json]:
+    carried = {key: message[key] for key in _CARRIED if message.get(key)}
+    if not carried and message.get("reasoning_content") and message.get("tool_calls"):
+        carried["reasoning_content"] = message["reasoning_content"]  # DeepSeek and Kimi insist on it.
+    signatures = (message.get("provider_specific_fields") or {}).get("thought_signatures")
+    if signatures and not message.get("tool_calls"):  # A call holds its own.
+        carried["provider_specific_fields"] = {"thought_signatures": signatures}
+    return carried
+
+
+def _loops(text: str) -> bool:
+    """Whether the text ends in one phrase said a hundred times. Rules and rows of digits are not phrases."""
+    for size in range(2, min(len(text) // _REPEATS, 200) + 1):
+        unit = text[-size:]
+        if text.endswith(unit, 0, -size) and text.endswith(unit * _REPEATS):
+            return len(set(unit)) > 1 and any(character.isalpha() for character in unit)
+    return False
+
+
+def _calls(listed: Json, used: set[str]) -> tuple[list[Call], dict[str, Json]]:
+    """Our ids are unique and suit every provider. Where the model's own differs, it is kept to send back."""
+    calls, kept, in_reply = [], {}, set()
+    for raw in listed:
+        raw = raw if isinstance(raw, dict) else {}
+        theirs = str(raw.get("id") or "")
+        ours = theirs if _TIDY_ID.fullmatch(theirs) and theirs not in used else new_call_id()
+        extra = {key: raw[key] for key in ("extra_content", "provider_specific_fields") if raw.get(key)}
+        if theirs and theirs != ours and theirs not in in_reply:
+            extra["id"] = theirs
+        used.add(ours)
+        in_reply.add(theirs)
+        function = raw.get("function") or {}
+        name, arguments = str(function.get("name") or "unnamed"), function.get("arguments") or "{}"
+        arguments = encodable(arguments) if isinstance(arguments, str) else json.dumps(arguments)
+        code, problem = _code(name, arguments)
+        if problem:
+            extra["function"] = {"name": name, "arguments": arguments}
+        calls.append(Call(ours, code, problem))
+        kept |= {ours: extra} if extra else {}
+    return calls, kept
+
+
+def _code(name: str, arguments: str) -> tuple[str, str | None]:
+    if name != "ipython":
+        return "", f"There is no tool named {one_line(name)!r}. The only tool is `ipython`."
+    try:
+        parsed = json.loads(arguments, strict=False)
+    except (ValueError, RecursionError) as error:
+        return "", f'The arguments are not valid JSON ({error}), so nothing ran. Send {{"code": "..."}}.'
+    if not isinstance(parsed, dict) or not isinstance(parsed.get("code"), str):
+        return "", 'The arguments have no string `code`, so nothing ran. Send {"code": "..."}.'
+    return encodable(parsed["code"]), None

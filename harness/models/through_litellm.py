@@ -1,0 +1,138 @@
+"""The litellm client, for every provider that has a protocol or an address of its own."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from harness.conversation import Json
+from harness.models.interface import ModelInfo
+from harness.models.keys import Key
+from harness.models.providers import CLOUD_VARIABLES
+from harness.models.replies import LOOPING
+from harness.models.wire import Failure, Reply, Stream, read_reply
+
+_LEAST_BUDGET = 1024  # Anthropic's smallest thinking budget
+
+
+@cache
+def _library() -> Any:
+    # Without these it goes online for its tables, and loads any `.env` that it finds.
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+    os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
+    os.environ["LITELLM_MODE"] = "PRODUCTION"
+    os.environ.setdefault("LITELLM_LOG", "CRITICAL")
+    litellm: Any = import_module("litellm")
+    litellm.suppress_debug_info = True
+    litellm.telemetry = False
+    litellm.disable_hf_tokenizer_download = True
+    return litellm
+
+
+async def close_connections() -> None:
+    if _library.cache_info().currsize:
+        await _library().close_litellm_async_clients()
+        _library().in_memory_llm_clients_cache.flush_cache()
+
+
+@dataclass(frozen=True)
+class ThroughLitellm:
+    provider: str
+    model: str
+    url: str | None
+    key: Key
+    info: ModelInfo
+    environ: Mapping[str, str] = field(repr=False)
+
+    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
+        litellm = _library() if _library.cache_info().currsize else await asyncio.to_thread(_library)
+        try:
+            response = await litellm.acompletion(**self._arguments(body))
+            if on_text:
+                return await _streamed(response, on_text)
+            return read_reply(response.model_dump(exclude_none=True, warnings=False))
+        except Failure:
+            raise
+        except Exception as error:  # litellm lets through whatever a provider's adapter raises.
+            if "repeating the same chunk" in str(error):
+                return Reply({}, LOOPING)
+            raise self._failure(error) from error
+
+    def _arguments(self, body: dict[str, Json]) -> dict[str, Json]:
+        arguments = body | {
+            "model": f"{self.provider}/{self.model}",
+            "api_base": self.url,
+            "timeout": self.info.settings.timeout,
+            "num_retries": 0,
+            "max_retries": 0,
+            "drop_params": True,
+        }
+        if self.key.value or self.provider not in CLOUD_VARIABLES:
+            # Given no key, litellm would send the one in the host's own environment.
+            arguments["api_key"] = self.key.value or "no-key-given"
+        for argument, variable in CLOUD_VARIABLES.get(self.provider, {}).items():
+            if value := self.environ.get(variable):
+                arguments.setdefault(argument, value)
+        if self.provider == "azure" and (version := self.environ.get("AZURE_API_VERSION")):
+            arguments["api_version"] = version
+        if self.provider == "ollama_chat":
+            arguments["num_ctx"] = self.info.context_window
+        if "claude" in self.model and not _may_think(body):
+            arguments.pop("reasoning_effort", None)
+        return arguments
+
+    def _failure(self, error: Exception) -> Failure:
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        text = re.sub(r"^(litellm\.\w+: )+", "", str(error)).partition("\nTraceback")[0]
+        for argument, variable in CLOUD_VARIABLES.get(self.provider, {}).items():
+            if re.search("key|token", argument) and self.environ.get(variable):
+                text = text.replace(self.environ[variable], "[key]")
+        if type(error).__name__ == "ContextWindowExceededError":
+            return Failure(text, 413)
+        status = getattr(error, "status_code", None)
+        return Failure(text, status if isinstance(status, int) else None, headers.get("retry-after"))
+
+
+def _may_think(body: dict[str, Json]) -> bool:
+    """Claude refuses to think in a tiny reply, or halfway through calls that another model began."""
+    if body.get("max_tokens", 0) <= _LEAST_BUDGET:
+        return False
+    opening = None
+    for message in body["messages"]:
+        if message["role"] == "assistant":
+            opening = (opening or message) if "tool_calls" in message else None
+    return opening is None or "thinking_blocks" in opening
+
+
+async def _streamed(response: Any, on_text: Callable[[str], None]) -> Reply:
+    stream = Stream(on_text)
+    try:
+        async for chunk in response:
+            stream.add(chunk.model_dump(exclude_none=True, warnings=False))
+    finally:
+        await response.aclose()
+    if not (response.received_finish_reason or response.intermittent_finish_reason):
+        stream.finish_reason = None  # litellm made up the `stop`.
+    reply = stream.reply()
+    if pieces := reply.message.get("thinking_blocks"):
+        reply.message["thinking_blocks"] = _whole_blocks(pieces)
+    return reply
+
+
+def _whole_blocks(pieces: list[dict[str, Json]]) -> list[dict[str, Json]]:
+    """A thinking block streams as words and then a signature, which may come with all the words again."""
+    blocks, words = [], ""
+    for piece in pieces:
+        text = piece.get("thinking") or ""
+        if piece.get("type") != "thinking":
+            blocks.append(piece)
+        elif piece.get("signature"):
+            blocks.append({**piece, "thinking": words if text == words else words + text})
+            words = ""
+        else:
+            words += text
+    return blocks
