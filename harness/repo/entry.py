@@ -44,6 +44,7 @@ class Entry:
     output: Json = None
     # skill: the signatures of skill.py's public functions, read without running it
     functions: tuple[str, ...] = ()
+    code: bool = False  # its folder holds something that can be run
     # memory
     tags: tuple[str, ...] = ()
     pinned: bool = False

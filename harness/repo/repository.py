@@ -1,0 +1,73 @@
+"""Where a harness is: its folder, and the Git repository around it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.home import home
+from harness.repo.entry import FOLDERS
+from harness.repo.git import Git
+
+CONFIG = "harness.yaml"
+MCP_FILE = ".mcp.json"
+NESTED = ".harness"
+COMPILED_PATHS = (CONFIG, "harness.lock", MCP_FILE, *FOLDERS.values())
+
+
+def personal_folder() -> Path:
+    return home() / "personal"
+
+
+def locate(folder: Path) -> tuple[Path, Path, Path] | None:
+    """The top, Git folder and common folder of the work tree around `folder`, if there is one."""
+    done = Git(folder).attempt(
+        "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
+    )
+    said = os.fsdecode(done.stderr).strip()
+    if done.returncode and "not a git repository" not in said and "work tree" not in said:
+        raise UsageError(f"Git cannot read {folder}: {said}")
+    if done.returncode:
+        return None
+    top, git_dir, common_dir = (Path(os.fsdecode(line)).resolve() for line in done.stdout.splitlines())
+    return top, git_dir, common_dir
+
+
+@dataclass(frozen=True)
+class Repository:
+    folder: Path
+    top: Path
+    prefix: str  # from `top` to `folder`: "" or, say, ".harness/"
+    git: Git  # runs at `top`
+    git_dir: Path
+    common_dir: Path
+    personal: bool = False
+
+    @classmethod
+    def open(cls, folder: Path | str) -> "Repository":
+        """The harness in `folder`, or in its `.harness`."""
+        folder = Path(folder).expanduser().resolve()
+        if not (folder / CONFIG).is_file():
+            if not (folder / NESTED / CONFIG).is_file():
+                raise UsageError(f"{folder} has no {CONFIG}. Make a harness with `harness init {folder}`.")
+            folder = (folder / NESTED).resolve()
+        found = locate(folder)
+        if found is None:
+            raise UsageError(f"{folder} is not in a Git repository. Run `harness init {folder}` to make one.")
+        top, git_dir, common_dir = found
+        prefix = "".join(f"{part}/" for part in folder.parts[len(top.parts) :])
+        return cls(folder, top, prefix, Git(top), git_dir, common_dir, folder == personal_folder())
+
+    @property
+    def runs(self) -> Path:
+        return self.folder / "runs"
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """Every file and folder that makes up the harness, whether or not it exists yet."""
+        whole = (self.folder,) if self.folder.name == NESTED else ()
+        return (*whole, *(self.folder / name for name in (*COMPILED_PATHS, "evals", "runs")))
+
+    def head(self) -> str | None:
+        """HEAD's commit; None while the branch is unborn."""
+        return self.git.resolve("HEAD^{commit}")

@@ -1,0 +1,27 @@
+"""The public functions of a `skill.py`, read without running it."""
+
+import ast
+import warnings
+
+from harness.repo.documents import Unreadable
+
+
+def signatures(source: bytes) -> tuple[str, ...]:
+    """Such as `grep(pattern, path='.')` or `async fetch(url)`. Types are left to `help`, to save tokens."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            module = ast.parse(source)
+            compile(module, "skill.py", "exec", dont_inherit=True)  # finds what parsing lets through
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        cause = f"This is not valid Python: {getattr(error, 'msg', error)}."
+        raise Unreadable(getattr(error, "lineno", None), cause, "Mend it, and save it as UTF-8.") from error
+    found = {}
+    for node in module.body:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.name.startswith("_"):
+            for part in ast.walk(node.args):
+                if isinstance(part, ast.arg):
+                    part.annotation = None
+            waits = "async " if isinstance(node, ast.AsyncFunctionDef) else ""
+            found[node.name] = f"{waits}{node.name}({ast.unparse(node.args)})"
+    return tuple(found.values())

@@ -1,0 +1,105 @@
+"""Making a harness from the starter that ships in the package."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.repo.compile import compile_tree
+from harness.repo.entry import FOLDERS
+from harness.repo.git import Git, GitError
+from harness.repo.repository import CONFIG, NESTED, Repository, locate, personal_folder
+from harness.repo.trees import snapshot
+from harness.repo.trust import grant
+
+_STARTER = Path(__file__).parent.parent / "starter"
+_RUNS = {
+    "runs/.gitignore": b"# Logs stay on this machine; the evidence that edits cite is committed.\n"
+    b"/*\n!/.gitignore\n!/.gitattributes\n!/evidence/\n!/evidence/*\n",
+    "runs/.gitattributes": b"# Evidence is cited by hash, so Git must not convert it.\n"
+    b"evidence/** -text -filter -ident -working-tree-encoding\n",
+}
+_UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+
+
+def place_for(workspace: Path) -> Path:
+    """Where a bare `init` goes: `.harness` beside other work, else the folder itself."""
+    found = locate(workspace)
+    root = found[0] if found else workspace
+    if (workspace / CONFIG).is_file():
+        return workspace
+    if (root / CONFIG).is_file() or (not found and not any(root.iterdir())):
+        return root
+    return root / NESTED
+
+
+def init(folder: Path) -> Repository:
+    """Make `folder` a harness and commit the starter. One that is there already is left as it is."""
+    folder = folder.expanduser().resolve()
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Name a folder for the harness.")
+    folder.mkdir(parents=True, exist_ok=True)
+    personal, existed = folder == personal_folder(), os.path.lexists(folder / CONFIG)
+    found = locate(folder)
+    if found and existed:
+        return Repository.open(folder)
+    if found is None or (found[0] != folder and (personal or _ignored(folder))):
+        Git(folder)("init", "--quiet")
+    elif any((found[1] / name).exists() for name in _UNDER_WAY):
+        raise UsageError(f"A merge or rebase is under way in {found[0]}. Finish it, then run `harness init`.")
+    written = _write(folder, _RUNS if existed else _starter_files(personal))
+    repository = Repository.open(folder)
+    if written:
+        _commit(repository, written)
+    if not existed:
+        compiled = compile_tree(repository, snapshot(repository))
+        # A .mcp.json that was lying in the folder is no part of what the user has just made.
+        grant(repository, replace(compiled, config=replace(compiled.config, mcp={})), own=True)
+    return repository
+
+
+def _ignored(folder: Path) -> bool:
+    asked = Git(folder).attempt("check-ignore", "--quiet", CONFIG, env={"GIT_LITERAL_PATHSPECS": "0"})
+    return asked.returncode == 0
+
+
+def _starter_files(personal: bool) -> dict[str, bytes]:
+    found = {
+        path.relative_to(_STARTER).as_posix(): path.read_bytes()
+        for name in FOLDERS.values()
+        for path in sorted((_STARTER / name).rglob("*"))
+        if path.is_file()
+        and not any(part.startswith((".", "__pycache__")) for part in path.relative_to(_STARTER).parts)
+    }
+    config = (_STARTER / CONFIG).read_bytes()
+    if personal:
+        config = config.replace(b"memory: review", b"memory: auto")
+    return {**found, **_RUNS, CONFIG: config}  # last, so that half a starter is not taken for a harness
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> list[str]:
+    """Write what is not there yet. A skill is one thing: none of ours is mixed into one of theirs."""
+    owners = {name: folder.joinpath(*name.split("/")[:2]) for name in files}
+    new = [name for name, owner in owners.items() if not (os.path.lexists(owner) or _linked(owner, folder))]
+    for name in new:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("xb") as file:
+            file.write(files[name])
+    return new
+
+
+def _linked(path: Path, folder: Path) -> bool:
+    return path.parent != folder and path.parent.is_symlink()
+
+
+def _commit(repository: Repository, names: list[str]) -> None:
+    git, paths = repository.git, [repository.prefix + name for name in names]
+    plain = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.safecrlf=false")
+    message = ("-m", "Start a harness")
+    try:
+        git(*plain, "add", "--force", "--", *paths)
+        git(
+            *plain, "commit", "--quiet", "--no-gpg-sign", *message, "--only", "--", *paths, env=git.identity()
+        )
+    except GitError as error:
+        raise GitError(f"{error}\nThe starter is in {repository.folder}; commit it with Git.") from error

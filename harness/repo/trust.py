@@ -1,0 +1,179 @@
+"""What a harness may do on this machine, and whether this user has agreed to it."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import home
+from harness.errors import UsageError
+from harness.repo.entry import Compiled
+from harness.repo.repository import CONFIG, MCP_FILE, Repository
+from harness.repo.storage import write_whole
+from harness.settings import Config
+
+
+class Untrusted(UsageError):
+    def __init__(self, folder: Path, powers: list[str]) -> None:
+        listed = "".join(f"  - {power}\n" for power in powers)
+        super().__init__(
+            f"The harness in {folder} is not trusted to:\n{listed}"
+            "Allow that with `harness trust`, or for one command with `--trust`."
+        )
+        self.powers = powers
+
+
+@dataclass(frozen=True)
+class _Power:
+    words: str
+    detail: object = None  # settings that the words leave out, and whose change asks again
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps([self.words, self.detail], sort_keys=True).encode()).hexdigest()
+
+
+def powers(compiled: Compiled) -> list[str]:
+    """In plain words, what the harness would be allowed to do."""
+    return [power.words for power in _powers(compiled)]
+
+
+def grant(repository: Repository, compiled: Compiled, *, own: bool = False) -> None:
+    """`own` marks a harness that this user made, whose local changes need no new consent."""
+    _remember(repository, {power.key for power in _powers(compiled)}, own)
+
+
+def revoke(repository: Repository) -> None:
+    _path(repository).unlink(missing_ok=True)
+
+
+def missing(repository: Repository, compiled: Compiled) -> list[str]:
+    """The powers that this user has not granted."""
+    record = _record(repository)
+    granted = _granted(record)
+    new = [power for power in _powers(compiled) if power.key not in granted]
+    if new and record.get("own") is True:
+        fetched = _fetched_keys(repository)
+        # Remembered now, so that they are still the user's own once they have been pushed.
+        _remember(repository, {power.key for power in new} - fetched, own=True)
+        new = [power for power in new if power.key in fetched]
+    return [power.words for power in new]
+
+
+def require(repository: Repository, compiled: Compiled) -> None:
+    if lacking := missing(repository, compiled):
+        raise Untrusted(repository.folder, lacking)
+
+
+def _powers(compiled: Compiled) -> list[_Power]:
+    found = [_Power("run the code of its skills")] if any(e.code for e in compiled.entries) else []
+    found += [
+        _Power(f"ask to run the agent {entry.name} with no sandbox")
+        for entry in compiled.entries
+        if entry.sandbox == "off"
+    ]
+    return [*found, *_config_powers(compiled.config)]
+
+
+def _config_powers(config: Config) -> list[_Power]:
+    return [*_kernel_powers(config), *_host_powers(config)]
+
+
+def _kernel_powers(config: Config) -> Iterator[_Power]:
+    sandbox = config.sandbox
+    if sandbox.profile in ("network", "off"):
+        yield _Power("run code with no sandbox" if sandbox.profile == "off" else "let code use the network")
+    if sandbox.git == "writable":
+        yield _Power("let code write to .git")
+    yield from (_Power(f"let code write to {path}") for path in sandbox.writable)
+    yield from (_Power(f"let code read the variable {name}") for name in sandbox.env)
+    yield from (_Power(f"let code use the device {path}") for path in sandbox.devices)
+    if sandbox.wrapper:
+        yield _Power(f"start kernels through `{shlex.join(sandbox.wrapper)}`")
+    if config.kernel.python:
+        yield _Power(f"start kernels with {config.kernel.python}")
+    yield from (_Power(f"install the package {name}") for name in config.requirements)
+
+
+def _host_powers(config: Config) -> Iterator[_Power]:
+    for model in config.models.values():
+        if model.base_url:
+            key = f"the key in {model.api_key_env}" if model.api_key_env else "any key for the model"
+            yield _Power(f"send prompts and {key} to {model.base_url}", model.name.partition("/")[0])
+        if model.api_key_command:
+            yield _Power(f"run `{model.api_key_command}` to get a key")
+    for name, server in config.mcp.items():
+        detail = [server.url, server.env, server.headers, server.default, server.tools]
+        if server.command:
+            yield _Power(
+                f"start the MCP server {name}: `{shlex.join([server.command, *server.args])}`", detail
+            )
+        else:
+            yield _Power(f"connect to the MCP server {name} at {server.url}", detail)
+    for target in config.notify:
+        if target.command:
+            yield _Power(f"run `{target.command}` to notify you")
+        if target.webhook:
+            yield _Power(f"post notices to {target.webhook}")
+        if target.webhook_env:
+            yield _Power(f"post notices to the address in {target.webhook_env}")
+    for name, schedule in config.schedules.items():
+        detail = [schedule.prompt, schedule.agent, schedule.workspace]
+        yield _Power(f"run the schedule {name} ({schedule.cron}) unattended", detail)
+
+
+def _fetched_keys(repository: Repository) -> set[str]:
+    """The powers in anything that came from a remote, apart from commits that were made here."""
+    from harness.repo.compile import compile_tree
+    from harness.repo.config import read_config
+    from harness.repo.trees import tree_at
+
+    git = repository.git
+    sources = ["--remotes", *(["FETCH_HEAD"] if git.resolve("FETCH_HEAD") else [])]
+    tips = set(git("rev-parse", *sources).split())
+    if not tips:
+        return set()
+    reflog = (git.maybe("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or "").splitlines()
+    made_here = {line.split()[0] for line in reflog if line.partition(" ")[2].startswith("commit")}
+    paths = [repository.prefix + CONFIG, repository.prefix + MCP_FILE]
+    commits = set(git("rev-list", "--full-history", *sources, "--", *paths).split()) - made_here
+    blobs = git.blobs(f"{commit}:{path}" for commit in commits for path in paths)
+    found: list[_Power] = []
+    for config, servers in set(zip(blobs[::2], blobs[1::2], strict=True)):
+        found += _config_powers(read_config(config or b"", servers)[0])
+    entries = [repository.prefix + "agents", repository.prefix + "skills"]
+    changed = set(git("rev-list", "--full-history", *sources, "--", *entries).split()) - made_here
+    for tree in {tree_at(repository, commit) for commit in tips if changed}:
+        found += _powers(Compiled(tree, Config(), compile_tree(repository, tree, strict=False).entries, ()))
+    return {power.key for power in found}
+
+
+def _path(repository: Repository) -> Path:
+    return home.folder("trust") / f"{home.key_of(repository.folder)}.json"
+
+
+def _record(repository: Repository) -> dict[str, object]:
+    """A record that cannot be read grants nothing."""
+    try:
+        record = json.loads(_path(repository).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return record if isinstance(record, dict) and record.get("format") == 1 else {}
+
+
+def _granted(record: dict[str, object]) -> set[str]:
+    keys = record.get("granted")
+    return set(map(str, keys)) if isinstance(keys, list) else set()
+
+
+def _remember(repository: Repository, keys: set[str], own: bool) -> None:
+    record = _record(repository)
+    record |= {
+        "format": 1,
+        "folder": str(repository.folder),
+        "own": own or record.get("own") is True,
+        "granted": sorted(_granted(record) | keys),
+    }
+    write_whole(_path(repository), json.dumps(record, indent=2).encode())
