@@ -50,7 +50,12 @@ class Models:
         settings, because = await self._settings(choice)
         if settings.name.startswith(recorded.PREFIX):
             return await asyncio.to_thread(recorded.load, settings)
-        model = await routes.connect(settings, choice.environ, self._connections)
+        if settings.name.partition("/")[0] == "local" and not settings.base_url:
+            from harness.models.embedded.model import connect
+
+            model = await connect(settings, choice.environ, self._connections, self._notice, self._confirm)
+        else:
+            model = await routes.connect(settings, choice.environ, self._connections)
         fallback = partial(self.open, _fallback(choice, settings.fallback)) if settings.fallback else None
         return replace(model, info=replace(model.info, chosen_because=because), fallback=fallback)
 
