@@ -12,7 +12,7 @@ from harness.cli.output import note, print_json, say
 def command(place: Place, as_json: bool, revoke: bool) -> None:
     """Allow a harness to run its code, start its servers and use its settings.
 
-    It lists what that allows, and on a terminal it asks first. You are asked again when those settings change.
+    It lists what that allows, and on a terminal it asks first. A change to those settings asks again.
 
     \b
     Example:

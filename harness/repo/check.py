@@ -11,10 +11,10 @@ def check_tree(repository: Repository, tree: str) -> tuple[Compiled, list[Proble
     compiled = compile_tree(repository, tree, strict=False)
     problems, budgets = list(compiled.problems), compiled.config.prompt
     if (tokens := standing_tokens(compiled)) > budgets.budget:
-        cause = f"Notes, indexes and pinned memories take {tokens:,} tokens, over the budget of {budgets.budget:,}."
+        cause = f"Standing entries take {tokens:,} tokens, over the prompt's budget of {budgets.budget:,}."
         problems.append(Problem(CONFIG, None, cause, "Shorten or unpin some, or raise `prompt.budget`."))
     for entry in compiled.entries:
         if entry.kind == "memory" and not entry.pinned and 0 < budgets.recall < estimate_tokens(entry.body):
-            cause = f"The memory is longer than `prompt.recall` ({budgets.recall:,} tokens), so only a search finds it."
+            cause = f"It is over `prompt.recall` ({budgets.recall:,} tokens), so only a search finds it."
             problems.append(Problem(entry.path, None, cause, "Split it, or pin it.", "warning"))
     return compiled, problems

@@ -61,7 +61,7 @@ def _settings(text: str) -> tuple[Config, list[Problem]]:
 
 def _servers(text: str) -> tuple[dict[str, McpServer], list[Problem]]:
     try:
-        given = json.loads(text.strip() and text or "{}")
+        given = json.loads(text) if text.strip() else {}
     except (ValueError, RecursionError) as error:
         cause = f"This is not valid JSON: {getattr(error, 'msg', error)}."
         raise Unreadable(getattr(error, "lineno", None), cause, "Mend it.") from error

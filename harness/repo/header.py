@@ -47,7 +47,7 @@ def blocks(lines: list[str], lenient: bool = False) -> list[Block]:
         key = _KEY.match(line)
         last = found[-1] if found else None
         spoken = lenient and key and last and last.key == "description" and key[2].lower() in _SPEAKERS
-        if key and not (spoken and key[0] + line[key.end() :].strip() != "context: fork"):
+        if key and not (spoken and line.strip() != "context: fork"):
             found.append(Block(key[2], number, number + 1))
         elif last and line.strip() and not _is_comment(line, lines[last.start]):
             found[-1] = Block(last.key, last.start, number + 1)

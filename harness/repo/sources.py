@@ -64,12 +64,12 @@ def find_sources(items: Mapping[str, Item]) -> tuple[list[Source], list[Problem]
             with_code.add(owner)
     skills = {source.path.rpartition("/")[0] for source in sources if source.kind == "skill"}
     for path in sorted(items):
-        if path.startswith("skills/") and path.count("/") == 1 and path not in skills | linked:
-            if "/." not in path and path.lower() != "skills/readme.md":
-                fix = "A skill is skills/<name>/SKILL.md."
-                problems.append(
-                    Problem(_shown(path), None, "This is not a skill, so it is unused.", fix, "warning")
-                )
+        in_skills = path.startswith("skills/") and path.count("/") == 1 and "/." not in path
+        if in_skills and path not in skills and path not in linked and path.lower() != "skills/readme.md":
+            fix = "A skill is skills/<name>/SKILL.md."
+            problems.append(
+                Problem(_shown(path), None, "This is not a skill, so it is unused.", fix, "warning")
+            )
     return [
         replace(source, code=True) if folder in with_code else source
         for source in sources

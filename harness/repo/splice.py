@@ -112,7 +112,7 @@ def _set_key(lines: list[str], key: str, old: Json, value: Json, newline: str, l
         return lines + new
     first, *inner = lines[found[-1].start : found[-1].end]
     if inner and new and isinstance(old, dict) and isinstance(value, dict) and value and "{" not in first:
-        indent = first[:0] + re.findall(r"\s*", next(line for line in inner if line.strip()))[0]
+        indent = re.findall(r"\s*", next(line for line in inner if line.strip(" \r\n")))[0]
         changes = {name: value.get(name) for name in old | value}
         nested = _set_keys("".join(line.removeprefix(indent) for line in inner), changes, newline)
         new = [first, *(indent + line if line.strip() else line for line in re.findall(r"[^\n]*\n", nested))]
@@ -168,8 +168,8 @@ def _lines(key: str, value: Json) -> list[str]:
 
 def _inline(value: Json) -> str:
     """Plain where every reader takes it for the same text; else JSON, which is YAML too."""
-    if isinstance(value, str) and _PLAIN.fullmatch(value) and value.isprintable() and "---" not in value:
-        if value == value.strip() == scalar(value) and value.lower() not in _OLD_BOOLEANS:
-            return value
+    plain = isinstance(value, str) and _PLAIN.fullmatch(value) and value.isprintable() and "---" not in value
+    if plain and value == value.strip() == scalar(value) and value.lower() not in _OLD_BOOLEANS:
+        return str(value)
     text = json.dumps(value, ensure_ascii=False).replace("---", "--\\u002d")  # some readers split at any ---
     return "".join(c if c.isprintable() or ord(c) > 0xFFFF else f"\\u{ord(c):04x}" for c in text)

@@ -16,11 +16,9 @@ from harness.repo.storage import cache_folder, draft_beside, write_whole
 
 _TREE = "040000"
 _SETTLED_NS = 2_000_000_000  # a file saved again within one tick of the coarsest clock looks unchanged
-_PRIVATE_INDEX = tuple(
-    word
-    for setting in ("splitIndex", "sparseCheckout", "safecrlf", "ignoreStat", "untrackedCache")
-    for word in ("-c", f"core.{setting}=false")
-) + ("-c", f"core.hooksPath={os.devnull}")
+_OFF = ("splitIndex", "sparseCheckout", "safecrlf", "ignoreStat", "untrackedCache")
+_SETTINGS = (f"core.hooksPath={os.devnull}", *(f"core.{name}=false" for name in _OFF))
+_PRIVATE_INDEX = tuple(word for setting in _SETTINGS for word in ("-c", setting))
 
 
 def fingerprint(repository: Repository) -> str:
