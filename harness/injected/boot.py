@@ -1,0 +1,57 @@
+"""The script that a sandbox starts. It loads this package under a name that no project will have."""
+
+import sys
+
+if __name__ == "__main__" and not getattr(sys.flags, "safe_path", sys.flags.isolated):
+    del sys.path[0]  # This folder, whose modules must not stand in for the standard library's.
+
+import importlib
+import importlib.util
+import json
+from pathlib import Path
+
+PACKAGE = "_harness_kernel"
+UNWANTED = ("debugpy", "jedi")  # Nothing here debugs or completes, and each costs time and memory.
+
+
+def load(name: str, folder: Path) -> None:
+    spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+
+def borrow(libraries: str, tag: str) -> bool:
+    """Let a project's Python use the runner's libraries where it lacks them. True if the path grew."""
+    if importlib.util.find_spec("ipykernel") is None:
+        if tag != sys.implementation.cache_tag:
+            sys.exit(f"It has no ipykernel. Install it: {sys.executable} -m pip install 'ipykernel>=7.4'")
+        sys.path.append(libraries)
+        return True
+    if importlib.util.find_spec("dill") is None:
+        load("dill", Path(libraries, "dill"))  # Pure Python, so it suits every version.
+    return False
+
+
+def main(job: str, *arguments: str) -> None:
+    load(PACKAGE, Path(__file__).parent)
+    if job == "install":
+        sys.exit(importlib.import_module(f"{PACKAGE}.packages").install(arguments[0], arguments[1:]))
+    settings = json.loads(arguments[0]) if job == "serve" else None
+    borrowed = settings and borrow(settings["libraries"], settings["tag"])
+    sys.modules.update(dict.fromkeys(UNWANTED))  # type: ignore[arg-type]
+    forks = importlib.import_module(f"{PACKAGE}.forks")
+    if settings is None:
+        return  # The imports have left their bytecode behind, which is all that was asked.
+    kernel = importlib.import_module(f"{PACKAGE}.kernel")
+    kernel.warm(settings)
+    for name in UNWANTED:
+        del sys.modules[name]
+    if borrowed:
+        sys.path.remove(settings["libraries"])
+    kernel.open_imports(settings)
+    forks.serve(Path(settings["output"]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

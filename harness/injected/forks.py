@@ -1,0 +1,149 @@
+"""The template's loop: it forks kernels and commands, reads their output and sends their signals.
+
+Orders come as lines of JSON on standard input. When that closes, the host is gone, and all ends.
+"""
+
+import gc
+import json
+import os
+import selectors
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import kernel
+from .capture import Capture
+from .commands import shell_command
+
+
+def _signal_group(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, number)
+
+
+class Forks:
+    def __init__(self, output: Path) -> None:
+        self._output = output
+        self._orders, self._replies = os.dup(0), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._unread = b""
+        self._pids: dict[int, int] = {}  # of the living only, so that no signal meets a reused id
+        self._captures: dict[int, Capture] = {}
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        self._selector = selectors.PollSelector()  # It has no state that a fork would share.
+        self._selector.register(self._orders, selectors.EVENT_READ)
+        self._selector.register(self._woken, selectors.EVENT_READ)
+
+    def run(self) -> None:
+        self._send(process=0, event="ready")
+        try:
+            while True:
+                for key, _ in self._selector.select():
+                    if key.fd == self._woken:
+                        self._reap()
+                    elif key.fd == self._orders:
+                        if not self._obey():
+                            return
+                    elif self._selector.get_map().get(key.fd) is key and not key.data.read():
+                        self._selector.unregister(key.fd)
+        finally:
+            for pid in self._pids.values():
+                _signal_group(pid, signal.SIGKILL)
+
+    def _send(self, **message: object) -> None:
+        self._replies.write(json.dumps(message).encode() + b"\n")
+        self._replies.flush()
+
+    def _obey(self) -> bool:
+        data = os.read(self._orders, 2**16)
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for order in map(json.loads, lines):
+            process = order["process"]
+            if order["do"] == "start":
+                self._start(process, order)
+            elif order["do"] == "signal" and process in self._pids:
+                _signal_group(self._pids[process], order["number"])
+            elif order["do"] == "collect":
+                capture = self._captures.get(process)
+                self._send(process=process, event="output", text=capture.collect() if capture else "")
+            elif order["do"] == "forget":
+                self._forget(process)
+        return bool(data)
+
+    def _start(self, process: int, order: dict[str, Any]) -> None:
+        ends: tuple[int, ...] = ()
+        try:
+            ends = os.pipe()
+            pid = os.fork()
+        except OSError as error:
+            for end in ends:
+                os.close(end)
+            self._send(process=process, event="exit", code=1, text=f"No process could be started: {error}")
+            return
+        if pid == 0:
+            self._become(order, *ends)
+        with suppress(OSError):  # Both sides set the group, so that it exists whichever runs first.
+            os.setpgid(pid, pid)
+        os.close(ends[1])
+        self._pids[process] = pid
+        capture = self._captures[process] = Capture(ends[0], order["limit"], self._output)
+        self._selector.register(capture.pipe, selectors.EVENT_READ, capture)
+
+    def _become(self, order: dict[str, Any], reading: int, writing: int) -> NoReturn:
+        try:
+            os.setpgid(0, 0)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.dup2(writing, 1)
+            os.dup2(writing, 2)
+            self._replies.close()
+            others = [capture.pipe for capture in self._captures.values()]
+            for descriptor in (reading, writing, self._orders, self._woken, self._waker, *others):
+                os.close(descriptor)
+            os.chdir(order["folder"])
+            os.environ["PWD"] = order["folder"]
+            if "command" in order:
+                signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+                command = shell_command(order["command"])
+                os.execv(command[0], command)
+            kernel.serve(order)
+        except OSError as error:
+            print(error, file=sys.stderr)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(127)
+
+    def _reap(self) -> None:
+        os.read(self._woken, 4096)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                for process in [process for process, pid in self._pids.items() if pid == ended[0]]:
+                    _signal_group(self._pids.pop(process), signal.SIGKILL)
+                    self._send(process=process, event="exit", code=os.waitstatus_to_exitcode(ended[1]))
+
+    def _forget(self, process: int) -> None:
+        if process in self._pids:
+            _signal_group(self._pids[process], signal.SIGKILL)
+        if capture := self._captures.pop(process, None):
+            capture.collect()
+            with suppress(KeyError):
+                self._selector.unregister(capture.pipe)
+            os.close(capture.pipe)
+
+
+def serve(output: Path) -> NoReturn:
+    with suppress(OSError):  # Kernels step into this group, so it needs an id that they can see.
+        os.setpgid(0, 0)
+    forks = Forks(output)
+    gc.freeze()  # A collection in a kernel would otherwise write to, and so copy, every shared page.
+    with suppress(BrokenPipeError):
+        forks.run()
+    os._exit(0)

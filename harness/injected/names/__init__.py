@@ -1,0 +1,1 @@
+"""What a cell finds ready. Each module here adds its `NAMES` to every kernel."""

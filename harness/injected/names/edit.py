@@ -1,0 +1,106 @@
+"""`edit`: replace exact text in a file, and leave every other byte as it was."""
+
+import codecs
+import difflib
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+DIFF_LINES = 40
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+
+
+def _decode(data: bytes) -> tuple[str, str]:
+    """The text and an encoding that gives the same bytes back. A byte order mark stays in the text."""
+    marked = [name for mark, name in _MARKS if data.startswith(mark)]
+    for encoding in (*marked, "utf-8", "cp1252"):
+        try:
+            return data.decode(encoding), encoding
+        except UnicodeDecodeError:
+            continue
+    return data.decode("latin-1"), "latin-1"
+
+
+def _line_at(text: str, place: int) -> int:
+    return text.count("\n", 0, place) + 1
+
+
+def _nearest(text: str, old: str) -> str:
+    lines = text.splitlines()
+    first = next((line.strip() for line in old.splitlines() if line.strip()), "")
+    stripped = [line.strip() for line in lines[:20_000]]
+    close = difflib.get_close_matches(first, stripped, n=1)
+    if not close:
+        return "Read the file again, and copy the text exactly."
+    start = stripped.index(close[0])
+    shown = "\n".join(lines[start : start + min(len(old.splitlines()), 12)])
+    return f"The nearest text starts at line {start + 1}; compare its spaces too:\n{shown}"
+
+
+def _find(text: str, old: str, path: object) -> re.Match[str]:
+    pattern = re.compile(r"(?:\r\n|\r|\n)".join(map(re.escape, re.split(r"\r\n|\n", old))))
+    found: list[re.Match[str]] = []
+    start = 0
+    while len(found) < 10 and (match := pattern.search(text, start)):
+        found.append(match)
+        start = match.start() + (2 if match[0].startswith("\r\n") else 1)  # Overlapping ones count too.
+    if not found:
+        raise ValueError(f"The text to replace is not in {path}. {_nearest(text, old)}")
+    if len(found) > 1:
+        lines = ", ".join(str(_line_at(text, match.start())) for match in found)
+        raise ValueError(f"The text is in {path} more than once (lines {lines}). Include more around it.")
+    return found[0]
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Through a new file where that changes nothing else, so that a full disk cannot empty the old one."""
+    with path.open("r+b") as original:
+        status = os.fstat(original.fileno())
+        if status.st_nlink > 1 or status.st_uid != os.getuid() or not os.access(path.parent, os.W_OK):
+            original.write(data)
+            original.truncate()
+            return
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".edit-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+        shutil.copymode(path, name)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
+    """Replace the one place where `old` is in the file with `new`, and print the diff.
+
+    `old` must match exactly and only once. The file keeps its encoding, line endings and mode.
+    """
+    if not isinstance(old, str) or not isinstance(new, str):
+        raise TypeError("edit(path, old, new) takes `old` and `new` as strings.")
+    if not old or old == new:
+        raise ValueError("`old` must be some text, and differ from `new`. For a new file, use write_text.")
+    target = Path(path).expanduser()
+    text, encoding = _decode(target.read_bytes())
+    match = _find(text, old, path)
+    line_end = re.compile(r"\r\n|\r|\n")
+    ending = line_end.search(text, match.start()) or line_end.search(text)
+    new = re.sub(r"\r?\n", ending[0], new) if ending else new
+    changed = text[: match.start()] + new + text[match.end() :]
+    try:
+        data = changed.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{path} is in {encoding}, which cannot hold {changed[error.start]!r}.") from None
+    _write(target.resolve(), data)
+    diff = list(difflib.unified_diff(text.splitlines(), changed.splitlines(), n=2, lineterm=""))[2:]
+    more = [f"[… {len(diff) - DIFF_LINES} more lines]"] if len(diff) > DIFF_LINES else []
+    print(f"Edited {path}", *(line[:200] for line in diff[:DIFF_LINES]), *more, sep="\n")
+
+
+NAMES: dict[str, object] = {"edit": edit}

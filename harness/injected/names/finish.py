@@ -1,0 +1,83 @@
+"""`finish`: end the task with a value."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import inspect
+import json
+import math
+import os
+import uuid
+from collections.abc import KeysView, Mapping, ValuesView
+from typing import Any, NoReturn
+
+ANSWER_LIMIT = 4 * 2**20
+DEEPEST = 50
+
+answers: list[object] = []  # Noted before the exception, which a bare `except` could swallow.
+
+
+class Finished(BaseException):
+    """Stops the cell."""
+
+
+def _simpler(value: Any) -> Any:
+    """One step towards JSON, or the value itself if there is none."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, set | frozenset):
+        try:
+            return sorted(value)
+        except TypeError:
+            return sorted(value, key=repr)
+    if isinstance(value, os.PathLike | uuid.UUID):
+        return str(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        return int(value) if value.is_finite() and value == int(value) else float(value)
+    return value.tolist() if type(value).__module__ == "numpy" and hasattr(value, "tolist") else value
+
+
+def _plain(value: Any, where: str, depth: int) -> Any:
+    if depth > DEEPEST:
+        raise ValueError(f"finish takes a value nested at most {DEEPEST} deep. Does this one hold itself?")
+    value = _simpler(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"finish takes a JSON value, and {where} is {value}. Use None or a string.")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {_key(key, where): _plain(item, f"{where}[{key!r}]", depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | range | KeysView | ValuesView):
+        return [_plain(item, f"{where}[{place}]", depth + 1) for place, item in enumerate(value)]
+    advice = "Put `await` before the call." if inspect.isawaitable(value) else "Convert it first."
+    raise TypeError(f"finish takes a JSON value, and {where} is of type {type(value).__name__}. {advice}")
+
+
+def _key(key: object, where: str) -> object:
+    key = _simpler(key)
+    if key is None or isinstance(key, str | int | float):
+        return key
+    raise TypeError(f"finish takes a JSON value, and {where} has a {type(key).__name__} as a key. Use text.")
+
+
+def finish(value: object = None) -> NoReturn:
+    """End the task with `value` as its answer. Nothing after it in the cell runs.
+
+    The value is JSON, of 4 MB at most. Sets, tuples, dataclasses, paths, dates and numpy values are converted.
+    """
+    encoded = json.dumps(_plain(value, "value", 0), ensure_ascii=False).encode("utf-8", "replace")
+    if len(encoded) > ANSWER_LIMIT:
+        raise ValueError(
+            f"The answer takes {len(encoded):,} bytes, and the limit is {ANSWER_LIMIT >> 20} MB. "
+            "Write it to a file, and finish with the path."
+        )
+    answers.append(json.loads(encoded))
+    raise Finished
+
+
+NAMES: dict[str, object] = {"finish": finish}

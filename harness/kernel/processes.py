@@ -1,0 +1,146 @@
+"""The host's line to a template, and the processes that it has had it start."""
+
+import asyncio
+import itertools
+import json
+import os
+import signal
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from harness.text import clip
+
+LINE_LIMIT = 32 * 2**20
+PATIENCE = 30  # seconds for a template to do what takes it a millisecond
+
+
+@dataclass(frozen=True)
+class _Report:
+    process: int
+    event: str
+    code: int = 0
+    text: str = ""
+
+
+class Process:
+    """A kernel or a command inside the sandbox, with the process group that it leads."""
+
+    def __init__(self, line: "Line", number: int, limit: int) -> None:
+        self._line, self.number, self._limit = line, number, limit
+        self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._collecting: deque[asyncio.Future[str]] = deque()
+        self._last_words = ""
+
+    def signal(self, number: int) -> None:
+        self._line.order(self.number, "signal", number=number)
+
+    async def output(self) -> str:
+        """What it has printed since the last call."""
+        if not self._line.knows(self):
+            return self._last_words
+        answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._collecting.append(answer)
+        self._line.order(self.number, "collect")
+        if not (await asyncio.wait([answer], timeout=PATIENCE))[0]:
+            self._line.kill()
+            return ""
+        return clip(answer.result(), self._limit + 500) or self._last_words
+
+    async def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        if not (await asyncio.wait([self.exited], timeout=PATIENCE))[0]:
+            self._line.kill()
+
+    def forget(self) -> None:
+        self._line.forget(self)
+        self.abandon()
+
+    def hear(self, report: _Report) -> None:
+        if report.event == "exit" and not self.exited.done():
+            self._last_words = report.text[:500]
+            self.exited.set_result(report.code)
+        elif report.event == "output" and self._collecting:
+            self._collecting.popleft().set_result(report.text)
+
+    def abandon(self) -> None:
+        self.hear(_Report(self.number, "exit", -signal.SIGKILL))
+        while self._collecting:
+            self._collecting.popleft().set_result("")
+
+
+class Line:
+    def __init__(self, template: asyncio.subprocess.Process) -> None:
+        self._template = template
+        self._processes: dict[int, Process] = {}
+        self._numbers = itertools.count(1)
+        self.ready: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self.alive = True
+        self._listening = asyncio.create_task(self._listen())
+
+    def new_process(self, limit: int) -> Process:
+        process = Process(self, next(self._numbers), limit)
+        if self.alive:
+            self._processes[process.number] = process
+        else:
+            process.abandon()
+        return process
+
+    def knows(self, process: Process) -> bool:
+        return self.alive and process.number in self._processes
+
+    def order(self, process: int, do: str, **details: object) -> None:
+        stdin = self._template.stdin
+        if self.alive and stdin and not stdin.is_closing():
+            stdin.write(json.dumps({"process": process, "do": do, **details}).encode() + b"\n")
+
+    def forget(self, process: Process) -> None:
+        if self._processes.pop(process.number, None):
+            self.order(process.number, "forget")
+
+    async def _listen(self) -> None:
+        assert self._template.stdout
+        try:
+            with suppress(ValueError):  # A line past the limit: this is no longer our template.
+                while line := await self._template.stdout.readline():
+                    self._hear(line)
+        finally:
+            self._end()
+
+    def _hear(self, line: bytes) -> None:
+        try:
+            report = msgspec.json.decode(line, type=_Report)
+        except (msgspec.DecodeError, RecursionError):
+            return  # A wrapper, or a Python's start-up file, may print here too.
+        if report.event == "ready" and not self.ready.done():
+            self.ready.set_result(True)
+        elif process := self._processes.get(report.process):
+            process.hear(report)
+
+    def _end(self) -> None:
+        self.alive = False
+        if self._template.stdin:
+            self._template.stdin.close()  # At this the template kills what it has started, and leaves.
+        if not self.ready.done():
+            self.ready.set_result(False)
+        while self._processes:
+            self._processes.popitem()[1].abandon()
+
+    def kill(self) -> None:
+        self._end()
+        if self._template.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._template.pid, signal.SIGKILL)
+
+    async def close(self) -> None:
+        self._end()
+        leaving = asyncio.ensure_future(self._template.wait())
+        try:
+            await asyncio.wait([leaving], timeout=3)
+        finally:
+            self.kill()
+        await asyncio.wait([leaving, self._listening], timeout=3)
+        leaving.cancel()
+        self._listening.cancel()

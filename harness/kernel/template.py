@@ -1,0 +1,203 @@
+"""The warm process inside a sandbox, from which kernels are forked."""
+
+import asyncio
+import importlib
+import importlib.util
+import json
+import os
+import resource
+import sys
+import weakref
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from harness.errors import HarnessError, UsageError
+from harness.kernel import requirements, sandbox
+from harness.kernel.advice import sandbox_advice
+from harness.kernel.calls import Calls
+from harness.kernel.interface import CommandResult, HostHandler, Kernel, KernelSetup, Template, TemplateSpec
+from harness.kernel.processes import LINE_LIMIT, Line
+from harness.kernel.scratch import Scratch, sweep
+from harness.text import printable
+
+BOOT = str(sandbox.INJECTED / "boot.py")
+START_SECONDS = 300  # A wrapper may have an image to fetch.
+COMMAND_OUTPUT_LIMIT = 10_000
+
+
+class WarmTemplate:
+    def __init__(
+        self,
+        spec: TemplateSpec,
+        line: Line,
+        scratch: Scratch,
+        isolation: sandbox.Isolation,
+        warning: str | None,
+    ) -> None:
+        self._spec, self._line, self._scratch = spec, line, scratch
+        self.isolation, self.warning, self.scratch = isolation, warning, scratch.root
+        self._kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
+        self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self._line.alive
+
+    def _advise(self, output: str) -> str | None:
+        return None if self.isolation == "none" else sandbox_advice(output, self._spec.sandbox.profile)
+
+    async def kernel(self, setup: KernelSetup, host: HostHandler) -> Kernel:
+        from harness.kernel.forked import ForkedKernel
+        from harness.kernel.wire import Wire
+
+        if not self.alive or self._closing:
+            raise HarnessError("The kernel did not start: its sandbox has ended.")
+        process = self._line.new_process(setup.output_limit)
+        shell, channel = (self._scratch.shared / f"{process.number}.{end}" for end in ("shell", "calls"))
+        kernel = ForkedKernel(process, Wire(shell), Calls(channel, host), self._scratch, self._advise)
+        self._kernels.add(kernel)
+        self._line.order(
+            process.number,
+            "start",
+            folder=str(setup.folder.resolve()),
+            limit=setup.output_limit,
+            seed=setup.seed,
+            shell=str(shell),
+            channel=str(channel),
+        )
+        try:
+            await kernel.begin(setup.context)
+        except BaseException:
+            await kernel.close()
+            raise
+        return kernel
+
+    async def command(self, command: str, folder: Path, seconds: float) -> CommandResult:
+        if not self.alive:
+            raise HarnessError("The command did not start: its sandbox has ended.")
+        process = self._line.new_process(COMMAND_OUTPUT_LIMIT)
+        try:
+            where = str(folder.resolve())
+            self._line.order(
+                process.number, "start", folder=where, limit=COMMAND_OUTPUT_LIMIT, command=command
+            )
+            ended, _ = await asyncio.wait([process.exited], timeout=seconds)
+            await process.kill()
+            return CommandResult(process.exited.result() if ended else None, await process.output())
+        finally:
+            process.forget()
+
+    def share(self, path: Path) -> Path:
+        return self._scratch.share(path)
+
+    def take(self, name: str, destination: Path) -> None:
+        self._scratch.take(name, destination)
+
+    async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        await self._line.close()
+        await asyncio.gather(*(kernel.close() for kernel in list(self._kernels)))
+        await asyncio.to_thread(self._scratch.remove)
+
+
+def _allow_many_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65_536, 10_240):  # macOS refuses the first, whatever its hard limit says.
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+
+
+def _library(name: str) -> Path:
+    found = importlib.util.find_spec(name)
+    if found is None or found.origin is None:
+        raise HarnessError(f"{name} is not installed. Install git-harness again.")
+    return Path(found.origin).parent
+
+
+async def _compile_once() -> None:
+    """Some installers write no bytecode, and a sandbox cannot: every start would compile IPython."""
+    source = _library("IPython") / "core" / "interactiveshell.py"
+    if not Path(importlib.util.cache_from_source(str(source))).exists() and os.access(source.parent, os.W_OK):
+        quiet = asyncio.subprocess.DEVNULL
+        command = (sys.executable, "-I", BOOT, "compile")
+        await (await asyncio.create_subprocess_exec(*command, env={}, stdout=quiet, stderr=quiet)).wait()
+
+
+async def _spawn(spec: TemplateSpec, isolation: sandbox.Isolation, scratch: Scratch) -> Line:
+    required = await requirements.required_folders(spec, isolation)
+    added = requirements.added_folder(spec, isolation, scratch)
+    libraries = _library("dill").parent
+    spec = replace(spec, readable=(*spec.readable, *required, added, libraries))
+    own = () if spec.sandbox.profile == "readonly" else (added,)
+    confinement = sandbox.confine(spec, isolation, scratch, spec.workspace, own)
+    environ = dict(confinement.environ)
+    settings = {
+        "pythonpath": environ.pop("PYTHONPATH", ""),  # It is for cells, not for our own imports.
+        "packages": str(added),
+        "required": list(map(str, required)),
+        "libraries": str(libraries),
+        "tag": sys.implementation.cache_tag,
+        "ipython": str(scratch.output / ".ipython"),
+        "output": str(scratch.output),
+        "outbox": str(scratch.outbox),
+    }
+    with (scratch.root / "log").open("wb") as log:
+        process = await asyncio.create_subprocess_exec(
+            *confinement.prefix,
+            *(sandbox.interpreter(spec), "-u", BOOT, "serve", json.dumps(settings)),
+            env=environ,
+            cwd=spec.workspace,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=log,
+            limit=LINE_LIMIT,
+            start_new_session=True,  # With no terminal, a password prompt fails at once.
+        )
+    return Line(process)
+
+
+def _meanwhile(scratch: Scratch) -> None:
+    importlib.import_module("harness.kernel.forked")
+    sweep(scratch.root.parent)
+
+
+def _failure(spec: TemplateSpec, scratch: Scratch) -> HarnessError:
+    with (scratch.root / "log").open("rb") as log:
+        said = printable(log.read(2**16).decode(errors="replace")).strip()[-2000:]
+    python = f" with kernel.python ({spec.python})" if spec.python else ""
+    wrapper = " under sandbox.wrapper" if spec.sandbox.wrapper else ""
+    return HarnessError(f"The kernel did not start{python}{wrapper}. {said or 'It printed nothing.'}")
+
+
+async def start_template(spec: TemplateSpec) -> Template:
+    if not spec.workspace.is_dir():
+        raise UsageError(f"The workspace {spec.workspace} is not a folder.")
+    _allow_many_descriptors()
+    isolation, warning = sandbox.choose(spec)
+    if isolation != "none":
+        await _compile_once()
+    scratch = Scratch()
+    try:
+        line = await _spawn(spec, isolation, scratch)
+    except BaseException as error:
+        scratch.remove()
+        if isinstance(error, OSError):
+            raise HarnessError(f"The kernel did not start: {error}") from error
+        raise
+    template = WarmTemplate(spec, line, scratch, isolation, warning)
+    try:
+        await asyncio.to_thread(_meanwhile, scratch)
+        await asyncio.wait([line.ready], timeout=START_SECONDS)
+        if not (line.ready.done() and line.ready.result()):
+            raise _failure(spec, scratch)
+    except BaseException:
+        await template.close()
+        raise
+    return template
