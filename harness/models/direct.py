@@ -51,8 +51,8 @@ async def _read(response: "aiohttp.ClientResponse", on_text: Callable[[str], Non
             stream.add(_decode(data))
         return stream.reply()
     reply = read_reply(_decode(await response.read()))
-    if on_text and isinstance(text := reply.message.get("content"), str):
-        on_text(text)
+    if on_text and isinstance(content := reply.message.get("content"), str):
+        on_text(content)
     return reply
 
 

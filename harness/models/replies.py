@@ -83,7 +83,8 @@ def _loops(text: str) -> bool:
 
 def _calls(listed: Json, used: set[str]) -> tuple[list[Call], dict[str, Json]]:
     """Our ids are unique and suit every provider. Where the model's own differs, it is kept to send back."""
-    calls, kept, in_reply = [], {}, set()
+    calls, in_reply = [], set()
+    kept: dict[str, Json] = {}
     for raw in listed:
         raw = raw if isinstance(raw, dict) else {}
         theirs = str(raw.get("id") or "")

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -16,7 +17,7 @@ from harness.models.providers import CLOUD_VARIABLES
 from harness.models.replies import LOOPING
 from harness.models.wire import Failure, Reply, Stream, read_reply
 
-_LEAST_BUDGET = 1024  # Anthropic's smallest thinking budget
+_LEAST_BUDGET, _MOST_BUDGET = 1024, 4096  # litellm's thinking budgets; the output limit must be larger
 
 
 @cache
@@ -26,6 +27,7 @@ def _library() -> Any:
     os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
     os.environ["LITELLM_MODE"] = "PRODUCTION"
     os.environ.setdefault("LITELLM_LOG", "CRITICAL")
+    warnings.filterwarnings("ignore", message=".*`ReadOnly` qualifier", module="pydantic")
     litellm: Any = import_module("litellm")
     litellm.suppress_debug_info = True
     litellm.telemetry = False
@@ -52,15 +54,18 @@ class ThroughLitellm:
         litellm = _library() if _library.cache_info().currsize else await asyncio.to_thread(_library)
         try:
             response = await litellm.acompletion(**self._arguments(body))
-            if on_text:
-                return await _streamed(response, on_text)
-            return read_reply(response.model_dump(exclude_none=True, warnings=False))
+            reply = await _streamed(response, on_text) if on_text else read_reply(_plain(response))
         except Failure:
             raise
         except Exception as error:  # litellm lets through whatever a provider's adapter raises.
             if "repeating the same chunk" in str(error):
                 return Reply({}, LOOPING)
             raise self._failure(error) from error
+        # For these, litellm reports `tool_calls` whenever there is a call, even one that the limit cut.
+        hides_cuts = self.provider in ("gemini", "vertex_ai", "ollama_chat")
+        if hides_cuts and reply.usage.get("completion_tokens", 0) >= body["max_tokens"]:
+            return replace(reply, finish_reason="length")
+        return reply
 
     def _arguments(self, body: dict[str, Json]) -> dict[str, Json]:
         arguments = body | {
@@ -81,8 +86,11 @@ class ThroughLitellm:
             arguments["api_version"] = version
         if self.provider == "ollama_chat":
             arguments["num_ctx"] = self.info.context_window
-        if "claude" in self.model and not _may_think(body):
-            arguments.pop("reasoning_effort", None)
+        if "claude" in self.model and body.get("reasoning_effort", "none") != "none":
+            if not _may_think(body):
+                del arguments["reasoning_effort"]
+            elif body["max_tokens"] <= _MOST_BUDGET:
+                arguments["reasoning_effort"] = "low"
         return arguments
 
     def _failure(self, error: Exception) -> Failure:
@@ -95,6 +103,10 @@ class ThroughLitellm:
             return Failure(text, 413)
         status = getattr(error, "status_code", None)
         return Failure(text, status if isinstance(status, int) else None, headers.get("retry-after"))
+
+
+def _plain(part: Any) -> Json:
+    return part.model_dump(mode="json", exclude_none=True, warnings=False)
 
 
 def _may_think(body: dict[str, Json]) -> bool:
@@ -112,7 +124,7 @@ async def _streamed(response: Any, on_text: Callable[[str], None]) -> Reply:
     stream = Stream(on_text)
     try:
         async for chunk in response:
-            stream.add(chunk.model_dump(exclude_none=True, warnings=False))
+            stream.add(_plain(chunk))
     finally:
         await response.aclose()
     if not (response.received_finish_reason or response.intermittent_finish_reason):

@@ -74,7 +74,7 @@ def _mapped(shard: Path) -> Iterator[tuple[str, NDArray[Any]]]:
 def _widened(tensor: NDArray[Any]) -> NDArray[Any]:
     if tensor.dtype.kind == "f":
         return np.array(tensor, np.float32)
-    return np.left_shift(np.asarray(tensor), 16, dtype=np.uint32).view(np.float32)  # bfloat16: the top half
+    return (np.array(tensor, np.uint32) << 16).view(np.float32)  # bfloat16: the top half
 
 
 def _rotary_order(rows: int, heads: int) -> list[int]:

@@ -19,10 +19,14 @@ from harness.settings import ModelSettings, Price
 
 _LISTING = Listing(context_window=8192, max_output_tokens=512, price=Price(0, 0))
 
-# Left to itself, a small model guesses an answer, or writes on after its code and invents the output.
+# Left to itself, a small model guesses an answer, writes on after its code and invents the output, or
+# replaces its input with made-up data. `other` is any line that does not start with `context =`.
 _GRAMMAR = r"""
 cell ::= "```python\n" line+ "```"
-line ::= ([^`\n] [^\n]*)? "\n"
+line ::= other? "\n"
+other ::= [^`c\n] rest | "c" ([^o\n] rest | "o" ([^n\n] rest | "n" ([^t\n] rest | "t" after-cont)?)?)?
+after-cont ::= ([^e\n] rest | "e" ([^x\n] rest | "x" ([^t\n] rest | "t" (" "? [^ =\n] rest)?)?)?)?
+rest ::= [^\n]*
 words ::= [^`]+
 """
 
