@@ -10,6 +10,8 @@ _OPENING = re.compile(r"\A[\s\ufeff]*?^\ufeff*[ \t]*---[ \t\xa0]*(?:\r?\n|\Z)", 
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*(?:\r?\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"""(["']?)(\w[\w.-]*)\1[ \t]*:(?:\s|$)""")
 _SIMPLE = re.compile(r"([A-Za-z][\w-]*): +(\w[^:#\t]*)")
+_MAX_LENIENT_KEYS = 200
+# In a description with examples, lines such as `user: hi` look like keys.
 _SPEAKERS = frozenset({"user", "assistant", "context", "example", "examples", "commentary", "note"})
 
 
@@ -99,6 +101,11 @@ def _lenient(lines: list[str], first_line: int) -> Document:
     for number, line in enumerate(lines[: found[0].start if found else None], first_line):
         if line.strip() and not line.lstrip().startswith("#"):
             raise Unreadable(number, "This line of the front matter has no key.", "Write `key: value`.")
+    if len(found) > _MAX_LENIENT_KEYS:
+        cause = (
+            f"The front matter is not valid YAML, and over the limit of {_MAX_LENIENT_KEYS} keys for that."
+        )
+        raise Unreadable(first_line, cause, "Make it valid YAML.")
     document = Document({})
     for block in found:
         text, where = "\n".join(lines[block.start : block.end]), (block.key,)

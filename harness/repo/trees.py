@@ -118,7 +118,9 @@ def _not_ignored(repository: Repository, present: Iterable[str]) -> set[str]:
         return paths
     # Git on macOS reports composed names, whatever the disk holds.
     paths |= {unicodedata.normalize("NFC", path) for path in paths if not path.isascii()}
-    return (listed | {prefix + CONFIG}) & paths
+    # Git lists a repository inside this one, such as a cloned skill, by its folder alone.
+    nested = tuple(f"{name.rstrip('/')}/" for name in listed - paths if (repository.top / name).is_dir())
+    return {path for path in paths if path in listed or path == prefix + CONFIG or path.startswith(nested)}
 
 
 def _write_tree(repository: Repository, present: Iterable[str], kept: Path) -> str:

@@ -1,0 +1,24 @@
+import pytest
+
+from harness.repo.compile import compile_tree
+from harness.repo.repository import Repository
+from harness.repo.trees import snapshot
+from tests.support.shell import commit, write
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """A committed harness with no entries."""
+    commit(tmp_path / "h", {"harness.yaml": "format: 1\n"})
+    return Repository.open(tmp_path / "h")
+
+
+@pytest.fixture
+def build(repository):
+    """Saves files in the harness and compiles it."""
+
+    def compile_with(files=None):
+        write(repository.folder, files or {})
+        return compile_tree(repository, snapshot(repository))
+
+    return compile_with

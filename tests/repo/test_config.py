@@ -1,0 +1,91 @@
+import dataclasses
+import json
+from pathlib import Path
+from typing import get_args
+
+import jsonschema
+import msgspec
+import pytest
+
+import harness
+from harness import settings
+from harness.repo.config import read_config
+from harness.repo.documents import load_yaml
+from harness.repo.frontmatter import KEYS
+
+SCHEMAS = Path(harness.__file__).parent / "schemas"
+SCHEMA = json.loads((SCHEMAS / "harness.json").read_text())
+SHORT = """
+model: no
+models: {a: openai/x}
+rules: Be brief.
+sandbox: off
+adopt: pr
+notify: {command: say done, when: failed}
+limits: {cost: null}
+"""
+
+
+def test_shorthands_read_and_the_schema_allows_them():
+    config, problems = read_config(SHORT.encode())
+    assert problems == []
+    assert (config.model, config.models["a"].name, config.rules) == ("no", "openai/x", ("Be brief.",))
+    assert (config.sandbox.profile, config.adopt["skill"], config.limits.cost) == ("off", "pr", None)
+    assert config.notify == (settings.Notify(command="say done", when=("failed",)),)
+    jsonschema.validate(load_yaml(SHORT).value, SCHEMA)
+    jsonschema.validate(json.loads(msgspec.json.encode(config)), SCHEMA)
+
+
+def test_the_schema_has_every_setting_with_its_choices_and_default():
+    groups = {name: shape for name, shape in vars(settings).items() if dataclasses.is_dataclass(shape)}
+    described = {"Config": SCHEMA, **SCHEMA["$defs"]}
+    assert set(groups) == set(described)
+    for name, shape in groups.items():
+        properties = described[name]["properties"]
+        assert set(properties) == {field.name for field in dataclasses.fields(shape)}
+        for field in dataclasses.fields(shape):
+            if isinstance(field.default, str | int | float):
+                assert properties[field.name]["default"] == field.default
+            if "enum" in properties[field.name]:
+                assert properties[field.name]["enum"] == list(get_args(field.type))
+
+
+@pytest.mark.parametrize("kind", ["prompt", "agent", "memory"])
+def test_an_entrys_schema_has_every_key_that_is_read(kind):
+    assert set(KEYS[kind]) <= set(json.loads((SCHEMAS / f"{kind}.json").read_text())["properties"])
+
+
+@pytest.mark.parametrize(
+    ("text", "severity", "said"),
+    [
+        (
+            "format: 1\nlimits:\n  cots: 2\n",
+            "warning",
+            "line 3: `limits.cots` is unknown. Did you mean `cost`?",
+        ),
+        ("format: 2\n", "error", "Upgrade"),
+        ("limits:\n  cost: 1,5\n", "error", "line 2: `limits.cost` is 1,5"),
+        ("limits: {depth: 1.5}", "error", "whole number"),
+        ("sandbox: netwrk", "error", "Did you mean `network`?"),
+        ("models:\n  a: {base_url: x}", "error", "line 2: `models.a` has no `name`"),
+        ("model: a\nmodel: b", "error", "line 2: `model` is set twice"),
+        ("limits:\n\tcost: 1", "error", "line 2: This is not valid YAML"),
+        ("limits:\n\xa0\xa0cost: 1", "error", "no-break space"),
+        ("- a", "error", "mapping"),
+    ],
+)
+def test_a_fault_is_named_with_its_line_and_fix(text, severity, said):
+    [problem] = read_config(text.encode())[1]
+    assert problem.severity == severity and said in str(problem)
+
+
+def test_anchors_and_merges_work():
+    config, _ = read_config(b"models:\n  a: &a {name: x, retries: 1}\n  b: {<<: *a, name: y}")
+    assert config.models["b"] == settings.ModelSettings("y", retries=1)
+
+
+@pytest.mark.parametrize("wrap", ['{"mcpServers": %s}', "%s"])
+def test_servers_come_from_mcp_json_too(wrap):
+    servers = wrap % '{"a": {"type": "stdio", "command": "one"}, "b": {"command": "two"}}'
+    config, problems = read_config(b"mcp: {b: {command: mine}}", servers.encode())
+    assert ({name: s.command for name, s in config.mcp.items()}, problems) == ({"a": "one", "b": "mine"}, [])
