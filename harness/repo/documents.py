@@ -100,7 +100,8 @@ def scalar(text: str) -> Json:
 
 
 def load_yaml(text: str, first_line: int = 1) -> Document:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     builder = _Builder(YAML(typ="safe").parse(text), first_line)
     try:
@@ -110,8 +111,10 @@ def load_yaml(text: str, first_line: int = 1) -> Document:
         said = getattr(error, "problem", None) or str(error).partition("\n")[0]
         line = min(mark.line, text.rstrip().count("\n")) + first_line if mark else None
         if start := getattr(error, "context_mark", None):
-            said += f", {error.context} from line {start.line + first_line}"  # type: ignore[union-attr]
+            said = f"{said}, {getattr(error, 'context', '')} from line {start.line + first_line}"
         fix = "Indent with spaces, close brackets and quotes, and quote a value that holds `: `."
+        if text.lstrip().startswith("```"):
+            fix = "Remove the Markdown code fence around it."
         raise NotYaml(line, f"This is not valid YAML: {said}.", fix) from error
 
 

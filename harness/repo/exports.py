@@ -19,7 +19,9 @@ def export_skills(repository: Repository, compiled: Compiled) -> dict[str, Path]
     """Each skill's folder, by name. A folder appears whole or not at all."""
     root = exports_folder(repository)
     skills = [entry for entry in compiled.entries if entry.kind == "skill"]
-    absent = {entry.path.split("/")[1]: entry.oid for entry in skills if not (root / entry.oid).is_dir()}
+    absent = {
+        os.fsdecode(e.path.encode()).split("/")[1]: e.oid for e in skills if not (root / e.oid).is_dir()
+    }
     if absent:
         content: dict[str, dict[str, tuple[str, str]]] = {folder: {} for folder in absent}
         for path, item in files(repository, compiled.tree).items():

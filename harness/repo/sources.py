@@ -38,7 +38,8 @@ class Source:
 def list_items(git: Git, tree: str) -> dict[str, Item]:
     items = {}
     for record in git.fields("ls-tree", "-r", "-t", "-l", "-z", "--end-of-options", tree):
-        facts, _, path = record.partition("\t")
+        # As UTF-8 whatever the locale, which must not change what a tree compiles to.
+        facts, _, path = os.fsencode(record).decode(errors="surrogateescape").partition("\t")
         mode, _, oid, size = facts.split()
         items[path] = Item(mode, oid, int(size) if size.isdigit() else 0)
     return items
@@ -114,4 +115,4 @@ def _read(
 
 
 def _shown(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")

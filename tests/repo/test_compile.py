@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from harness.repo import compile as compiling
 from harness.repo import sources
 from harness.repo.exports import export_skills
 from harness.repo.storage import cache_folder
+from tests.support.shell import write
 
 SKILL = {
     "skills/s/SKILL.md": "Does things",
@@ -76,3 +78,14 @@ def test_an_export_is_named_for_its_content(repository, build):
     second = export_skills(repository, build({"skills/s/skill.py": "x = 1"}))["s"]
     assert (first / "skill.py").read_text() == SKILL["skills/s/skill.py"]
     assert (second / "skill.py").read_text() == "x = 1"
+
+
+def test_the_locale_changes_no_result(repository):
+    write(repository.folder, {"skills/배포/SKILL.md": "Deploys"})
+    code = """
+from harness.repo import compile, exports, repository, trees
+here = repository.Repository.open(".")
+assert exports.export_skills(here, compile.compile_tree(here, trees.snapshot(here)))
+"""
+    environ = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", code], cwd=repository.folder, env=environ, check=True)
