@@ -1,6 +1,7 @@
 """Running one cell, so that an interrupt reaches it wherever it is."""
 
 import asyncio
+import io
 import sys
 from collections.abc import Coroutine
 from typing import Any
@@ -30,6 +31,16 @@ def run_nested(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
             asyncio._enter_task(outer, task)
 
 
+def _mend_streams() -> None:
+    """ipykernel flushes these before it replies, and never replies if a cell has broken one."""
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        try:
+            getattr(sys, name).flush()
+        except (AttributeError, ValueError, OSError):
+            raw = io.FileIO(descriptor, "w", closefd=False)
+            setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
+
+
 class Cells:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
@@ -57,8 +68,9 @@ class Cells:
         await asyncio.wait([self._task])
         task, self._task = self._task, None
         succeeded = not task.cancelled() and task.exception() is None and task.result()
+        _mend_streams()
         for line in hints.after_cell():
-            print(line, file=sys.__stderr__)
+            print(line, file=sys.stderr)
         return {
             "status": "ok" if succeeded or finish.answers else "error",
             "images": list(images.shown),
@@ -67,6 +79,7 @@ class Cells:
 
     async def _run(self, code: str) -> bool:
         shell = self._shell
+        shell.shows_value = not code.rstrip().endswith(";")
         try:
             with shell.builtin_trap:
                 result = await shell.run_cell_async(code, transformed_cell=shell.transform_cell(code))

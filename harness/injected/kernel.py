@@ -69,10 +69,6 @@ class CellKernel(Kernel):
 
     def post_handler_hook(self) -> None:
         self.pre_handler_hook()
-        # ipykernel flushes these next, and must be able to whatever a cell did to them.
-        for name, descriptor in (("stdout", 1), ("stderr", 2)):
-            if getattr(getattr(sys, name), "closed", False):
-                setattr(sys, name, os.fdopen(descriptor, "w", 1, "utf-8", "replace", closefd=False))
 
     def _publish_status(self, *_: Any, **__: Any) -> None:
         """Nobody subscribes."""
@@ -118,16 +114,17 @@ def serve(order: dict[str, Any]) -> NoReturn:
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
 
-    def start() -> None:
+    async def start() -> Kernel:
         socket = zmq.Context().socket(zmq.ROUTER)
         socket.connect(f"ipc://{order['shell']}")  # The host listens, so it never opens a kernel's path.
         log = logging.Logger("kernel", logging.ERROR)  # Outside the tree that cells configure.
         kernel = CellKernel(session=Session(key=b""), shell_stream=ZMQStream(socket), log=log)
-        kernel.start()
         seeds.seed(order["seed"])
+        kernel.start()
+        return kernel
 
     channel.connect(order["channel"])
-    loop.call_soon(start)
+    _kept_alive = loop.run_until_complete(start())
     while True:
         with suppress(KeyboardInterrupt, SystemExit):  # Raised in a task, they also leave the loop.
             loop.run_forever()

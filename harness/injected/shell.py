@@ -33,9 +33,9 @@ class _Values(DisplayHook):
     """Shows a cell's value and, unlike IPython's own, does not keep it alive."""
 
     def __call__(self, result: object = None) -> None:
-        if result is not None and not hints.unstarted(result):
-            assert self.shell
-            _show(self.shell.display_formatter.format(result)[0])
+        shell: Any = self.shell
+        if result is not None and shell.shows_value and not hints.unstarted(result):
+            _show(shell.display_formatter.format(result)[0])
 
 
 class _Displays(DisplayPublisher):
@@ -53,6 +53,8 @@ class _Compiler(CachingCompiler):
 
 
 class Shell(InteractiveShell):
+    shows_value = True  # A semicolon at the end of a cell turns it off.
+
     def init_virtualenv(self) -> None:
         """The kernel's packages do not depend on the environment that a person has activated."""
 

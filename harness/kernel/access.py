@@ -62,7 +62,7 @@ def _credentials(environ: Mapping[str, str]) -> Iterator[Path]:
 def _installation(program: Path) -> Iterator[Path]:
     """The folders that a program needs, following each link: a virtual environment, then its base."""
     for _ in range(8):
-        if not os.access(program, os.X_OK):
+        if not (os.access(program, os.X_OK) and program.is_file()):
             return
         yield program.parent.parent if program.parent.name == "bin" else program.parent
         if not program.is_symlink():
@@ -70,9 +70,12 @@ def _installation(program: Path) -> Iterator[Path]:
         program = program.parent / program.readlink()
 
 
-def _tools(python: str, environ: Mapping[str, str]) -> Iterator[Path]:
+def _kernel_files(python: str) -> Iterator[Path]:
     yield from (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent / "injected")
     yield from _installation(Path(python))
+
+
+def _tools(environ: Mapping[str, str]) -> Iterator[Path]:
     yield Path("/etc/resolv.conf")  # It is often a link into /run.
     if environ.get("HOME"):
         yield Path(environ["HOME"])
@@ -119,8 +122,11 @@ def rules_for(
     project = _real((spec.workspace, *spec.writable))
     secret = _real((*_credentials(spec.environ), home.folder(), home.sockets().parent, *spec.hidden))
     covered = _real(map(Path, (*SOCKET_FOLDERS, spec.environ.get("XDG_RUNTIME_DIR") or "/run")))
-    tools = _real(_tools(python, environ)) - covered
-    visible = _real((*spec.readable, scratch.root)) | project | tools
+    # A cell can make links in the project's own environment, so those never uncover a secret.
+    tools = {path for path in _real(_tools(environ)) if secret.isdisjoint(path.parents)}
+    visible = (
+        _real((*spec.readable, scratch.root)) | project | (tools | _real(_kernel_files(python))) - covered
+    )
     writable = _real((*scratch.writable, *own))
     if spec.sandbox.profile != "readonly":
         writable |= project | _real(_extra_writable(spec))

@@ -55,6 +55,7 @@ _CACHES = {
     "GRADLE_USER_HOME": "gradle",
     "MPLCONFIGDIR": "matplotlib",
 }
+_STORES = ("CARGO_HOME", "GOMODCACHE")
 
 
 def without_secrets(spec: TemplateSpec) -> dict[str, str]:
@@ -122,6 +123,8 @@ def confined_environment(
 ) -> dict[str, str]:
     """Point tools at the folders that a sandbox may write."""
     own = {name: str(caches / folder) for name, folder in _CACHES.items()}
+    if not network:  # An empty store could not be filled, and these tools can read the person's as it is.
+        own = {name: path for name, path in own.items() if name not in _STORES or Path(path).exists()}
     dropped = {name.upper() for name in own} | {"XDG_RUNTIME_DIR", "TMP", "TEMP"}
     if not network:
         dropped |= {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}  # They would swallow calls to the loopback.

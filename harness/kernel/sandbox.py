@@ -129,6 +129,6 @@ def confine(
     if isolation == "sandbox-exec":
         prefix = (SANDBOX_EXEC, "-p", seatbelt.profile(rules, scratch.root, devices, network))
         return Confinement(prefix, confined_environment(environ, scratch.tmp, caches, network))
-    words = bubblewrap.arguments(rules, scratch.tmp, devices, network)
+    words = bubblewrap.arguments(rules, scratch, devices, network)
     prefix_words = (str(_bwrap()), *words, "--chdir", str(folder.resolve()), "--")
     return Confinement(prefix_words, confined_environment(environ, Path("/tmp"), caches, network))

@@ -53,6 +53,8 @@ class Scratch:
         self.writable = (self.tmp, self.output, self.outbox)
         for folder in (self.shared, *self.writable):
             folder.mkdir(mode=0o700)
+        self.empty = self.root / "empty"  # what a hidden file looks like
+        self.empty.touch(mode=0o600)
         self._outbox = os.open(self.outbox, os.O_RDONLY)
         self._numbers = itertools.count(1)
 

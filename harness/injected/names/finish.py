@@ -68,7 +68,7 @@ def _key(key: object, where: str) -> object:
 def finish(value: object = None) -> NoReturn:
     """End the task with `value` as its answer. Nothing after it in the cell runs.
 
-    The value is JSON, of 4 MB at most. Sets, tuples, dataclasses, paths, dates and numpy values are converted.
+    It is JSON, of 4 MB at most. Sets, tuples, dataclasses, paths, dates and numpy values are converted.
     """
     encoded = json.dumps(_plain(value, "value", 0), ensure_ascii=False).encode("utf-8", "replace")
     if len(encoded) > ANSWER_LIMIT:
