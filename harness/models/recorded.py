@@ -93,8 +93,8 @@ def _line(row: str, where: str) -> Line | None:
     """None for a heading: a line that has only `format`, and perhaps a note."""
     try:
         fields = msgspec.json.decode(row.strip().lstrip("\ufeff"), type=dict[str, object])
-        if fields.get("format", 1) != 1:
-            raise UsageError(f"{where}: this version reads recordings of format 1 only. Upgrade Git Harness.")
+        if (found := fields.get("format", 1)) != 1:
+            raise UsageError(f"{where}: `format` is {found!r}, and this version reads only the number 1.")
         line = msgspec.convert(fields, Line)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{where}: {error}. Each line must be one JSON object.") from error

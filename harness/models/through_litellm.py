@@ -1,6 +1,7 @@
 """The litellm client, for every provider that has a protocol or an address of its own."""
 
 import asyncio
+import contextlib
 import os
 import re
 import warnings
@@ -32,6 +33,10 @@ def _library() -> Any:
     litellm.suppress_debug_info = True
     litellm.telemetry = False
     litellm.disable_hf_tokenizer_download = True
+    # Its first request imports these, which would stall the event loop for a second.
+    for late in ("proxy.openai_files_endpoints.common_utils", "litellm_core_utils.default_encoding"):
+        with contextlib.suppress(ImportError):
+            import_module(f"litellm.{late}")
     return litellm
 
 

@@ -19,6 +19,7 @@ from tests.support.wire import (
     Gemini,
     Ollama,
     OpenAI,
+    Responses,
     Say,
     events,
 )
@@ -290,3 +291,17 @@ def test_ollama_gets_a_window_and_its_silent_cut_is_an_overflow(host, server, op
     assert server.requests[0]["options"]["num_ctx"] == 4096
     with pytest.raises(ContextOverflow, match="2,048 tokens"):
         host.ask(opened(), Said("word " * 5000))
+
+
+def test_openais_responses_format_keeps_the_contract(host, serve, watch):
+    server = serve(Responses)
+    model = host.open("openai/gpt-5.6", base_url=server.url, via="litellm", thinking="low", retries=1)
+    if watch:
+        server.script(Say(cells=("cut",), end=None))
+    server.script(Say("First.", ("a", "b"), thinks=True), Say("Done."), Say(cells=("cut",), end="length"))
+    reply = host.ask(model, **watch)
+    assert (reply.turn.text, [call.code for call in reply.turn.calls]) == ("First.", ["a", "b"])
+    assert reply.usage.input_tokens == 1000
+    assert host.ask(model, Said("Go."), reply.turn, *results(reply.turn), **watch).turn.text == "Done."
+    assert SIGNATURE in json.dumps(server.requests[-1])
+    assert "output limit" in host.ask(model, **watch).problem

@@ -80,7 +80,7 @@ class Wire:
         return Raw(status, {"error": {"type": "error", "code": status, "message": message}}, headers)
 
     def answer(self, path, headers, body):
-        if path in self.pages or not ({"messages", "contents"} & set(body)):
+        if path in self.pages or not ({"messages", "contents", "input"} & set(body)):
             page = self.pages.get(path, self.error(404, "no such page"))
             return page if isinstance(page, Raw) or page in (DROP, SILENCE) else Raw(200, page)
         self.requests.append(body)
@@ -136,6 +136,50 @@ class OpenAI(Wire):
             chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": say.end}]})
             chunks.append({"choices": [], "usage": usage})
         return events({**head, "object": "chat.completion.chunk", **chunk} for chunk in chunks)
+
+
+class Responses(Wire):
+    """OpenAI's newer format, to which litellm turns when a recent GPT model both thinks and has tools."""
+
+    suffix = "/v1"
+
+    def check(self, body):
+        calls, results = (
+            [item["call_id"] for item in body["input"] if item.get("type") == kind]
+            for kind in ("function_call", "function_call_output")
+        )
+        require(calls == results, "No tool output found for function call")
+
+    def reply(self, say, stream):
+        output = [
+            {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SIGNATURE}
+        ] * say.thinks
+        if say.text:
+            content = [{"type": "output_text", "text": say.text, "annotations": []}]
+            output.append({"type": "message", "id": "m", "role": "assistant", "content": content})
+        for cell in say.cells:
+            call = {"type": "function_call", "id": f"fc_{next(_ids)}", "call_id": f"call_{next(_ids)}"}
+            output.append({**call, "name": "ipython", "arguments": json.dumps({"code": cell})})
+        status = "incomplete" if say.end == "length" else "completed"
+        output = [{**item, "status": status} for item in output]
+        whole = {"id": "resp", "object": "response", "created_at": 0, "model": "gpt-5.6", "status": status}
+        whole["usage"] = {"input_tokens": say.read, "output_tokens": 10, "total_tokens": say.read + 10}
+        whole["incomplete_details"] = {"reason": "max_output_tokens"} if say.end == "length" else None
+        if not stream:
+            return Raw(200, {**whole, "output": output})
+        items = [{"type": "response.created", "response": {**whole, "status": "in_progress", "output": []}}]
+        for index, item in enumerate(output):
+            at = {"output_index": index, "item_id": item["id"], "content_index": 0}
+            items.append({"type": "response.output_item.added", **at, "item": {**item, "arguments": ""}})
+            if item["type"] == "message":
+                items.append({"type": "response.output_text.delta", **at, "delta": say.text})
+            if item["type"] == "function_call":
+                items.append(
+                    {"type": "response.function_call_arguments.delta", **at, "delta": item["arguments"]}
+                )
+            items.append({"type": "response.output_item.done", **at, "item": item})
+        last = [{"type": f"response.{status}", "response": {**whole, "output": output}}] * bool(say.end)
+        return events(items + last)
 
 
 class Anthropic(Wire):

@@ -1,10 +1,11 @@
 """The embedded model as a `Model`: the direct client, pointed at a server that comes and goes."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.conversation import Json, Observed
+from harness.conversation import Answered, Json, Observed, Turn
 from harness.models import bodies
 from harness.models.connections import Connections
 from harness.models.describe import describe
@@ -26,6 +27,7 @@ cell ::= "```python\n" line+ "```"
 line ::= other? "\n"
 other ::= [^`c\n] rest | "c" ([^o\n] rest | "o" ([^n\n] rest | "n" ([^t\n] rest | "t" after-cont)?)?)?
 after-cont ::= ([^e\n] rest | "e" ([^x\n] rest | "x" ([^t\n] rest | "t" (" "? [^ =\n] rest)?)?)?)?
+ending ::= "```python\nfinish(" rest ")\n```"
 rest ::= [^\n]*
 words ::= [^`]+
 """
@@ -73,6 +75,15 @@ def _body(request: Request, info: ModelInfo) -> bodies.Body:
     body = bodies.build(request, info) | {"cache_prompt": True}
     body["chat_template_kwargs"] = {"enable_thinking": info.settings.thinking not in (None, "off")}
     if request.tool and info.fenced and info.small:
-        has_looked = any(isinstance(turn, Observed) for turn in request.turns)
-        body["grammar"] = f"root ::= {'cell | words' if has_looked else 'cell'}{_GRAMMAR}"
+        body["grammar"] = f"root ::= {allowed_reply(request.turns)}{_GRAMMAR}"
     return body
+
+
+def allowed_reply(turns: Sequence[Turn]) -> str:
+    """Code first. Then anything, until a cell is repeated: at temperature 0 it would be so for ever."""
+    cells = [call.code for turn in turns if isinstance(turn, Answered) for call in turn.calls]
+    if not cells:
+        return "cell"
+    last = turns[-1]
+    worked = isinstance(last, Observed) and not re.search(r"\w(Error|Exception)\b|Traceback", last.text)
+    return "ending | words" if worked and cells[-2:-1] == cells[-1:] else "cell | words"
