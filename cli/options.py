@@ -26,6 +26,13 @@ class Place:
 
         return find_harness(self.harness, self.workspace)
 
+    def run(self, reference: str) -> "tuple[Repository, str]":
+        """The harness, and the id of the run that an id, a prefix, a name or `last` refers to."""
+        from harness.trajectory.store import Store
+
+        repository = self.repository()
+        return repository, Store(repository.runs).resolve(reference, self.workspace)
+
 
 def located(handler: Handler) -> Handler:
     """Adds `-H`, `-C` and `--json`. The handler gets `place` and `as_json`."""

@@ -36,3 +36,12 @@ def model():
     server = ScriptedModel()
     yield server
     server.close()
+
+
+@pytest.fixture
+def bench(tmp_path, model):
+    from tests.support.bench import Bench
+
+    made = Bench(tmp_path, model)
+    yield made
+    made.client.close()

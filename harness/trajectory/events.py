@@ -1,6 +1,6 @@
 """The events of the loop and of a tree of runs. A feature's own go in a sibling named `*_events`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.conversation import Call, Image, Json, Usage
@@ -17,7 +17,7 @@ ACTIVE: tuple[Status, ...] = ("running", "waiting")
 class Terms:
     """The conditions that a run works under. A resume may change them."""
 
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     sandbox: Profile = "workspace"
     until: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
@@ -186,6 +186,7 @@ class KernelStarted(Event, frozen=True, kw_only=True, tag="kernel_started"):
     sandbox: Profile
     isolation: str
     scratch: str = ""
+    output_limit: int = 10_000
     restored: bool = False
     lost: dict[str, str] = {}  # noqa: RUF012
 
@@ -229,19 +230,19 @@ class Compacted(Event, frozen=True, kw_only=True, tag="compacted"):
 
 
 class ChildStarted(Event, frozen=True, kw_only=True, tag="child_started"):
-    run: str
+    child: str
     name: str
 
 
 class ChildReported(Event, frozen=True, kw_only=True, tag="child_reported"):
     """A cell received the ending that the child logged as number `ending`."""
 
-    run: str
+    child: str
     ending: int
 
 
 class ChildDeleted(Event, frozen=True, kw_only=True, tag="child_deleted"):
-    run: str
+    child: str
 
 
 class Remarked(Event, frozen=True, kw_only=True, tag="remark"):

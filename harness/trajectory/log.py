@@ -94,7 +94,7 @@ class Log:
             file.seek(self._size)
             if (torn := file.read()).strip():
                 aside = os.open(self.path.with_suffix(".torn"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-                with open(aside, "ab") as kept:
+                with os.fdopen(aside, "ab") as kept:
                     kept.write(torn + b"\n")
             if torn:
                 file.truncate(self._size)
@@ -102,7 +102,7 @@ class Log:
             self._write(b"\n")
 
     def append(self, event: AnyEvent) -> AnyEvent:
-        """Number, time and write the event. It survives a crash of this process; `sync` covers the machine's."""
+        """Number, time and write the event. It survives our crash; after `sync`, the machine's too."""
         event = msgspec.structs.replace(event, seq=self.seq + 1, time=now())
         self._write(encode(event))
         self.seq = event.seq

@@ -112,7 +112,7 @@ class State:
         self.tree = event.tree
 
     def _child_started(self, event: ev.ChildStarted) -> None:
-        self.children[event.run] = event.name
+        self.children[event.child] = event.name
 
     def _edit_made(self, event: ev.EditMade) -> None:
         self.edits.append(event)

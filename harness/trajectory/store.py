@@ -1,15 +1,18 @@
 """The runs in one `runs/` folder: finding them, and summing one up without reading it whole."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.conversation import Json, Usage
-from harness.errors import UsageError
+from harness.errors import HarnessError, UsageError
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, decode
-from harness.trajectory.log import FILE_NAME, Lock, read
+from harness.trajectory.log import FILE_NAME, Lock, read, scan
+
+ADDRESS = "host"  # a file in a root run's folder: the socket of the process that has it open
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,18 @@ class Store:
 
     def path(self, run: str) -> Path:
         return self.folder / run / FILE_NAME
+
+    def make(self, run: str) -> Path:
+        """A new run's folder, which only its owner can read and which Git ignores wherever it is."""
+        folder = self.folder / run
+        try:
+            self.folder.mkdir(exist_ok=True)
+            folder.mkdir(mode=0o700)
+            if not (self.folder / ".gitignore").exists():
+                (folder / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise HarnessError(f"Cannot make {folder} for the run's log: {error.strerror}.") from error
+        return folder
 
     def events(self, run: str) -> Iterator[Event]:
         return read(self.path(run))
@@ -69,12 +84,22 @@ class Store:
         """The run and its descendants, each parent before its children."""
         found = [run]
         for member in found:
-            children = (event.run for event in self.events(member) if isinstance(event, ev.ChildStarted))
+            children = (event.child for event in self.events(member) if isinstance(event, ev.ChildStarted))
             found.extend(child for child in children if child not in found and self.path(child).exists())
         return found
 
+    def family_starts(self, root: ev.RunStarted) -> list[ev.RunStarted]:
+        try:
+            return [self.start(run) for run in self.family(root.run)]
+        except UsageError:
+            return [root]  # As in `starts`.
+
+    def as_written(self, run: str) -> list[Json]:
+        """The events as plain JSON, with the keys that this version does not know."""
+        return [json.loads(line.decode("utf-8-sig")) for _, line in scan(self.path(run))]
+
     def resolve(self, reference: str, workspace: Path | None = None) -> str:
-        """An id, a unique prefix, a name, or `last`: the latest task or chat, in `workspace` if it has one."""
+        """An id, a unique prefix, a name, or `last`: the latest task or chat, in `workspace` if any."""
         if reference == "last":
             return self._last(workspace)
         names = self._names()

@@ -1,0 +1,57 @@
+"""Questions for the person at the terminal."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from harness.cli.output import note
+from harness.errors import HarnessError
+
+if TYPE_CHECKING:
+    from harness.repo.repository import Repository
+    from harness.service.client import Client
+    from harness.trajectory.approval_events import ApprovalAsked
+
+Result = TypeVar("Result")
+
+
+def attended() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def confirmer() -> Callable[[str], bool] | None:
+    """For a question that has a safe answer when nobody is there."""
+    return (lambda question: click.confirm(question, default=True, err=True)) if attended() else None
+
+
+def trusting(repository: "Repository", attempt: Callable[[], Result]) -> Result:
+    """If the harness is not trusted and a person is there, show what it would allow, ask, and try again."""
+    try:
+        return attempt()
+    except HarnessError as error:
+        if not (powers := getattr(error, "powers", None)) or not attended():
+            raise
+        note(f"The harness at {repository.folder} would be allowed to:")
+        for power in powers:
+            note(f"  - {power}")
+        if not click.confirm("Trust it?", err=True):
+            raise
+    from harness.repo import trees, trust
+    from harness.repo.compile import compile_tree
+
+    trust.grant(repository, compile_tree(repository, trees.snapshot(repository)))
+    return attempt()
+
+
+def ask_approval(client: "Client", run: str, asked: "ApprovalAsked") -> None:
+    """Its subject is on the screen already."""
+    choices = ["y", "n", "always"] if asked.kind == "sandbox" else ["y", "n"]
+    answer = click.prompt(
+        "Allow it?", type=click.Choice(choices, case_sensitive=False), default="n", err=True
+    )
+    try:
+        client.call("decide", run=run, approval=asked.id, granted=answer != "n", always=answer == "always")
+    except HarnessError as error:  # It was answered elsewhere in the meantime.
+        note(str(error))

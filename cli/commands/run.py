@@ -1,0 +1,68 @@
+import os
+import select
+import shutil
+import stat
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness.cli.options import Place, located
+from harness.cli.output import warn
+from harness.cli.working import Session, request_for, with_display, with_terms
+
+_STDIN_SECONDS = 3
+
+
+@click.command()
+@click.argument("task")
+@click.option("--context", multiple=True, metavar="PATH", help="A file, a folder or `-`, given as `context`.")
+@click.option("--agent", metavar="NAME", help="Run as this agent of the harness.")
+@click.option("--name", help="A name to find the run by.")
+@with_terms
+@with_display
+@located
+def command(place: Place, task: str, context: tuple[str, ...], **flags: Any) -> None:
+    """Do one task and print the answer. Piped input becomes the variable `context`.
+
+    Exits 0 when done, 1 when failed or blocked, 3 at a limit and 130 when stopped.
+
+    \b
+    Example:
+      harness run "Make the tests pass" --until "pytest -q" --protect tests
+    """
+    repository = place.repository()
+    with tempfile.TemporaryDirectory(prefix="harness-stdin-") as scratch:
+        given = _context(context, place.workspace, Path(scratch, "stdin"))
+        with Session(repository, flags) as session:
+            request = request_for(repository, place.workspace, task=task, **given, **flags)
+            session.see_through(session.call("start", request=request))
+
+
+def _context(paths: tuple[str, ...], workspace: Path, copy: Path) -> dict[str, Any]:
+    """A path is taken from the current folder, else from the workspace. A pipe can be read only once."""
+    found = [Path(path) if Path(path).exists() else workspace / path for path in paths if path != "-"]
+    if missing := [path for path in found if not path.exists()]:
+        raise click.UsageError(f"--context names {missing[0]}, which does not exist.")
+    pipes = [path for path in found if not (path.is_file() or path.is_dir())]
+    if ("-" in paths or pipes) and len(paths) > 1:
+        raise click.UsageError("A pipe must be the only --context. Save it to a file to give several.")
+    if found and not pipes:
+        return {"context": tuple(str(path.absolute()) for path in found)}
+    if not paths and not _piped():
+        return {}
+    with copy.open("wb") as file, pipes[0].open("rb") if pipes else sys.stdin.buffer as source:
+        shutil.copyfileobj(source, file)
+    return {"context_copy": str(copy)} if paths or copy.stat().st_size else {}
+
+
+def _piped() -> bool:
+    """Some callers leave us a pipe that they never write to or close."""
+    if sys.stdin is None or stat.S_ISCHR(os.fstat(0).st_mode):
+        return False
+    if select.select([0], [], [], _STDIN_SECONDS)[0]:
+        return True
+    warn(f"nothing came on stdin in {_STDIN_SECONDS} seconds, so it is ignored. To wait, use `--context -`.")
+    return False

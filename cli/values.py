@@ -1,0 +1,66 @@
+"""Reading amounts as people type them, and writing them as people read them."""
+
+import re
+import time
+
+import click
+
+from harness.conversation import Usage
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"(\d+(?:\.\d+)?)\s*(|s|m|h|d|w)(?:ecs?|econds?|ins?|inutes?|ours?|rs?|ays?|eeks?)?"
+
+
+class Duration(click.ParamType[float]):
+    """Seconds, from `90`, `15m` or `1h30m`."""
+
+    name = "duration"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().lower()
+        if len(text) < 40 and re.fullmatch(rf"(?:{_PART}(?![\d.])\s*|{_PART}(?<=[a-z])\s*)+", text):
+            parts = re.findall(r"(\d+(?:\.\d+)?)\s*([smhdw]?)", text)
+            if seconds := sum(float(number) * _SECONDS[unit] for number, unit in parts):
+                return float(seconds)
+        self.fail(f"{value!r} is not a length of time. Write it as 90s, 15m, 2h or 7d.", param, ctx)
+
+
+class Count(click.ParamType[int]):
+    """A whole number, from `50000`, `50,000`, `50k` or `1.5m`."""
+
+    name = "count"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = re.sub(r"[,_](?=\d{3}(?!\d))", "", str(value).strip().lower())
+        if found := re.fullmatch(r"(\d{1,15})|(\d{1,9}(?:\.\d+)?)([km])", text):
+            number = int(found[1]) if found[1] else round(float(found[2]) * {"k": 1e3, "m": 1e6}[found[3]])
+            if number > 0:
+                return number
+        self.fail(f"{value!r} is not a positive whole number. Write it as 50000 or 50k.", param, ctx)
+
+
+class Dollars(click.ParamType[float]):
+    name = "dollars"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().removeprefix("$")
+        if re.fullmatch(r"(\d+\.?\d*|\.\d+)(e-?\d{1,2})?", text):
+            return float(text)
+        self.fail(f"{value!r} is not an amount in dollars. Write it as 2.50.", param, ctx)
+
+
+def money(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
+
+
+def spending(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    return (
+        f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out, cost {money(usage.cost_usd)}"
+    )
+
+
+def ago(moment: float) -> str:
+    seconds = max(time.time() - moment, 0)
+    unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
+    return f"{int(seconds // _SECONDS[unit])}{unit} ago"

@@ -1,0 +1,169 @@
+"""What `run`, `resume` and `fork` share: their options, following the run, and reporting its end."""
+
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from harness.cli import asking
+from harness.cli.options import Handler, with_model, with_trust
+from harness.cli.output import note, print_json, say
+from harness.cli.values import Count, Dollars, Duration, spending
+from harness.settings import PROFILES
+
+if TYPE_CHECKING:
+    from harness.cli.progress import Progress
+    from harness.repo.repository import Repository
+    from harness.runtime.request import RunRequest, RunResult
+    from harness.service.client import Client
+
+_TERMS = (
+    click.option(
+        "--thinking", type=click.Choice(["off", "low", "medium", "high"]), help="How hard it thinks."
+    ),
+    click.option(
+        "--until", multiple=True, metavar="CMD", help="A command that must pass before it finishes."
+    ),
+    click.option("--protect", multiple=True, metavar="PATH", help="Keep this path read-only."),
+    click.option("--goal", metavar="TEXT", help="Keep working until this holds."),
+    click.option("--sandbox", type=click.Choice(PROFILES), help="The sandbox profile."),
+    click.option(
+        "--approvals",
+        type=click.Choice(["ask", "wait", "deny"]),
+        help="Ask here (the default on a terminal), wait for `harness approve`, or deny.",
+    ),
+    click.option("--max-cost", type=Dollars(), help="Limit for the run and its subagents."),
+    click.option("--max-tokens", type=Count(), help="Likewise, input and output together."),
+    click.option("--max-turns", type=Count(), help="Likewise, model replies."),
+    click.option("--max-time", "max_seconds", type=Duration(), help="Such as 90s, 15m or 2h."),
+    click.option("--min-tokens", type=Count(), help="Push it to try again if it gives up before this."),
+    click.option("--min-time", "min_seconds", type=Duration(), help="Likewise, in time."),
+)
+_DISPLAY = (
+    click.option("--events", is_flag=True, help="Print every event as a line of JSON."),
+    click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+    click.option("--detach", is_flag=True, help="Print the run's id, and leave it to the daemon."),
+    click.option("--no-daemon", is_flag=True, help="Host the run in this process."),
+)
+
+
+def with_terms(handler: Handler) -> Handler:
+    """The options that are fields of a `RunRequest`, under the same names."""
+    for option in reversed(_TERMS):
+        handler = option(handler)
+    return with_model(with_trust(handler))
+
+
+def with_display(handler: Handler) -> Handler:
+    for option in reversed(_DISPLAY):
+        handler = option(handler)
+    return handler
+
+
+def request_for(repository: "Repository", workspace: object, **fields: Any) -> "RunRequest":
+    from harness.runtime.request import RunRequest
+
+    fields["approvals"] = fields.get("approvals") or ("ask" if asking.attended() else "deny")
+    return RunRequest(str(repository.folder), str(workspace), dict(os.environ), **fields)
+
+
+class Session:
+    """One command's use of a host."""
+
+    def __init__(self, repository: "Repository", flags: dict[str, Any], run: str | None = None) -> None:
+        """Takes `--json` and the options of `with_display` out of `flags`."""
+        from harness.service.connect import connect
+        from harness.trajectory.store import Store
+
+        self.repository, self.store = repository, Store(repository.runs)
+        self.as_json, self.as_events = flags.pop("as_json", False), flags.pop("events", False)
+        self.quiet, self.detach = flags.pop("quiet", False), flags.pop("detach", False)
+        in_process = flags.pop("no_daemon", False)
+        if self.detach and in_process:
+            raise click.UsageError("--detach needs the daemon, so it cannot go with --no-daemon.")
+        having = (self.store, run) if run else None
+        self.client: Client = connect(note, asking.confirmer(), daemon=not in_process, having=having)
+
+    def __enter__(self) -> "Session":
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+    def call(self, operation: str, **args: object) -> Any:
+        return asking.trusting(self.repository, lambda: self.client.call(operation, **args))
+
+    def see_through(self, run: str, after: int = 0) -> NoReturn:
+        """Follow the run from event `after` to its end, print its result, and exit with its code."""
+        from harness.cli.progress import Progress
+        from harness.runtime.request import EXIT_CODES
+
+        progress = Progress(run, as_events=self.as_events, quiet=self.quiet)
+        self._count_pending()
+        result = self.follow(run, progress, after)
+        self._report(result, progress)
+        sys.exit(EXIT_CODES[result.status])
+
+    def follow(self, run: str, progress: "Progress", after: int = 0) -> "RunResult":
+        """The first Ctrl-C interrupts the run, and the second leaves without waiting for that."""
+        import msgspec
+
+        from harness.runtime.request import RunResult
+        from harness.trajectory.follow import Follower
+
+        follower, interrupted = Follower(self.store, run), False
+        since = (
+            next((event.time for event in self.store.events(run) if event.seq == after), "") if after else ""
+        )
+        while True:
+            try:
+                result = self.client.call("wait", harness=str(self.repository.folder), run=run, seconds=0.05)
+                news = [(source, event) for source, event in follower.poll() if event.time > since]
+                for source, event in news:
+                    progress.show(source, event)
+                if result:
+                    return msgspec.convert(result, RunResult)
+                self._answer_approvals(news)
+            except (KeyboardInterrupt, click.Abort):
+                if interrupted:
+                    raise
+                interrupted = True
+                note("\nInterrupting…", dim=True)
+                self.client.call("interrupt", run=run)
+
+    def _answer_approvals(self, news: list[Any]) -> None:
+        from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided
+
+        decided = {event.id for _, event in news if isinstance(event, ApprovalDecided)}
+        for source, event in news:
+            if isinstance(event, ApprovalAsked) and event.id not in decided:
+                if asking.attended() and not self.as_events:
+                    asking.ask_approval(self.client, source, event)
+                else:
+                    note(f"Waiting for `harness approve {event.id}`.", "yellow")
+
+    def _count_pending(self) -> None:
+        from harness.text import count
+
+        refs = self.repository.git.maybe("for-each-ref", "--format=x", "refs/heads/refine/") or ""
+        if pending := len(refs.split()):
+            note(f"{count(pending, 'edit')} pending: `harness review`.", "magenta")
+
+    def _report(self, result: "RunResult", progress: "Progress") -> None:
+        from harness.cli.lines import as_text
+
+        if self.as_json and not self.as_events:
+            print_json(result)
+        elif result.status == "done" and not self.as_events:
+            say(as_text(result.answer))
+        if result.status != "done":
+            note(f"{result.status}: {result.reason or ''}", "red")
+        if not self.quiet:
+            note(f"{result.run}: {spending(result.usage)}", dim=True)
+            if result.status in ("limit", "interrupted"):
+                note(f"Go on with `harness resume {result.run}`.", dim=True)
+            elif progress.stumbled and not result.edits:
+                note(f"Something here may be worth learning: `harness refine {result.run}`.", dim=True)

@@ -1,0 +1,1 @@
+"""The policies through which a run learns. A new module here joins them; see `runtime.policy`."""

@@ -1,0 +1,229 @@
+"""The host: the one place where trees of runs are opened and closed."""
+
+import asyncio
+import dataclasses
+import secrets
+import shutil
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.ids import new_id
+from harness.kernel.interface import Template, TemplateSpec
+from harness.kernel.template import start_template
+from harness.models.catalog import Models
+from harness.models.interface import ModelChoice, ModelInfo
+from harness.repo import trees, trust
+from harness.repo.compile import compile_tree
+from harness.repo.entry import Compiled
+from harness.repo.project import Project
+from harness.repo.repository import Repository
+from harness.runtime import context, terms
+from harness.runtime.birth import Birth, first_event, first_messages
+from harness.runtime.calls import call_table
+from harness.runtime.policy import Policy
+from harness.runtime.request import RunRequest, RunResult
+from harness.runtime.run import Run
+from harness.runtime.tree import Tree
+from harness.settings import ModelSettings
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event
+from harness.trajectory.store import ADDRESS, Store
+
+
+class Host:
+    def __init__(self, policies: Sequence[type[Policy]], models: Models) -> None:
+        self.policies, self.models = tuple(policies), models
+        self.calls = call_table(self.policies)
+        self.observers: dict[type[Event], list[int]] = {}
+        for index, policy in enumerate(self.policies):
+            for kind in policy.observes:
+                self.observers.setdefault(kind, []).append(index)
+        self.trees: dict[str, Tree] = {}
+        self.address: Path | None = None
+        self.start_template: Callable[[TemplateSpec], Awaitable[Template]] = start_template
+        self._opening = asyncio.Lock()
+
+    def find(self, run: str) -> Run | None:
+        return next((tree.runs[run] for tree in self.trees.values() if run in tree.runs), None)
+
+    async def run(self, request: RunRequest) -> RunResult:
+        """Start a run, see it to its end, and free it."""
+        run = await self.start(request)
+        try:
+            await run.idle()
+        finally:
+            await self.release(run.tree)
+        return run.result()
+
+    async def start(self, request: RunRequest) -> Run:
+        """Open a new tree and set its root to work. Call `release` when done with it."""
+        if request.task is not None and not request.task.strip():
+            raise UsageError('The task is empty. Say what to do: `harness run "TASK"`.')
+        repository, project, compiled = await asyncio.to_thread(_prepare, request, Path(request.workspace))
+        agent = terms.agent_named(compiled, request.agent)
+        agreed = terms.for_root(compiled.config, agent, request)
+        named = request.model or terms.model_of(agent, compiled.config) or compiled.config.model
+        choice = ModelChoice(
+            named, request.environ, request.base_url, request.thinking, compiled.config.models
+        )
+        model = (await self.models.open(choice)).info
+        run_id = new_id("r")
+        folder = Store(repository.runs).make(run_id)
+        try:
+            birth = Birth(
+                run_id,
+                request.task,
+                Path(request.workspace),
+                model,
+                agreed,
+                hash_seed=secrets.randbelow(2**32 - 1) + 1,
+                purpose=request.purpose,
+                name=request.name,
+                agent=agent,
+                context=await asyncio.to_thread(_context, request, folder),
+                images=request.images,
+                commit=await asyncio.to_thread(_hold, repository, run_id, compiled.tree),
+                fixed_tree=request.tree is not None,
+                system_prompt=request.system_prompt,
+            )
+            tree = self._open_tree(run_id, repository, project, compiled, request)
+            run = tree.create(await first_event(tree, birth))
+            for message in first_messages(birth):
+                run.post(message, wake=False)
+            _announce(run, model, request)
+            await self._admit(tree, request.task is not None)
+        except BaseException:
+            if run_id in self.trees:
+                await self.release(self.trees[run_id])
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        if request.task is None:
+            run.record(ev.StatusChanged(status="done"))
+        else:
+            run.wake()
+        return run
+
+    async def open(self, run_id: str, request: RunRequest) -> Run:
+        """A past run, with its whole tree, in memory and idle. One that is here already stays as it is."""
+        async with self._opening:
+            while (run := self.find(run_id)) and run.tree.closing:
+                await asyncio.sleep(0.01)
+            if run:
+                return run
+            store = Store(Path(request.harness) / "runs")
+            root = store.start(store.start(run_id).root)
+            if not Path(root.workspace).is_dir():
+                raise UsageError(
+                    f"The workspace of run {run_id}, {root.workspace}, is gone. Put it back first."
+                )
+            request = dataclasses.replace(request, tree=root.tree if root.fixed_tree else None)
+            repository, project, compiled = await asyncio.to_thread(_prepare, request, Path(root.workspace))
+            tree = self._open_tree(root.run, repository, project, compiled, request)
+            try:
+                await asyncio.to_thread(_hold, repository, root.run, compiled.tree)
+                await asyncio.to_thread(tree.load, root.run)
+                await self._admit(tree, False)
+            except BaseException:
+                await self.release(tree)
+                raise
+            return tree.runs[run_id]
+
+    async def resume(self, run_id: str, request: RunRequest, wake: bool = True) -> Run:
+        """Go on with a run, under the request's model and terms where it gives them."""
+        run = await self.open(run_id, request)
+        if run.tree.trusted and not request.trust:  # Another command's --trust does not carry over.
+            await asyncio.to_thread(trust.require, run.tree.repository, run.tree.view.compiled)
+        run.tree.set_environ(request.environ)
+        state, request = run.state, dataclasses.replace(request, workspace=run.start.workspace)
+        agreed = terms.amended(state.terms, request)
+        model = await self._model_on_resume(run, request)
+        # A person who resumes a run that ended grants its limits afresh; an interrupted one keeps its count.
+        ended = state.status not in (*ev.ACTIVE, "interrupted")
+        run.record(ev.RunResumed(model=model, terms=agreed))
+        if wake and (
+            ended or request.max_cost or request.max_tokens or request.max_turns or request.max_seconds
+        ):
+            run.record(ev.RunResumed(model=model, terms=agreed, since=run.account.spent))
+        if request.task is not None:
+            run.post(ev.Message(source="user", text=request.task, images=request.images), wake=False)
+        if wake and (state.turns or state.inbox):
+            run.tree.sandboxes.warm(run)
+            run.wake()
+        return run
+
+    async def release(self, tree: Tree) -> None:
+        """Close the tree. Its runs can be opened again from their logs."""
+        if tree.closing:
+            while self.trees.get(tree.id) is tree:
+                await asyncio.sleep(0.01)
+            return
+        try:
+            await tree.close()
+        finally:
+            del self.trees[tree.id]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(self.release(tree) for tree in list(self.trees.values())))
+        await self.models.close()
+
+    def _open_tree(
+        self, root: str, repository: Repository, project: Project, compiled: Compiled, request: RunRequest
+    ) -> Tree:
+        self.trees[root] = tree = Tree(self, root, repository, project, compiled, request.environ)
+        tree.trusted = request.trust
+        (repository.runs / root / ADDRESS).write_text(str(self.address or ""))
+        return tree
+
+    async def _admit(self, tree: Tree, warm: bool) -> None:
+        if tree.config.sandbox.required:
+            await tree.sandboxes.get(tree.root)  # Refuses before any model call is paid for.
+        elif warm:
+            tree.sandboxes.warm(tree.root)
+        for run in list(tree.runs.values()):
+            for policy in run.policies:
+                await policy.opened()
+
+    async def _model_on_resume(self, run: Run, request: RunRequest) -> ModelSettings:
+        if not (request.model or request.base_url or request.thinking):
+            return run.state.model
+        known, present = run.tree.config.models, run.state.model
+        name = request.model or present.name
+        if name not in known and name == present.name:
+            known = {**known, name: present}
+        model = await self.models.open(
+            ModelChoice(name, request.environ, request.base_url, request.thinking, known)
+        )
+        _announce(run, model.info, request)
+        return model.info.settings
+
+
+def _prepare(request: RunRequest, workspace: Path) -> tuple[Repository, Project, Compiled]:
+    repository = Repository.open(Path(request.harness))
+    compiled = compile_tree(repository, request.tree or trees.snapshot(repository))
+    if not request.trust:
+        trust.require(repository, compiled)
+    return repository, Project.at(workspace), compiled
+
+
+def _hold(repository: Repository, run: str, tree: str) -> str | None:
+    trees.hold(repository, run, tree)
+    return repository.head()
+
+
+def _context(request: RunRequest, folder: Path) -> ev.Context | None:
+    if request.context_copy:
+        shutil.move(request.context_copy, folder / context.OWN_COPY)
+        return context.of_text(folder / context.OWN_COPY, context.OWN_COPY)
+    return context.of_paths(request.context, Path(request.workspace)) if request.context else None
+
+
+def _announce(run: Run, model: ModelInfo, request: RunRequest) -> None:
+    if model.chosen_because:
+        run.remark(f"Model: {model.name} ({model.chosen_because.rstrip('.')}).")
+    if model.price is None and request.max_cost is not None:
+        run.remark(
+            f"--max-cost cannot hold: {model.name} has no known price. Set its `price` in harness.yaml, "
+            "or use --max-tokens.",
+            warning=True,
+        )

@@ -1,0 +1,1 @@
+"""The policies that every run has. A new module here joins them; see `runtime.policy`."""

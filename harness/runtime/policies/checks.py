@@ -1,0 +1,128 @@
+"""What must hold before a finish counts: the answer's schema, and each `--until` command."""
+
+import asyncio
+import hashlib
+import os
+from pathlib import Path
+
+from harness.conversation import Json
+from harness.runtime.answers import fit
+from harness.runtime.policy import Ending, Policy
+from harness.trajectory.event import Event
+from harness.trajectory.events import CellStarted, Checked, Message
+from harness.trajectory.state import Proposal
+
+_MISFITS = 4
+_IDLE_CLAIMS = 3  # finishes in a row that changed nothing after a check failed
+_MAX_FILES = 20_000
+_NOISE = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+
+
+class Schema(Policy):
+    order = 10
+    _misfits = 0
+
+    async def started(self) -> None:
+        self._misfits = 0
+
+    async def accepts(self, answer: Json) -> bool:
+        if (schema := self.run.state.terms.schema) is None:
+            return True
+        value, problem = await asyncio.to_thread(fit, answer, schema)
+        if problem is None:
+            self.run.state.proposal = Proposal(value)
+            return True
+        self._misfits += 1
+        if self._misfits >= _MISFITS:
+            raise Ending("failed", f"The answer never fitted the schema: {problem}.")
+        self.run.tell(
+            f"Your answer does not fit the schema: {problem}. Call finish() again.", "schema", "steer"
+        )
+        return False
+
+
+class Until(Policy):
+    order = 30
+    observes = (Checked, CellStarted, Message)
+    _failed: Checked | None = None
+    _worked = False  # a cell has run since that check
+    _idle_claims = 0
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, Checked):
+            self._failed, self._worked = None if event.passed else event, False
+        elif isinstance(event, CellStarted):
+            self._worked = True
+        elif isinstance(event, Message) and event.source == "user":
+            self._failed = None
+
+    async def started(self) -> None:
+        self._failed, self._idle_claims = None, 0
+
+    async def accepts(self, answer: Json) -> bool:
+        if self._failed and await self._unchanged_since(self._failed):
+            return False
+        for command in self.run.state.terms.until:
+            if not (check := await self._check(command)).passed:
+                if self._idle_claims >= _IDLE_CLAIMS:
+                    raise _given_up(check)
+                text = f"You are not done: `{command}` failed.\n{check.output}"
+                self.run.tell(text, "check", "steer")
+                return False
+        return True
+
+    async def recap(self) -> str:
+        return "\n".join(
+            f"This must pass before you finish: {command}" for command in self.run.state.terms.until
+        )
+
+    async def _unchanged_since(self, failed: Checked) -> bool:
+        if failed.workspace_state is None or failed.workspace_state != await self._workspace_state():
+            self._idle_claims = 0 if self._worked or failed.workspace_state else self._idle_claims + 1
+            return False
+        self._idle_claims += 1
+        if self._idle_claims < _IDLE_CLAIMS:
+            text = f"`{failed.command}` still fails: no file has changed since it ran. Mend the cause."
+            self.run.tell(text, "check", "steer")
+            return True
+        if not self._worked:
+            raise _given_up(failed)
+        return False  # A cell may have mended something outside the workspace, so try it once more.
+
+    async def _check(self, command: str) -> Checked:
+        run = self.run
+        template = await run.kernel.template()
+        run.log.sync()
+        done = await template.command(command, run.workspace, run.state.terms.limits.cell_seconds)
+        passed = done.exit_code == 0
+        verdict = "[It timed out.]" if done.exit_code is None else f"[Exit code {done.exit_code}.]"
+        output = done.output if passed else f"{done.output.rstrip()}\n{verdict}".lstrip()
+        state = None if passed else await self._workspace_state()
+        return run.record(Checked(command=command, passed=passed, output=output, workspace_state=state))
+
+    async def _workspace_state(self) -> str | None:
+        tree = self.run.tree
+        return await asyncio.to_thread(
+            _digest, tree.project_at(self.run.workspace).root, tree.repository.runs
+        )
+
+
+def _given_up(check: Checked) -> Ending:
+    return Ending("failed", f"`{check.command}` still fails, and the agent has stopped changing anything.")
+
+
+def _digest(folder: Path, skipped: Path) -> str | None:
+    """Of every file's name, size and time, or None if there are too many to look at."""
+    digest, seen = hashlib.sha256(), 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in _NOISE and Path(parent, name) != skipped)
+        digest.update(os.fsencode(parent))
+        for name in sorted(names):
+            try:
+                found = Path(parent, name).lstat()
+            except OSError:
+                continue
+            digest.update(os.fsencode(f"{name}\0{found.st_size}\0{found.st_ctime_ns}\0"))
+        if (seen := seen + len(names)) > _MAX_FILES:
+            return None
+    return digest.hexdigest()[:16]

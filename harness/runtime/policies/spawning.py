@@ -1,0 +1,133 @@
+"""`rlm(task)`: starting a child, which is a full run with its own model, kernel and trajectory."""
+
+import asyncio
+import shutil
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta
+
+from harness.conversation import Json
+from harness.ids import new_id
+from harness.kernel.interface import Refusal
+from harness.runtime import context, terms, worktrees
+from harness.runtime.answers import check_schema
+from harness.runtime.birth import Birth, first_event, first_messages
+from harness.runtime.policies.approvals import Approvals
+from harness.runtime.policies.messages import Messages
+from harness.runtime.policy import Ending, Policy, host_call
+from harness.settings import Profile
+from harness.text import one_line
+from harness.trajectory.events import ChildStarted, Context
+
+if TYPE_CHECKING:
+    from harness.runtime.run import Run
+
+_TASK_CHARACTERS = 200_000
+
+
+class Spawning(Policy):
+    def __init__(self, run: "Run") -> None:
+        super().__init__(run)
+        self._naming = asyncio.Lock()
+
+    @host_call("rlm.spawn")
+    async def spawn(
+        self,
+        task: str,
+        name: Annotated[str, Meta(pattern=r"^\w[\w .:/-]{0,63}\Z")] | None = None,
+        agent: str | None = None,
+        model: str | None = None,
+        saved_context: str | None = None,
+        context_shape: str = "",
+        schema: Json = None,
+        max_tokens: Annotated[int, Meta(gt=0)] | None = None,
+        sandbox: Profile | None = None,
+        worktree: bool = False,
+    ) -> dict[str, str | None]:
+        run, tree = self.run, self.run.tree
+        self._admit(task, name)
+        spec = terms.agent_named(tree.view.compiled, agent)
+        if schema is not None:
+            await asyncio.to_thread(check_schema, schema)
+        info = (await run.voice.model(name=model or terms.model_of(spec, tree.config))).info
+        profile = sandbox or (spec.sandbox if spec else None) or run.state.terms.sandbox
+        if terms.is_wider(profile, than=run.state.terms.sandbox):
+            await run.policy(Approvals).allow_profile(profile, f"For a subagent: {one_line(task, 300)}")
+        child_id, workspace, branch = new_id("r"), run.workspace, None
+        folder = tree.store.make(child_id)
+        try:
+            given = await self._hand_over(saved_context, context_shape, child_id)
+            if worktree:
+                project, label = tree.project_at(workspace), name or agent or "child"
+                workspace, branch = await asyncio.to_thread(
+                    worktrees.add, project, workspace, child_id, label
+                )
+            # Names are settled under the lock, or two spawns under way at once could take the same one.
+            async with self._naming:
+                birth = Birth(
+                    child_id,
+                    task,
+                    workspace,
+                    info,
+                    terms.for_child(run.state.terms, spec, profile, schema, max_tokens),
+                    run.start.hash_seed,
+                    run.start.purpose,
+                    name=name or self._free_name(spec.name if spec else "child"),
+                    agent=spec,
+                    parent=run,
+                    context=given,
+                    branch=branch,
+                    commit=run.start.commit,
+                    hops=run.policy(Messages).hops,
+                )
+                start = await first_event(tree, birth)
+                self._admit(task, name)
+                child = tree.create(start)
+                for message in first_messages(birth):
+                    child.post(message, wake=False)
+                run.record(ChildStarted(child=child_id, name=birth.name or ""))
+        except BaseException:
+            tree.runs.pop(child_id, None)
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        child.wake()
+        return {"run": child_id, "name": birth.name, "branch": branch}
+
+    async def ending(self, ending: Ending) -> None:
+        run = self.run
+        if run.start.branch and ending.status != "interrupted":
+            project, repository = run.tree.project_at(run.workspace), run.tree.repository
+            inside = [path for path in repository.paths if path.is_relative_to(run.tree.project.root)]
+            spared = [str(path.relative_to(run.tree.project.root)) for path in inside]
+            await asyncio.to_thread(worktrees.keep, project, one_line(run.start.title, 72), spared)
+
+    def _admit(self, task: str, name: str | None) -> None:
+        run, limits = self.run, self.run.state.terms.limits
+        if run.halting or run.tree.closing or not run.active:
+            raise Refusal("This run is stopping, so it can start no subagent.")
+        if not task.strip() or len(task) > _TASK_CHARACTERS:
+            raise Refusal(
+                f"A task has 1 to {_TASK_CHARACTERS:,} characters. Pass data as context=.", "ValueError"
+            )
+        if run.start.depth >= limits.depth:
+            raise Refusal(
+                f"Subagents nest at most {limits.depth} deep (limits.depth). Do this part yourself."
+            )
+        if len(run.tree.runs) >= limits.agents:
+            raise Refusal(f"This tree has {limits.agents:,} agents, which is its limit (limits.agents).")
+        if name and run.policy(Messages).child_named(name):
+            raise Refusal(f"You already have a subagent named {name!r}. Choose another name.", "ValueError")
+
+    def _free_name(self, stem: str) -> str:
+        taken = set(self.run.state.children.values())
+        number = len(taken) + 1
+        while f"{stem}-{number}" in taken:
+            number += 1
+        return f"{stem}-{number}"
+
+    async def _hand_over(self, saved: str | None, shape: str, child: str) -> Context | None:
+        if saved is None:
+            return None
+        path = self.run.tree.store.folder / child / context.OWN_COPY
+        await asyncio.to_thread((await self.run.kernel.template()).take, saved, path)
+        return await asyncio.to_thread(context.of_value, path, one_line(shape, 400))

@@ -1,0 +1,119 @@
+"""The templates of one tree of runs: one for each profile and workspace, since mounts are fixed."""
+
+import asyncio
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness import home
+from harness.kernel.interface import Template, TemplateSpec
+from harness.repo.exports import exports_folder
+from harness.repo.project import Project
+from harness.repo.repository import Repository
+from harness.runtime import context
+from harness.settings import Config
+from harness.trajectory.events import Context, Terms
+
+if TYPE_CHECKING:
+    from harness.runtime.run import Run
+    from harness.runtime.tree import Tree
+
+
+def template_spec(
+    repository: Repository,
+    config: Config,
+    project: Project,
+    workspace: Path,
+    terms: Terms,
+    environ: Mapping[str, str],
+    hash_seed: int,
+    given: Context | None = None,
+) -> TemplateSpec:
+    """What a kernel that works in `workspace` under these terms may see and change."""
+    protected = [*repository.paths, *(workspace / path for path in terms.protect)]
+    if not project.root.is_relative_to(repository.folder):
+        protected.append(repository.folder)
+    if config.sandbox.git == "readonly":
+        protected += project.git_dirs
+    if repository.common_dir not in project.git_dirs:
+        protected += [repository.git_dir, repository.common_dir]
+    hidden = tuple(map(Path, terms.hide))
+    # Hiding the committed part of runs/ would make `git status` in a cell report it as deleted.
+    committed = [repository.runs / name for name in ("evidence", ".gitignore")]
+    in_view = repository.folder.is_relative_to(project.root) and not hidden
+    shown = [*(committed if in_view else ()), *project.git_dirs, *context.outside_paths(given)]
+    python = config.kernel.python
+    return TemplateSpec(
+        workspace=workspace,
+        environ=environ,
+        sandbox=dataclasses.replace(config.sandbox, profile=terms.sandbox),
+        writable=(project.root,),
+        protected=tuple(dict.fromkeys(protected)),
+        hidden=(repository.runs, *hidden),
+        readable=(
+            exports_folder(repository),
+            *(path for path in shown if path.exists() and path not in _writable_git(config, project)),
+        ),
+        secrets=config.key_variables,
+        python=str(project.root / Path(python).expanduser()) if python and "/" in python else python,
+        packages=home.folder("packages", home.key_of(repository.folder)),
+        requirements=config.requirements,
+        hash_seed=hash_seed,
+    )
+
+
+def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:
+    return project.git_dirs if config.sandbox.git == "writable" else ()
+
+
+class Sandboxes:
+    def __init__(self, tree: "Tree") -> None:
+        self._tree = tree
+        self._templates: dict[tuple[object, ...], asyncio.Task[Template]] = {}
+        self._warned = False
+
+    def spec(self, run: "Run") -> TemplateSpec:
+        tree, root = self._tree, self._tree.root.start
+        project = tree.project_at(run.workspace)
+        terms = run.state.terms
+        return template_spec(
+            tree.repository,
+            tree.config,
+            project,
+            run.workspace,
+            terms,
+            tree.environ,
+            root.hash_seed,
+            root.context,
+        )
+
+    def warm(self, run: "Run") -> "asyncio.Task[Template]":
+        """Start the run's template, if it is not there yet, without waiting for it."""
+        key = (run.start.workspace, run.state.terms.sandbox, run.state.terms.protect)
+        if key not in self._templates or _spent(self._templates[key]):
+            self._templates[key] = asyncio.create_task(self._start(self.spec(run), self._templates.get(key)))
+        return self._templates[key]
+
+    async def get(self, run: "Run") -> Template:
+        template = await asyncio.shield(self.warm(run))
+        if template.warning and not self._warned:
+            self._warned = True
+            self._tree.root.remark(template.warning, warning=True)
+        return template
+
+    async def close(self, workspace: str | None = None) -> None:
+        """End every template, or those of one workspace."""
+        tasks = [self._templates.pop(key) for key in list(self._templates) if workspace in (None, key[0])]
+        for started in await asyncio.gather(*tasks, return_exceptions=True):
+            if not isinstance(started, BaseException):
+                await started.close()
+
+    async def _start(self, spec: TemplateSpec, dead: "asyncio.Task[Template] | None") -> Template:
+        if dead and not dead.cancelled() and dead.exception() is None:
+            await dead.result().close()
+        return await self._tree.host.start_template(spec)
+
+
+def _spent(task: "asyncio.Task[Template]") -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None or not task.result().alive)

@@ -1,0 +1,36 @@
+"""A Git worktree of the workspace for one child, so that parallel coders do not collide."""
+
+import re
+import threading
+from pathlib import Path
+
+from harness import home
+from harness.kernel.interface import Refusal
+from harness.repo.git import Git
+from harness.repo.project import Project
+
+_NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
+_adding = threading.Lock()  # `git worktree add` can trip over another's half-made worktree
+
+
+def add(project: Project, workspace: Path, run: str, name: str) -> tuple[Path, str]:
+    """The child's workspace and its branch. It starts from the workspace's HEAD."""
+    git = Git(project.root)
+    if not project.git_dirs or not git.resolve("HEAD"):
+        raise Refusal(f"worktree=True needs a Git repository with a commit, and {workspace} is not in one.")
+    folder = home.folder("worktrees") / run
+    branch = f"agent/{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-') or 'child'}-{run[2:10]}"
+    with _adding:
+        git(*_NO_HOOKS, "worktree", "add", "--quiet", "-b", branch, str(folder), "HEAD")
+    inner = folder / workspace.relative_to(project.root)
+    inner.mkdir(parents=True, exist_ok=True)
+    return inner, branch
+
+
+def keep(project: Project, message: str, excluded: list[str]) -> None:
+    """Commit what the child left uncommitted, apart from these paths."""
+    git = Git(project.root)
+    spared = [f":(exclude,literal){path}" for path in excluded]
+    git(*_NO_HOOKS, "add", "--all", "--", ".", *spared, env={"GIT_LITERAL_PATHSPECS": "0"})
+    if git.attempt("diff", "--cached", "--quiet").returncode:
+        git(*_NO_HOOKS, "commit", "--quiet", "--no-gpg-sign", "-m", message, env=git.identity())

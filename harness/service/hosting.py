@@ -1,0 +1,101 @@
+"""A host with every policy and operation, which frees each tree when nothing more is due."""
+
+import asyncio
+import importlib
+import pkgutil
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from harness.conversation import Json
+from harness.errors import HarnessError, UsageError
+from harness.improve import policies as learning
+from harness.models.catalog import Models
+from harness.runtime import policies as running
+from harness.runtime.calls import checked_arguments
+from harness.runtime.host import Host
+from harness.runtime.policy import discover
+from harness.runtime.request import RunResult
+from harness.runtime.run import Run
+from harness.runtime.tree import Tree
+from harness.service import operations
+
+Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
+_RESULTS_KEPT = 64
+
+
+def operation(function: Operation) -> Operation:
+    """Let clients call this function by its name. Its first parameter is the `Service`."""
+    function.__dict__["operation"] = function.__name__
+    return function
+
+
+def new_host(notice: Callable[[str], None], confirm: Callable[[str], bool] | None = None) -> Host:
+    return Host(discover(running, learning), Models(notice, confirm))
+
+
+class Service:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.results: dict[str, RunResult] = {}  # of runs that were freed lately
+        self._linger: dict[str, float] = {}
+        self._keepers: dict[Tree, asyncio.Task[None]] = {}
+
+    async def perform(self, name: str, args: dict[str, Json]) -> object:
+        if name not in _operations():
+            raise UsageError(f"The host has no operation {name!r}. It may be older than this command.")
+        function = _operations()[name]
+        return await function(self, **checked_arguments(function, args))
+
+    def live(self, run: str) -> Run:
+        if (found := self.host.find(run)) and not found.tree.closing:
+            return found
+        raise HarnessError(f"Run {run} is not under way. `harness resume {run}` continues it.")
+
+    def keep(self, run: Run, linger: float | None = None) -> None:
+        """Free the run's tree once it has been idle for `linger` seconds. A chat lingers for its kernel."""
+        tree = run.tree
+        if linger is not None:
+            self._linger[tree.id] = linger
+        if tree not in self._keepers:
+            self._keepers[tree] = asyncio.create_task(self._free_when_idle(tree))
+        tree.changed()
+
+    async def close(self) -> None:
+        await self.host.close()
+        await asyncio.gather(*self._keepers.values())
+
+    async def _free_when_idle(self, tree: Tree) -> None:
+        def needed() -> bool:
+            roots = tree.root.policies
+            return not tree.closing and (tree.busy or any(policy.holds_open() for policy in roots))
+
+        try:
+            while not tree.closing:
+                await tree.until(lambda: not needed())
+                linger = self._linger.get(tree.id, 0.0)
+                await tree.until(
+                    lambda: tree.closing or needed() or self._linger.get(tree.id, 0.0) != linger,  # noqa: B023
+                    linger,
+                )
+                if not needed() and self._linger.get(tree.id, 0.0) == linger:
+                    break
+            self.results.pop(tree.id, None)
+            self.results[tree.id] = tree.root.result()
+            for stale in list(self.results)[:-_RESULTS_KEPT]:
+                del self.results[stale]
+            self._linger.pop(tree.id, None)
+            await self.host.release(tree)
+        finally:
+            del self._keepers[tree]
+
+
+@cache
+def _operations() -> dict[str, Callable[..., Awaitable[Any]]]:
+    names = (f"{operations.__name__}.{listed.name}" for listed in pkgutil.iter_modules(operations.__path__))
+    values = (value for name in names for value in vars(importlib.import_module(name)).values())
+    return {
+        value.operation: value
+        for value in values
+        if "operation" in getattr(value, "__dict__", ()) and callable(value)
+    }
