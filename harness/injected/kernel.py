@@ -118,9 +118,9 @@ def serve(order: dict[str, Any]) -> NoReturn:
         socket = zmq.Context().socket(zmq.ROUTER)
         socket.connect(f"ipc://{order['shell']}")  # The host listens, so it never opens a kernel's path.
         log = logging.Logger("kernel", logging.ERROR)  # Outside the tree that cells configure.
-        kernel = CellKernel(session=Session(key=b""), shell_stream=ZMQStream(socket), log=log)
+        kernel = CellKernel(session=Session(key=b""), shell_stream=ZMQStream(socket), log=log)  # type: ignore[no-untyped-call]
         seeds.seed(order["seed"])
-        kernel.start()
+        kernel.start()  # type: ignore[no-untyped-call]
         return kernel
 
     channel.connect(order["channel"])

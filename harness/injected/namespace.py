@@ -49,7 +49,7 @@ def variables() -> dict[str, Any]:
         if isinstance(name, str)
         and not (name in ours and ours[name] is value)
         and not (name.startswith("__") and name.endswith("__"))
-        and name != "_exit_code"
+        and name not in ("_", "_exit_code")
     }
 
 

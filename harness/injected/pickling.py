@@ -4,7 +4,7 @@ import importlib
 import io
 import pickle
 import sys
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import IO, Any
 
 import dill
@@ -12,7 +12,7 @@ import dill
 from . import namespace
 from .names import skills
 
-_UNSHARED = (str, bytes, tuple, frozenset, int, float)
+_UNCHANGING = frozenset((str, bytes, tuple, frozenset, int, float, bool, type(None), BuiltinFunctionType))
 
 
 class Unsaveable(Exception):
@@ -34,17 +34,23 @@ class _References:
     """Some things are saved by name, and found again in the kernel that loads them."""
 
     known: dict[int, tuple[str, str]]
+    held: dict[int, object]  # what was saved by value and could be shared with another variable
 
     def persistent_id(self, value: object) -> tuple[str, str] | None:
         if reference := self.known.get(id(value)):
             return reference
-        if type(value) in _UNSHARED:
+        if type(value) in _UNCHANGING:
+            return None
+        if type(value) in (dict, list):  # The commonest, spared the slower questions.
+            self.held[id(value)] = value
             return None
         if isinstance(value, ModuleType) and sys.modules.get(value.__name__) is value:
             return "module", value.__name__
         if isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO):
             # dill would open it again in its old mode, which empties a file that was being written.
             raise Unsaveable("it is or holds a file object")
+        if not isinstance(value, type | FunctionType) or value.__module__ == "__main__":
+            self.held[id(value)] = value
         return None
 
 
@@ -77,12 +83,6 @@ class _Loader(dill.Unpickler):  # type: ignore[misc]
         return super().find_class(module, name)
 
 
-def _has_identity(value: object) -> bool:
-    if isinstance(value, type | FunctionType):
-        return value.__module__ == "__main__"
-    return not isinstance(value, _UNSHARED) and type(value).__name__ != "builtin_function_or_method"
-
-
 def dump(value: object, file: IO[bytes], limit: int, *, travels: bool = False) -> dict[int, object]:
     """Append `value` to the file, and return the changeable objects in it by id. A failure adds nothing.
 
@@ -97,14 +97,15 @@ def dump(value: object, file: IO[bytes], limit: int, *, travels: bool = False) -
     start = file.tell()
 
     def attempt(pickler: Any) -> dict[int, object]:
-        pickler.known = known
+        held: dict[int, object] = {}
+        pickler.known, pickler.held = known, held
         try:
             pickler.dump(value)
         except BaseException:
             file.seek(start)
             file.truncate()
             raise
-        return {key: held for key, (_, held) in pickler.memo.copy().items() if _has_identity(held)}
+        return held
 
     try:
         return attempt(_Fast(_Capped(file, limit), protocol=5))

@@ -46,7 +46,7 @@ def _start_numpy(start: object) -> None:
 
 def seed(number: int) -> None:
     random.seed(number)
-    sys.meta_path.insert(0, _SeedOnImport())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _SeedOnImport())
     _start_numpy(number % 2**32)
 
 

@@ -30,11 +30,12 @@ def _show(bundle: dict[str, Any]) -> None:
 
 
 class _Values(DisplayHook):
-    """Shows a cell's value and, unlike IPython's own, does not keep it alive."""
+    """Shows a cell's value and, unlike IPython's own, keeps only the last one alive."""
 
     def __call__(self, result: object = None) -> None:
         shell: Any = self.shell
         if result is not None and shell.shows_value and not hints.unstarted(result):
+            namespace.live["_"] = result
             _show(shell.display_formatter.format(result)[0])
 
 
@@ -78,10 +79,10 @@ class Shell(InteractiveShell):
         self.showtraceback()
 
     def system(self, cmd: str) -> None:
-        self._exited(commands.run(self.var_expand(cmd, depth=1)))
+        self._exited(commands.run(self.var_expand(cmd, depth=1)))  # type: ignore[no-untyped-call]
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> SList | str:
-        command = commands.shell_command(self.var_expand(cmd, depth=depth + 1))
+        command = commands.shell_command(self.var_expand(cmd, depth=depth + 1))  # type: ignore[no-untyped-call]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
         self._exited(done.returncode)
         text = done.stdout.decode("utf-8", "replace")

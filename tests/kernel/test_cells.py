@@ -43,6 +43,7 @@ thread = threading.Thread(target=print, args=['thread']); thread.start(); thread
 display('shown')
 6 * 7"""
     assert rig.out(code) == "python descriptor c thread\nshell\n'shown'\n42"
+    assert rig.out("_ + 1") == "43"
 
 
 def test_output_is_cleaned(rig):
@@ -99,6 +100,7 @@ def test_a_prompt_fails_at_once(rig, code):
 
 def test_help_prints_without_a_pager(rig):
     assert "exactly" in rig.out("help(edit)")
+    assert "__weakref__" not in rig.out("class Plain: pass\nhelp(Plain)")
     assert "number of items" in rig.out("len?")
 
 

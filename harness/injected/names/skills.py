@@ -3,7 +3,9 @@
 import difflib
 import importlib.util
 import inspect
+import io
 import pydoc
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +16,7 @@ from .. import bindings
 from .context import read_text
 
 _PREFIX = "_harness_skill_"
+_BOILERPLATE = re.compile(r"( \|  Data descriptors defined here:\n)? \| *\n \|  __(dict|weakref)__\n.*\n?")
 
 
 def _identifier(name: str) -> str:
@@ -137,7 +140,8 @@ class Help:
             if isinstance(thing, Skill | Skills | Help):
                 print(repr(thing))
             else:
-                pydoc.Helper(output=sys.stdout).help(thing)  # type: ignore[arg-type]
+                pydoc.Helper(output=(page := io.StringIO())).help(thing)
+                print(_BOILERPLATE.sub("", page.getvalue()).strip())
 
     def __repr__(self) -> str:
         return str(self.__doc__)
