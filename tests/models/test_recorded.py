@@ -51,6 +51,6 @@ def test_a_bad_line_is_named(host, line):
 
 
 def test_the_schema_describes_the_lines():
-    schema = json.loads((Path(harness.__file__).parent / "schemas" / "recording.json").read_text())
+    schema = json.loads((Path(harness.__file__).parent / "schemas" / "replies.json").read_text())
     valid = jsonschema.Draft202012Validator(schema).is_valid
     assert all(map(valid, LINES)) and not valid({"when": "no reply"})
