@@ -53,7 +53,7 @@ def _context(paths: tuple[str, ...], workspace: Path, copy: Path) -> dict[str, A
         return {"context": tuple(str(path.absolute()) for path in found)}
     if not paths and not _piped():
         return {}
-    with copy.open("wb") as file, pipes[0].open("rb") if pipes else sys.stdin.buffer as source:
+    with copy.open("wb") as file, open(pipes[0] if pipes else os.dup(0), "rb") as source:  # noqa: PTH123
         shutil.copyfileobj(source, file)
     return {"context_copy": str(copy)} if paths or copy.stat().st_size else {}
 

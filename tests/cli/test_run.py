@@ -1,0 +1,87 @@
+import json
+import signal
+import subprocess
+
+import click
+import pytest
+
+from harness.cli.values import Count, Dollars, Duration
+from tests.support.scripted import code
+from tests.support.shell import HARNESS, harness, wait_for
+
+
+@pytest.fixture
+def served(model):
+    return ("--model", "openai/scripted", "--base-url", model.url)
+
+
+def test_with_no_set_up_a_piped_task_prints_only_its_answer_and_can_be_looked_at(model, served):
+    model.script(code("print('\\x1b]0;title\\x07seen'); finish(context.count('b'))"))
+    done = harness("run", "Count b.", "--name", "bees", *served, stdin="abba\n")
+    assert done.stdout == "2\n" and ">>> print" in done.stderr and "\x1b" not in done.stderr
+    (listed,) = harness("runs", "--json").json
+    assert (listed["name"], listed["status"], listed["parent"]) == ("bees", "done", None)
+    for reference in ("bees", "last", listed["run"][:8]):
+        assert "done: 2" in harness("show", reference).stdout
+    (row,) = harness("usage", "--by", "model", "--json").json["rows"]
+    assert (row["calls"], row["input_tokens"]) == (1, listed["usage"]["input_tokens"])
+
+
+def test_a_limit_exits_3_and_resume_goes_on_with_the_same_model(model, served):
+    model.script(code("x = 4"), code("finish(x)"))
+    limited = harness("run", "Go.", "--max-turns", "1", "--json", *served, expect=3).json
+    assert {"run", "status", "answer", "trajectory", "usage", "edits"} <= limited.keys()
+    assert (limited["status"], limited["usage"]["cost_usd"]) == ("limit", None)
+    events = [json.loads(line) for line in harness("resume", "last", "--events").stdout.splitlines()]
+    assert events[0]["type"] == "run_resumed" and {event["run"] for event in events} == {limited["run"]}
+    assert [event["answer"] for event in events if event.get("status") == "done"] == [4]
+
+
+@pytest.mark.parametrize("mode", [(), ("--json",), ("--events",)])
+def test_a_refused_key_exits_1_in_every_output_mode_without_a_retry(model, served, mode):
+    model.otherwise = 401
+    assert "api_key_env" in harness("run", "Go.", *served, *mode, expect=1).stderr
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (("run", "Go.", "--context", "absent.txt"), "absent.txt"),
+        (("run", "Go.", "--max-time", "soon"), "15m"),
+        (("show", "r-nothing"), "harness runs"),
+        (("revew",), "harness review"),
+    ],
+)
+def test_bad_usage_exits_2_and_says_what_to_do(args, words):
+    assert words in harness(*args, expect=2).stderr
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "stop"])
+def test_ctrl_c_and_stop_exit_130(model, served, tmp_path, how):
+    model.script(code("open('begun', 'w').close()\nimport time; time.sleep(600)"))
+    command = [HARNESS, "run", "Go.", "--json", "-C", tmp_path, *served]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        wait_for((tmp_path / "begun").exists)
+        process.send_signal(signal.SIGINT) if how == "ctrl-c" else harness("stop", "last")
+        status = json.loads(process.communicate()[0])["status"]
+    assert (process.returncode, status) == (130, "interrupted" if how == "ctrl-c" else "stopped")
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        (
+            Duration(),
+            {"90": 90, "1h30m": 5400, "2 hours": 7200, "1.5m": 90, "7D": 604800},
+            ["", "0", "-1", "5ms", "1,5h"],
+        ),
+        (Count(), {"50,000": 50000, "50k": 50000, "1.5m": 1500000}, ["0", "1.5", "1,5", "many"]),
+        (Dollars(), {"$2.50": 2.5, "0": 0, ".5": 0.5}, ["-1", "nan", "2,50"]),
+    ],
+)
+def test_amounts_are_read_as_people_type_them(kind, good, bad):
+    assert {text: kind.convert(text, None, None) for text in good} == good
+    for text in bad:
+        with pytest.raises(click.BadParameter):
+            kind.convert(text, None, None)
