@@ -1,0 +1,83 @@
+"""What an edit cites: a span of one of our runs, events from another agent's log, or a tool."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.errors import UsageError
+from harness.repo.words import telling, words
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event, encode
+from harness.trajectory.log import scan
+from harness.trajectory.store import Store
+
+_RECENT = 60  # events
+_COMPARED = 20_000  # characters of one event
+
+
+@dataclass(frozen=True)
+class Citation:
+    run: str | None = None
+    span: tuple[int, int] | None = None
+    events: tuple[Event, ...] = ()
+    log_sha256: str | None = None  # of the log up to the span's end
+    model: str | None = None  # that wrote the edit
+    origin: str | None = None  # the other agent whose log it is, or the tool that made the edit
+    refiner: str | None = None  # the run that wrote the edit, if it is not the cited one
+    instructions: str = ""  # what a person told that refiner
+
+
+def cite_run(store: Store, run: str, span: tuple[int, int] | None = None, recent: bool = False) -> Citation:
+    """With no span: the whole run, or if `recent`, what followed the person's latest words."""
+    lines = list(scan(store.path(run)))
+    if recent and span is None:
+        said = (e.seq for e, _ in reversed(lines[-_RECENT:]) if is_users(e))
+        span = (next(said, max(len(lines) - _RECENT, 1)), len(lines))
+    return _cite(run, lines, span, None)
+
+
+def cite_events(
+    run: str, events: Sequence[Event], span: tuple[int, int] | None = None, origin: str | None = None
+) -> Citation:
+    """Events that are in no store of ours. They must be numbered; the hash covers them as we write them."""
+    return _cite(run, [(event, encode(event)) for event in events], span, origin)
+
+
+def cite_tool(name: str) -> Citation:
+    return Citation(origin=name)
+
+
+def is_users(event: Event) -> bool:
+    return isinstance(event, ev.Message) and event.source == "user"
+
+
+def trigger_of(citation: Citation, lesson: str) -> Literal["user", "output", "tool"]:
+    """Nearly every span holds the task, so it is the lesson's own words that are traced to a source."""
+    if citation.run is None:
+        return "tool"
+    said = [e.text for e in citation.events if isinstance(e, ev.Message) and e.source == "user"]
+    printed = [e.output for e in citation.events if isinstance(e, ev.CellFinished | ev.Checked)]
+    wanted = _stems([lesson])
+    users = wanted & _stems([citation.instructions, *said])
+    if not users or len(users) * 4 < len(wanted):
+        return "output"
+    return "user" if len(users) >= len(wanted & _stems(printed) - users) else "output"
+
+
+def _stems(texts: Iterable[str]) -> set[str]:
+    return {word.removesuffix("s") for text in texts for word in telling(words(text[:_COMPARED]))}
+
+
+def _cite(
+    run: str, lines: Sequence[tuple[Event, bytes]], span: tuple[int, int] | None, origin: str | None
+) -> Citation:
+    if not lines:
+        raise UsageError(f"Run {run} has no events to cite.")
+    lowest, highest = lines[0][0].seq, lines[-1][0].seq
+    first, last = span or (lowest, highest)
+    if not lowest <= first <= last <= highest:
+        raise UsageError(f"The span {first}-{last} is not in {run}, whose events are {lowest}-{highest}.")
+    digest = hashlib.sha256(b"".join(line for event, line in lines if event.seq <= last)).hexdigest()
+    events = tuple(event for event, _ in lines if first <= event.seq <= last)
+    return Citation(run, (first, last), events, digest, origin=origin)

@@ -1,0 +1,225 @@
+"""Holding a draft against the repository, before anything is written."""
+
+import dataclasses
+import functools
+import os
+import unicodedata
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from harness.improve.edits import contents
+from harness.improve.edits.commits import blob_id, listed
+from harness.improve.edits.duplicates import digest_of, restated
+from harness.improve.edits.edit import Blob, Change, Draft, Edit, Refused
+from harness.improve.edits.patches import added_text, patch_of
+from harness.improve.edits.states import all_edits
+from harness.repo.entry import Compiled, Entry
+from harness.repo.frontmatter import read_entry
+from harness.repo.lock import added_entries
+from harness.repo.names import entry_path
+from harness.repo.project import Project
+from harness.repo.repository import Repository
+from harness.settings import Config
+from harness.trajectory.redaction import Redactor
+
+NO_VERDICT = "a judge that gave no verdict"  # such a rejection does not bar the same edit later
+
+
+@dataclass(frozen=True)
+class Author:
+    """What the maker of an edit sees."""
+
+    repository: Repository
+    compiled: Compiled
+    environ: Mapping[str, str] = dataclasses.field(default_factory=lambda: dict(os.environ), repr=False)
+    project: Project | None = None  # a new memory is scoped to it, if the harness lies outside
+    pending: Collection[str] = ()  # the edits that `compiled` includes
+    trusted_config: Config | None = None  # a run keeps the configuration that it began with
+
+    @property
+    def config(self) -> Config:
+        return self.trusted_config or self.compiled.config
+
+    @functools.cached_property
+    def redactor(self) -> Redactor:
+        return Redactor(self.environ, self.config.key_variables)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    draft: Draft  # as it will be made: a restated memory has become an update
+    parent: str
+    follows: str | None  # the pending edit whose commit `parent` is
+    files: Mapping[str, bytes | None]  # those that change, from the harness's folder
+    changes: dict[str, Change]
+    whole: Mapping[str, bytes]  # all of the entry afterwards
+    patch: str
+    summary: str
+    digest: str
+    needs_person: str | None
+
+
+def prepare_edit(author: Author, draft: Draft) -> Prepared:
+    """Raises `Refused` or `UsageError`, with the cause. It writes nothing."""
+    repository = author.repository
+    if (head := repository.head()) is None:
+        raise Refused(f"{repository.top} has no commit yet to make an edit on. Commit the harness first.")
+    draft = _scoped(author, _cleaned(author.redactor, draft))
+    digest, edits = digest_of(draft), all_edits(repository, head)
+    _check_unheard(digest, edits)
+    draft = _as_update(author, draft)
+    entry = _target(author, draft)
+    path = entry.path if entry else entry_path(draft.kind, draft.name)
+    root = path.rpartition("/")[0] if draft.kind == "skill" else path
+    own = (e for e in reversed(edits) if e.state == "pending" and e.id in author.pending)
+    follows = next((e for e in own if e.header.entry == f"{draft.kind}/{draft.name}"), None)
+    parent = follows.commit if follows else head
+    _check_clean(repository, root)
+    blobs, present = _present(repository, parent, root, draft, entry, follows)
+    before = read_entry(draft.kind, path, present[path])[0] if entry else None
+    if before and before.locked:
+        raise Refused(f"{path} is locked, so only a person can change it.")
+    files = contents.new_contents(draft, path, present)
+    if not files:
+        raise Refused(f"{path} already says this, so there is nothing to change.")
+    _check_new_paths(repository, parent, [name for name in files if name not in present], bool(follows))
+    after = contents.loaded(draft, path, {**present, **files})
+    modes = {name: blobs[name][0] if name in blobs else _mode(data) for name, data in files.items()}
+    patch = "".join(patch_of(name, modes[name], present.get(name), files[name]) for name in sorted(files))
+    if secret := author.redactor.holds_secret(added_text(patch)):
+        raise Refused(f"The edit holds {secret}. Leave secrets out: name the variable that holds one.")
+    changes = {
+        name: Change(blobs.get(name), None if data is None else (modes[name], blob_id(data, head)))
+        for name, data in files.items()
+    }
+    return Prepared(
+        draft,
+        parent,
+        follows.id if follows else None,
+        files,
+        changes,
+        {name: data for name, data in {**present, **files}.items() if data is not None},
+        patch,
+        after.description if after and not before else f"{draft.action} {draft.name}",
+        digest,
+        contents.needs_person(before, after, files, author.config),
+    )
+
+
+def _cleaned(redactor: Redactor, draft: Draft) -> Draft:
+    """A secret in the entry refuses it. The home path, and a secret in the reasons, are only taken out."""
+    if secret := redactor.holds_secret(f"{draft.description or ''}\n{draft.body or ''}"):
+        raise Refused(f"The edit holds {secret}. Leave secrets out: name the variable that holds one.")
+    return dataclasses.replace(
+        draft,
+        name=unicodedata.normalize("NFC", draft.name),
+        body=draft.body and redactor.text(draft.body),
+        description=draft.description and redactor.text(draft.description),
+        reason=redactor.text(draft.reason),
+        expect=redactor.text(draft.expect),
+    )
+
+
+def _scoped(author: Author, draft: Draft) -> Draft:
+    repository, project = author.repository, author.project
+    if not project or (draft.action, draft.kind) != ("create", "memory") or "repos" in draft.fields:
+        return draft
+    beneath = repository.folder.is_relative_to(project.root) and not repository.personal
+    if beneath or repository.common_dir in project.git_dirs:
+        return draft
+    return dataclasses.replace(draft, fields={**draft.fields, "repos": [project.name]})
+
+
+def _as_update(author: Author, draft: Draft) -> Draft:
+    if (draft.action, draft.kind) != ("create", "memory"):
+        return draft
+    project = author.project
+    memories = (e for e in author.compiled.entries if e.kind == "memory")
+    same = restated(draft.body or "", (e for e in memories if not project or project.matches(e.repos)))
+    if same is None:
+        return draft
+    # It keeps its scope, unless the lesson is now said to hold everywhere. Learned again, it is not expired.
+    fields = {key: value for key, value in draft.fields.items() if key != "repos" or not value}
+    fields = {"expires": None, **fields} if same.expires else fields
+    return dataclasses.replace(draft, action="update", name=same.name, fields=fields, read=same.oid)
+
+
+def _check_unheard(digest: str, edits: list[Edit]) -> None:
+    for edit in edits:
+        refused = edit.state in ("rejected", "reverted") and edit.rejected_by != NO_VERDICT
+        if refused and edit.header.digest == digest:
+            why = f": {edit.verdict.rstrip('.')}" if edit.verdict else ""
+            raise Refused(f"The same edit, {edit.id}, was {edit.state}{why}. Do not propose it again.")
+        if edit.state == "pending" and (edit.header.digest, edit.header.action) == (digest, "create"):
+            raise Refused(f"The same edit is already waiting for review, as {edit.id}.")
+
+
+def _target(author: Author, draft: Draft) -> Entry | None:
+    if draft.action == "create":
+        contents.check_new_name(draft, author.compiled)
+        entry = None
+    elif (entry := author.compiled.find(draft.kind, draft.name)) is None:
+        raise Refused(f"There is no {draft.kind} {draft.name!r} that loads. Create it, or check the name.")
+    elif entry.locked:
+        raise Refused(f"{entry.path} is locked, so only a person can change it.")
+    if not author.config.refine.added and (draft.kind, draft.name) in _added(
+        author.repository, author.compiled.tree
+    ):
+        raise Refused(
+            f"The {draft.kind} {draft.name!r} comes from another repository (harness.lock). "
+            "Write an entry of your own; a person can allow such edits with `refine: {added: true}`."
+        )
+    return entry
+
+
+@functools.lru_cache(maxsize=16)
+def _added(repository: Repository, tree: str) -> Collection[tuple[str, str]]:
+    return added_entries(repository, tree)
+
+
+def _check_clean(repository: Repository, root: str) -> None:
+    status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    for record in repository.git.fields(*status, "--", repository.prefix + root):
+        if "__pycache__" not in record:
+            raise Refused(
+                f"{record[3:]} has a person's uncommitted change. They must commit or undo it first."
+            )
+
+
+def _present(
+    repository: Repository, parent: str, root: str, draft: Draft, entry: Entry | None, follows: Edit | None
+) -> tuple[dict[str, Blob], dict[str, bytes]]:
+    """The entry's files in `parent`, which must be what the author read."""
+    git, prefix = repository.git, repository.prefix
+    found = {
+        path.removeprefix(prefix): blob for path, blob in listed(git, parent, [prefix + root], "-t").items()
+    }
+    if entry is None:
+        if root in found:
+            raise Refused(f"{root} exists already, and is never overwritten. Choose another name.")
+        return {}, {}
+    if found.get(root, ("", ""))[1] != (draft.read or entry.oid):
+        if follows and follows.amended:
+            raise Refused(f"A person is rewording {root} in {follows.id}. Leave it until that is decided.")
+        raise Refused(f"{root} has changed since you read it. Read it again, then redo the edit.")
+    blobs = {path: blob for path, blob in found.items() if blob[0].startswith("100")}
+    data = git.blobs(oid for _, oid in blobs.values())
+    return blobs, {path: content or b"" for path, content in zip(blobs, data, strict=True)}
+
+
+def _check_new_paths(repository: Repository, parent: str, paths: list[str], stacked: bool) -> None:
+    for name in paths:
+        path = repository.folder / name
+        if any(above.is_symlink() for above in list(path.parents)[: name.count("/")]):
+            raise Refused(f"{name} lies under a symbolic link, which an edit does not follow.")
+        if os.path.lexists(path) and not (stacked and not name.startswith("evals/")):
+            raise Refused(f"{name} exists already, and is never overwritten. Choose another name.")
+    if cases := [repository.prefix + name for name in paths if name.startswith("evals/")]:
+        existing = listed(repository.git, parent, [f"{repository.prefix}evals"])
+        if taken := [name for name in cases if name in existing]:
+            raise Refused(f"{taken[0]} exists already. An edit can only add new files under evals/.")
+        contents.check_apart([*existing, *cases])
+
+
+def _mode(data: bytes | None) -> str:
+    return "100755" if (data or b"").startswith(b"#!") else "100644"
