@@ -1,0 +1,39 @@
+"""Run inside a replay's kernel where there is no sandbox. It stops accidents in Python, not other programs."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_CHANGES = {
+    "os.rename": 2,
+    "os.link": 2,
+    "shutil.rmtree": 1,
+    "sqlite3.connect": 1,
+}  # paths among the arguments
+_CHANGES |= {f"os.{name}": 1 for name in ("remove", "rmdir", "mkdir", "chmod", "truncate", "utime")}
+
+
+def install(real: list[str], own: list[str]) -> None:
+    """Refuse changes under the `real` folders, other than under `own`, and connections to other machines."""
+
+    def check(path: object) -> None:
+        if isinstance(path, str | bytes | os.PathLike):
+            found = Path(os.fsdecode(path)).resolve()
+            if any(map(found.is_relative_to, real)) and not any(map(found.is_relative_to, own)):
+                raise PermissionError(f"A replay does not write to the real workspace: {found}")
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and args[2] & _WRITING:
+            check(args[0])
+        elif event == "os.symlink":
+            check(args[1])
+        elif event in _CHANGES:
+            for path in args[: _CHANGES[event]]:
+                check(path)
+        elif event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
+            if not str(args[1][0]).startswith(("127.", "::1", "localhost")):
+                raise PermissionError("A replay has no network.")
+
+    sys.addaudithook(hook)

@@ -1,0 +1,188 @@
+"""Where a replay happens: the scratch workspaces, their sandboxes, and the kernels in them."""
+
+import asyncio
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness import home
+from harness.improve.replay import guard
+from harness.improve.replay.paths import mover
+from harness.improve.replay.pinned import HOME
+from harness.improve.replay.rebuild import rebuild
+from harness.improve.replay.recording import NotReplayable, Recording
+from harness.kernel import sandbox
+from harness.kernel.interface import (
+    Bindings,
+    ContextFiles,
+    HostHandler,
+    Kernel,
+    KernelSetup,
+    Template,
+    TemplateSpec,
+)
+from harness.kernel.scratch import remove_tree
+from harness.kernel.template import start_template
+from harness.repo.project import Project
+from harness.repo.repository import Repository
+from harness.repo.workspace import Snapshot
+from harness.runtime import context
+from harness.runtime.sandboxes import template_spec
+from harness.runtime.view import bindings_of
+from harness.settings import Config
+from harness.trajectory import events as ev
+from harness.trajectory.replay_events import WorkspaceRecorded
+
+
+class Stage:
+    def __init__(
+        self,
+        repository: Repository,
+        recording: Recording,
+        config: Config,
+        trees: Mapping[str, str],
+        folder: Path,
+        environ: Mapping[str, str],
+    ) -> None:
+        """`trees` gives the harness tree to use in place of each recorded one."""
+        self._repository, self.recording, self.folder = repository, recording, folder
+        self._trees, self._environ = trees, environ
+        narrowed = dataclasses.replace(config.sandbox, profile="workspace", writable=())
+        self._config = dataclasses.replace(config, sandbox=narrowed)
+        self._isolation, self.warning = sandbox.choose(TemplateSpec(folder, environ, narrowed))
+        self._snapshots = dict(map(self._snapshot, _recorded(recording)))
+        roots = dict.fromkeys(snapshot.root for snapshot in self._snapshots.values())
+        self._roots = {root: folder / str(n) / (Path(root).name or "root") for n, root in enumerate(roots)}
+        moves = {root: str(scratch) for root, scratch in self._roots.items()}
+        moves |= {HOME: str(Path.home())} if recording.pinned else {}
+        self.to_scratch = mover(moves)
+        self.to_recorded = mover({scratch: root for root, scratch in moves.items()})
+        self._templates: dict[tuple[object, ...], Template] = {}
+        self._bindings: dict[tuple[str, str | None], Bindings] = {}
+        self._contexts: dict[str, ev.Context | None] = {}
+        self._handed: dict[str, Path] = {}
+
+    async def restore(self, event: WorkspaceRecorded) -> None:
+        snapshot = self._snapshots[event.snapshot or ""]
+        confined = self._isolation in ("bubblewrap", "sandbox-exec")
+        folder = self._roots[snapshot.root]
+        await asyncio.to_thread(rebuild, snapshot, self.recording.blobs, folder, confined, self.to_scratch)
+
+    async def kernel(
+        self, start: ev.RunStarted, terms: ev.Terms, event: ev.KernelStarted, host: HostHandler
+    ) -> tuple[Kernel, Template]:
+        workspace = self._workspace(start)
+        workspace.mkdir(parents=True, exist_ok=True)
+        await asyncio.to_thread(self._context, self.recording.root)
+        key = (workspace, event.sandbox, terms.protect)
+        if key not in self._templates or not self._templates[key].alive:
+            if dead := self._templates.pop(key, None):
+                await dead.close()
+            self._templates[key] = await start_template(self._spec(start, terms, event))
+        template = self._templates[key]
+        files = await asyncio.to_thread(self._files, start, template)
+        kernel = await template.kernel(KernelSetup(workspace, event.seed, files, event.output_limit), host)
+        if self._isolation == "none":
+            own = [str(self.folder), str(template.scratch), str(home.home())]
+            call = (
+                f"__import__('runpy').run_path({guard.__file__!r})['install']({list(self._roots)!r}, {own!r})"
+            )
+            await kernel.execute(call, 60)
+        return kernel, template
+
+    async def bindings(self, start: ev.RunStarted, recorded_tree: str) -> Bindings:
+        tree = self._trees[recorded_tree]
+        if (tree, start.agent) not in self._bindings:
+            project = self._project(self.recording.root)
+            made = await asyncio.to_thread(bindings_of, self._repository, tree, project, start.agent)
+            self._bindings[tree, start.agent] = made
+        return self._bindings[tree, start.agent]
+
+    def hand_over(self, template: Template, saved: str, child: str) -> None:
+        """The child gets the value that its replayed parent saved."""
+        if child in self.recording.logs:
+            path = self.folder / f"context-{len(self._handed)}"
+            template.take(saved, path)
+            self._handed[child] = path
+
+    async def close(self) -> None:
+        await asyncio.gather(*(template.close() for template in self._templates.values()))
+        for root in self._roots.values():  # A sandbox keeps tools' caches for each project.
+            remove_tree(home.home() / "cache" / "sandbox" / home.key_of(root))
+
+    def _snapshot(self, event: WorkspaceRecorded) -> tuple[str, Snapshot]:
+        snapshot = self.recording.snapshot(event)
+        if self.recording.pinned:  # Whatever it says, it gets nothing of this machine but this repository.
+            git_dir = str(self._repository.common_dir) if snapshot.commit else None
+            snapshot = dataclasses.replace(snapshot, git_dir=git_dir, ignored=())
+        return event.snapshot or "", snapshot
+
+    def _workspace(self, start: ev.RunStarted) -> Path:
+        return Path(self.to_scratch(start.workspace)).resolve()
+
+    def _project(self, start: ev.RunStarted) -> Project:
+        workspace = self._workspace(start)
+        root = next((root for root in self._roots.values() if workspace.is_relative_to(root)), None)
+        if root is None:
+            raise NotReplayable(f"its workspace, {start.workspace}, was not recorded")
+        git_dirs = (root / ".git",) if (root / ".git").exists() else ()
+        return Project(root, git_dirs, start.project, (root.name,))
+
+    def _spec(self, start: ev.RunStarted, terms: ev.Terms, event: ev.KernelStarted) -> TemplateSpec:
+        config, root, project = self._config, self.recording.root, self._project(start)
+        if event.isolation == "none":  # Its cells could write to .git, and this one is only a copy.
+            config = dataclasses.replace(config, sandbox=dataclasses.replace(config.sandbox, git="writable"))
+        terms = dataclasses.replace(terms, sandbox="readonly" if event.sandbox == "readonly" else "workspace")
+        workspace, given = self._workspace(start), self._context(root)
+        spec = template_spec(
+            self._repository, config, project, workspace, terms, self._environ, root.hash_seed, given
+        )
+        real = {Path(snapshot.root) for snapshot in self._snapshots.values() if not self.recording.pinned}
+        real |= {Path(snapshot.git_dir) for snapshot in self._snapshots.values() if snapshot.git_dir}
+        mirrored = (Path(self.to_scratch(str(path))) for path in spec.protected)
+        return dataclasses.replace(
+            spec,
+            environ={**spec.environ, **self._editable_paths(project.root)},
+            protected=(*spec.protected, *(path for path in mirrored if path != project.root / ".git")),
+            readable=(*spec.readable, *real),
+        )
+
+    def _editable_paths(self, root: Path) -> dict[str, str]:
+        """An editable install names the real workspace, whose files have moved on since."""
+        files = sorted(root.glob("*/lib/python3*/site-packages/*.pth"))
+        lines = [line for file in files for line in file.read_text(errors="replace").splitlines()]
+        moved = [self.to_scratch(line) for line in lines if line[:1] == "/" and self.to_scratch(line) != line]
+        paths = [*filter(None, [self.to_scratch(self._environ.get("PYTHONPATH", ""))]), *moved]
+        return {"PYTHONPATH": ":".join(paths)} if paths else {}
+
+    def _files(self, start: ev.RunStarted, template: Template) -> ContextFiles | None:
+        if handed := self._handed.get(start.run):
+            return ContextFiles("value", {context.OWN_COPY: str(template.share(handed))})
+        return context.files_for(self._context(start), self.recording.folder / start.run, template)
+
+    def _context(self, start: ev.RunStarted) -> ev.Context | None:
+        if start.run not in self._contexts:
+            given = start.context
+            files = tuple(self._found(start.run, file) for file in given.files) if given else ()
+            self._contexts[start.run] = given and dataclasses.replace(given, files=files)
+        return self._contexts[start.run]
+
+    def _found(self, run: str, file: ev.ContextFile) -> ev.ContextFile:
+        places = [self.to_scratch(file.path), file.path]
+        if self.recording.pinned:
+            moved = [place for place in places[:1] if Path(place).resolve().is_relative_to(self.folder)]
+            places = [*moved, str(self.recording.blobs.folder / Path(file.sha256).name)]
+        for place in dict.fromkeys(places):
+            if (path := self.recording.folder / run / place).is_file():
+                with path.open("rb") as content:
+                    if hashlib.file_digest(content, "sha256").hexdigest() == file.sha256:
+                        return dataclasses.replace(file, path=place)
+        raise NotReplayable(f"its context, {self.recording.folder / run / file.path}, is gone or has changed")
+
+
+def _recorded(recording: Recording) -> list[WorkspaceRecorded]:
+    found = [e for events in recording.logs.values() for e in events if isinstance(e, WorkspaceRecorded)]
+    if not found and any(isinstance(e, ev.CellStarted) for e in recording.logs[recording.root.run]):
+        raise NotReplayable("its log holds no record of its workspace")
+    return found

@@ -1,0 +1,95 @@
+"""Recording the workspace for replay, whenever something other than a cell may have changed it."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.errors import HarnessError
+from harness.repo.workspace import Blobs, capture
+from harness.runtime.policy import Ending, Policy
+from harness.trajectory.event import Event
+from harness.trajectory.events import HostAnswered, HostCalled, KernelStarted
+from harness.trajectory.replay_events import WorkspaceRecorded
+
+if TYPE_CHECKING:
+    from harness.runtime.run import Run
+    from harness.runtime.tree import Tree
+
+BLOBS = "workspace"  # in the root run's folder
+INHERITED = "inherited.pickle"  # in a fork's folder: the variables that it began with
+# Replay answers these from the log, so the log must also hold what they did to the workspace.
+_WRITING_CALLS = ("commit", "request_approval", "job.wait")
+
+
+@dataclass
+class _Workspace:
+    working: set["Run"] = field(default_factory=set)
+    unlogged: "asyncio.Task[WorkspaceRecorded] | None" = None
+
+
+def _workspaces(tree: "Tree") -> dict[Path, _Workspace]:
+    return {}
+
+
+class Recording(Policy):
+    order = 5  # before a resumed run wakes its children
+    observes = (HostCalled, HostAnswered, KernelStarted)
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__(run)
+        self._writing: set[int] = set()
+        self._had_kernel = False
+
+    @property
+    def _workspace(self) -> _Workspace:
+        return self.run.tree.shared(_workspaces).setdefault(self.run.workspace, _Workspace())
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, KernelStarted):
+            self._had_kernel = True
+        elif isinstance(event, HostCalled) and event.name in _WRITING_CALLS and self.run.busy:
+            self._writing.add(event.seq)
+        elif isinstance(event, HostAnswered) and event.call in self._writing:
+            self._writing.remove(event.call)
+            others = (run for run in self._workspace.working if run is not self.run)
+            # Half of another cell's work in the snapshot would be done twice in a replay.
+            if not any(run.state.status == "running" and run.state.open_calls for run in others):
+                self.run.record(self._capture(event.call))  # Here and now: the cell is about to go on.
+
+    async def started(self) -> None:
+        """While nobody worked here, a person may have."""
+        run, workspace = self.run, self._workspace
+        if not workspace.working:
+            workspace.unlogged = asyncio.create_task(asyncio.to_thread(self._capture))
+        workspace.working.add(run)
+        if run.start.forked_from and run.kernel.parked and not self._had_kernel:
+            with contextlib.suppress(OSError):  # Without it, replay says that the variables are gone.
+                (run.folder / INHERITED).hardlink_to(run.kernel.snapshot)
+
+    async def before_cell(self) -> None:
+        await self._log()
+
+    async def ending(self, ending: Ending) -> None:
+        try:
+            await self._log()
+        finally:
+            self._workspace.working.discard(self.run)
+
+    async def _log(self) -> None:
+        workspace = self._workspace
+        if task := workspace.unlogged:
+            event = await asyncio.shield(task)
+            if workspace.unlogged is task:
+                workspace.unlogged = None
+                self.run.record(event)
+
+    def _capture(self, call: int | None = None) -> WorkspaceRecorded:
+        run, tree = self.run, self.run.tree
+        blobs = Blobs(tree.root.folder / BLOBS)
+        try:
+            snapshot = capture(tree.project_at(run.workspace), run.workspace, blobs, tree.repository.runs)
+            return WorkspaceRecorded(snapshot=blobs.put_snapshot(snapshot), commit=snapshot.commit, call=call)
+        except (HarnessError, OSError) as error:
+            return WorkspaceRecorded(problem=str(error), call=call)

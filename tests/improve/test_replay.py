@@ -1,0 +1,170 @@
+import os
+
+import pytest
+
+from harness.improve.replay import player, replay_run
+from harness.repo import trees
+from harness.repo.trust import Untrusted
+from tests.runtime.test_family import by_task
+from tests.support.shell import commit, git, harness, write
+
+
+def skill(body):
+    return {
+        "skills/calc/SKILL.md": "---\nname: calc\ndescription: Sums.\n---\nSums.\n",
+        "skills/calc/skill.py": f"def total(numbers):\n    return {body}\n",
+    }
+
+
+def play(bench, *cells, **fields):
+    bench.model.otherwise = by_task(root=[*(f"${cell}" for cell in cells), "Done."])
+    return bench.run("root", **fields).run
+
+
+def replayed(bench, run, at=None, **options):
+    tree = at and trees.tree_at(bench.repository, at)
+    return replay_run(bench.repository, run, tree, trust=True, **options)
+
+
+def identical(bench, run, **options):
+    report = replayed(bench, run, **options)
+    assert report.status == "identical", f"{report}\n{report.divergence and report.divergence.diff}"
+    return report
+
+
+def test_a_tree_of_depth_three_with_messages_replays_without_the_model(bench, model):
+    down = "$h = await rlm('{}', context=context + [random.random()])\nr = await h.result()\nprint(r)"
+    tell = "$import random\nprint(await agent_message.send('hello', receiver_role='parent'), {'a', 'b', 'c'})"
+    model.otherwise = by_task(
+        root=["$import random\ncontext = []", down.format("one"), "$finish(r)"],
+        one=[tell, down.format("two"), "$finish(r)"],
+        two=[tell, down.format("three"), "$finish(r)"],
+        three=[tell, "$print(object())\nfinish(context)"],
+    )
+    result = bench.run("root")
+    assert len(result.answer) == 3
+    asked, runs = len(model.requests), bench.store.ids()
+    report = identical(bench, result.run)
+    assert report.runs == 4 and report.cells >= 11
+    assert (len(model.requests), bench.store.ids()) == (asked, runs)
+
+
+def test_a_changed_skill_diverges_with_a_diff_and_the_command_exits_1(bench):
+    bench.configure(files=skill("sum(numbers)"))
+    run = play(bench, "print(skills.calc.total([1, 2, 3]))")
+    commit(bench.folder, skill("max(numbers)"))
+    identical(bench, run)
+    done = harness("replay", run, "--at", "HEAD", "--trust", "-H", bench.folder, expect=1)
+    assert "differs in its output" in done.stdout and "\n-6\n+3" in done.stdout
+    assert len(identical(bench, run, at="HEAD", loose=True).unstable) == 1
+    with pytest.raises(Untrusted):
+        replay_run(bench.repository, run)
+
+
+@pytest.mark.parametrize(
+    ("cell", "body", "aspect"),
+    [
+        ("finish(skills.calc.total([1, 2]))", "0", "result"),
+        ("skills.calc.total([1, 2]);", "1 / 0", "status"),
+        ("await history.runs(str(skills.calc.total([1, 2])));", "0", "host calls"),
+        ("if not skills.calc.total([1]): await rlm.list_subagents()", "0", "host calls"),
+        ("skills.calc.total([1]);", "__import__('threading').Event().wait()", "status"),
+    ],
+)
+def test_loose_still_sees_every_other_difference(bench, monkeypatch, cell, body, aspect):
+    if "wait()" in body:
+        monkeypatch.setattr(player, "SPARE", 0.1)
+        monkeypatch.setattr(player, "SLOWER", 1)
+    bench.configure(files=skill("sum(numbers)"))
+    run = play(bench, cell)
+    commit(bench.folder, skill(body))
+    assert replayed(bench, run, "HEAD", loose=True).divergence.aspect == aspect
+
+
+@pytest.mark.parametrize("sandboxed", [True, False])
+def test_the_real_workspace_is_never_written(bench, sandboxed):
+    commit(bench.workspace, {".gitignore": "vendor/\n", "gone.txt": "x"})
+    write(bench.workspace, {"README.md": "Changed.\n", "new/a.txt": "a", "vendor/lib.txt": "lib"})
+    (bench.workspace / "gone.txt").unlink()
+    (bench.workspace / "link").symlink_to(bench.workspace / "new")
+    git(bench.workspace, "add", "README.md")
+    run = play(
+        bench,
+        "!git status --short; git log --oneline; cat README.md vendor/lib.txt; pwd",
+        f"open('{bench.workspace}/log.txt', 'a').write('x'); open('link/a.txt', 'a').write('x')",
+        "print(open('log.txt').read(), open('new/a.txt').read())",
+        "open('vendor/lib.txt', 'a').write('!');",
+    )
+    environ = {**os.environ, **({} if sandboxed else {"HARNESS_SANDBOX": "none"})}
+    assert replayed(bench, run, environ=environ).cells >= 3
+    names = ("log.txt", "new/a.txt", "vendor/lib.txt")
+    assert [(bench.workspace / name).read_text() for name in names] == ["x", "ax", "lib!"]
+
+
+def test_with_no_sandbox_a_computed_path_does_not_reach_the_real_workspace(bench):
+    run = play(bench, f"open({str(bench.workspace)[::-1]!r}[::-1] + '/log.txt', 'a').write('x')")
+    report = replayed(bench, run, environ={**os.environ, "HARNESS_SANDBOX": "none"})
+    assert "does not write to the real workspace" in report.divergence.diff and report.warnings
+    assert (bench.workspace / "log.txt").read_text() == "x"
+
+
+def test_a_resume_and_a_fork_see_the_variables_and_what_a_person_changed(bench, model):
+    show = "$import os\nprint(x, sorted(os.listdir()), open('README.md').read())"
+    model.otherwise = by_task(root=["$x = 41\n!touch a b", "Done.", show, "Done.", show, "Done."])
+    run = bench.run("root").run
+    write(bench.workspace, {"README.md": "By hand.\n"})
+    (bench.workspace / "a").unlink()
+    bench.resume(run, "Again.")
+    fork = bench.client.call("fork", harness=str(bench.folder), run=run, at=None, name=None)
+    bench.resume(fork, "And again.")
+    assert "41" in bench.outputs(fork)[-1] and "By hand" in bench.outputs(run)[-1]
+    write(bench.workspace, {"README.md": "Later.\n"})
+    assert (identical(bench, run).cells, identical(bench, fork).cells) == (2, 1)
+
+
+def test_a_worktree_child_replays_and_its_branch_is_not_committed_to_twice(bench, model):
+    model.otherwise = by_task(
+        root=[
+            "$h = await rlm('code', worktree=True)\nawait h.result()\n!git diff HEAD...{h.branch}",
+            "Done.",
+        ],
+        code=["$!echo new >> README.md; git status --short", "Done."],
+    )
+    run = bench.run("root").run
+    refs = git(bench.workspace, "for-each-ref")
+    assert "+new" in bench.outputs(run)[0] and identical(bench, run).cells == 2
+    assert git(bench.workspace, "for-each-ref") == refs
+
+
+def test_cells_that_timed_out_or_died_are_run_and_not_compared(bench):
+    bench.configure("limits: {cell_seconds: 2}")
+    run = play(bench, "x = 1\nwhile True: pass", "print(x)", "import os; os._exit(1)", "print('x' in dir())")
+    report = identical(bench, run)
+    assert (report.cells, report.uncompared) == (2, 2)
+
+
+def test_a_changed_context_or_too_large_a_workspace_is_not_replayable(bench, tmp_path):
+    write(tmp_path, {"input.txt": "one"})
+    run = play(bench, "print(context)", context=(str(tmp_path / "input.txt"),))
+    write(tmp_path, {"input.txt": "two"})
+    assert "input.txt, is gone or has changed" in replayed(bench, run).reason
+    with (bench.workspace / "big.bin").open("wb") as file:
+        file.truncate(2**30)
+    report = replayed(bench, play(bench, "1"))
+    assert report.exit_code == 2 and str(report).startswith("not replayable") and "32 MB" in report.reason
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_a_tree_of_100_children_returns_each_result_once_and_replays_20_times_out_of_20(bench, model):
+    fan = "$finish([context] + sum(await rlm.map([dict(task={!r}, context=f'{{context}}.{{n}}') for n in range({})]), []))"
+    model.otherwise = by_task(
+        root=["$context = 'r'", fan.format("one", 4)],
+        one=[fan.format("two", 4)],
+        two=[fan.format("three", 5)],
+        three=["$import random\nprint(random.random())\nfinish([context])"],
+    )
+    result = bench.run("root")
+    assert len(result.answer) == len(set(result.answer)) == len(bench.store.family(result.run)) == 101
+    for _ in range(20):
+        assert identical(bench, result.run).cells == 102
