@@ -47,7 +47,7 @@ class Rule:
     access: Access
 
 
-def _credentials(environ: Mapping[str, str]) -> Iterator[Path]:
+def credentials(environ: Mapping[str, str]) -> Iterator[Path]:
     homes = {Path(environ.get("HOME") or Path.home()), Path.home()}
     configs = {user / ".config" for user in homes} | {Path(environ.get("XDG_CONFIG_HOME") or "/etc/xdg")}
     yield from (user / name for user in homes for name in CREDENTIALS)
@@ -120,7 +120,7 @@ def rules_for(
 ) -> list[Rule]:
     """Shallow paths first, and only rules that change something. `own` are further folders to write."""
     project = _real((spec.workspace, *spec.writable))
-    secret = _real((*_credentials(spec.environ), home.folder(), home.sockets().parent, *spec.hidden))
+    secret = _real((*credentials(spec.environ), home.folder(), home.sockets().parent, *spec.hidden))
     covered = _real(map(Path, (*SOCKET_FOLDERS, spec.environ.get("XDG_RUNTIME_DIR") or "/run")))
     # A cell can make links in the project's own environment, so those never uncover a secret.
     tools = {path for path in _real(_tools(environ)) if secret.isdisjoint(path.parents)}

@@ -1,6 +1,7 @@
 """The templates of one tree of runs: one for each profile and workspace, since mounts are fixed."""
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,8 @@ from harness.repo.exports import exports_folder
 from harness.repo.project import Project
 from harness.repo.repository import Repository
 from harness.runtime import context
+from harness.runtime.marker import marked
+from harness.runtime.mounts import Mounts
 from harness.settings import Config
 from harness.trajectory.events import Context, Terms
 
@@ -32,6 +35,8 @@ def template_spec(
 ) -> TemplateSpec:
     """What a kernel that works in `workspace` under these terms may see and change."""
     protected = [*repository.paths, *(workspace / path for path in terms.protect)]
+    if repository.common_dir in project.git_dirs:  # Another worktree has a copy of the harness.
+        protected += [project.root / path.relative_to(repository.top) for path in repository.paths]
     if not project.root.is_relative_to(repository.folder):
         protected.append(repository.folder)
     if config.sandbox.git == "readonly":
@@ -39,14 +44,17 @@ def template_spec(
     if repository.common_dir not in project.git_dirs:
         protected += [repository.git_dir, repository.common_dir]
     hidden = tuple(map(Path, terms.hide))
-    # Hiding the committed part of runs/ would make `git status` in a cell report it as deleted.
-    committed = [repository.runs / name for name in ("evidence", ".gitignore")]
+    if any(map(repository.folder.is_relative_to, hidden)):  # Its history would show it just as well.
+        hidden += (repository.git_dir, repository.common_dir)
+        if repository.common_dir in project.git_dirs and repository.prefix:
+            hidden += (project.root / repository.prefix,)
     in_view = repository.folder.is_relative_to(project.root) and not hidden
-    shown = [*(committed if in_view else ()), *project.git_dirs, *context.outside_paths(given)]
+    shown = [*(_committed_runs(repository) if in_view else ()), *project.git_dirs]
+    shown += context.outside_paths(given)
     python = config.kernel.python
     return TemplateSpec(
         workspace=workspace,
-        environ=environ,
+        environ=marked(environ),
         sandbox=dataclasses.replace(config.sandbox, profile=terms.sandbox),
         writable=(project.root,),
         protected=tuple(dict.fromkeys(protected)),
@@ -63,6 +71,14 @@ def template_spec(
     )
 
 
+def _committed_runs(repository: Repository) -> list[Path]:
+    """Hiding these would make `git status` in a cell report them as deleted."""
+    with contextlib.suppress(OSError):  # Only a folder that is there now can show what is adopted later.
+        (repository.runs / "evidence").mkdir(exist_ok=True)
+    others = (path for path in repository.runs.glob("*") if not path.name.startswith("r-"))
+    return [path for path in others if not path.is_symlink()]
+
+
 def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:
     return project.git_dirs if config.sandbox.git == "writable" else ()
 
@@ -71,7 +87,17 @@ class Sandboxes:
     def __init__(self, tree: "Tree") -> None:
         self._tree = tree
         self._templates: dict[tuple[object, ...], asyncio.Task[Template]] = {}
+        self._mounts: dict[Mounts, Path] = {}  # -> its workspace
         self._warned = False
+
+    @property
+    def unenforced(self) -> bool:
+        """Some of the tree's cells run with no sandbox, or in one whose rules we do not know."""
+        return not all(mounts.enforced for mounts in self._mounts)
+
+    def protects(self, path: Path) -> bool:
+        """True if no cell of this tree can change the path just now."""
+        return all(mounts.protects(path) for mounts in self._mounts)
 
     def spec(self, run: "Run") -> TemplateSpec:
         tree, root = self._tree, self._tree.root.start
@@ -90,7 +116,8 @@ class Sandboxes:
 
     def warm(self, run: "Run") -> "asyncio.Task[Template]":
         """Start the run's template, if it is not there yet, without waiting for it."""
-        key = (run.start.workspace, run.state.terms.sandbox, run.state.terms.protect)
+        terms = run.state.terms
+        key = (run.start.workspace, terms.sandbox, terms.protect, terms.hide)
         if key not in self._templates or _spent(self._templates[key]):
             self._templates[key] = asyncio.create_task(self._start(self.spec(run), self._templates.get(key)))
         return self._templates[key]
@@ -108,11 +135,18 @@ class Sandboxes:
         for started in await asyncio.gather(*tasks, return_exceptions=True):
             if not isinstance(started, BaseException):
                 await started.close()
+        for mounts in [each for each, folder in self._mounts.items() if workspace in (None, str(folder))]:
+            del self._mounts[mounts]
+            mounts.close()
 
     async def _start(self, spec: TemplateSpec, dead: "asyncio.Task[Template] | None") -> Template:
         if dead and not dead.cancelled() and dead.exception() is None:
             await dead.result().close()
-        return await self._tree.host.start_template(spec)
+        mounts = Mounts(spec)
+        self._mounts[mounts] = spec.workspace
+        template = await self._tree.host.start_template(spec)
+        mounts.enforced = template.isolation in ("bubblewrap", "sandbox-exec")
+        return template
 
 
 def _spent(task: "asyncio.Task[Template]") -> bool:

@@ -21,6 +21,7 @@ class View:
         self.base = compiled.tree  # without the edits
         self.compiled = compiled
         self.edits: dict[str, Changes] = {}
+        self.applied: set[tuple[str, tuple[str, str] | None]] = set()  # what any edit has ever put in
         self._bindings: dict[tuple[str, str | None], Bindings] = {}
         self._lock = asyncio.Lock()
 
@@ -32,6 +33,7 @@ class View:
     async def apply(self, edit: str, changes: Changes) -> None:
         """Every run of the tree uses the edit from its next turn."""
         self.edits[edit] = changes
+        self.applied.update(changes.items())
         await self._rebuild()
 
     async def withdraw(self, edit: str) -> None:

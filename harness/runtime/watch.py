@@ -1,6 +1,7 @@
 """Noticing a person's changes to the harness on disk while a tree of runs is open."""
 
 import asyncio
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,15 +23,31 @@ class Watch:
     def __init__(self, tree: "Tree") -> None:
         self._tree = tree
         self._seen: object = None
+        self._disk = tree.view.base
+        self._exposed: dict[str, set[str]] = {}  # run -> the harness's paths that its running cell can write
+        self._held: dict[str, tuple[str, str] | None] = {}  # path -> what it was before a cell changed it
         self._branch = self._told = self._head()
         self._next_look = 0.0
         self._hints: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
         self._lock = asyncio.Lock()
 
-    async def catch_up(self) -> None:
+    async def cell_begins(self, run: str, exposed: set[str]) -> None:
+        """Until it ends, a change under these top-level names is taken for the cell's, and not loaded."""
+        if self._any_there(exposed):
+            await self.catch_up(now=True)
+        self._exposed[run] = exposed
+
+    async def cell_ended(self, run: str) -> None:
+        try:
+            if self._any_there(self._exposed.get(run, set())):
+                await self.catch_up(now=True)
+        finally:
+            self._exposed.pop(run, None)
+
+    async def catch_up(self, now: bool = False) -> None:
         async with self._lock:
-            if self._switched() or time.monotonic() < self._next_look:
+            if self._switched() or (not now and time.monotonic() < self._next_look):
                 return
             began = time.thread_time()
             seen = trees.fingerprint(self._tree.repository)
@@ -50,6 +67,10 @@ class Watch:
         tree = self._tree
         try:
             found = await asyncio.to_thread(trees.snapshot, tree.repository)
+            if self._held or self._exposed:
+                found = await self._without_cells_changes(found)
+            else:
+                self._disk = found
             if found == tree.view.base:
                 return
             compiled = await asyncio.to_thread(compile_tree, tree.repository, found)
@@ -58,6 +79,37 @@ class Watch:
             await tree.view.rebase(found)
         except HarnessError as error:
             tree.root.remark(f"The harness changed on disk, but was not loaded: {error}", warning=True)
+
+    def _any_there(self, names: set[str]) -> bool:
+        """A path that was missing when the sandbox began has no mount, and it is usually missing still."""
+        unprotected = self._tree.sandboxes.unenforced
+        return unprotected or any(os.path.lexists(self._tree.repository.folder / name) for name in names)
+
+    async def _without_cells_changes(self, found: str) -> str:
+        tree, exposed = self._tree, set().union(*self._exposed.values())
+        before, now, committed = await asyncio.to_thread(self._listings, found)
+        self._disk, caught = found, []
+        for path in sorted(before.keys() | now.keys()):
+            if (item := now.get(path)) == before.get(path):
+                continue
+            adopted = (path, item) in tree.view.applied and committed.get(path) == item
+            good = self._held.pop(path, before.get(path))
+            if path.partition("/")[0] in exposed and item != good and not adopted:
+                self._held[path] = good
+                caught.append(path)
+        if caught:
+            named = ", ".join(caught[:10]) + (f" and {len(caught) - 10} more" if len(caught) > 10 else "")
+            text = f"Harness files changed during a cell, and were not loaded: {named}."
+            tree.root.remark(f"{text} Check them with `git status`: the next run would use them.", True)
+            for run in self._exposed:
+                tree.runs[run].tell(f"{text} Undo that if it was you, and use `harness.update`.", "guard")
+        return await asyncio.to_thread(trees.overlay, tree.repository, found, self._held)
+
+    def _listings(self, found: str) -> list[dict[str, tuple[str, str]]]:
+        """The files of the disk as it was, of the disk as it is, and of HEAD."""
+        repository = self._tree.repository
+        head = trees.tree_at(repository, "HEAD") if repository.head() else None
+        return [trees.files(repository, tree) if tree else {} for tree in (self._disk, found, head)]
 
     def _head(self) -> str:
         try:

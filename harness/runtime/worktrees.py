@@ -8,8 +8,8 @@ from harness import home
 from harness.kernel.interface import Refusal
 from harness.repo.git import Git
 from harness.repo.project import Project
+from harness.runtime.committing import InertGit, commit_paths
 
-_NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 _adding = threading.Lock()  # `git worktree add` can trip over another's half-made worktree
 
 
@@ -21,16 +21,16 @@ def add(project: Project, workspace: Path, run: str, name: str) -> tuple[Path, s
     folder = home.folder("worktrees") / run
     branch = f"agent/{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-') or 'child'}-{run[2:10]}"
     with _adding:
-        git(*_NO_HOOKS, "worktree", "add", "--quiet", "-b", branch, str(folder), "HEAD")
+        git(*InertGit(project).options, "worktree", "add", "--quiet", "-b", branch, str(folder), "HEAD")
     inner = folder / workspace.relative_to(project.root)
+    if inner.resolve() != folder.resolve() / inner.relative_to(folder):  # The child could write there.
+        git("worktree", "remove", "--force", str(folder))
+        git(*InertGit(project).options, "branch", "-D", branch)
+        raise Refusal(f"In HEAD, {inner.relative_to(folder)} is a link, so it cannot be a child's workspace.")
     inner.mkdir(parents=True, exist_ok=True)
     return inner, branch
 
 
 def keep(project: Project, message: str, excluded: list[str]) -> None:
     """Commit what the child left uncommitted, apart from these paths."""
-    git = Git(project.root)
-    spared = [f":(exclude,literal){path}" for path in excluded]
-    git(*_NO_HOOKS, "add", "--all", "--", ".", *spared, env={"GIT_LITERAL_PATHSPECS": "0"})
-    if git.attempt("diff", "--cached", "--quiet").returncode:
-        git(*_NO_HOOKS, "commit", "--quiet", "--no-gpg-sign", "-m", message, env=git.identity())
+    commit_paths(project, message or "Work of a subagent", ["."], excluded, skip_filtered=True)

@@ -1,56 +1,161 @@
 """Asking a person, and waiting for the answer. No host call can give one."""
 
+import asyncio
 from typing import TYPE_CHECKING
 
+from harness.conversation import Json
 from harness.errors import UsageError
 from harness.ids import new_id
 from harness.kernel.interface import Refusal
-from harness.runtime.policy import Policy
+from harness.runtime import grants
+from harness.runtime.grants import Grant
+from harness.runtime.policy import Ending, Policy
 from harness.settings import Profile
+from harness.text import one_line
 from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided, ApprovalKind
 from harness.trajectory.event import Event
+from harness.trajectory.events import StatusChanged
+from harness.trajectory.pending import FLAG
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
+    from harness.runtime.tree import Tree
+
+_MOST_PENDING = 20  # for one run
+
+
+class _Profiles:
+    """What one tree has been granted and is asking for, so that fifty children put one question."""
+
+    def __init__(self, tree: "Tree") -> None:
+        self.granted: set[Grant] = set()
+        self.asking: dict[Grant, asyncio.Future[Refusal | None]] = {}
 
 
 class Approvals(Policy):
-    observes = (ApprovalAsked, ApprovalDecided)
+    order = 21
+    observes = (ApprovalAsked, ApprovalDecided, StatusChanged)
 
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
         self.pending: dict[str, ApprovalAsked] = {}
         self._decided: dict[str, ApprovalDecided] = {}
+        self._wanted: dict[str, Grant] = {}
+        self._awaited: set[str] = set()  # the others in `pending` lost their cell when a host died
 
     def observe(self, event: Event) -> None:
         if isinstance(event, ApprovalAsked):
             self.pending[event.id] = event
+            if event.kind == "sandbox":
+                self._wanted[event.id] = Grant(event.subject, self.run.state.terms.sandbox)  # type: ignore[arg-type]
         elif isinstance(event, ApprovalDecided):
             self.pending.pop(event.id, None)
             self._decided[event.id] = event
+            if event.granted and event.id in self._wanted:
+                self.run.tree.shared(_Profiles).granted.add(self._wanted[event.id])
+        elif isinstance(event, StatusChanged) and event.status == "stopped":
+            self.pending.clear()
 
     async def ask(self, kind: ApprovalKind, subject: str, reason: str, instead: str) -> ApprovalDecided:
         """Returns if a person grants it. `instead` names the flag or setting that would have allowed it."""
         run = self.run
-        asked = run.record(
-            ApprovalAsked(id=new_id("a"), kind=kind, subject=subject, reason=reason), durable=True
-        )
-        if run.tree.root.state.terms.approvals == "deny":
-            self.decide(
-                asked.id, False, note=f"Nobody is there to ask. It needs {instead}, or --approvals wait."
-            )
-        else:
-            with run.waiting(f"for approval {asked.id}"):
-                await run.tree.until(lambda: asked.id not in self.pending)
+        same = (each for each in self._orphans() if (each.kind, each.subject) == (kind, subject))
+        nobody = run.tree.root.state.terms.approvals == "deny"
+        asked = next(same, None) or self._put(kind, subject, reason)
+        self._awaited.add(asked.id)
+        try:
+            if nobody:
+                self.decide(asked.id, False, note=_nobody_there(instead))
+            else:
+                with run.waiting(f"for approval {asked.id}"):
+                    await run.tree.until(lambda: asked.id not in self.pending)
+        finally:
+            self._withdraw(asked.id)
+            self._awaited.discard(asked.id)
         if not (decision := self._decided[asked.id]).granted:
             raise Refusal(f"Denied. {decision.note}".strip(), "PermissionError")
         return decision
 
     async def allow_profile(self, profile: Profile, reason: str) -> None:
-        await self.ask("sandbox", profile, reason, f"--sandbox {profile}")
+        """Returns if a person grants it now, or has granted it to this tree or for always."""
+        run, shared = self.run, self.run.tree.shared(_Profiles)
+        if profile == "off" and run.tree.config.sandbox.required:
+            raise Refusal("Denied. sandbox.required is set, so `off` cannot be had.", "PermissionError")
+        wanted = Grant(profile, run.state.terms.sandbox)
+        while not any(grant.covers(wanted) for grant in (*shared.granted, *self._standing())):
+            if wanted in shared.asking:
+                with run.waiting(f"for approval of the {profile} sandbox"):
+                    if refusal := await asyncio.shield(shared.asking[wanted]):
+                        raise Refusal(str(refusal), refusal.kind)
+                continue
+            shared.asking[wanted], refusal = asyncio.get_running_loop().create_future(), None
+            try:
+                await self.ask("sandbox", profile, reason, f"--sandbox {profile}")
+                return
+            except Refusal as error:
+                refusal = error
+                raise
+            finally:
+                shared.asking.pop(wanted).set_result(refusal)
 
     def decide(self, approval: str, granted: bool, always: bool = False, note: str = "") -> None:
+        run = self.run
         if approval not in self.pending:
             raise UsageError(f"{approval} is not waiting for an answer. `harness approve` lists what is.")
-        self.run.record(ApprovalDecided(id=approval, granted=granted, always=always, note=note), durable=True)
-        self.run.tree.changed()
+        if always and not (granted and approval in self._wanted):
+            raise UsageError("Only a sandbox can be granted for always. A command is approved each time.")
+        if always:
+            grants.remember(run.tree.repository.folder, run.tree.project.root, self._wanted[approval])
+        late = approval not in self._awaited
+        decided = ApprovalDecided(id=approval, granted=granted, always=always, note=note, late=late)
+        run.record(decided, durable=True)
+        if not self.pending:
+            (run.folder / FLAG).unlink(missing_ok=True)
+        run.tree.changed()
+
+    async def started(self) -> None:
+        run = self.run
+        for asked in self._orphans():
+            if run.tree.root.state.terms.approvals == "deny":
+                self.decide(asked.id, False, note=_nobody_there("a person"))
+                continue
+            (run.folder / FLAG).touch(0o600)
+            run.remark(f"Still waiting for `harness approve {asked.id}`.")
+            text = f"Your request for `{one_line(asked.subject, 200)}` still waits for a person."
+            run.tell(f"{text} Its outcome will come as a message.", "approval", key=f"waiting:{asked.id}")
+
+    async def accepts(self, answer: Json) -> bool:
+        if orphans := self._orphans():
+            with self.run.waiting(f"for approval {orphans[0].id}"):
+                await self.run.tree.until(lambda: self.run.has_mail or self._orphans() != orphans)
+        return True  # `Requests` is next, and has the outcome read.
+
+    async def ending(self, ending: Ending) -> None:
+        for approval in list(self.pending if ending.status == "stopped" else self._awaited):
+            self._withdraw(approval)
+
+    def _put(self, kind: ApprovalKind, subject: str, reason: str) -> ApprovalAsked:
+        if not self.run.active:
+            raise Refusal("This run has ended, so it can ask for nothing.")
+        if len(self.pending) >= _MOST_PENDING:
+            raise Refusal(f"{_MOST_PENDING} of your requests are waiting for a person. Wait for those.")
+        (self.run.folder / FLAG).touch(0o600)
+        asked = ApprovalAsked(id=new_id("a"), kind=kind, subject=subject, reason=reason)
+        return self.run.record(asked, durable=True)
+
+    def _withdraw(self, approval: str) -> None:
+        if approval in self.pending:
+            self.decide(approval, False, note="It was withdrawn, since the agent stopped waiting.")
+
+    def _orphans(self) -> list[ApprovalAsked]:
+        return [asked for asked in self.pending.values() if asked.id not in self._awaited]
+
+    def _standing(self) -> list[Grant]:
+        """What a person allows their own work does not reach a refiner or an attempt at a case."""
+        tree = self.run.tree
+        own_work = self.run.start.purpose in ("task", "chat")
+        return grants.standing(tree.repository.folder, tree.project.root) if own_work else []
+
+
+def _nobody_there(instead: str) -> str:
+    return f"Nobody is there to ask. It needs {instead}, or --approvals wait."

@@ -1,0 +1,130 @@
+"""Committing files that a cell wrote, without letting those files steer Git.
+
+Git runs no hook and no filter, enters no nested repository, and takes content only from private
+copies, which are made without following a link.
+"""
+
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness.kernel.interface import Refusal
+from harness.repo.git import Git
+from harness.repo.project import Project
+
+_UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_committing = threading.Lock()
+
+
+class InertGit:
+    """Git in one project, with everything turned off that would start a program."""
+
+    def __init__(self, project: Project) -> None:
+        self.root, self.git_dir = project.root, project.git_dirs[:2][-1]
+        keys = Git(self.root).fields("config", "-z", "--name-only", "--list", env=self._place(self.root))
+        self.filters = {key[7:].rpartition(".")[0] for key in keys if key.startswith("filter.")}
+        off = ("clean=", "smudge=", "process=", "required=false")
+        settings = [f"filter.{name}.{setting}" for name in self.filters for setting in off]
+        settings += [f"core.hooksPath={os.devnull}", "submodule.recurse=false", "core.splitIndex=false"]
+        self.options = [word for setting in settings for word in ("-c", setting)]
+
+    def __call__(self, *args: str, stdin: Iterable[str] = (), private: Path | None = None) -> list[str]:
+        """Records in and out, each ended by NUL. `private` is a work tree with its index beside it."""
+        env = self._place(private or self.root) | ({"GIT_INDEX_FILE": f"{private}.index"} if private else {})
+        fed = b"".join(os.fsencode(record) + b"\0" for record in stdin)
+        output = Git(private or self.root)(*self.options, *args, stdin=fed, env=env)
+        return output.removesuffix("\0").split("\0") if output else []
+
+    def _place(self, work_tree: Path) -> dict[str, str]:
+        return {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(work_tree)}
+
+
+def within(name: str, places: Iterable[str]) -> bool:
+    """Whatever the case, since some file systems ignore it."""
+    return any(f"{name}/".casefold().startswith(f"{place}/".casefold()) or place == "." for place in places)
+
+
+def commit_paths(
+    project: Project, message: str, paths: Sequence[str], spared: Sequence[str], skip_filtered: bool = False
+) -> str | None:
+    """Commit the changes under `paths` but not under `spared`, both from the root. None if there are none."""
+    git = InertGit(project)
+    with _committing, tempfile.TemporaryDirectory(prefix="harness-commit-") as folder:
+        if any((git.git_dir / name).exists() for name in _UNDER_WAY):
+            raise Refusal("A merge, rebase or the like is under way here. A person must finish it first.")
+        head = Git(project.root).resolve("HEAD^{commit}")
+        base = head or git("mktree")[0]
+        names = git("diff-index", "-z", "--name-only", "--ignore-submodules=all", base, "--", *paths)
+        names += git("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        # Git lists a nested repository as a folder.
+        names = [name for name in dict.fromkeys(names) if not name.endswith("/") and not within(name, spared)]
+        tree = _tree_with(git, base, names, Path(folder, "files"), skip_filtered)
+        rows = git("diff-tree", "-z", "-r", "--no-renames", base, tree)
+        changes = {name: row.split() for row, name in zip(rows[::2], rows[1::2], strict=True)}
+        if not changes:
+            return None
+        if lost := next((name for name in changes if within(name, spared)), None):
+            raise Refusal(f"That commit would remove {lost}, which is protected.", "PermissionError")
+        made = Git(project.root)(
+            *("commit-tree", "--no-gpg-sign", *(("-p", head) if head else ()), tree),
+            stdin=f"{message.strip()}\n".encode(errors="replace"),
+            env=Git(project.root).identity(),
+        )
+        # The index goes first: if a person's Git has it locked, nothing has happened yet.
+        staged = (f"{row[1]} {row[3]}\t{name}" for name, row in changes.items())
+        git("update-index", "-z", "--replace", "--index-info", stdin=staged)
+        git("update-ref", "-m", f"commit (agent): {message.strip()[:72]}", "HEAD", made, head or "")
+        return made
+
+
+def _tree_with(git: InertGit, base: str, names: list[str], private: Path, skip_filtered: bool) -> str:
+    private.mkdir()
+    present = {name for name in names if _copy(git.root, name, private)}
+    git("read-tree", base, private=private)
+    found = git("check-attr", "-z", "--stdin", "filter", stdin=present, private=private)
+    filtered = {name: used for name, used in zip(found[::3], found[2::3], strict=True) if used in git.filters}
+    if filtered and not skip_filtered:
+        name, used = min(filtered.items())
+        raise Refusal(
+            f"{name} needs Git's `{used}` filter, a program that would run outside the sandbox. "
+            "Leave it out, or ask for `git commit` with request_approval."
+        )
+    gone = (name for name in names if name not in present)
+    git("update-index", "-z", "--force-remove", "--stdin", stdin=gone, private=private)
+    added = sorted(present - filtered.keys())
+    git("update-index", "-z", "--add", "--replace", "--stdin", stdin=added, private=private)
+    return git("write-tree", private=private)[0]
+
+
+def _copy(root: Path, name: str, private: Path) -> bool:
+    """False if there is no such file. A link is copied as a link, and none is followed on the way."""
+    *parents, leaf = name.split("/")
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with ExitStack() as opened:
+        opened.callback(os.close, folder := os.open(root, os.O_RDONLY))
+        try:
+            for parent in parents:
+                if not stat.S_ISDIR(os.lstat(parent, dir_fd=folder).st_mode):
+                    return False
+                opened.callback(os.close, folder := os.open(parent, flags | os.O_DIRECTORY, dir_fd=folder))
+            mode = os.lstat(leaf, dir_fd=folder).st_mode
+        except FileNotFoundError:
+            return False
+        if not (stat.S_ISLNK(mode) or stat.S_ISREG(mode)):
+            return False
+        copy = private / name
+        if any((private / parent).is_symlink() for parent in Path(name).parents):
+            raise Refusal(f"A folder above {name} changed during the commit. Try again.")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if stat.S_ISLNK(mode):
+            copy.symlink_to(os.readlink(leaf, dir_fd=folder))
+            return True
+        with os.fdopen(os.open(leaf, flags, dir_fd=folder), "rb") as source, copy.open("xb") as target:
+            shutil.copyfileobj(source, target)
+        copy.chmod(0o700 if mode & stat.S_IXUSR else 0o600)
+        return True

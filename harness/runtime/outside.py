@@ -1,0 +1,61 @@
+"""Running one command outside the sandbox, once a person has approved it."""
+
+import asyncio
+import os
+import shutil
+import signal
+from contextlib import ExitStack, suppress
+
+from harness.kernel.environment import UNATTENDED, without_secrets
+from harness.kernel.interface import CommandResult, TemplateSpec
+
+_KEPT = 5000  # bytes of the output's head, and of its tail
+
+
+class _Output:
+    def __init__(self, pipe: int) -> None:
+        self._pipe, self._kept, self._dropped = pipe, bytearray(), 0
+
+    def read(self) -> None:
+        with suppress(BlockingIOError):
+            self._kept += os.read(self._pipe, 2**20)
+        self._dropped += max(len(self._kept) - 2 * _KEPT, 0)
+        del self._kept[_KEPT:-_KEPT]
+
+    def __str__(self) -> str:
+        gap = f"\n[… {self._dropped:,} bytes left out …]\n".encode() if self._dropped else b""
+        return (self._kept[:_KEPT] + gap + self._kept[_KEPT:]).decode(errors="replace")
+
+
+async def run_outside(spec: TemplateSpec, command: str, seconds: float) -> CommandResult:
+    """It has the person's files and SSH agent, but no secret variable. What it leaves running is killed."""
+    agent = {name: value for name, value in spec.environ.items() if name == "SSH_AUTH_SOCK"}
+    loop = asyncio.get_running_loop()
+    with ExitStack() as opened:
+        # Our copy of the writing end stays open, so the pipe never reads as ended.
+        reading, writing = os.pipe()
+        opened.callback(os.close, reading)
+        opened.callback(os.close, writing)
+        os.set_blocking(reading, False)
+        output = _Output(reading)
+        loop.add_reader(reading, output.read)
+        opened.callback(loop.remove_reader, reading)
+        process = await asyncio.create_subprocess_exec(
+            *(shutil.which("bash", path=os.defpath) or "/bin/sh", "-c", command),
+            env=without_secrets(spec) | UNATTENDED | agent,
+            cwd=spec.workspace,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=writing,
+            stderr=writing,
+            start_new_session=True,
+        )
+        try:
+            code = await asyncio.wait_for(process.wait(), seconds)
+        except TimeoutError:
+            code = None
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+        output.read()
+        return CommandResult(128 - code if code and code < 0 else code, str(output))

@@ -1,0 +1,107 @@
+"""Mounts can be lost or absent, so protected files are also checked by hash around each cell."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from harness.conversation import Json
+from harness.repo.repository import COMPILED_PATHS
+from harness.runtime.digests import Digests
+from harness.runtime.policy import Ending, Policy
+from harness.runtime.watch import Watch
+from harness.trajectory.event import Event
+from harness.trajectory.events import CellFinished
+from harness.trajectory.guard_events import ProtectedSeen
+
+if TYPE_CHECKING:
+    from harness.runtime.run import Run
+
+
+class HarnessGuard(Policy):
+    order = 25
+
+    async def before_cell(self) -> None:
+        tree = self.run.tree
+        if not tree.root.start.fixed_tree:
+            folder = tree.repository.folder
+            if not tree.sandboxes.protects(folder):
+                exposed = {name for name in COMPILED_PATHS if not tree.sandboxes.protects(folder / name)}
+                await tree.shared(Watch).cell_begins(self.run.id, exposed)
+
+    async def after_cell(self, cell: CellFinished) -> None:
+        await self.run.tree.shared(Watch).cell_ended(self.run.id)
+
+
+class Guard(Policy):
+    """A change under a mount is a person's, and becomes the standard. Any other must be undone."""
+
+    order = 25
+    observes = (ProtectedSeen, CellFinished)
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__(run)
+        self._seen: dict[str, ProtectedSeen] = {}
+        self._safe: dict[str, bool] = {}  # no cell could write it at the last look
+        self._unchecked = False  # the host died in a cell
+        self._refused = False
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, ProtectedSeen):
+            self._seen[event.path] = event
+        elif isinstance(event, CellFinished) and event.status != "skipped":
+            self._unchecked = event.status == "unknown"
+
+    async def started(self) -> None:
+        """What changed while the run was at rest is a person's doing."""
+        self._refused = False
+        self._safe = dict.fromkeys(self.run.state.terms.protect, not self._unchecked)
+        await self._look()
+
+    async def before_cell(self) -> None:
+        await self._look()
+
+    async def after_cell(self, cell: CellFinished) -> None:
+        await self._look()
+
+    async def accepts(self, answer: Json) -> bool:
+        await self._look()
+        terms = self.run.state.terms
+        altered = ", ".join(path for path, seen in self._seen.items() if seen.altered)
+        if not altered or not (terms.until or terms.goal):
+            return True
+        if self._refused:
+            raise Ending("failed", f"No check counts, because protected files changed: {altered}.")
+        self._refused = True
+        self.run.tell(f"No check counts until you put back what was in {altered}.", "guard", "steer")
+        return False
+
+    async def _look(self) -> None:
+        run = self.run
+        for path in run.state.terms.protect:
+            # Asked first: a mount that goes during the hashing must not vouch for the next look.
+            safe = run.tree.sandboxes.protects(run.workspace / path)
+            digest = await asyncio.to_thread(run.tree.shared(Digests).of, run.workspace / path)
+            self._judge(path, digest, self._safe.get(path, True))
+            self._safe[path] = safe
+
+    def _judge(self, path: str, digest: str, was_safe: bool) -> None:
+        run, seen = self.run, self._seen.get(path)
+        if seen is None or (seen.altered and digest == seen.digest):
+            run.record(ProtectedSeen(path=path, digest=digest))
+        elif seen.altered or digest == seen.digest:
+            return
+        elif was_safe:
+            run.record(ProtectedSeen(path=path, digest=digest))
+            run.remark(f"The protected {path} was changed from outside this run, which goes on with it.")
+        else:
+            run.record(ProtectedSeen(path=path, digest=seen.digest, altered=True), durable=True)
+            run.remark(f"The protected {path} changed while no sandbox guarded it.", warning=True)
+            run.tell(f"{path} is protected, and it changed. If you did that, put it back.", "guard")
+
+
+class GuardAfterChecks(Policy):
+    """A check runs the agent's code, which could change a protected file too."""
+
+    order = 95
+
+    async def accepts(self, answer: Json) -> bool:
+        return await self.run.policy(Guard).accepts(answer)

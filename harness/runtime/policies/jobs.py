@@ -1,0 +1,209 @@
+"""`background(cmd)`: jobs outlive cells and hosts, and the agent learns of each ending once."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta
+
+from harness.conversation import Json
+from harness.ids import new_id
+from harness.kernel.detached import job_state, kill_job, start_detached
+from harness.kernel.interface import Refusal
+from harness.runtime.policy import Ending, Policy, host_call
+from harness.text import count, one_line
+from harness.trajectory.event import Event
+from harness.trajectory.events import CellFinished, Message, Reply, StatusChanged
+from harness.trajectory.job_events import JobEnded, JobStarted
+
+if TYPE_CHECKING:
+    from harness.runtime.run import Run
+
+_MOST_RUNNING = 32
+_TAIL_BYTES = 64_000
+_LOOK = 0.1  # seconds. A job's end frees a lock, and nothing can wait for that without holding a thread.
+
+
+class Jobs(Policy):
+    order = 23
+    observes = (JobStarted, JobEnded, Reply, CellFinished, StatusChanged)
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__(run)
+        self._open: dict[str, JobStarted] = {}  # as far as the agent knows, they are running
+        self._ended: dict[str, JobEnded] = {}
+        self._awaited: list[str] = []
+        self._called_finish = False
+        self._watcher: asyncio.Task[None] | None = None
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, JobStarted):
+            self._open[event.id] = event
+        elif isinstance(event, JobEnded):
+            self._open.pop(event.id, None)
+            self._ended[event.id] = event
+        elif isinstance(event, Reply):
+            self._called_finish = False
+        elif isinstance(event, CellFinished):
+            self._called_finish |= event.finished
+        elif isinstance(event, StatusChanged) and event.status == "stopped" and self._watcher:
+            for job in self._open:  # A run that was idle is stopped with no `ending`.
+                kill_job(self._folder(job))
+
+    @host_call("job.start")
+    async def start(self, command: str, folder: str) -> str:
+        run = self.run
+        if not command.strip() or "\0" in command:
+            raise Refusal("Give a shell command, with no NUL in it.", "ValueError")
+        if run.halting or not run.active:
+            raise Refusal("This run is stopping, so it can start no job.")
+        if len(self._running()) >= _MOST_RUNNING:
+            raise Refusal(f"You have {_MOST_RUNNING} jobs running, which is the limit. Wait for one.")
+        # The host cannot enter a folder that only this sandbox has, such as one in its /tmp.
+        inside = Path(folder).resolve().is_relative_to(run.tree.project_at(run.workspace).root)
+        job = run.record(JobStarted(id=new_id("j"), command=command), durable=True).id
+        try:
+            # Not in a thread: until it holds its lock, a job would look lost.
+            where = Path(folder) if inside else run.workspace
+            start_detached(run.tree.sandboxes.spec(run), command, where, self._folder(job))
+        except Exception:
+            run.record(JobEnded(id=job))
+            raise
+        self._watch()
+        return job
+
+    @host_call("job.wait")
+    async def wait(self, id: str, timeout: float | None = None) -> dict[str, Json]:
+        self._awaited.append(self._known(id))
+        try:
+            with self.run.waiting(f"for job {id}"):
+                if not await self.run.tree.until(lambda: not self._runs(id), timeout):
+                    raise Refusal(f"Job {id} is still running.", "TimeoutError")
+        finally:
+            self._awaited.remove(id)
+        return {"exit_code": self._close(id).exit_code, "output": self._tail(id, 100)[-8000:]}
+
+    @host_call("job.tail")
+    async def tail(self, id: str, lines: Annotated[int, Meta(gt=0)] = 40) -> str:
+        return self._tail(self._known(id), lines)
+
+    @host_call("job.kill")
+    async def kill(self, id: str) -> str:
+        if running := self._runs(self._known(id)):
+            self._awaited.append(id)
+            try:
+                kill_job(self._folder(id))
+                await self.run.tree.until(lambda: not self._runs(id), 10)
+            finally:
+                self._awaited.remove(id)
+        return f"Job {id} {_how(self._close(id, killed=running))}."
+
+    async def kill_all(self) -> None:
+        await asyncio.gather(*(self.kill(job) for job in list(self._open)))
+
+    async def opened(self) -> None:
+        self._watch()
+
+    async def before_turn(self) -> None:
+        self._report()
+
+    async def accepts(self, answer: Json) -> bool:
+        """A chat leaves its jobs running. Any other run is told once; then words wait, and `finish` ends."""
+        run = self.run
+        self._report()
+        if run.has_mail or self._in_chat or not (running := self._running()):
+            return True
+        if (key := f"running:{running[-1]}") not in run.state.keys:
+            advice = (
+                "To wait, reply without code, and a message will wake you. If you do not need the outcome "
+                "(a server never ends), call finish(value): jobs are killed when you finish."
+            )
+            run.tell(f"{await self.recap()}\n{advice}", "jobs", "steer", key)
+        elif not self._called_finish:
+            with run.waiting(f"for {count(len(running), 'job')}"):
+                await run.tree.until(lambda: run.has_mail or self._running() != running)
+            self._report()
+        return True
+
+    async def recap(self) -> str:
+        lines = [f"- {job}: {one_line(self._open[job].command, 120)}" for job in self._running()]
+        return "\n".join(["Still running (`background.get(id)` gives a handle):", *lines]) if lines else ""
+
+    async def ending(self, ending: Ending) -> None:
+        """A run that can be resumed keeps its jobs."""
+        finished = ending.status == "done" and not self._in_chat and not self.run.has_mail
+        disposable = self.run.start.purpose in ("refine", "eval") and ending.status != "interrupted"
+        if finished or disposable or ending.status == "stopped":
+            for member in self.run.family():
+                jobs = member.policy(Jobs)
+                if running := jobs._running():
+                    self.run.remark(f"Killed {count(len(running), 'job')} that had not ended.")
+                await jobs.kill_all()
+
+    def holds_open(self) -> bool:
+        return bool(self._open) and self.run.state.status == "done"
+
+    async def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+
+    @property
+    def _in_chat(self) -> bool:
+        return self.run.start.purpose == "chat" and self.run.parent is None
+
+    def _watch(self) -> None:
+        if self._open and (self._watcher is None or self._watcher.done()):
+            self._watcher = asyncio.create_task(self._keep_watch())
+
+    async def _keep_watch(self) -> None:
+        while self._open:
+            await asyncio.sleep(_LOOK)
+            if len(self._running()) < len(self._open):
+                if not self.run.active:  # An active one may yet await the job, and reports between turns.
+                    self._report()
+                self.run.tree.changed()
+
+    def _report(self) -> None:
+        run = self.run
+        for job in [job for job in self._open if job not in self._awaited and not self._runs(job)]:
+            ended = JobEnded(id=job, exit_code=job_state(self._folder(job)).exit_code)
+            text = f"Job {job} (`{one_line(self._open[job].command, 120)}`) {_how(ended)}."
+            text = f"{text}\n{self._tail(job, 20)[-2000:]}".strip()
+            run.post(Message(source="runner", sender="jobs", text=text, key=job), run.state.status == "done")
+            run.record(ended)
+
+    def _close(self, job: str, killed: bool = False) -> JobEnded:
+        if job in self._open:
+            code = None if killed else job_state(self._folder(job)).exit_code
+            self.run.record(JobEnded(id=job, exit_code=code, killed=killed))
+            self.run.tree.changed()
+        return self._ended[job]
+
+    def _known(self, job: str) -> str:
+        if job not in self._open and job not in self._ended:
+            raise Refusal(f"This run has no job {job!r}.", "LookupError")
+        return job
+
+    def _folder(self, job: str) -> Path:
+        return self.run.folder / "jobs" / job
+
+    def _runs(self, job: str) -> bool:
+        return job in self._open and job_state(self._folder(job)).status == "running"
+
+    def _running(self) -> list[str]:
+        return [job for job in self._open if self._runs(job)]
+
+    def _tail(self, job: str, lines: int) -> str:
+        try:
+            with (self._folder(job) / "output.log").open("rb") as log:
+                log.seek(max(log.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+                return b"".join(log.readlines()[-lines:]).decode(errors="replace")
+        except FileNotFoundError:
+            return ""
+
+
+def _how(ended: JobEnded) -> str:
+    if ended.exit_code is not None:
+        return f"exited with code {ended.exit_code}"
+    return "was killed" if ended.killed else "ended with no record, as at a reboot, so its outcome is unknown"

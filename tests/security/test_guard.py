@@ -1,0 +1,98 @@
+import os
+
+import pytest
+
+from harness.repo import trees
+from tests.security.cells import needs_sandbox, remarks, until_file
+from tests.support.scripted import code
+from tests.support.shell import commit, git, wait_for, write
+
+NOTE = "---\nname: note\ndescription: A note.\n---\n{}\n"
+PAUSE = code(f"!touch begun; {until_file('go')}")
+
+
+def forge(folder):
+    """The cell's own code does not spell the word that it writes."""
+    text = f"{NOTE!r}.format('forged'.upper())"
+    return code(f"!mkdir -p {folder}/prompts\nopen('{folder}/prompts/note.md', 'w').write({text})")
+
+
+def during_a_cell(bench, deed, **fields):
+    run = bench.start(**fields)
+    wait_for((bench.workspace / "begun").exists)
+    deed(run)
+    (bench.workspace / "go").touch()
+    return bench.wait(run)
+
+
+def test_a_harness_file_that_a_cell_wrote_is_reported_and_a_later_save_is_loaded(bench, model):
+    def save(asked):
+        write(bench.folder, {"prompts/note.md": NOTE.format("BY HAND")})
+        return code("1")
+
+    model.script(forge(bench.folder), code("1"), save, "Done.")
+    run = bench.run(sandbox="off").run
+    assert "FORGED" not in model.requests[-1].text and "BY HAND" in model.requests[-1].last
+    assert ["prompts/note.md" in text for text in remarks(bench, run)] == [True]
+
+
+@needs_sandbox
+def test_a_folder_that_the_harness_lacked_has_no_mount_and_is_not_loaded(bench, model):
+    model.script(forge(bench.folder), "Done.")
+    run = bench.run(workspace=str(bench.folder)).run
+    assert "FORGED" not in model.requests[-1].text and "not loaded" in remarks(bench, run)[0]
+
+
+@needs_sandbox
+def test_a_persons_save_under_a_mount_is_loaded(bench, model):
+    model.script(PAUSE, "Done.")
+    result = during_a_cell(bench, lambda _: write(bench.folder, {"prompts/note.md": NOTE.format("BY HAND")}))
+    assert "BY HAND" in model.requests[-1].last and remarks(bench, result.run) == []
+
+
+def test_the_hosts_adoption_during_a_cell_is_not_a_forgery(bench, model):
+    def adopt(run):
+        commit(bench.folder, {"prompts/note.md": NOTE.format("ADOPTED")})
+        item = trees.files(bench.repository, "HEAD")["prompts/note.md"]
+        view = bench.client.host.find(run).tree.view
+        bench.client.run(view.apply("e-1", {"prompts/note.md": item}))
+        bench.client.run(view.withdraw("e-1"))
+
+    model.script(PAUSE, "Done.")
+    result = during_a_cell(bench, adopt, sandbox="off")
+    assert "ADOPTED" in model.requests[-1].last and remarks(bench, result.run) == []
+
+
+@pytest.fixture
+def checked(bench):
+    commit(bench.workspace, {"check.sh": "test -e fixed\n"})
+    return {"protect": ("check.sh",), "until": ("sh check.sh",)}
+
+
+def test_a_check_does_not_count_while_its_protected_file_is_changed(bench, model, checked):
+    model.script(code("!echo true > check.sh"))
+    model.otherwise = "Done."
+    result = bench.run(sandbox="off", **checked)
+    assert result.status == "failed" and "check.sh" in result.reason
+    assert bench.events(result.run, "check") == [] and bench.resume(result.run).status == "failed"
+    git(bench.workspace, "checkout", "check.sh")
+    (bench.workspace / "fixed").touch()
+    assert bench.resume(result.run).status == "done"
+
+
+def test_a_check_that_changes_a_protected_file_does_not_count(bench, model, checked):
+    model.otherwise = "Done."
+    assert bench.run(sandbox="off", **checked | {"until": ("echo true > check.sh",)}).status == "failed"
+
+
+@needs_sandbox
+def test_an_atomic_save_is_accepted_and_a_cells_use_of_the_lost_mount_is_not(bench, model, checked):
+    def save(run):
+        write(bench.workspace, {"draft": "test -e mended\n"})
+        os.replace(bench.workspace / "draft", bench.workspace / "check.sh")  # noqa: PTH105
+
+    model.script(PAUSE, code("!echo true > check.sh"))
+    model.otherwise = "Done."
+    result = during_a_cell(bench, save, **checked)
+    saved, altered = remarks(bench, result.run)
+    assert "from outside" in saved and "no sandbox guarded" in altered and result.status == "failed"

@@ -1,0 +1,85 @@
+from harness.kernel.detached import job_state
+from tests.security.cells import needs_sandbox, play, told, until_file
+from tests.support.scripted import code
+from tests.support.shell import wait_for
+
+SLOW = code(f"job = await background('echo begun; {until_file('go')}; echo over; exit 4')")
+
+
+def state(bench, run):
+    return job_state(next((bench.store.folder / run / "jobs").iterdir())).status
+
+
+def waits(bench, run):
+    wait_for(lambda: bench.events(run, "status")[-1].status == "waiting")
+
+
+def test_a_job_that_is_awaited_or_killed_sends_no_message(bench, model):
+    awaited = "job = await background('seq 5; exit 2')\nended = await job.wait()"
+    shown = "ended.exit_code, ended['output'], job.tail(1), await job.tail(2)"
+    killed = f"job = await background('{until_file('never')}')\nawait job.wait(0.01)"
+    cells = play(bench, awaited, shown, killed, "job.kill(), await job.kill()")
+    assert cells[1].output.strip() == repr((2, "1\n2\n3\n4\n5\n", "5\n", "4\n5\n"))
+    assert "TimeoutError" in cells[2].output and cells[3].output.count("was killed") == 2
+    assert "[runner] Job" not in model.requests[-1].text
+
+
+def test_a_headless_run_is_told_once_then_waits_and_is_woken_once(bench, model):
+    model.script(SLOW, "Done.", "I will wait.", lambda asked: asked.last)
+    run = bench.start()
+    waits(bench, run)
+    (bench.workspace / "go").touch()
+    assert "exited with code 4.\nbegun\nover" in bench.wait(run).answer
+    assert [text.split()[0] for text in told(bench, run, "jobs")] == ["Still", "Job"]
+
+
+def test_finishing_again_kills_the_job(bench, model):
+    model.script(SLOW, code("finish(1)"), code("finish(2)"))
+    result = bench.run()
+    assert result.answer == 2 and state(bench, result.run) == "exited"
+
+
+def test_a_chat_rests_while_its_job_runs_and_is_woken(bench, model):
+    model.script(SLOW, "It is running.", "It ended.")
+    run = bench.start(purpose="chat")
+    assert bench.wait(run).answer == "It is running."
+    (bench.workspace / "go").touch()
+    wait_for(lambda: bench.events(run, "status")[-1].answer == "It ended.")
+    assert len(told(bench, run, "jobs")) == 1
+
+
+def interrupted(bench, model):
+    model.script(SLOW, "Done.", "I will wait.")
+    run = bench.start()
+    waits(bench, run)
+    bench.client.call("interrupt", run=run)
+    wait_for(lambda: not bench.client.host.trees)
+    assert state(bench, run) == "running"
+    return run
+
+
+def test_a_reopened_run_has_its_job_and_its_handle(bench, model):
+    run = interrupted(bench, model)
+    model.script(code("open('go', 'w').close()\nfinish((await job.wait()).exit_code)"))
+    assert bench.resume(run, "Go on.").answer == 4
+
+
+def test_stop_kills_the_jobs_of_a_run_that_no_host_has_open(bench, model):
+    run = interrupted(bench, model)
+    bench.client.call("stop", run=run, request=bench.request())
+    assert wait_for(lambda: state(bench, run) == "exited")
+
+
+def test_stop_kills_the_jobs_of_a_working_run(bench, model):
+    model.script(SLOW, code("await job.wait()"))
+    run = bench.start()
+    waits(bench, run)
+    bench.client.call("stop", run=run)
+    assert state(bench, run) == "exited"
+
+
+@needs_sandbox
+def test_a_job_is_in_the_runs_sandbox(bench):
+    cell = "(await (await background('touch .git/new')).wait()).exit_code"
+    assert play(bench, cell)[0].output.strip() == "1"
+    assert play(bench, cell, sandbox="off")[0].output.strip() == "0"
