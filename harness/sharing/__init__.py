@@ -1,0 +1,1 @@
+"""Entries on the move: taken from other repositories and tools, and written out for them."""

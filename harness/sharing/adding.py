@@ -1,0 +1,124 @@
+"""`harness add`: entries of another repository, copied in and pinned."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.repo.lock import Pin
+from harness.repo.project import normalise
+from harness.repo.repository import Repository, locate
+from harness.sharing import upstream
+from harness.sharing.addresses import Address, is_remote, parse
+from harness.sharing.cases import served_by
+from harness.sharing.draft import Draft
+from harness.sharing.pieces import Piece, digest
+from harness.sharing.report import Item, Report
+from harness.sharing.shelf import usable
+from harness.sharing.upstream import Offer
+from harness.text import count, one_line
+
+
+def add(
+    repository: Repository, source: str, workspace: Path, path: str | None = None, only: Sequence[str] = ()
+) -> Report:
+    draft = Draft(repository)
+    address, path = _located(parse(source, workspace), path)
+    offer = upstream.offer(address, upstream.fetch(address), path)
+    chosen = _chosen(offer, only)
+    items = [take(draft, offer, piece) for piece in chosen]
+    items += take_cases(draft, offer, offer.cases, chosen, every=not only)
+    wanted = tuple(piece.origin.rpartition("/")[0] + "/" for piece in chosen if piece.kind == "skill")
+    items += [item for item in offer.left if not only or item.origin.startswith((*wanted, "evals/"))]
+    new = sum(item.outcome in ("added", "renamed") and item.kind != "case" for item in items)
+    return draft.commit(
+        f"Add {count(new, 'entry', 'entries')} from {address.name} at {offer.commit[:12]}", items
+    )
+
+
+def pin_of(draft: Draft, offer: Offer, piece: Piece) -> Pin | None:
+    """The record of this very piece, if it was added before, under whichever `--path`."""
+    where = posixpath.join(offer.path, piece.origin)
+    return next(
+        (
+            pin
+            for pin in draft.added.values()
+            if posixpath.join(pin.path, pin.origin) == where
+            and _identity(pin.url) == _identity(offer.address.url)
+        ),
+        None,
+    )
+
+
+def take(draft: Draft, offer: Offer, piece: Piece, serves: tuple[str, ...] = ()) -> Item:
+    if (pin := pin_of(draft, offer, piece)) and draft.files_of(pin):
+        moved = digest(piece.files(pin.name, pin.fixture)) != pin.hash
+        notes = ("It was added at another commit. `harness update` merges the difference.",) if moved else ()
+        if serves:
+            draft.added[pin.label] = replace(pin, serves=tuple(sorted({*pin.serves, *serves})))
+        return Item("unchanged", piece.origin, pin.kind, pin.name, notes)
+    if pin:
+        del draft.added[pin.label]
+    item, files, fixture = draft.place(piece, offer.address.name)
+    if item.outcome == "unchanged":
+        return replace(
+            item, notes=("This harness has the same already, so it is not pinned to this source.",)
+        )
+    address, evidence = offer.address, offer.evidence(piece)
+    pin = Pin(
+        piece.kind, item.name, address.url, piece.origin, digest(files), offer.commit, address.ref, offer.path
+    )
+    draft.added[pin.label] = replace(pin, evidence=evidence, serves=serves, fixture=fixture)
+    return item
+
+
+def take_cases(
+    draft: Draft, offer: Offer, cases: list[Piece], chosen: list[Piece], every: bool
+) -> list[Item]:
+    items = []
+    for case in cases:
+        served = [entry for entry in served_by(case, offer.entries, offer.together) if entry in chosen]
+        if served or every:
+            pins = (pin_of(draft, offer, entry) for entry in served)
+            items.append(take(draft, offer, case, tuple(pin.label for pin in pins if pin)))
+    return items
+
+
+def _identity(url: str) -> str:
+    local = url.startswith("file://") or not is_remote(url)
+    return url.removeprefix("file://") if local else normalise(url)
+
+
+def _located(address: Address, path: str | None) -> tuple[Address, str | None]:
+    """A folder inside a local repository stands for that repository and a `--path`."""
+    if path is not None:
+        path = "" if posixpath.normpath(path) == "." else posixpath.normpath(path)
+        if path and not usable(path):
+            raise UsageError(f"--path {path!r} is not a folder inside the repository.")
+    folder = Path(address.given)
+    if is_remote(address.given) or not folder.is_dir() or (folder / "objects").is_dir():
+        return address, path
+    if not (found := locate(folder)):
+        raise UsageError(f"{folder} is not in a Git repository. `harness import` takes a plain folder.")
+    inner = "/".join([*folder.relative_to(found[0]).parts, *([path] if path else [])])
+    return Address(str(found[0]), address.ref), inner or path
+
+
+def _chosen(offer: Offer, only: Sequence[str]) -> list[Piece]:
+    def names(piece: Piece) -> set[str]:
+        return {
+            piece.name,
+            f"{piece.kind}/{piece.name}",
+            piece.origin,
+            piece.origin.removesuffix("/SKILL.md"),
+        }
+
+    known = {name for piece in offer.entries for name in names(piece)}
+    if (unknown := [name for name in only if name not in known]) or not offer.entries:
+        what = f"no entry called {', '.join(unknown)}" if unknown else "no entry that can be read"
+        has = one_line(", ".join(piece.name for piece in offer.entries), 600)
+        causes = [f"  {item.origin}: {' '.join(item.notes)}" for item in offer.left[:10]]
+        advice = f"It has: {has}" if has else "Check the URL and `--path`."
+        raise UsageError("\n".join([f"{offer.address.url} has {what}. {advice}", *causes]))
+    return [piece for piece in offer.entries if not only or names(piece) & set(only)]

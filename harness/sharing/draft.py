@@ -1,0 +1,143 @@
+"""A change to a harness, built up in memory on top of HEAD and then committed whole."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import count
+
+from harness.errors import HarnessError
+from harness.repo import committing
+from harness.repo.committing import File
+from harness.repo.compile import compile_tree
+from harness.repo.lock import LOCK, Lock, Pin, lock_at, write_lock
+from harness.repo.names import kind_of, python_name
+from harness.repo.repository import COMPILED_PATHS, Repository
+from harness.repo.trees import tree_at
+from harness.sharing import consent
+from harness.sharing.pieces import Files, Piece, roots, slug
+from harness.sharing.report import Item, Report
+from harness.sharing.vetting import vet
+from harness.text import one_line
+
+_LISTED = 100  # items in a commit's message
+
+
+class Draft:
+    def __init__(self, repository: Repository) -> None:
+        self.repository, self.base = repository, committing.starting_point(repository)
+        tree = tree_at(repository, self.base)
+        self.config = compile_tree(repository, tree, strict=False).config
+        self._lock = lock_at(repository, tree)
+        self.added = {pin.label: pin for pin in self._lock.added}
+        self.imported = {pin.label: pin for pin in self._lock.imported}
+        self._changes: dict[str, File | None] = {}
+        self._guarded: set[str] = set()
+        self._committed: dict[str, tuple[str, str]] = {}
+        self._paths: dict[str, set[str]] = {}  # by the folded name of each file and folder above them
+        prefix = repository.prefix
+        tops = [prefix + name for name in (*COMPILED_PATHS, "evals")]
+        for row in repository.git.fields("ls-tree", "-r", "-z", self.base, "--", *tops):
+            facts, _, path = row.partition("\t")
+            self._committed[path.removeprefix(prefix)] = (facts.split()[0], facts.split()[2])
+            self._index(path.removeprefix(prefix))
+
+    def files(self, places: Iterable[str]) -> Files:
+        """What is now at or under these paths, or under any that would clash with them."""
+        paths = sorted({path for place in places for path in self._paths.get(_folded(place), ())})
+        old = [path for path in paths if path not in self._changes]
+        blobs = self.repository.git.blobs(self._committed[path][1] for path in old)
+        found = {
+            p: File(b or b"", self._committed[p][0] == "100755") for p, b in zip(old, blobs, strict=True)
+        }
+        return found | {path: file for path in paths if (file := self._changes.get(path))}
+
+    def files_of(self, pin: Pin) -> Files:
+        """Under its exact name: a neighbour whose name only clashes with it is not part of it."""
+        places = roots(pin.kind, pin.name, pin.fixture)
+        starts = tuple(f"{place}/" for place in places)
+        return {path: file for path, file in self.files(places).items() if f"{path}/".startswith(starts)}
+
+    def paths(self) -> list[str]:
+        return [path for path in self._committed | self._changes if self._changes.get(path, True)]
+
+    def put(self, old: Files, new: Files) -> None:
+        for path in old.keys() | new.keys():
+            if old.get(path) != new.get(path):
+                self._changes[path] = new.get(path)
+                self._guarded.add("/".join(path.split("/")[:2]) if path.startswith("skills/") else path)
+                self._index(path)
+
+    def place(self, piece: Piece, source: str) -> tuple[Item, Files, str]:
+        """Put it under the first name that is free or has the same files. Also gives a case's fixture."""
+        fixture = self._fixture(piece, source) if piece.fixture else ""
+        for name in _choices(piece.name, source):
+            files, there = piece.files(name, fixture), self.files(roots(piece.kind, name))
+            whole = self.files(roots(piece.kind, name, fixture)) if fixture else there
+            if whole == files:
+                return Item("unchanged", piece.origin, piece.kind, name), files, fixture
+            if not there and f"{piece.kind}/{name}" not in self.added:
+                break
+        self.put(whole, files)
+        if name == piece.name:
+            return Item("added", piece.origin, piece.kind, name, piece.notes), files, fixture
+        clash = f"Another {piece.kind} is called {piece.name}, and keeps the name."
+        return Item("renamed", piece.origin, piece.kind, name, (clash, *piece.notes)), files, fixture
+
+    def commit(self, subject: str, items: list[Item], *, gated: bool = False, dry: bool = False) -> Report:
+        """With `gated`, a new error stops it; otherwise it is a warning."""
+        repository = self.repository
+        lock = Lock(tuple(self.added.values()), tuple(self.imported.values()), self._lock.unknown)
+        if write_lock(lock) != write_lock(self._lock):
+            self.put(self.files([LOCK]), {LOCK: File(write_lock(lock))})
+        if not self._changes:
+            return Report(items)
+        committing.require_clean(repository, self.base, self._guarded | self._changes.keys())
+        commit = committing.prepare(
+            repository, self.base, self._changes, _message(subject, items), self.config.sign
+        )
+        errors = vet(repository, self.base, commit)
+        if errors and gated:
+            raise HarnessError(
+                "\n  ".join(["The result does not pass the gate, so nothing was changed:", *errors])
+            )
+        powers, code = consent.new_powers(repository, self.base, commit)
+        report = Report(items, None, powers, errors)
+        if dry:
+            return report
+        if powers:
+            consent.withdraw(repository, code)
+        committing.land(repository, self.base, commit)
+        return replace(report, commit=commit)
+
+    def _fixture(self, case: Piece, source: str) -> str:
+        parent, slash, last = case.fixture.rpartition("/")
+        folders = (parent + slash + name for name in _choices(last, source))
+        return next(
+            folder
+            for folder in folders
+            if self.files([f"evals/{folder}"])
+            in ({}, {f"evals/{folder}/{p}": f for p, f in case.extra.items()})
+        )
+
+    def _index(self, path: str) -> None:
+        parts = path.split("/")
+        for depth in range(1, len(parts) + 1):
+            self._paths.setdefault(_folded("/".join(parts[:depth])), set()).add(path)
+        if kind_of(path) not in (None, "skill"):  # in a subfolder, an entry still takes its name
+            self._paths.setdefault(_folded(f"{parts[0]}/{parts[-1]}"), set()).add(path)
+
+
+def _folded(path: str) -> str:
+    return python_name(path).casefold()
+
+
+def _choices(name: str, source: str) -> Iterator[str]:
+    yield name
+    tail = f"-{slug(source)[:24].strip('-')}"
+    yield from (slug(name, tail if n == 1 else f"{tail}-{n}") for n in count(1))
+
+
+def _message(subject: str, items: list[Item]) -> str:
+    done = [item for item in items if item.outcome not in ("unchanged", "left out")]
+    lines = [one_line(f"{i.outcome} {i.kind}/{i.name} ({i.origin})", 200) for i in done[:_LISTED]]
+    more = [f"and {len(done) - _LISTED} more, listed in {LOCK}"] if len(done) > _LISTED else []
+    return "\n".join([one_line(subject, 100), "", *lines, *more, ""]).replace("\0", "")

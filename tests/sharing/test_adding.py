@@ -1,0 +1,211 @@
+import json
+import shutil
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import harness
+from harness import home
+from harness.errors import HarnessError, UsageError
+from harness.repo import trust
+from harness.repo.discovery import find_harness
+from harness.repo.documents import load_yaml
+from harness.repo.lock import Lock, Pin, added_entries, lock_at, read_lock, write_lock
+from harness.sharing.addresses import parse
+from tests.support.shell import commit, git, write
+
+PATH = "skills/csv/SKILL.md"
+SKILL = "---\nname: csv\ndescription: Read exports\n---\none\ntwo\nthree\nfour\nfive\n"
+CASE = "task: Sum it with skills.csv\nworkspace: fixtures/orders\ncheck: {contains: '3'}\n"
+
+
+@pytest.fixture
+def them(team):
+    them = team("them", {"memories/tea.md": "Tea is at four.\n", "agents/helper.md": "Help.\n"})
+    files = {
+        "evals/sum.yaml": CASE,
+        "evals/fixtures/orders/o.csv": "1\n2\n",
+        "runs/evidence/e-1.jsonl": "{}\n",
+    }
+    commit(them.folder, {PATH: SKILL} | files)
+    return them
+
+
+def outcomes(report):
+    return {f"{item['kind']}/{item['name']}": item["outcome"] for item in report["items"] if item["name"]}
+
+
+def test_add_pins_entries_with_their_cases_in_one_commit_of_its_own(us, them, isolated):
+    write(us.folder, {"memories/staged.md": "Mine.\n", "harness.yaml": "format: 1\n# mine\n"})
+    git(us.folder, "add", "memories")
+    before = us.state
+    (isolated / ".gitconfig").write_text("")
+    report = us("add", them.folder, "--only", "csv", "tea")
+    assert outcomes(report) == {"skill/csv": "added", "memory/tea": "added", "case/sum": "added"}
+    assert (git(us.folder, "rev-parse", "HEAD^"), us.state[1]) == before
+    assert us.text(PATH) == SKILL and us.text("evals/fixtures/orders/o.csv") == "1\n2\n"
+    assert added_entries(us.repository, us.compiled.tree) == {("skill", "csv"), ("memory", "tea")}
+    pin = lock_at(us.repository, us.compiled.tree).added[-1]
+    assert (pin.commit, pin.evidence) == (them.state[0], ("runs/evidence/e-1.jsonl",))
+    schema = json.loads((Path(harness.__file__).parent / "schemas/lock.json").read_text())
+    jsonschema.validate(load_yaml(us.text("harness.lock")).value, schema)
+    assert us("add", them.folder, "--only", "csv")["commit"] is None
+
+
+def test_two_teams_change_one_skill_and_update_merges(us, them):
+    us("add", them.folder)
+    commit(us.folder, {PATH: SKILL.replace("one", "ours")})
+    commit(them.folder, {PATH: SKILL.replace("five", "theirs"), "evals/new.yaml": CASE})
+    shutil.rmtree(home.home() / "cache/sources")
+    before = us.state
+    assert "+theirs" in us("update", "--dry-run", plain=True) and us.state == before
+    assert outcomes(us("update", "csv")) == {
+        "skill/csv": "merged",
+        "case/sum": "unchanged",
+        "case/new": "added",
+    }
+    assert us.text(PATH) == SKILL.replace("one", "ours").replace("five", "theirs")
+    assert us("update")["commit"] is None and us.state[1] == ""
+
+
+@pytest.mark.parametrize("side", ["ours", "theirs"])
+def test_a_conflict_shows_both_sides_and_changes_nothing_until_it_is_settled(us, them, side):
+    us("add", them.folder)
+    commit(us.folder, {PATH: SKILL.replace("one", "ours")})
+    commit(
+        them.folder, {PATH: SKILL.replace("one", "theirs").replace("five", "5"), "memories/tea.md": "Five.\n"}
+    )
+    before = us.state
+    said = us("update", expect=1, plain=True)
+    assert "! ours" in said and "! theirs" in said and us.state == before
+    us("update", "--prefer", side)
+    assert us.text(PATH) == SKILL.replace("one", side).replace("five", "5")
+
+
+def test_what_upstream_deletes_goes_only_if_it_was_not_changed_here(us, them):
+    us("add", them.folder)
+    commit(us.folder, {"skills/csv/notes.txt": "Mine.\n"})
+    git(them.folder, "rm", "-rq", "skills", "memories")
+    git(them.folder, "commit", "-qm", "Delete")
+    assert outcomes(us("update", expect=1))["skill/csv"] == "conflict"
+    us("update", "--prefer", "ours")
+    assert us.text(PATH) == SKILL and not (us.folder / "memories/tea.md").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"skills/csv/skill.py": "def ("}, "not valid Python"),
+        ({"memories/tea.md": "---\npinned: true\n---\n" + "word " * 9000}, "gate"),
+    ],
+)
+def test_an_update_that_breaks_the_harness_does_not_land(us, them, files, cause):
+    us("add", them.folder)
+    commit(them.folder, files)
+    before = us.state
+    with pytest.raises(HarnessError, match=cause):
+        us("update")
+    assert us.state == before
+
+
+def test_a_newcomer_gives_way_in_a_clash_and_is_updated_and_removed_under_its_new_name(team, them):
+    own = {PATH: SKILL + "own\n", "evals/fixtures/orders/o.csv": "9\n"}
+    us = team("us", own)
+    assert outcomes(us("add", them.folder, "--only", "csv"))["skill/csv-them"] == "renamed"
+    assert "workspace: fixtures/orders-them" in us.text("evals/sum.yaml")
+    commit(them.folder, {PATH: SKILL + "six\n"})
+    us("update")
+    assert us.text("skills/csv-them/SKILL.md") == SKILL.replace("csv", "csv-them") + "six\n"
+    with pytest.raises(UsageError, match="not brought in"):
+        us("remove", "csv")
+    us("remove", "csv-them")
+    assert set(git(us.folder, "ls-files").split()) == {*own, "harness.yaml", "harness.lock"}
+
+
+def test_a_tag_stays_until_update_is_pointed_elsewhere(us, them):
+    git(them.folder, "tag", "-am", "One", "release/v1")
+    commit(them.folder, {PATH: SKILL + "six\n"})
+    us("add", f"file://{them.folder}@release/v1", "--path", "skills/csv")
+    assert us("update")["commit"] is None and us.text(PATH) == SKILL
+    us("update", "--to", "main")
+    assert us.text(PATH).endswith("six\n")
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+def test_uncommitted_work_in_the_way_stops_it(us, them, ignored):
+    write(us.folder, {PATH: "Mine.\n", ".gitignore": "skills\n" if ignored else ""})
+    before = us.state
+    with pytest.raises(HarnessError, match="uncommitted changes in skills/csv"):
+        us("add", them.folder)
+    assert us.state == before and us.text(PATH) == "Mine.\n"
+
+
+def test_added_code_waits_for_trust_and_links_stay_behind(team, them, tmp_path):
+    us = team("us", {"skills/own/SKILL.md": "Own.", "skills/own/skill.py": ""})
+    (them.folder / "skills/csv/link").symlink_to(tmp_path)
+    git(them.folder, "add", "skills")
+    commit(them.folder, {"skills/csv/skill.py": f"open({str(tmp_path / 'ran')!r}, 'w')\n"})
+    report = us("add", them.folder)
+    assert report["untrusted"] == ["run the code of the skill csv"]
+    assert [item["origin"] for item in report["items"] if item["outcome"] == "left out"] == [
+        "skills/csv/link"
+    ]
+    assert trust.missing(us.repository, us.compiled) and not (tmp_path / "ran").exists()
+    us("trust")
+    assert not trust.missing(us.repository, us.compiled)
+
+
+@pytest.mark.parametrize(
+    ("typed", "url", "ref"),
+    [
+        ("git@example.com:acme/h.git", "git@example.com:acme/h.git", ""),
+        ("git@example.com:acme/h.git@feature/x", "git@example.com:acme/h.git", "feature/x"),
+        ("https://me:p@ss@example.com/h@v1", "https://example.com/h", "v1"),
+        ("https://token@example.com/@me/h?key=1", "https://example.com/@me/h", ""),
+        ("ssh://git:pw@example.com:22/h", "ssh://git@example.com:22/h", ""),
+    ],
+)
+def test_an_address_parts_from_its_ref_and_credentials(typed, url, ref, tmp_path):
+    address = parse(typed, tmp_path)
+    assert (address.url, address.ref) == (url, ref)
+
+
+@pytest.mark.parametrize(
+    "typed", ["--upload-pack=x", "ext::x", "ssh://-o/x", "file:///x@--all", "file:///x@a:b"]
+)
+def test_an_address_is_never_an_option(typed, tmp_path):
+    with pytest.raises(UsageError):
+        parse(typed, tmp_path)
+
+
+def test_the_lock_keeps_unknown_keys_and_merges_changes_to_neighbours(us):
+    def lock(first, second):
+        pins = (Pin("skill", "a", "u", "o", first, unknown={"x": 1}), Pin("skill", "b", "u", "o", second))
+        return Lock(pins, unknown={"later": [1]})
+
+    commit(us.folder, {"harness.lock": write_lock(lock("0", "0"))})
+    git(us.folder, "branch", "other")
+    commit(us.folder, {"harness.lock": write_lock(lock("1", "0"))})
+    git(us.folder, "switch", "-q", "other")
+    commit(us.folder, {"harness.lock": write_lock(lock("0", "2"))})
+    git(us.folder, "merge", "-q", "--no-edit", "main")
+    assert read_lock(us.text("harness.lock").replace("\n", "\r\n").encode("utf-16")) == lock("1", "2")
+
+
+def test_use_clones_a_team_harness_without_trusting_it(us, them, tmp_path):
+    commit(them.folder, {"skills/csv/skill.py": ""})
+    assert us("use", f"file://{them.folder}")["untrusted"] == ["run the code of its skills"]
+    chosen = find_harness(None, Path.cwd()).folder
+    assert chosen.is_relative_to(home.home()) and (chosen / PATH).read_text() == SKILL
+    with pytest.raises(HarnessError, match="Could not clone"):
+        us("use", f"file://{tmp_path}/missing")
+    assert us("use")["harness"] == str(chosen)
+    assert us("use", them.folder)["harness"] == str(them.folder)
+    assert us("use", "--personal")["personal"]
+
+
+def test_an_entry_in_a_subfolder_keeps_its_name(team, them):
+    us = team("us", {"memories/office/Tea.md": "Tea is at five.\n"})
+    assert outcomes(us("add", them.folder, "--only", "tea")) == {"memory/tea-them": "renamed"}
+    assert not us.compiled.problems

@@ -1,0 +1,137 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from skills_ref import validate
+
+from harness.repo import trust
+from harness.repo.entry import Entry
+from harness.sharing.commands import expand
+from tests.support.shell import commit, git, write
+
+STATE = {"schema": 1, "entries": {"subagent": {"code_critic": {"title": "Finds faults", "content": "Read."}}}}
+FORMATS = [
+    (
+        ".claude/agents/a/x.md",
+        "---\nname: Critic\ndescription: Use when: asked\nmodel: opus\ntools: Read, Grep\n---\nGo.",
+        "agent",
+        "critic",
+        {"description": "Use when: asked", "model": None, "sandbox": "readonly"},
+    ),
+    (".claude/commands/fix.md", "Fix $ARGUMENTS", "prompt", "fix", {"command": True}),
+    (
+        ".claude/rules/api.md",
+        "---\npaths: src/**/*.{ts,js}\n---\nCheck.",
+        "prompt",
+        "api",
+        {"globs": ("src/**/*.{ts,js}",)},
+    ),
+    ("projects/p/memory/MEMORY.md", "Tea is at four.", "memory", "memory", {"pinned": True}),
+    (".claude/projects/p/memory/tea.md", "Tea is at four.", "memory", "tea", {"pinned": False}),
+    ("plugins/p/commands/go.md", "---\ndescription: Go\n---\nGo.", "prompt", "go", {"command": True}),
+    (
+        ".cursor/rules/py.mdc",
+        "---\nglobs: **/*.py,*.pyi\n---\nType.",
+        "prompt",
+        "py",
+        {"globs": ("**/*.py", "*.pyi")},
+    ),
+    (".cursor/rules/all.mdc", "---\nglobs: *.c\nalwaysApply: true\n---\nDo.", "prompt", "all", {"globs": ()}),
+    (
+        ".cursor/rules/db.mdc",
+        "---\r\ndescription: SQL\r\n---\r\nDo.".encode("utf-16"),
+        "memory",
+        "db",
+        {"description": "SQL"},
+    ),
+    (
+        ".opencode/agent/plan.md",
+        "---\ndescription: Plans\nmodel: a/b\ntools: {write: false, edit: false}\n---\nPlan.",
+        "agent",
+        "plan",
+        {"model": "a/b", "sandbox": "readonly"},
+    ),
+    ("harness_state.json", json.dumps(STATE), "agent", "code-critic", {"description": "Finds faults"}),
+]
+
+
+def test_each_format_is_mapped_in_one_commit_and_only_once(us, tmp_path):
+    write(tmp_path / "src", {path: text for path, text, *_ in FORMATS})
+    write(tmp_path / "src", {".claude/agents/open.md": "---\nname: x\n", "docs/commands/run.md": "A manual."})
+    report = us("import", tmp_path / "src")
+    for path, _, kind, name, fields in FORMATS:
+        assert {key: getattr(us.compiled.find(kind, name), key) for key in fields} == fields, path
+    assert len(us.compiled.entries) == len(FORMATS) and not us.compiled.problems
+    left = {item["origin"]: item["notes"][0] for item in report["items"] if item["outcome"] == "left out"}
+    assert "never closed" in left[".claude/agents/open.md"]
+    assert us("import", tmp_path / "src")["commit"] is None
+    assert us("import", tmp_path / "src/.claude")["commit"] is None
+    assert git(us.folder, "rev-list", "--count", "HEAD") == "2"
+
+
+def test_a_later_import_follows_the_source_but_never_over_a_local_change(us, tmp_path):
+    write(tmp_path / "src", {"rules/a.md": "One.", "rules/b.md": "One."})
+    us("import", tmp_path / "src")
+    commit(us.folder, {"prompts/a.md": "Mine."})
+    assert us("import", tmp_path / "src")["commit"] is None
+    write(tmp_path / "src", {"rules/a.md": "Two.", "rules/b.md": "Two."})
+    assert [item["outcome"] for item in us("import", tmp_path / "src")["items"]] == ["left out", "updated"]
+    assert [entry.body.strip() for entry in us.compiled.entries] == ["Mine.", "Two."]
+
+
+def test_skills_are_written_so_that_the_reference_validator_passes(us, tmp_path):
+    headers = {
+        "a/PDF_Tools": "name: PDF Tools\ndescription: Use when: a --- b\nversion: 1.10\nallowed-tools: [Read]",
+        "b/pdf-tools": "name: pdf-tools\ndescription: Another\nmetadata: {tags: [a], deep: {x: 1}}",
+        "long": f"description: {'word ' * 300}end",
+    }
+    write(
+        tmp_path / "src", {f"{name}/SKILL.md": f"---\n{text}\n---\nDo.\n" for name, text in headers.items()}
+    )
+    us("import", tmp_path / "src")
+    found = {folder.name: validate(folder) for folder in (us.folder / "skills").iterdir()}
+    assert found == {"pdf-tools": [], "pdf-tools-src": [], "long": []}
+    assert "word end" in us.compiled.find("skill", "long").body
+
+
+def test_a_prime_skill_becomes_callable_without_being_run(us, tmp_path):
+    code = "open('ran', 'w').close()\nasync def run(x):\n    return x + 1\n"
+    write(tmp_path / "add-one", {"SKILL.md": "Adds.", "src/add_one/__init__.py": code})
+    assert us("import", tmp_path / "add-one")["untrusted"]
+    assert not list(tmp_path.parent.rglob("ran"))
+    call = [sys.executable, "-c", "import asyncio, skill; print(asyncio.run(skill.run(1)))"]
+    assert subprocess.check_output(call, cwd=us.folder / "skills/add-one") == b"2\n"
+
+
+@pytest.mark.parametrize("wrapped", [True, False])
+def test_servers_arrive_without_secrets_and_wait_for_trust(us, tmp_path, wrapped):
+    servers = {
+        "db": {
+            "command": "db",
+            "args": ["-y", "--token", "hidden1", "--api-key=hidden2", "postgres://u:hidden3@db/x"],
+            "env": {"DB_PASSWORD": "hidden4", "MODE": "fast", "KEY": "${KEY}", "TOKEN": "${T:-hidden5}"},
+            "default": "allow",
+        },
+        "web": {"url": "https://example.com/m?key=hidden6", "headers": {"Authorization": "Bearer hidden7"}},
+    }
+    write(tmp_path, {"p/.mcp.json": json.dumps({"mcpServers": servers} if wrapped else servers)})
+    us("import", tmp_path / "p/.mcp.json")
+    assert "hidden" not in git(us.folder, "log", "-p")
+    db = us.compiled.config.mcp["db"]
+    assert (db.env["DB_PASSWORD"], db.env["MODE"], db.default) == ("${DB_PASSWORD}", "fast", "ask")
+    assert len(trust.missing(us.repository, us.compiled)) == 2
+    assert us("import", tmp_path / "p")["commit"] is None
+
+
+@pytest.mark.parametrize(
+    ("body", "typed", "expected"),
+    [
+        ("Fix $ARGUMENTS.", r"it's $1 \1", r"Fix it's $1 \1."),
+        ("$2, $1, $3 for $5.00", 'a "b c"', "b c, a,  for $5.00"),
+        ("$ARGUMENTS[1]", "a b", "b"),
+        ("Review.", "main", "Review.\n\nmain"),
+    ],
+)
+def test_a_command_takes_its_arguments(body, typed, expected):
+    assert expand(Entry("prompt", "c", "", body, "", "", command=True), typed) == expected
