@@ -3,8 +3,6 @@
 import difflib
 import re
 
-from harness.repo.documents import decode_loosely
-
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -15,7 +13,7 @@ def patch_of(path: str, mode: str, before: bytes | None, after: bytes | None) ->
     head = f"diff --git a/{path} b/{path}\n"
     if before is None or after is None:
         head += f"{'new' if before is None else 'deleted'} file mode {mode}\n"
-    texts = [decode_loosely(data or b"") for data in (before, after)]
+    texts = [(data or b"").decode(errors="replace") for data in (before, after)]
     if any("\0" in text for text in texts):
         return f"{head}Binary files {old} and {new} differ\n"
     lines = difflib.unified_diff(_LINE.findall(texts[0]), _LINE.findall(texts[1]), old, new)

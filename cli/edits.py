@@ -1,0 +1,109 @@
+"""Edits as a reviewer reads them."""
+
+from typing import TYPE_CHECKING
+
+from harness.cli.output import note, say, warn
+
+if TYPE_CHECKING:
+    from harness.conversation import Json
+    from harness.improve.edits.edit import Edit
+    from harness.repo.repository import Repository
+    from harness.settings import Config
+
+_TRIGGERS = {
+    "user": ("the user's own words", None),
+    "output": ("cell output or the agent's own conclusion, not the user's words", "yellow"),
+    "tool": ("a tool, and no run", None),
+}
+_COLORS = {"+": "green", "-": "red", "@": "cyan"}
+_FOLDED = 12  # lines of one event
+_BRIEF = 40  # lines of evidence, when several edits are shown
+
+
+def config_of(repository: "Repository") -> "Config":
+    from harness.repo.compile import compile_tree
+    from harness.repo.trees import snapshot
+
+    return compile_tree(repository, snapshot(repository)).config
+
+
+def state_of(edit: "Edit") -> str:
+    return f"{edit.state}, amended" if edit.amended and edit.state != "reverted" else edit.state
+
+
+def as_row(edit: "Edit") -> "dict[str, Json]":
+    keys = (
+        "time",
+        "action",
+        "kind",
+        "name",
+        "summary",
+        "reason",
+        "expect",
+        "run",
+        "span",
+        "model",
+        "trigger",
+    )
+    return {
+        **{
+            key: getattr(edit, key)
+            for key in ("id", "state", "amended", "commit", "branch", "verdict", "rejected_by")
+        },
+        **{key: getattr(edit.header, key) for key in (*keys, "origin", "follows", "needs_person")},
+    }
+
+
+def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
+    from harness.improve.edits.reviewing import review_of
+    from harness.trajectory.event import to_json
+
+    review = review_of(repository, edit)
+    events = [to_json(event) for event in review.events]
+    return {**as_row(edit), "diff": review.diff, "evidence": events, "problems": review.problems}
+
+
+def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> None:
+    """`evidence` is `whole`, `brief` or `none`."""
+    from harness.cli.lines import lines_of
+    from harness.improve.edits.adoption import FOR_A_PERSON
+    from harness.improve.edits.reviewing import review_of
+    from harness.text import count
+
+    header, review = edit.header, review_of(repository, edit)
+    say(f"{edit.id}  {header.action} {header.entry}  ({state_of(edit)})", "magenta", bold=True)
+    facts = {
+        "Why": header.reason,
+        "Expect": header.expect,
+        "From": ", by ".join(filter(None, [header.cited, header.model])),
+        "Follows": header.follows,
+        "Note": FOR_A_PERSON.get(header.needs_person or ""),
+        edit.state.capitalize(): edit.verdict,
+    }
+    for label, text in facts.items():
+        if text:
+            say(f"{label + ':':<9} {text}")
+    say(f"Trigger:  {_TRIGGERS[header.trigger][0]}", _TRIGGERS[header.trigger][1])
+    for problem in review.problems:
+        warn(problem)
+    say()
+    for row in review.diff.splitlines():
+        if not row.startswith(("diff --git ", "index ")):
+            say(row, _COLORS.get(row[:1]))
+    if evidence != "none" and header.run:
+        left_out = f", {header.left_out:,} left out" if header.left_out else ""
+        say(f"\nEvidence ({count(header.events, 'event')}{left_out}):", bold=True)
+        lines = [line for event in review.events for line in lines_of(event, _FOLDED)]
+        for line in lines[:_BRIEF] if evidence == "brief" else lines:
+            say(f"  {line.text}", line.color, dim=line.dim)
+        if evidence == "brief" and len(lines) > _BRIEF:
+            say(f"  … the rest: `harness review {edit.id}`", dim=True)
+    say()
+
+
+def advise(edits: "list[Edit]") -> None:
+    if pending := [edit for edit in edits if edit.state == "pending"]:
+        one = pending[0].id if len(pending) == 1 else "ID"
+        note(f"Next: `harness accept {one}`, or `harness reject {one} --reason TEXT`.", dim=True)
+    elif len(edits) == 1 and edits[0].state == "adopted":
+        note(f"`harness revert {edits[0].id}` undoes it.", dim=True)

@@ -1,0 +1,112 @@
+"""`refine.run` in a cell, and the start and end of a refiner's own run."""
+
+import asyncio
+import shutil
+from typing import TYPE_CHECKING
+
+from harness.errors import HarnessError
+from harness.improve.policies.self_edits import SelfEdits
+from harness.kernel.interface import Refusal
+from harness.runtime.policy import Ending, Policy, host_call
+from harness.runtime.request import RunRequest
+from harness.text import count, one_line
+from harness.trajectory.events import ModelCalled, Reply
+
+if TYPE_CHECKING:
+    from harness.improve.refine.assignment import Assignment
+
+
+class RefineOnRequest(Policy):
+    _asked: str | None = None
+
+    @host_call("refine.run")
+    async def request(self, instructions: str = "") -> str:
+        root = self.run.tree.root.start
+        if root.fixed_tree or root.purpose in ("eval", "refine"):
+            raise Refusal("This run cannot start a refinement. Go on without one.")
+        self._asked = "\n".join(filter(None, [self._asked, instructions]))
+        return "A refiner will read this run at the end of the turn."
+
+    async def after_turn(self, reply: Reply) -> None:
+        if self._asked is None:
+            return None
+        from harness.improve.refine.refiner import refine
+        from harness.improve.refine.subject import subject_of
+
+        run, tree = self.run, self.run.tree
+        asked, self._asked = self._asked, None
+        request = RunRequest(
+            str(tree.repository.folder), run.start.workspace, dict(tree.environ), trust=tree.trusted
+        )
+        try:
+            with run.waiting("refining"):
+                subject = await asyncio.to_thread(subject_of, tree.store, run.id)
+                result = await refine(tree.host, request, subject, asked, by_person=False)
+        except HarnessError as error:
+            return run.tell(f"The refiner could not start: {error}", "refine")
+        said = one_line(str(result.reason or result.answer or ""), 600)
+        run.tell(
+            f"The refiner ended as {result.status}, with {count(len(result.edits), 'edit')}. {said}", "refine"
+        )
+
+
+class Refiner(Policy):
+    """Acts only in the root run of a refinement."""
+
+    order = 12
+    _charged = False
+
+    async def started(self) -> None:
+        if (assignment := self._assignment) is None or self.run.state.turns:
+            return
+        from harness.improve.edits.live import LiveEdits
+        from harness.improve.refine.briefing import briefing
+
+        tree, subject = self.run.tree, assignment.subject
+        edits = tree.shared(LiveEdits)
+        await edits.restore(
+            (record.run for record in subject.records), edits.also.tree.view.edits if edits.also else ()
+        )
+        told = await asyncio.to_thread(
+            briefing, tree.repository, tree.view.compiled, subject, assignment.small
+        )
+        self.run.tell(told, "refine")
+        if assignment.small:
+            raise Ending("done", answer=await self._in_one_call(assignment, told))
+
+    async def ending(self, ending: Ending) -> None:
+        if self._assignment is None or self._charged:
+            return
+        from harness.improve.edits.live import LiveEdits
+
+        run, payer = self.run, self.run.tree.shared(LiveEdits).also
+        if payer and not payer.tree.closing and not (ending.status == "done" and run.has_mail):
+            self._charged = True
+            payer.record(ModelCalled(role="refine", model=run.state.model.name, usage=run.account.usage))
+
+    async def close(self) -> None:
+        if assignment := self._assignment:
+            await asyncio.to_thread(shutil.rmtree, assignment.scratch, ignore_errors=True)
+
+    @property
+    def _assignment(self) -> "Assignment | None":
+        if self.run.parent or self.run.start.purpose != "refine":
+            return None
+        from harness.improve.refine.assignment import Desk
+
+        return self.run.tree.shared(Desk).assignment
+
+    async def _in_one_call(self, assignment: "Assignment", told: str) -> str:
+        from harness.improve.edits.live import LiveEdits
+        from harness.improve.refine.small import drafts
+        from harness.trajectory.events import Delivered
+
+        run, lines = self.run, []
+        run.record(Delivered(messages=tuple(message.seq for message in run.state.inbox)))
+        for draft in await drafts(run, assignment.subject.records[0].events, told, assignment.instructions):
+            try:
+                made = (await run.tree.shared(LiveEdits).make(run, draft, run.policy(SelfEdits).cite)).edit
+                lines.append(f"{made.header.entry}: {made.header.reason}")
+            except HarnessError as error:
+                lines.append(f"{draft.kind}/{draft.name} was refused: {error}")
+        return "\n".join(lines) or "There is nothing to learn from this run."

@@ -1,0 +1,142 @@
+"""Starting a refiner: an ordinary run, in an empty folder, whose `context` is the trajectory."""
+
+import asyncio
+import dataclasses
+import shutil
+import tempfile
+from pathlib import Path
+
+from harness import text
+from harness.errors import HarnessError
+from harness.improve.edits.live import LiveEdits
+from harness.improve.refine.assignment import Assignment, Desk
+from harness.improve.refine.small import MOST
+from harness.improve.refine.subject import Subject
+from harness.models.connections import is_loopback
+from harness.models.interface import ModelChoice, ModelInfo
+from harness.repo import trees, trust
+from harness.repo.compile import compile_tree
+from harness.repo.repository import Repository
+from harness.runtime.host import Host
+from harness.runtime.request import RunRequest, RunResult
+from harness.runtime.run import Run
+from harness.settings import Config, ModelSettings
+from harness.trajectory.redaction import Redactor
+
+_TURNS = 40
+
+
+async def refine(
+    host: Host, request: RunRequest, subject: Subject, instructions: str = "", *, by_person: bool = True
+) -> RunResult:
+    """Learn from the subject. The request gives the harness, keys, model and limits."""
+    run = await start_refiner(host, request, subject, instructions, by_person=by_person)
+    try:
+        await run.idle()
+    finally:
+        await host.release(run.tree)
+    return run.result()
+
+
+async def start_refiner(
+    host: Host, request: RunRequest, subject: Subject, instructions: str = "", *, by_person: bool = True
+) -> Run:
+    """As `Host.start`: release the run's tree when done with it."""
+    repository, config = await asyncio.to_thread(_open, request)
+    name, base_url = _model(config, request, subject.model)
+    choice = ModelChoice(name, request.environ, base_url, request.thinking, config.models)
+    model = (await host.models.open(choice)).info
+    live = host.find(subject.run)
+    scratch = Path(tempfile.mkdtemp(prefix="harness-refine-")).resolve()
+    try:
+        (scratch / "work").mkdir()
+        await asyncio.to_thread(
+            subject.write, scratch / "context", Redactor(request.environ, config.key_variables)
+        )
+        whose = "The person's" if by_person else "The agent's own"
+        asked = f"\n\n{whose} instructions: {instructions.strip()}" if instructions.strip() else ""
+        own = RunRequest(
+            request.harness,
+            str(scratch / "work"),
+            request.environ,
+            task=f"Refine the harness from {subject.run}.{asked}",
+            name=request.name,
+            purpose="refine",
+            trust=request.trust,
+            model=name,
+            base_url=base_url,
+            thinking=request.thinking,
+            context_copy=str(scratch / "context"),
+            hide=tuple(map(str, dict.fromkeys((repository.top, repository.common_dir)))),
+            sandbox="off" if config.sandbox.profile == "off" else "workspace",
+            approvals="deny",
+            max_cost=request.max_cost,
+            max_tokens=request.max_tokens,
+            max_turns=request.max_turns or _TURNS,
+            max_seconds=request.max_seconds,
+            system_prompt=_system_prompt(model),
+        )
+        run = await host.start(_within_means(own, live) if live and not by_person else own)
+    except BaseException:
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise
+    # The run takes its first step only when this function next waits.
+    run.tree.shared(Desk).assignment = Assignment(subject, instructions, by_person, model.small, scratch)
+    edits = run.tree.shared(LiveEdits)
+    edits.project, edits.also, edits.most = subject.project, live, MOST
+    if request.model and request.model != name:
+        run.remark(f"The refiner's model is {name}, as `roles.refine` says, and not {request.model}.")
+    if subject.model and _is_local(subject.model) and not model.local:
+        for told in filter(None, (run, live)):
+            told.remark(f"{subject.run} ran on a local model. Its trajectory now goes to {model.name}.", True)
+    return run
+
+
+def _open(request: RunRequest) -> tuple[Repository, Config]:
+    repository = Repository.open(request.harness)
+    compiled = compile_tree(repository, trees.snapshot(repository))
+    if not request.trust:  # before its settings open a model
+        trust.require(repository, compiled)
+    return repository, compiled.config
+
+
+def _model(config: Config, request: RunRequest, used: ModelSettings | None) -> tuple[str | None, str | None]:
+    if role := config.roles.get("refine"):
+        return role, None
+    if request.model or used is None:
+        return request.model or config.model, request.base_url
+    # Under its key it has the rest of its settings, such as the variable that holds its API key.
+    keys = [key for key, known in config.models.items() if known.name == used.name]
+    key = next(
+        (key for key in keys if config.models[key].base_url == used.base_url), keys[0] if keys else None
+    )
+    same = key is not None and config.models[key].base_url == used.base_url
+    return key or used.name, request.base_url or (None if same else used.base_url)
+
+
+def _is_local(model: ModelSettings) -> bool:
+    if model.base_url:
+        return is_loopback(model.base_url)
+    return model.name.partition("/")[0] in ("local", "ollama", "ollama_chat")
+
+
+def _system_prompt(model: ModelInfo) -> str:
+    names = ["refine-small"] if model.small else ["refine", "fenced"] if model.fenced else ["refine"]
+    return "\n\n".join(map(text.instructions, names))
+
+
+def _within_means(request: RunRequest, payer: Run) -> RunRequest:
+    """An agent cannot spend past its limits by having a refiner spend for it."""
+    costs, tokens = [request.max_cost], [request.max_tokens]
+    above: Run | None = payer
+    while above:
+        limits, spent, since = above.state.terms.limits, above.account.spent, above.state.since
+        costs.append(None if limits.cost is None else limits.cost - spent.cost + since.cost)
+        tokens.append(None if limits.tokens is None else limits.tokens - spent.tokens + since.tokens)
+        above = above.parent
+    cost = min((left for left in costs if left is not None), default=None)
+    most = min((left for left in tokens if left is not None), default=None)
+    if any(left is not None and left <= 0 for left in (cost, most)):
+        raise HarnessError(f"Run {payer.id} has reached its limit, so nothing is left to refine with.")
+    priced = payer.account.usage.cost_usd is not None
+    return dataclasses.replace(request, max_cost=cost if priced else None, max_tokens=most)
