@@ -1,0 +1,130 @@
+"""The executor for a Ray cluster. Workers share no folder with the caller, and need only this package."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from harness import __version__, home
+from harness.errors import HarnessError, UsageError
+from harness.improve.evals import bundles, worker, workspaces
+from harness.improve.evals.case import File
+from harness.improve.evals.jobs import Attempt, Job, Lost
+from harness.models.keys import KEY_VARIABLES
+from harness.repo.compile import compile_tree
+from harness.repo.repository import Repository
+from harness.text import one_line
+from harness.trajectory.store import Store
+
+
+@contextlib.asynccontextmanager
+async def connected(
+    address: str, repository: Repository, environ: Mapping[str, str]
+) -> AsyncIterator["Cluster"]:
+    ray, ours = await asyncio.to_thread(_connect, address)
+    try:
+        yield Cluster(ray, repository, environ)
+    finally:
+        if ours:
+            await asyncio.to_thread(ray.shutdown)
+
+
+def _connect(address: str) -> tuple[Any, bool]:
+    """The module, and whether the connection is ours to close."""
+    if address.strip() in ("", "local"):  # Ray would start a cluster of its own.
+        raise UsageError("--ray takes the address of a running cluster: HOST:PORT, or `auto`.")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError as error:
+        raise UsageError("--ray needs Ray. Install it: pip install 'git-harness[ray]'") from error
+    if ray.is_initialized():
+        return ray, False
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
+        raise HarnessError(
+            f"Cannot join the Ray cluster at {address}: {one_line(str(error), 300)}"
+        ) from error
+    return ray, True
+
+
+class Cluster:
+    def __init__(self, ray: Any, repository: Repository, environ: Mapping[str, str]) -> None:
+        self._ray, self._repository, self._environ = ray, repository, environ
+        # Ray must not retry by itself: a second try spends money that the cap does not know of.
+        self._task = ray.remote(num_cpus=1, max_retries=0)(worker.work)
+        self._sent: dict[tuple[str, ...], Any] = {}
+        self._packing = asyncio.Lock()
+
+    async def attempt(self, job: Job) -> Attempt:
+        try:
+            async with self._packing:
+                order, parts = await asyncio.to_thread(self._pack, job)
+            return await self._send(order, parts)
+        except Lost:
+            raise
+        except HarnessError as error:
+            return replace(Attempt.of(job), reason=str(error))
+
+    async def _send(self, order: worker.Order, parts: list[Any]) -> Attempt:
+        faults = self._ray.exceptions
+        # An argument of their own, and small, so that Ray never puts the keys in a store that spills to disk.
+        pending = self._task.remote(order, self._keys(order.job), *parts)
+        try:
+            returned: tuple[Attempt, worker.RunFiles] = await pending
+        except asyncio.CancelledError:
+            self._ray.cancel(pending)
+            raise
+        except faults.RayTaskError as error:
+            said = f"{type(error.cause).__name__}: {one_line(str(error.cause), 300)}"
+            raise HarnessError(f"A worker failed ({said}). Each needs git-harness {__version__}.") from error
+        except faults.RayError as error:
+            raise Lost(f"The worker was lost: {one_line(str(error), 300)}") from error
+        attempt, files = returned
+        await asyncio.to_thread(self._keep, files)
+        return attempt
+
+    def _pack(self, job: Job) -> tuple[worker.Order, list[Any]]:
+        """Each harness tree and each case's files are bundled and sent once."""
+        repository, case, sources = self._repository, job.case, [self._repository.git]
+        if case.checkout:
+            source, tree = workspaces.checked_out(repository, case.checkout)
+            case, sources = replace(case, fixture=tree), [*sources, source]
+        files = (*case.context, *case.hidden)
+        groups = [
+            [File("", "040000", tree)]
+            for tree in dict.fromkeys((job.arm.tree, job.referee.tree, case.fixture))
+            if tree
+        ]
+        parts = []
+        for group in filter(None, (*groups, list(files))):
+            if (key := tuple(file.oid for file in group)) not in self._sent:
+                self._sent[key] = self._ray.put(bundles.pack(sources, group))
+            parts.append(self._sent[key])
+        order = worker.Order(
+            replace(job, case=case), job.case.digest, home.key_of(repository.folder), __version__
+        )
+        return order, parts
+
+    def _keys(self, job: Job) -> dict[str, str]:
+        """Only what the models and the harness name. The rest of a worker's environment is its own."""
+        configs = [compile_tree(self._repository, arm.tree).config for arm in (job.arm, job.referee)]
+        named = KEY_VARIABLES.union(*({*config.key_variables, *config.sandbox.env} for config in configs))
+        endings = ("_API_KEY", "_API_BASE", "_API_VERSION")
+        return {
+            name: value for name, value in self._environ.items() if name in named or name.endswith(endings)
+        }
+
+    def _keep(self, files: worker.RunFiles) -> None:
+        store = Store(self._repository.runs)
+        for run, contents in files.items():
+            if not re.fullmatch(r"r-\w+", run) or any("/" in name for name in contents):
+                raise HarnessError(f"A worker sent back {run!r}, which is not a run.")
+            folder = store.make(run)
+            for name, data in contents.items():
+                (folder / name).write_bytes(data)

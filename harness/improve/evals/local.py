@@ -1,0 +1,217 @@
+"""One attempt on this machine: set up, run the agent, then check what it did."""
+
+import asyncio
+import contextlib
+import shlex
+import time
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from harness import home
+from harness.errors import HarnessError
+from harness.ids import new_id
+from harness.improve.evals import checks, workspaces
+from harness.improve.evals.jobs import Attempt, Finding, Job
+from harness.improve.evals.judge import Judge, Unaffordable
+from harness.kernel.interface import Template
+from harness.models.interface import ModelChoice
+from harness.repo import trust
+from harness.repo.compile import compile_tree
+from harness.repo.project import Project
+from harness.repo.repository import Repository
+from harness.runtime import terms
+from harness.runtime.host import Host
+from harness.runtime.request import RunRequest, RunResult
+from harness.runtime.sandboxes import template_spec
+from harness.settings import Config
+from harness.text import clip, encodable, one_line
+from harness.trajectory import events as ev
+from harness.trajectory.approval_events import ApprovalDecided
+from harness.trajectory.log import Log
+from harness.trajectory.store import Store
+
+_PROVIDER_FAULTS = ("model", "outage", "missing-key")
+
+
+@dataclass(frozen=True)
+class Local:
+    """The executor that needs nothing but a host. `trusted` is `--trust`."""
+
+    host: Host
+    repository: Repository
+    environ: Mapping[str, str] = field(repr=False)
+    trusted: bool = False
+
+    async def attempt(self, job: Job) -> Attempt:
+        scratch = home.folder("attempts", new_id("a"))
+        trial = _Trial(self, job, scratch)
+        try:
+            await trial.carry_out()
+        except Unaffordable as error:
+            trial.note(outcome="cut", reason=str(error))
+        except (HarnessError, OSError) as error:
+            trial.note(outcome="error", reason=str(error))
+        finally:
+            await asyncio.to_thread(trial.clear)
+        return trial.attempt
+
+
+class _Trial:
+    """`attempt` holds all that is known so far, so that an error still reports what was spent."""
+
+    def __init__(self, local: Local, job: Job, scratch: Path) -> None:
+        self.host, self.repository, self.local = local.host, local.repository, local
+        self.job, self.case, self.scratch = job, job.case, scratch
+        self.attempt = Attempt.of(job)
+        self.workspace = scratch
+
+    def note(self, **facts: object) -> None:
+        self.attempt = replace(self.attempt, **facts)  # type: ignore[arg-type]
+
+    async def carry_out(self) -> None:
+        request = await asyncio.to_thread(self._prepare)
+        if self.case.setup:
+            await self._set_up()
+        began = time.monotonic()
+        result = await self.host.run(request)
+        seconds = round(time.monotonic() - began, 3)
+        self.note(run=result.run, answer=result.answer, usage=result.usage, seconds=seconds)
+        cells, fault = await asyncio.to_thread(self._read_logs, result.run)
+        if result.status == "limit" and self.capped and "--max-cost" in (result.reason or ""):
+            raise Unaffordable("The next model call could pass the cost cap.")
+        if result.status in ("interrupted", "stopped") or (fault and result.status != "done"):
+            raise HarnessError(fault or f"The run was {result.status}.")
+        findings = await self._check(result)
+        failed = [f"{f.kind} {one_line(f.expected, 60)!r}: {f.detail}" for f in findings if not f.passed]
+        if result.status != "done":
+            failed.insert(0, f"{result.status}: {result.reason}")
+        if failed and fault:  # A subagent met the outage, so the failure may not be the agent's.
+            raise HarnessError(fault)
+        self.note(
+            outcome="failed" if failed else "passed",
+            reason=failed[0] if failed else "",
+            findings=tuple(findings),
+            score=next((finding.score for finding in findings if finding.kind == "score"), None),
+            gave_up=bool(failed) and result.status in ("done", "blocked") and cells <= 1,
+        )
+        await asyncio.to_thread(self._log, result.run)
+
+    def clear(self) -> None:
+        workspaces.remove(self.scratch)
+        workspaces.remove(home.folder("cache", "sandbox") / home.key_of(self.workspace))
+
+    def _prepare(self) -> RunRequest:
+        repository, case, job = self.repository, self.case, self.job
+        compiled, referee = (compile_tree(repository, arm.tree) for arm in (job.arm, job.referee))
+        if not self.local.trusted:  # The host checks the arm's, but setup runs under the referee's settings.
+            trust.require(repository, referee)
+        self.config: Config = referee.config
+        self.workspace = workspaces.make_workspace(repository, case, self.scratch)
+        self.project = Project.at(self.workspace)
+        self.hide = workspaces.out_of_sight(repository)
+        request = RunRequest(
+            str(repository.folder),
+            str(self.workspace),
+            dict(self.local.environ),
+            case.task,
+            name=f"{case.split}:{case.name}",
+            agent=case.agent,
+            purpose="eval",
+            trust=self.local.trusted,
+            model=job.arm.model,
+            base_url=job.arm.base_url,
+            context=workspaces.make_context(repository, case, self.scratch),
+            hide=self.hide,
+            approvals="deny",
+            max_cost=case.limits.cost,
+            max_tokens=case.limits.tokens,
+            max_turns=case.limits.turns,
+            max_seconds=case.limits.seconds,
+            tree=job.arm.tree,
+        )
+        own = terms.for_root(compiled.config, terms.agent_named(compiled, case.agent), request).limits.cost
+        self.capped = job.allowance is not None and (own is None or job.allowance < own)
+        return replace(request, max_cost=job.allowance) if self.capped else request
+
+    @contextlib.asynccontextmanager
+    async def _sandbox(self) -> AsyncIterator[Template]:
+        """Never the agent's own, in which something that it started could still be running."""
+        config, profile = self.config, self.config.sandbox.profile
+        agreed = ev.Terms(sandbox="workspace" if profile == "readonly" else profile, hide=self.hide)
+        spec = template_spec(
+            self.repository, config, self.project, self.workspace, agreed, self.local.environ, 1
+        )
+        template = await self.host.start_template(spec)
+        try:
+            yield template
+        finally:
+            await template.close()
+
+    async def _set_up(self) -> None:
+        async with self._sandbox() as sandbox:
+            for command in self.case.setup:
+                done = await sandbox.command(command, self.workspace, self.config.limits.cell_seconds)
+                if done.exit_code != 0:
+                    ending = "timed out" if done.exit_code is None else f"ended with {done.exit_code}"
+                    raise HarnessError(f"The setup `{command}` {ending}. {clip(done.output, 1000)}".strip())
+
+    def _read_logs(self, run: str) -> tuple[int, str | None]:
+        """How many cells ran, and what a provider did wrong, if anything."""
+        store, cells, denials, fault = Store(self.repository.runs), 0, 0, None
+        for member in store.family(run):
+            for event in store.events(member):
+                cells += isinstance(event, ev.CellStarted)
+                denials += isinstance(event, ApprovalDecided) and not event.granted
+                if isinstance(event, ev.StatusChanged) and event.cause in _PROVIDER_FAULTS:
+                    fault = fault or event.reason
+        self.note(denials=denials)
+        return cells, fault
+
+    async def _check(self, result: RunResult) -> list[Finding]:
+        """An agent that did not finish has failed, but what it left may still earn a score."""
+        due = [check for check in self.case.checks if result.status == "done" or check.kind == "score"]
+        answer = encodable(checks.answer_text(result.answer))
+        findings = [
+            await asyncio.to_thread(checks.of_answer, check, answer)
+            for check in due
+            if check.kind in ("equals", "contains", "matches")
+        ]
+        if commands := [check for check in due if check.kind in ("command", "score")]:
+            await asyncio.to_thread(workspaces.reveal, self.repository, self.case, self.workspace)
+            (self.scratch / "answer").write_text(answer, encoding="utf-8")
+            async with self._sandbox() as sandbox:
+                shared = shlex.quote(str(sandbox.share(self.scratch / "answer")))
+                for check in commands:
+                    script = f"export HARNESS_ANSWER_FILE={shared}; {check.value}"
+                    done = await sandbox.command(script, self.workspace, self.config.limits.cell_seconds)
+                    findings.append(checks.of_command(check, done))
+        criteria = [check.value for check in due if check.kind == "judge"]
+        if criteria and all(finding.passed for finding in findings):
+            findings += await self._judge(criteria, answer)
+        return findings
+
+    async def _judge(self, criteria: list[str], answer: str) -> list[Finding]:
+        referee, config, allowance = self.job.referee, self.config, self.job.allowance
+        role = config.roles.get("judge")
+        name, url = (role, None) if role else (referee.model or config.model, referee.base_url)
+        model = await self.host.models.open(ModelChoice(name, self.local.environ, url, known=config.models))
+        judge = Judge(model, None if allowance is None else allowance - (self.attempt.usage.cost_usd or 0))
+        self.judge_name = model.info.name
+        try:
+            return [
+                Finding("judge", text, *await judge.read(self.case.task, text, answer)) for text in criteria
+            ]
+        finally:
+            self.note(judge_usage=judge.usage)
+
+    def _log(self, run: str) -> None:
+        """The trajectory gets the verdict, so that whoever reads it sees what was wrong."""
+        with contextlib.closing(Log(Store(self.repository.runs).path(run))) as log:
+            for _ in log.load():
+                pass
+            if (usage := self.attempt.judge_usage).tokens:
+                log.append(ev.ModelCalled(role="judge", model=self.judge_name, usage=usage))
+            for found in self.attempt.findings:
+                command = found.expected if found.kind == "command" else f"{found.kind}: {found.expected}"
+                log.append(ev.Checked(command=command, passed=found.passed, output=found.detail))

@@ -1,0 +1,174 @@
+"""Running cases on one or more arms. This is what `eval`, `gate`, `bisect` and `evolve` call."""
+
+import asyncio
+import contextlib
+import datetime
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.improve.evals import results
+from harness.improve.evals.case import Case
+from harness.improve.evals.dispatch import Dispatch
+from harness.improve.evals.jobs import Arm, Attempt, Executor, Job
+from harness.improve.evals.local import Local
+from harness.improve.evals.summary import Summary, summarise
+from harness.models.interface import ModelChoice, ModelError
+from harness.repo import trees, trust
+from harness.repo.compile import compile_tree
+from harness.repo.project import Project, normalise
+from harness.repo.repository import CONFIG, Repository
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: Sequence[Case]
+    arms: Sequence[Arm]  # the first one's settings judge them all, so the base goes first
+    repeats: int = 1
+    jobs: int = 4
+    max_cost: float | None = None  # for this call; what a resumed suite spent before does not count
+    resume: bool = False  # use earlier results for the same tree, model, case and repeat
+    workspace: Path | None = None  # its project is that of cases that name none; else the harness's is
+    keep_summaries: bool = True  # for `results.latest_summaries`
+
+
+@dataclass(frozen=True)
+class Report:
+    arms: tuple[Summary, ...]
+    attempts: tuple[Attempt, ...]
+    planned: int
+    resumed: int
+    capped: bool  # the cost cap ended it before every attempt was made
+    spent_usd: float | None  # by this call, with judges, errors and attempts that were cut short
+    warnings: tuple[str, ...] = ()
+
+    def of(self, label: str) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.arm == label]
+
+    @property
+    def passed(self) -> bool:
+        return not self.capped and all(attempt.outcome == "passed" for attempt in self.attempts)
+
+
+Watcher = Callable[[int, int, Attempt | None], None]  # done, planned, and the attempt that just ended
+
+
+@contextlib.asynccontextmanager
+async def executor_for(local: Local, ray: str | None = None) -> AsyncIterator[Executor]:
+    """This machine, or the Ray cluster at that address."""
+    if ray is None:
+        yield local
+        return
+    from harness.improve.evals.cluster import connected
+
+    async with connected(ray, local.repository, local.environ) as cluster:
+        yield cluster
+
+
+async def run_suite(
+    local: Local, plan: Plan, executor: Executor | None = None, watch: Watcher = lambda *_: None
+) -> Report:
+    """Arms take turns on each case, so that a provider's slow hour falls on all alike."""
+    repository = local.repository
+    if len({arm.label for arm in plan.arms}) < len(plan.arms):
+        raise UsageError("Two arms have the same label. Name each model once.")
+    models, warnings = await _models(local, plan)
+    jobs = await asyncio.to_thread(_jobs, repository, plan, models)
+    attempts, due = await asyncio.to_thread(_resumed, repository, jobs) if plan.resume else ([], jobs)
+    resumed = len(attempts)
+
+    def done(attempt: Attempt) -> None:
+        results.append(repository, attempt)
+        attempts.append(attempt)
+        watch(len(attempts), len(jobs), attempt)
+
+    watch(resumed, len(jobs), None)
+    dispatch = Dispatch(executor or local, plan.jobs, plan.max_cost)
+    await dispatch.run(due, done)
+    unpriced = any((each.usage + each.judge_usage).cost_usd is None for each in attempts[resumed:])
+    attempts.sort(key=lambda attempt: (attempt.case, attempt.arm, attempt.repeat))
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    summaries = tuple(
+        summarise(arm, models[arm], [each for each in attempts if each.arm == arm.label], now)
+        for arm in plan.arms
+    )
+    for summary in summaries:
+        if plan.keep_summaries and summary.pass_rate is not None:
+            results.append(repository, summary)
+    spent = None if unpriced else dispatch.spent
+    return Report(summaries, tuple(attempts), len(jobs), resumed, dispatch.capped, spent, warnings)
+
+
+async def _models(local: Local, plan: Plan) -> tuple[dict[Arm, str], tuple[str, ...]]:
+    """Each arm's model by name. An untrusted or unreadable tree is refused here, before anything runs."""
+    names, warnings = {}, []
+    for arm in plan.arms:
+        compiled = await asyncio.to_thread(compile_tree, local.repository, arm.tree)
+        if not local.trusted:
+            await asyncio.to_thread(trust.require, local.repository, compiled)
+        name = arm.model or compiled.config.model
+        # Where the model cannot be opened, each attempt says why, and a worker may yet have the key.
+        with contextlib.suppress(ModelError):
+            choice = ModelChoice(name, local.environ, arm.base_url, known=compiled.config.models)
+            info = (await local.host.models.open(choice)).info
+            name = name or info.name
+            if plan.max_cost is not None and info.price is None:
+                warnings.append(f"--max-cost cannot hold: {name} has no known price. Set its `price`.")
+        names[arm] = " at ".join(filter(None, (name or "default", _shown(arm.base_url))))
+    return names, tuple(dict.fromkeys(warnings))
+
+
+def _shown(url: str | None) -> str | None:
+    """Without a password or a query, either of which may be a key."""
+    return url and url.partition("://")[2].partition("?")[0].rpartition("@")[2]
+
+
+def _jobs(repository: Repository, plan: Plan, models: dict[Arm, str]) -> list[Job]:
+    usual = Project.at(plan.workspace or repository.folder).name
+    cases = [
+        replace(case, project=case.project or _project(repository, case) or usual) for case in plan.cases
+    ]
+    jobs = []
+    for repeat in range(plan.repeats):
+        for number, case in enumerate(cases):
+            first = (repeat + number) % len(plan.arms)
+            order = (*plan.arms[first:], *plan.arms[:first])
+            jobs += [Job(case, arm, plan.arms[0], models[arm], repeat) for arm in order]
+    return jobs
+
+
+def _project(repository: Repository, case: Case) -> str | None:
+    if case.checkout is None:
+        return None
+    local = repository.top / Path(case.checkout.repo).expanduser()
+    return Project.at(local).name if local.is_dir() else normalise(case.checkout.repo)
+
+
+def _resumed(repository: Repository, jobs: list[Job]) -> tuple[list[Attempt], list[Job]]:
+    """Each earlier result stands for one job at most, even where two arms are the same."""
+    earlier = defaultdict(list)
+    for attempt in results.read(repository, Attempt):
+        if attempt.counts:
+            earlier[attempt.key].append(attempt)
+    kept, due = [], []
+    for job in jobs:
+        if found := earlier[Attempt.of(job).key]:
+            kept.append(replace(found.pop(), arm=job.arm.label))
+        else:
+            due.append(job)
+    return kept, due
+
+
+def arms_at(
+    repository: Repository, revision: str | None, models: Sequence[str] = (), base_url: str | None = None
+) -> list[Arm]:
+    """An arm for each model, on the harness of a commit or, with no `revision`, the one on disk."""
+    tree = trees.snapshot(repository) if revision is None else trees.tree_at(repository, revision)
+    if CONFIG not in trees.files(repository, tree):
+        raise UsageError(f"{revision} has no {repository.prefix}{CONFIG}. Name a later commit.")
+    commit = repository.git.resolve(f"{repository.git.resolve(revision or 'HEAD')}^{{commit}}")
+    if commit and trees.tree_at(repository, commit) != tree:
+        commit = None
+    return [Arm(model or revision or "current", tree, model, base_url, commit) for model in models or (None,)]

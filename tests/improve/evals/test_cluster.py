@@ -1,0 +1,93 @@
+import itertools
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness.improve.evals import bundles, results
+from harness.improve.evals.case import File
+from harness.improve.evals.jobs import Attempt
+from harness.repo import trees
+from harness.repo.git import Git
+from tests.improve.evals.rig import case, suite
+from tests.support.scripted import code
+from tests.support.shell import commit, git
+
+KEY = "sk-only-in-memory-4f9d2c"
+
+
+def test_a_bundle_carries_a_tree_and_no_history(bench, tmp_path):
+    bench.configure(files=case("secret"))
+    tree = trees.tree_at(bench.repository, "HEAD")
+    git(tmp_path, "init", "-q", "far")
+    bundles.unpack(
+        far := Git(tmp_path / "far"), bundles.pack([bench.repository.git], [File("", "040000", tree)])
+    )
+    assert far("show", f"{tree}:harness.yaml").startswith("format: 1")
+    assert far.blobs([git(bench.folder, "rev-parse", "HEAD:evals/secret.yaml")]) == [None]
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """A head with no CPUs and two workers, on loopback, each worker with a home of its own."""
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray's switch for "loopback only"
+    cluster_utils = pytest.importorskip("ray.cluster_utils")
+    # Even with the dashboard and usage statistics off, this process would ask for cloud metadata.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+    small = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20, "num_gpus": 0}
+    made = cluster_utils.Cluster()
+    try:
+        made.add_node(num_cpus=0, include_dashboard=False, no_monitor=True, **small)
+        for number in range(2):
+            with monkeypatch.context() as patch:
+                patch.setenv("HARNESS_HOME", str(tmp_path / f"worker-{number}"))
+                made.add_node(num_cpus=1, **small)
+        yield made
+    finally:
+        made.shutdown()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(
+    bench, model, cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TEAM_KEY", KEY)
+    checkout = {"repo": str(bench.workspace), "commit": commit(bench.workspace, {"n": "5"})}
+    scored = {"hidden": "hidden", "context": "note", "check": {"score": "sh score.sh"}}
+    files = case("right", workspace="data", check={"equals": 4}) | case("wrong", workspace="data")
+    files |= case("repo", workspace=checkout, **scored)
+    files |= {"evals/data/n": "4", "evals/hidden/score.sh": "cat n", "evals/note": "A note."}
+    bench.configure(files=files, api_key_env="TEAM_KEY")
+    model.otherwise = reply = code("finish(open('n').read())")
+
+    def facts(report):
+        return [(*attempt.key, attempt.outcome, attempt.score, attempt.answer) for attempt in report.attempts]
+
+    here = suite(bench, repeats=2, jobs=2)
+    assert [attempt.outcome for attempt in here.attempts] == ["passed"] * 4 + ["failed"] * 2
+    there = suite(bench, ray=cluster.address, repeats=2, jobs=2)
+    assert facts(there) == facts(here)
+    for attempt in there.attempts:
+        assert "/worker-" in bench.store.start(attempt.run).workspace
+        assert bench.events(attempt.run, "kernel_started")[0].isolation != "none"
+
+    calls, both_busy = itertools.count(1), threading.Barrier(2, timeout=120)
+    victim = next(iter(cluster.worker_nodes))
+
+    def kill_halfway(_):
+        """The third and fourth calls wait for each other, so the worker dies in the middle of an attempt."""
+        if next(calls) in (3, 4):
+            if both_busy.wait() == 0:
+                cluster.remove_node(victim, allow_graceful=False)
+            both_busy.wait()
+        return reply
+
+    model.otherwise = kill_halfway
+    assert facts(suite(bench, ray=cluster.address, repeats=2, jobs=2)) == facts(here)
+    assert next(calls) - 1 == 7, "one attempt was lost and made again"
+    assert len(results.read(bench.repository, Attempt)) == 18
+    assert {asked.headers["Authorization"] for asked in model.requests} == {f"Bearer {KEY}"}
+    written = [*tmp_path.rglob("*"), *Path(cluster.head_node.get_session_dir_path()).rglob("*")]
+    assert not [path for path in written if path.is_file() and KEY.encode() in path.read_bytes()]

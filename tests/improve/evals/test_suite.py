@@ -1,0 +1,92 @@
+import asyncio
+import json
+from dataclasses import replace
+from importlib.resources import files
+
+import jsonschema
+import pytest
+
+from harness.conversation import Usage
+from harness.improve.evals import results
+from harness.improve.evals.case import Case
+from harness.improve.evals.dispatch import Dispatch
+from harness.improve.evals.jobs import Arm, Attempt, Job, Lost
+from harness.improve.evals.suite import arms_at
+from harness.improve.evals.summary import Summary
+from harness.repo import trees
+from tests.improve.evals.rig import case, suite
+from tests.support.shell import harness, write
+
+
+def test_an_interrupted_suite_resumes_and_counts_no_attempt_twice(bench, model):
+    def interrupt(done, *_):
+        if done == 2:
+            raise InterruptedError
+
+    bench.configure(files=case("a") | case("b"))
+    model.script(503)
+    model.otherwise = "yes"
+    with pytest.raises(InterruptedError):
+        suite(bench, interrupt, repeats=2, jobs=1)
+    with results.path_of(bench.repository, Attempt).open("a") as file:
+        file.write('{"format": 1, "case": "to')
+    report = suite(bench, repeats=2, resume=True)
+    assert (report.resumed, len(model.requests), report.arms[0].passed, report.passed) == (1, 5, 4, True)
+    write(bench.folder, case("b", "Another task."))
+    assert suite(bench, repeats=2, resume=True).resumed == 2
+    suite(bench, names=["a"], resume=True)
+    latest = results.latest_summaries(bench.repository)[trees.tree_at(bench.repository, "HEAD")]
+    assert (latest.passed, latest.commit) == (4, bench.repository.head())
+    schema = json.loads((files("harness") / "schemas/results.json").read_text())
+    for kind in (Attempt, Summary):
+        jsonschema.validate(
+            json.loads(results.path_of(bench.repository, kind).read_text().split("\n")[0]), schema
+        )
+
+
+def test_arms_take_turns_each_on_its_own_tree(bench, model):
+    bench.configure(files=case("a") | case("b") | {"prompts/p.md": "---\ndescription: d\n---\nAgree.\n"})
+    model.otherwise = lambda asked: "yes" if "Agree." in asked.system else "no"
+    report = suite(
+        bench, arms=[*arms_at(bench.repository, "HEAD~"), *arms_at(bench.repository, "HEAD")], jobs=1
+    )
+    assert [arm.pass_rate for arm in report.arms] == [0, 1]
+    assert ["Agree." in asked.system for asked in model.requests] == [False, True, True, False]
+
+
+def test_the_cost_cap_holds_over_parallel_attempts_and_fails_no_case(bench, model):
+    bench.configure(files=case("a"), price={"input": 1000, "output": 1000}, max_output_tokens=100)
+    model.otherwise = "yes"
+    each = suite(bench).spent_usd
+    model.requests.clear()
+    report = suite(bench, repeats=12, max_cost=6 * each)
+    assert report.capped and 0 < report.spent_usd <= 6 * each
+    assert [attempt.outcome for attempt in report.attempts] == ["passed"] * len(model.requests)
+
+
+def test_a_lost_job_is_given_again_and_its_share_counts_as_spent():
+    allowances, done, arm = [], [], Arm("a", "tree")
+
+    class Flaky:
+        async def attempt(self, job):
+            allowances.append(job.allowance)
+            if len(allowances) == 1:
+                raise Lost("gone")
+            return replace(Attempt.of(job), outcome="passed", usage=Usage(cost_usd=1.0))
+
+    jobs = [Job(Case("c", "evals/c.yaml", "t", ()), arm, arm, "m", repeat) for repeat in range(2)]
+    asyncio.run(Dispatch(Flaky(), 2, 10.0).run(jobs, done.append))
+    assert sorted(attempt.repeat for attempt in done) == [0, 1] and allowances == [5, 5, 4]
+
+
+def test_the_command_sets_two_models_side_by_side_and_exits_1_on_a_failure(bench, model):
+    bench.configure(files=case("a"))
+    model.otherwise = lambda asked: "yes" if asked["model"] == "strong" else "no"
+    flags = ("eval", "-H", bench.folder, "--trust", "--base-url", model.url, "--model", "strong")
+    shown = harness(*flags, "--model", "weak", expect=1).stdout
+    assert ["a", "train", "1/1", "0/1"] in [line.split() for line in shown.splitlines()]
+    assert "weak against strong is inconclusive" in shown and "too few to tell" in shown
+    printed = harness(*flags, "--resume", "--json").json
+    assert (printed["passed"], printed["resumed"], len(model.requests)) == (True, 1, 2)
+    write(bench.folder, {"evals/b.yaml": "task: x\ncheck: 3\n"})
+    assert "evals/b.yaml, line 2" in harness(*flags, expect=2).stderr
