@@ -1,0 +1,137 @@
+"""Firing schedules. A tick is claimed on disk before it is sent, so none is ever sent twice."""
+
+import asyncio
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.errors import HarnessError
+from harness.models.interface import MissingKey
+from harness.repo.repository import CONFIG, Repository
+from harness.service.duties import Duty
+from harness.service.schedules import book as books
+from harness.service.schedules import declared
+from harness.service.schedules.book import Book, Schedule
+from harness.service.schedules.delivery import RunGone, deliver
+from harness.service.schedules.keys import keyring_of
+
+if TYPE_CHECKING:
+    from harness.service.hosting import Service
+
+_LOOK = 1.0  # seconds. It reads the wall clock each time, since timers stand still while a machine sleeps
+_FOLLOW = 30.0  # seconds between looks at HEAD, when nothing is due
+_RETRY = 300.0  # seconds after which a tick that lacked a key is tried again, for `api_key_command`
+_WRONG_CLOCK = 86400.0  # a claim that is this far ahead was made by a clock that was wrong
+_logger = logging.getLogger(__name__)
+
+
+class Schedules(Duty):
+    def __init__(self, service: "Service") -> None:
+        super().__init__(service)
+        self._pending = any(books.folder().glob("*.json"))
+        self._followed: dict[str, float] = {}
+        self._starved: dict[tuple[str, str], tuple[int, float]] = {}  # -> keys in hand at the time
+        self._troubles: dict[Path, str] = {}
+
+    def has_work(self) -> bool:
+        return self._pending
+
+    async def serve(self) -> None:
+        # Any operation waits for the runs of a daemon that died, one of which a tick might overlap.
+        await self.service.perform("glance", {"run": ""})
+        while True:
+            await self.sweep(time.time())
+            await asyncio.sleep(_LOOK)
+
+    async def sweep(self, now: float) -> None:
+        pending = False
+        for path in sorted(books.folder().glob("*.json")):
+            try:
+                if (book := books.read(path)) and Path(book.harness, CONFIG).exists():
+                    pending |= bool(book.enabled) or any(each.due() for each in book.schedules.values())
+                    self._pending |= pending
+                    await self._attend(book, now)
+            except (HarnessError, OSError, KeyError) as error:  # One harness must not hold up the others.
+                if self._troubles.get(path) != str(error):
+                    self._troubles[path] = str(error)
+                    _logger.warning("The schedules in %s cannot run: %s", path, error)
+        self._pending = pending
+
+    async def _attend(self, book: Book, now: float) -> None:
+        harness, keyring = book.harness, keyring_of(self.service)
+        for tree in self.service.host.trees.values():
+            keyring.take(book, tree.environ)
+        for key, (known, since) in list(self._starved.items()):
+            if known != len(keyring) or abs(now - since) > _RETRY:
+                del self._starved[key]
+        due = [
+            name
+            for name, each in book.schedules.items()
+            if _ripe(each, now) and (harness, name) not in self._starved
+        ]
+        if book.enabled and (due or abs(now - self._followed.get(harness, 0.0)) > _FOLLOW):
+            self._followed[harness] = now
+            if not await asyncio.to_thread(_follow, harness, now):
+                due = [name for name in due if not book.schedules[name].declared]
+        for name in due:
+            if schedule := await asyncio.to_thread(_claim, harness, name, now):
+                await self._fire(harness, name, schedule, now)
+
+    async def _fire(self, harness: str, name: str, schedule: Schedule, now: float) -> None:
+        try:
+            run = await deliver(self.service, harness, name, schedule)
+            outcome = None if schedule.at else replace(schedule, after=now, last_run=run, problem=None)
+        except RunGone:
+            outcome = None
+        except MissingKey as error:  # Nothing was sent, so the tick is still owed.
+            self._starved[harness, name] = (len(keyring_of(self.service)), now)
+            advice = "Run `harness schedule` where it is set, or give the model an `api_key_command`."
+            outcome = replace(schedule, problem=f"It waits for its key. {error} {advice}")
+        except (HarnessError, OSError) as error:
+            outcome = replace(schedule, after=now, problem=str(error))
+        await asyncio.to_thread(_settle, harness, name, outcome)
+
+
+def _ripe(schedule: Schedule, now: float) -> bool:
+    return _ahead(schedule, now) or ((due := schedule.due()) is not None and due <= now)
+
+
+def _ahead(schedule: Schedule, now: float) -> bool:
+    return not schedule.at and schedule.after > now + _WRONG_CLOCK
+
+
+def _follow(harness: str, now: float) -> bool:
+    """False if HEAD's harness.yaml cannot be read, which `harness schedule` explains."""
+    try:
+        repository = Repository.open(harness)
+        compiled = declared.committed(repository)
+    except HarnessError:
+        return False
+    with books.changing(harness) as book:
+        declared.follow(book, repository, compiled, now)
+    return True
+
+
+def _claim(harness: str, name: str, now: float) -> Schedule | None:
+    """The schedule as it was, if a tick is due. However many were missed, this claims them all."""
+    with books.changing(harness) as book:
+        if not ((schedule := book.schedules.get(name)) and _ripe(schedule, now)):
+            return None
+        if _ahead(schedule, now):
+            book.schedules[name] = replace(schedule, after=now)
+            return None
+        unsettled = "Its last tick was being sent. If this stays, the daemon ended then: see `harness runs`."
+        book.schedules[name] = replace(schedule, after=now, problem=unsettled)
+        return schedule
+
+
+def _settle(harness: str, name: str, outcome: Schedule | None) -> None:
+    with books.changing(harness) as book:
+        if outcome is None:
+            book.schedules.pop(name, None)
+        elif present := book.schedules.get(name):
+            book.schedules[name] = replace(
+                present, after=outcome.after, last_run=outcome.last_run, problem=outcome.problem
+            )

@@ -1,0 +1,1 @@
+"""Prompts that the daemon sends later, or again and again."""

@@ -1,0 +1,197 @@
+import datetime
+import json
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from harness import home
+from harness.errors import UsageError
+from harness.repo import trust
+from harness.service.duties import schedules as duty
+from harness.service.schedules import book, declared, editing, listing, times
+from tests.support.shell import harness, wait_for, write
+
+DAY = 86400
+NIGHTLY = "schedules: {nightly: {cron: '0 3 * * *', prompt: %s, timezone: UTC}}"
+
+
+def moment(text):
+    return datetime.datetime.fromisoformat(text).timestamp()
+
+
+def trusted(bench):
+    trust.grant(bench.repository, declared.committed(bench.repository))
+
+
+def add(bench, prompt="Report.", **wish):
+    trusted(bench)
+    return editing.add(bench.repository, bench.workspace, editing.Wish(prompt, **wish))[0]
+
+
+def sweep(bench, later, settle=True):
+    """As a new daemon would, whose clock is `later` seconds on."""
+    bench.client.run(duty.Schedules(bench.client.service).sweep(time.time() + later))
+    if settle:
+        wait_for(lambda: not bench.client.host.trees)
+
+
+def only_row(bench):
+    (row,) = listing.rows(bench.repository)
+    return row
+
+
+@pytest.fixture(autouse=True)
+def agreeable(model):
+    model.otherwise = "Done."
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        ("2031-03-30T00:00+01:00", "2031-03-30T03:00+02:00"),  # 02:30 is skipped
+        ("2031-10-26T00:00+02:00", "2031-10-26T02:30+02:00"),
+        ("2031-10-26T02:30+02:00", "2031-10-27T02:30+01:00"),  # 02:30 comes twice
+        ("2031-10-26T02:10+01:00", "2031-10-27T02:30+01:00"),
+    ],
+)
+def test_daylight_saving_neither_skips_nor_doubles_a_tick(after, expected):
+    assert times.next_tick("30 2 * * *", "Europe/Paris", moment(after)) == moment(expected)
+
+
+@pytest.mark.parametrize("typed", ["9:00", " 09:00 ", "2031-05-01 9:00", "2031-05-01t07:00z"])
+def test_a_time_is_read_in_its_zone(typed):
+    found = times.moment_of(typed, times.zone_name("europe/paris "), moment("2031-04-30T12:00Z"))
+    assert found == moment("2031-05-01T09:00+02:00")
+
+
+@pytest.mark.parametrize(
+    ("wish", "cause"),
+    [
+        ({"cron": "* * * *"}, "five fields"),
+        ({"cron": "0 0 31 2 *"}, "not valid"),
+        ({"cron": "@daily", "timezone": "Mars/Base"}, "no time zone"),
+        ({"at": "01/02/2031"}, "not a time"),
+        ({"at": "2001-01-01 09:00"}, "has passed"),
+        ({"every": 5}, "from 1m"),
+        ({"delay": 5, "agent": "nobody"}, "no agent"),
+    ],
+)
+def test_a_bad_schedule_is_refused_with_its_cause(bench, wish, cause):
+    with pytest.raises(UsageError, match=cause):
+        add(bench, **wish)
+    assert not listing.rows(bench.repository)
+
+
+def test_missed_ticks_give_one_run_and_a_clock_set_back_gives_none(bench, model):
+    add(bench, cron="*/5 * * * *")
+    for later in (0.5 * DAY, 0.5 * DAY, 0, 0.4 * DAY):
+        sweep(bench, later)
+    assert len(model.requests) == 1 and only_row(bench).last_run == bench.store.ids()[0]
+
+
+def test_a_clock_that_was_years_ahead_does_not_stall_a_schedule(bench, model):
+    add(bench, every=3600)
+    for later in (1000 * DAY, 0, 3700):
+        sweep(bench, later)
+    assert len(model.requests) == 2
+
+
+def test_a_tick_is_claimed_before_it_is_sent(bench, model, monkeypatch):
+    add(bench, delay=60)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(duty, "deliver", lambda *_: 1 / 0)
+        sweep(bench, 100)
+    sweep(bench, 200)
+    assert not model.requests and "was being sent" in only_row(bench).problem
+
+
+def test_a_schedule_never_overlaps_itself(bench, model):
+    go = threading.Event()
+    model.otherwise = lambda asked: go.wait(60) and "Done."
+    add(bench, every=60)
+    sweep(bench, 100, settle=False)
+    sweep(bench, 200, settle=False)
+    go.set()
+    assert len(bench.store.ids()) == 1 and "still working" in only_row(bench).problem
+
+
+def test_a_schedule_messages_a_run_and_ends_when_that_is_deleted(bench, model):
+    run = bench.run().run
+    add(bench, "Any news?", cron="@hourly", run=run)
+    sweep(bench, 3700)
+    assert model.requests[1].last == "Any news?" and bench.store.ids() == [run]
+    shutil.rmtree(bench.store.path(run).parent)
+    sweep(bench, 7400)
+    assert len(model.requests) == 2 and not listing.rows(bench.repository)
+
+
+def test_declared_schedules_need_enabling_a_commit_and_trust(bench, model):
+    bench.configure(NIGHTLY % "First")
+    sweep(bench, DAY)
+    assert "schedule enable" in only_row(bench).problem
+    with pytest.raises(trust.Untrusted):
+        editing.enable(bench.repository, bench.workspace, None, None)
+    trusted(bench)
+    editing.enable(bench.repository, bench.workspace, None, None)
+    sweep(bench, DAY)
+    bench.configure(NIGHTLY % "Second")
+    sweep(bench, 2 * DAY)
+    assert "not trusted" in only_row(bench).problem
+    trusted(bench)
+    text = (bench.folder / "harness.yaml").read_text()
+    write(bench.folder, {"harness.yaml": text.partition("schedules")[0]})
+    sweep(bench, 3 * DAY)
+    editing.disable(bench.repository)
+    sweep(bench, 4 * DAY)
+    assert [asked.task for asked in model.requests] == ["First", "Second"]
+
+
+def test_a_key_stays_off_the_disk_and_a_tick_waits_for_it(bench, model, monkeypatch):
+    bench.configure(api_key_env="TEAM_PASS")
+    monkeypatch.setenv("TEAM_PASS", "open-sesame-123")
+    add(bench, delay=60)
+    for environ in ({}, {"TEAM_PASS": "another-account"}):
+        bench.client.call("lend_keys", harness=str(bench.folder), environ=environ)
+        sweep(bench, 100)
+        assert "TEAM_PASS" in only_row(bench).problem and not model.requests
+    bench.client.call("lend_keys", harness=str(bench.folder), environ=dict(os.environ))
+    assert not any(b"open-sesame" in path.read_bytes() for path in home.home().rglob("*") if path.is_file())
+    sweep(bench, 100)
+    assert model.requests[0].headers["Authorization"] == "Bearer open-sesame-123"
+
+
+def test_the_file_fits_its_schema_keeps_unknown_keys_and_is_not_overwritten_when_damaged(bench):
+    name, path = add(bench, delay=60), book.path_of(bench.folder)
+    stored = json.loads(path.read_text())
+    jsonschema.validate(
+        stored, json.loads((Path(home.__file__).parent / "schemas/schedules.json").read_text())
+    )
+    stored["later"] = stored["schedules"][name]["later"] = 1
+    path.write_text(json.dumps(stored), encoding="utf-16")
+    add(bench, delay=90)
+    stored = json.loads(path.read_text())
+    assert stored["later"] == stored["schedules"][name]["later"] == 1
+    path.write_text("{")
+    with pytest.raises(UsageError, match="cannot be read"):
+        add(bench, delay=60)
+    assert path.read_text() == "{"
+
+
+def test_the_daemon_fires_a_schedule_and_a_heartbeat_from_the_command(bench, model, daemon):
+    trusted(bench)
+
+    def schedule(*args):
+        return harness("schedule", "-H", bench.folder, *args, "--json", cwd=bench.workspace).json
+
+    once = schedule("add", "--in", "1s", "Report.")["id"]
+    wait_for(lambda: model.requests)
+    beat = schedule("add", "--run", once, "--every", "1s", "Still there?")["id"]
+    wait_for(lambda: "Still there?" in model.requests[-1].last)
+    assert [row["id"] for row in schedule()] == [beat]
+    schedule("remove", beat[:6])
+    wait_for(lambda: not daemon.greet()["runs"])
