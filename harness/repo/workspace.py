@@ -105,49 +105,40 @@ def capture(project: Project, workspace: Path, blobs: Blobs, skipped: Path) -> S
 def survey(root: Path, in_git: bool, skipped: Collection[Path] = ()) -> tuple[Snapshot, list[str]]:
     """A snapshot that lacks its files, and the paths at which `root` differs from its commit."""
     git = Git(root) if in_git else None
-    snapshot, paths, level = _status(git) if git else (Snapshot(str(root)), [], [""])
-    left_out = {path.relative_to(root).as_posix() for path in skipped if path.is_relative_to(root)}
-    below = tuple(f"{path}/" for path in left_out)
+    snapshot, paths, listed = _status(git) if git else (Snapshot(str(root)), [], _list(root, [""], MAX_FILES))
+    below = tuple(f"{path.relative_to(root)}/" for path in skipped if path.is_relative_to(root))
     paths = [path for path in paths if not path.startswith(below)]
     folders: list[str] = []
     ignored: list[str] = []
     # Level by level, so that a home folder is given up long before it has been walked.
-    while level := [folder for folder in level if not f"{folder}/".startswith(below)]:
-        folders += filter(None, level)
-        listed = _list(root, level, MAX_FILES - len(paths) - len(folders))
+    while listed := {path: kind for path, kind in listed.items() if not f"{path}/".startswith(below)}:
         unwanted = _ignored_among(git, root, listed)
-        ignored += unwanted
+        ignored += (path for path in unwanted if _CACHES.isdisjoint(path.split("/")))
         paths += [path for path, is_folder in listed.items() if not is_folder and path not in unwanted]
         level = [path for path, is_folder in listed.items() if is_folder and path not in unwanted]
+        folders += level
+        listed = _list(root, level, MAX_FILES - len(paths) - len(folders))
     if len(paths) > MAX_FILES:
         raise TooLarge(root, f"{MAX_FILES:,} files")
-    if git:
-        others = git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        ignored += {path.rstrip("/") for path in others} - set(folders)
-    kept = {path for path in ignored if _CACHES.isdisjoint(path.split("/"))}
-    kept = {path for path in kept if not f"{path}/".startswith(below)}
-    outermost = (path for path in kept if kept.isdisjoint(map(str, Path(path).parents)))
-    return replace(snapshot, folders=tuple(sorted(folders)), ignored=tuple(sorted(outermost))), sorted(paths)
+    return replace(snapshot, folders=tuple(sorted(folders)), ignored=tuple(sorted(ignored))), sorted(paths)
 
 
-def _status(git: Git) -> tuple[Snapshot, list[str], list[str]]:
-    """With the changed and untracked files, and the untracked folders."""
-    options = ("--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=all", "-unormal")
+def _status(git: Git) -> tuple[Snapshot, list[str], dict[str, bool]]:
+    """With the changed paths, and the outermost untracked ones as `_list` gives them."""
+    options = ("--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=all", "-uno")
     head: dict[str, str] = {}
-    staged, paths, folders = {}, [], []
+    staged, paths = {}, []
     for record in git.fields("status", "--porcelain=v2", "-z", *options):
         kind, _, rest = record.partition(" ")
         if kind == "#":
             head[rest.partition(" ")[0]] = rest.partition(" ")[2]
-        elif kind == "?" and rest.endswith("/"):
-            folders.append(rest[:-1])
         elif kind == "1":
             change, _, _, mode, _, _, oid, path = rest.split(" ", 7)
             paths.append(path)
             if change[0] != ".":
                 staged[path] = mode, oid
-        else:
-            paths.append(rest.split(" ", 9)[-1] if kind == "u" else rest)
+        else:  # unmerged
+            paths.append(rest.split(" ", 9)[-1])
     commit, branch = head["branch.oid"], head["branch.head"]
     snapshot = Snapshot(
         str(git.folder),
@@ -155,7 +146,13 @@ def _status(git: Git) -> tuple[Snapshot, list[str], list[str]]:
         branch=None if branch == "(detached)" else branch,
         staged=staged,
     )
-    return snapshot, paths, folders
+    others = git.fields("ls-files", "-z", "--others", "--directory")
+    others += [f"{path}/" for path in paths if _is_folder(git.folder / path)]  # It was a file.
+    return snapshot, paths, {path.rstrip("/"): path.endswith("/") for path in others}
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and path.resolve() == path
 
 
 def _list(root: Path, folders: list[str], room: int) -> dict[str, bool]:

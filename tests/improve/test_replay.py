@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from harness.improve.pin import pin
 from harness.improve.replay import player, replay_run
 from harness.repo import trees
 from harness.repo.trust import Untrusted
@@ -84,7 +85,10 @@ def test_loose_still_sees_every_other_difference(bench, monkeypatch, cell, body,
 @pytest.mark.parametrize("sandboxed", [True, False])
 def test_the_real_workspace_is_never_written(bench, sandboxed):
     commit(bench.workspace, {".gitignore": "vendor/\n", "gone.txt": "x"})
-    write(bench.workspace, {"README.md": "Changed.\n", "new/a.txt": "a", "vendor/lib.txt": "lib"})
+    write(
+        bench.workspace,
+        {"README.md": "Changed.\n", "new/a.txt": "a", "vendor/lib.txt": "lib", "vendor/log": ""},
+    )
     (bench.workspace / "gone.txt").unlink()
     (bench.workspace / "link").symlink_to(bench.workspace / "new")
     git(bench.workspace, "add", "README.md")
@@ -93,12 +97,12 @@ def test_the_real_workspace_is_never_written(bench, sandboxed):
         "!git status --short; git log --oneline; cat README.md vendor/lib.txt; pwd",
         f"open('{bench.workspace}/log.txt', 'a').write('x'); open('link/a.txt', 'a').write('x')",
         "print(open('log.txt').read(), open('new/a.txt').read())",
-        "open('vendor/lib.txt', 'a').write('!');",
+        "open('vendor/log', 'a').write('!');",
     )
     environ = {**os.environ, **({} if sandboxed else {"HARNESS_SANDBOX": "none"})}
-    assert replayed(bench, run, environ=environ).cells >= 3
-    names = ("log.txt", "new/a.txt", "vendor/lib.txt")
-    assert [(bench.workspace / name).read_text() for name in names] == ["x", "ax", "lib!"]
+    assert replayed(bench, run, environ=environ).cells == (3 if sandboxed else 4)
+    names = ("log.txt", "new/a.txt", "vendor/log")
+    assert [(bench.workspace / name).read_text() for name in names] == ["x", "ax", "!"]
 
 
 def test_with_no_sandbox_a_computed_path_does_not_reach_the_real_workspace(bench):
@@ -136,6 +140,26 @@ def test_a_worktree_child_replays_and_its_branch_is_not_committed_to_twice(bench
     assert git(bench.workspace, "for-each-ref") == refs
 
 
+def test_a_commit_is_seen_by_the_cell_and_not_made_twice(bench):
+    cell = "!echo new > a.txt\nprint(await commit('Add a', ['a.txt']))\n!git log --oneline; git status -s"
+    run = play(bench, cell)
+    assert "Add a" in bench.outputs(run)[0] and identical(bench, run).cells == 1
+    assert git(bench.workspace, "rev-list", "--all", "--count") == "2"
+
+
+def test_a_runs_own_edit_stays_on_top_of_another_revision_and_is_not_made_twice(bench):
+    files = {"skill.py": "def total(numbers):\n    return sum(numbers)\n"}
+    create = (
+        f"await harness.create('skill', 'calc', 'Sums.', description='Sums.', reason='Why.', files={files})"
+    )
+    run = play(bench, create, "finish(skills.calc.total([1, 2]))")
+    refs = git(bench.folder, "for-each-ref")
+    assert bench.events(run, "cell_finished")[-1].answer == 3
+    assert identical(bench, run, at="HEAD").cells == 2
+    assert git(bench.folder, "for-each-ref") == refs
+    pin(bench.repository, run, name="calc", trust=True)
+
+
 def test_cells_that_timed_out_or_died_are_run_and_not_compared(bench):
     bench.configure("limits: {cell_seconds: 2}")
     run = play(bench, "x = 1\nwhile True: pass", "print(x)", "import os; os._exit(1)", "print('x' in dir())")
@@ -157,7 +181,10 @@ def test_a_changed_context_or_too_large_a_workspace_is_not_replayable(bench, tmp
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_a_tree_of_100_children_returns_each_result_once_and_replays_20_times_out_of_20(bench, model):
-    fan = "$finish([context] + sum(await rlm.map([dict(task={!r}, context=f'{{context}}.{{n}}') for n in range({})]), []))"
+    fan = (
+        "$tasks = [dict(task={!r}, context=f'{{context}}.{{n}}') for n in range({})]\n"
+        "finish([context] + sum(await rlm.map(tasks), []))"
+    )
     model.otherwise = by_task(
         root=["$context = 'r'", fan.format("one", 4)],
         one=[fan.format("two", 4)],

@@ -1,4 +1,4 @@
-"""Run inside a replay's kernel where there is no sandbox. It stops accidents in Python, not other programs."""
+"""Run inside a replay's kernel, to keep it away from the real workspace."""
 
 import os
 import sys
@@ -15,8 +15,24 @@ _CHANGES = {
 _CHANGES |= {f"os.{name}": 1 for name in ("remove", "rmdir", "mkdir", "chmod", "truncate", "utime")}
 
 
+def move_in(moves: dict[str, str]) -> None:
+    here = Path.cwd()
+    if any(map(here.is_relative_to, moves.values())):
+        return
+    for real, scratch in moves.items():
+        if here.is_relative_to(real):
+            os.chdir(scratch / here.relative_to(real))
+
+
+def _is_remote(address: object) -> bool:
+    return isinstance(address, tuple) and not str(address[0]).startswith(("127.", "::1", "localhost"))
+
+
 def install(real: list[str], own: list[str]) -> None:
-    """Refuse changes under the `real` folders, other than under `own`, and connections to other machines."""
+    """Refuse changes under the `real` folders, other than under `own`, and connections to other machines.
+
+    It is for where there is no sandbox. It stops accidents in Python, and not other programs.
+    """
 
     def check(path: object) -> None:
         if isinstance(path, str | bytes | os.PathLike):
@@ -32,8 +48,7 @@ def install(real: list[str], own: list[str]) -> None:
         elif event in _CHANGES:
             for path in args[: _CHANGES[event]]:
                 check(path)
-        elif event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
-            if not str(args[1][0]).startswith(("127.", "::1", "localhost")):
-                raise PermissionError("A replay has no network.")
+        elif event in ("socket.connect", "socket.sendto") and _is_remote(args[1]):
+            raise PermissionError("A replay has no network.")
 
     sys.addaudithook(hook)

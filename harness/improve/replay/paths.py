@@ -20,7 +20,9 @@ def mover(moves: Mapping[str, str]) -> Callable[[str], str]:
     known = sorted((path for path in moves if len(path) > 1), key=len, reverse=True)
     if not known:
         return str
-    pattern = re.compile(rf"(?:(?<![\w.])|(?<=\\[nt]))(?:{'|'.join(map(re.escape, known))})(?![\w-]|\.\w)")
+    # A path may follow a word, as in `-I/home/ann`. One as short as `/app` would then be found in `src/app`.
+    choices = (("" if path.count("/") > 1 else r"(?<![\w.])") + re.escape(path) for path in known)
+    pattern = re.compile(rf"(?:{'|'.join(choices)})(?![\w-]|\.\w)")
     return lambda text: pattern.sub(lambda found: moves[found[0]], text)
 
 

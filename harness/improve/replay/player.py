@@ -106,6 +106,7 @@ class Player:
             if not self._variables.is_file():
                 raise NotReplayable(f"the variables that {self._start.run} began with were not recorded")
             await self._kernel.restore(self._variables)
+            await self._stage.move_in(self._kernel)
 
     async def _bind(self, kernel: Kernel) -> None:
         if self._bound != self._tree:

@@ -61,7 +61,7 @@ class Recording:
 
     def timeline(self) -> list[tuple[str, Event]]:
         """Every run's events in the order in which they happened."""
-        timed = []
+        timed: list[tuple[tuple[str, int], str, Event]] = []
         for run, events in self.logs.items():
             time = ""
             answered = {e.call: e.time for e in events if isinstance(e, ev.HostAnswered)}
@@ -89,7 +89,7 @@ def of_run(repository: Repository, run: str) -> Recording:
 
 
 def own_edits(repository: Repository, recording: Recording, tree: str) -> Edits:
-    """Read from the recorded tree, not from the edits' commits, so that a withdrawn edit is not among them."""
+    """Read from the recorded tree, not from the edits' commits, so that a withdrawn edit is left out."""
     if recording.edits is not None:
         return recording.edits.get(tree, Edits())
     made = (e for events in recording.logs.values() for e in events if isinstance(e, ev.EditMade))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness import home
+from harness.errors import HarnessError
 from harness.improve.replay import guard
 from harness.improve.replay.paths import mover
 from harness.improve.replay.pinned import HOME
@@ -85,10 +86,7 @@ class Stage:
         kernel = await template.kernel(KernelSetup(workspace, event.seed, files, event.output_limit), host)
         if self._isolation == "none":
             own = [str(self.folder), str(template.scratch), str(home.home())]
-            call = (
-                f"__import__('runpy').run_path({guard.__file__!r})['install']({list(self._roots)!r}, {own!r})"
-            )
-            await kernel.execute(call, 60)
+            await self._call(kernel, "install", list(self._roots), own)
         return kernel, template
 
     async def bindings(self, start: ev.RunStarted, recorded_tree: str) -> Bindings:
@@ -98,6 +96,15 @@ class Stage:
             made = await asyncio.to_thread(bindings_of, self._repository, tree, project, start.agent)
             self._bindings[tree, start.agent] = made
         return self._bindings[tree, start.agent]
+
+    async def move_in(self, kernel: Kernel) -> None:
+        """Variables that a fork inherited bring along a current folder in the real workspace."""
+        await self._call(kernel, "move_in", {root: str(scratch) for root, scratch in self._roots.items()})
+
+    async def _call(self, kernel: Kernel, function: str, *args: object) -> None:
+        source = Path(guard.__file__).read_text(encoding="utf-8") + f"\n{function}(*{args!r})"
+        if (result := await kernel.execute(f"exec({source!r}, {{}})", 60)).status != "ok":
+            raise HarnessError(f"The kernel could not be prepared for a replay: {result.output}")
 
     def hand_over(self, template: Template, saved: str, child: str) -> None:
         """The child gets the value that its replayed parent saved."""

@@ -1,0 +1,97 @@
+import json
+import os
+from pathlib import Path
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+import harness
+from harness.errors import HarnessError, UsageError
+from harness.improve.evals.cases import load_cases
+from harness.improve.pin import pin
+from harness.improve.replay import pinned, portable, replay_pinned
+from harness.repo.repository import Repository
+from harness.repo.trees import tree_at
+from tests.improve.test_replay import play, skill
+from tests.runtime.test_family import by_task
+from tests.support.shell import commit, git, write
+
+SECRET = "quiet-otter-5521-lantern"
+
+
+def at_head(folder):
+    repository = Repository.open(folder)
+    (recording,) = pinned(repository, "HEAD")
+    return replay_pinned(repository, recording, tree_at(repository, "HEAD"), trust=True)
+
+
+def test_a_pinned_tree_replays_in_a_shallow_clone_and_catches_a_broken_skill(bench, model, tmp_path):
+    bench.configure(files=skill("sum(numbers)"))
+    write(tmp_path, {"input.txt": "1 2 3"})
+    write(bench.workspace, {"notes.txt": f"{SECRET} in {Path.home()}/x\n"})
+    model.otherwise = by_task(
+        root=[
+            "$!pwd; cat notes.txt README.md",
+            "$import time; time.time()",
+            "$finish(await (await rlm('add', context=context.split())).result())",
+        ],
+        add=["$finish(skills.calc.total([int(n) for n in context]))"],
+    )
+    run = bench.run("root sum", context=(str(tmp_path / "input.txt"),)).run
+    write(bench.folder, {"staged.txt": "mine"})
+    git(bench.folder, "add", "staged.txt")
+    made = pin(bench.repository, run, trust=True, environ={**os.environ, "SHOP_TOKEN": SECRET})
+    assert git(bench.folder, "status", "--porcelain") == "A  staged.txt" and len(made.unstable) == 1
+    assert YAML().load(bench.folder / made.case) == {
+        "task": "root sum",
+        "workspace": "fixtures/root-sum",
+        "context": ["contexts/root-sum/input.txt"],
+        "project": "project",
+        "check": {"contains": "6"},
+        "split": "train",
+        "recording": "recordings/root-sum",
+    }
+    cases = load_cases(bench.repository, "HEAD")
+    assert not cases.problems and cases.cases[0].recording == made.paths[1]
+    everything = git(bench.folder, "show", "--text", "HEAD")
+    assert not [text for text in (SECRET, str(Path.home()), str(tmp_path)) if text in everything]
+    schema = json.loads((Path(harness.__file__).parent / "schemas/pinned.json").read_text())
+    jsonschema.validate(json.loads((bench.folder / made.paths[1] / "recording.json").read_text()), schema)
+    with pytest.raises(UsageError, match="exists already"):
+        pin(bench.repository, run, trust=True)
+
+    git(tmp_path, "clone", "-q", "--depth=1", f"file://{bench.folder}", clone := tmp_path / "clone")
+    bench.workspace.rename(tmp_path / "moved")
+    (tmp_path / "input.txt").unlink()
+    assert (report := at_head(clone)).status == "identical" and report.cells == 4
+    commit(clone, skill("max(numbers)"))
+    assert at_head(clone).divergence.aspect == "result"
+    commit(clone, {f"{made.paths[1]}/{run}.jsonl": "{"})
+    assert at_head(clone).reason.startswith(f"{made.paths[1]}/{run}.jsonl is damaged")
+
+
+def test_a_run_that_does_not_replay_leaves_nothing(bench):
+    run = play(bench, "import time; finish(time.time())")
+    with pytest.raises(HarnessError, match="differs in its result"):
+        pin(bench.repository, run, trust=True)
+    for choices in ({"name": "../x"}, {"contains": " "}, {"contains": "a", "commands": ("true",)}):
+        with pytest.raises(UsageError):
+            pin(bench.repository, run, trust=True, **choices)
+    assert not (bench.folder / "evals").exists()
+
+
+def test_the_check_is_the_until_commands_and_the_files_can_stay_uncommitted(bench):
+    run = play(bench, "!touch done", until=("test -f done", "true"))
+    made = pin(bench.repository, run, name="touch", commit=False, trust=True)
+    assert (made.check, made.commit) == ({"command": "(test -f done) && (true)"}, None)
+    assert git(bench.folder, "status", "--porcelain") == "?? evals/"
+
+
+def test_a_large_workspace_in_the_harnesss_repository_is_named_by_its_commit(bench, monkeypatch):
+    monkeypatch.setattr(portable, "_CARRIED_FILES", 0)
+    head = commit(bench.folder, {"data.txt": "7"})
+    run = play(bench, "finish(open('data.txt').read())", workspace=str(bench.folder))
+    made = pin(bench.repository, run, trust=True)
+    assert YAML().load(bench.folder / made.case)["workspace"] == {"repo": ".", "commit": head}
+    assert head[:12] in made.warnings[0] and at_head(bench.folder).status == "identical"
