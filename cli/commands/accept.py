@@ -42,9 +42,7 @@ def command(place: Place, as_json: bool, references: tuple[str, ...], everything
         if outcome.note:
             note(outcome.note, "yellow")
         elif not as_json:
-            say(
-                f"{edit.id} is {view.state_of(outcome.edit)}: {edit.header.entry}, in {outcome.edit.commit[:12]}"
-            )
+            say(f"{edit.id} is {view.state_of(outcome.edit)}: {edit.header.entry}")
     if as_json:
         print_json([{**view.as_row(outcome.edit), "note": outcome.note} for outcome in outcomes])
     elif not outcomes:
