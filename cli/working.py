@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -66,7 +67,9 @@ def request_for(repository: "Repository", workspace: object, **fields: Any) -> "
     from harness.runtime.request import RunRequest
 
     fields["approvals"] = fields.get("approvals") or ("ask" if asking.attended() else "deny")
-    return RunRequest(str(repository.folder), str(workspace), dict(os.environ), **fields)
+    return RunRequest(
+        str(repository.folder), str(workspace), {**os.environ, "PWD": str(Path.cwd())}, **fields
+    )
 
 
 class Session:
@@ -74,7 +77,9 @@ class Session:
 
     def __init__(self, repository: "Repository", flags: dict[str, Any], run: str | None = None) -> None:
         """Takes `--json` and the options of `with_display` out of `flags`."""
+        from harness.service.client import SocketClient
         from harness.service.connect import connect
+        from harness.service.daemon.reach import DaemonClient
         from harness.trajectory.store import Store
 
         self.repository, self.store = repository, Store(repository.runs)
@@ -83,8 +88,16 @@ class Session:
         in_process = flags.pop("no_daemon", False)
         if self.detach and in_process:
             raise click.UsageError("--detach needs the daemon, so it cannot go with --no-daemon.")
+        if self.detach and flags.get("approvals", "") is None:
+            flags["approvals"] = "wait"
         having = (self.store, run) if run else None
         self.client: Client = connect(note, asking.confirmer(), daemon=not in_process, having=having)
+        self.hosts = not isinstance(self.client, DaemonClient | SocketClient)  # its runs end with it
+        if self.detach and self.hosts:
+            self.client.close()
+            raise click.UsageError(
+                "--detach needs the daemon. Unset HARNESS_NO_DAEMON, or see `harness doctor`."
+            )
 
     def __enter__(self) -> "Session":
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
@@ -101,6 +114,8 @@ class Session:
         from harness.cli.progress import Progress
         from harness.runtime.request import EXIT_CODES
 
+        if self.detach:
+            self._leave(run)
         progress = Progress(run, as_events=self.as_events, quiet=self.quiet)
         self._count_pending()
         result = self.follow(run, progress, after)
@@ -114,14 +129,11 @@ class Session:
         from harness.runtime.request import RunResult
         from harness.trajectory.follow import Follower
 
-        follower, interrupted = Follower(self.store, run), False
-        since = (
-            next((event.time for event in self.store.events(run) if event.seq == after), "") if after else ""
-        )
+        follower, interrupted = Follower(self.store, run, after), False
         while True:
             try:
                 result = self.client.call("wait", harness=str(self.repository.folder), run=run, seconds=0.05)
-                news = [(source, event) for source, event in follower.poll() if event.time > since]
+                news = follower.poll()
                 for source, event in news:
                     progress.show(source, event)
                 if result:
@@ -133,6 +145,19 @@ class Session:
                 interrupted = True
                 note("\nInterrupting…", dim=True)
                 self.client.call("interrupt", run=run)
+            except SystemExit:  # SIGTERM, as from `timeout`. A closed terminal sends SIGHUP.
+                self.client.call("interrupt", run=run)
+                raise
+
+    def _leave(self, run: str) -> NoReturn:
+        from harness.runtime.request import result_in
+
+        if self.as_json:
+            print_json(result_in(self.store, run))
+        else:
+            say(run)
+            note(f"Follow it with `harness attach {run}`.", dim=True)
+        sys.exit(0)
 
     def _answer_approvals(self, news: list[Any]) -> None:
         from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided

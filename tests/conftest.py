@@ -40,6 +40,16 @@ def model():
 
 
 @pytest.fixture
+def daemon(isolated, monkeypatch):
+    """Commands and `connect` use a daemon of this test's own, which is ended afterwards."""
+    from harness.service.daemon import reach
+
+    monkeypatch.delenv("HARNESS_NO_DAEMON")
+    yield reach
+    reach.shut_down()
+
+
+@pytest.fixture
 def bench(tmp_path, model):
     from tests.support.bench import Bench
 

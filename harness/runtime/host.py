@@ -28,7 +28,7 @@ from harness.runtime.tree import Tree
 from harness.settings import ModelSettings
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
-from harness.trajectory.store import ADDRESS, Store
+from harness.trajectory.store import ADDRESS, Store, mark_open, unmark_open
 
 
 class Host:
@@ -42,6 +42,7 @@ class Host:
         self.trees: dict[str, Tree] = {}
         self.address: Path | None = None
         self.start_template: Callable[[TemplateSpec], Awaitable[Template]] = start_template
+        self.next_seed = _new_seed()  # known early, so that a template can be started ahead of its run
         self._opening = asyncio.Lock()
 
     def find(self, run: str) -> Run | None:
@@ -56,7 +57,7 @@ class Host:
             await self.release(run.tree)
         return run.result()
 
-    async def start(self, request: RunRequest) -> Run:
+    async def start(self, request: RunRequest, run_id: str | None = None) -> Run:
         """Open a new tree and set its root to work. Call `release` when done with it."""
         if request.task is not None and not request.task.strip():
             raise UsageError('The task is empty. Say what to do: `harness run "TASK"`.')
@@ -68,7 +69,8 @@ class Host:
             named, request.environ, request.base_url, request.thinking, compiled.config.models
         )
         model = (await self.models.open(choice)).info
-        run_id = new_id("r")
+        run_id = run_id or new_id("r")
+        hash_seed, self.next_seed = self.next_seed, _new_seed()
         folder = Store(repository.runs).make(run_id)
         try:
             birth = Birth(
@@ -77,7 +79,7 @@ class Host:
                 Path(request.workspace),
                 model,
                 agreed,
-                hash_seed=secrets.randbelow(2**32 - 1) + 1,
+                hash_seed=hash_seed,
                 purpose=request.purpose,
                 name=request.name,
                 agent=agent,
@@ -129,7 +131,14 @@ class Host:
                 raise
             return tree.runs[run_id]
 
-    async def resume(self, run_id: str, request: RunRequest, wake: bool = True) -> Run:
+    async def resume(
+        self,
+        run_id: str,
+        request: RunRequest,
+        wake: bool = True,
+        key: str | None = None,
+        mode: ev.Mode = "steer",
+    ) -> Run:
         """Go on with a run, under the request's model and terms where it gives them."""
         run = await self.open(run_id, request)
         if run.tree.trusted and not request.trust:  # Another command's --trust does not carry over.
@@ -146,14 +155,17 @@ class Host:
         ):
             run.record(ev.RunResumed(model=model, terms=agreed, since=run.account.spent))
         if request.task is not None:
-            run.post(ev.Message(source="user", text=request.task, images=request.images), wake=False)
+            run.post(
+                ev.Message(source="user", text=request.task, images=request.images, key=key, mode=mode),
+                wake=False,
+            )
         if wake and (state.turns or state.inbox):
             run.tree.sandboxes.warm(run)
             run.wake()
         return run
 
-    async def release(self, tree: Tree) -> None:
-        """Close the tree. Its runs can be opened again from their logs."""
+    async def release(self, tree: Tree, unfinished: bool = False) -> None:
+        """Close the tree. Its runs can be opened again from their logs. `ps` lists an `unfinished` one."""
         if tree.closing:
             while self.trees.get(tree.id) is tree:
                 await asyncio.sleep(0.01)
@@ -162,6 +174,8 @@ class Host:
             await tree.close()
         finally:
             del self.trees[tree.id]
+            if not unfinished:
+                unmark_open(tree.id)
 
     async def close(self) -> None:
         await asyncio.gather(*(self.release(tree) for tree in list(self.trees.values())))
@@ -173,6 +187,7 @@ class Host:
         self.trees[root] = tree = Tree(self, root, repository, project, compiled, request.environ)
         tree.trusted = request.trust
         (repository.runs / root / ADDRESS).write_text(str(self.address or ""))
+        mark_open(tree.store, root)
         return tree
 
     async def _admit(self, tree: Tree, warm: bool) -> None:
@@ -196,6 +211,10 @@ class Host:
         )
         _announce(run, model.info, request)
         return model.info.settings
+
+
+def _new_seed() -> int:
+    return secrets.randbelow(2**32 - 1) + 1
 
 
 def _prepare(request: RunRequest, workspace: Path) -> tuple[Repository, Project, Compiled]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from harness.runtime.host import Host
 
 Shared = TypeVar("Shared")
+CLOSED = "Its host closed."
 
 
 class Tree:
@@ -51,7 +52,7 @@ class Tree:
         self._models: dict[ModelSettings | str, Model] = {}
         self._projects: dict[Path, Project] = {}
         self._shared: dict[object, object] = {}
-        self._waiters: list[tuple[Callable[[], object], asyncio.Future[None]]] = []
+        self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
         self._checking = False
 
     @property
@@ -123,9 +124,12 @@ class Tree:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not condition():
-                    waiter = (condition, asyncio.get_running_loop().create_future())
-                    self._waiters.append(waiter)
-                    await waiter[1]
+                    waiter = asyncio.get_running_loop().create_future()
+                    self._waiters[waiter] = condition
+                    try:
+                        await waiter
+                    finally:
+                        del self._waiters[waiter]
         return bool(condition())
 
     async def close(self) -> None:
@@ -134,7 +138,7 @@ class Tree:
         self.changed()
         try:
             for run in self.runs.values():
-                run.halt(Ending("interrupted", "Its host closed."))
+                run.halt(Ending("interrupted", CLOSED))
             for run in list(self.runs.values()):
                 await run.idle()
             for run in reversed(self.runs.values()):
@@ -149,7 +153,6 @@ class Tree:
 
     def _check(self) -> None:
         self._checking = False
-        for condition, future in self._waiters:
+        for future, condition in self._waiters.items():
             if not future.done() and condition():
                 future.set_result(None)
-        self._waiters = [waiter for waiter in self._waiters if not waiter[1].done()]

@@ -1,9 +1,11 @@
 """A host with every policy and operation, which frees each tree when nothing more is due."""
 
 import asyncio
+import collections
+import contextlib
 import importlib
 import pkgutil
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,7 +17,7 @@ from harness.runtime import policies as running
 from harness.runtime.calls import checked_arguments
 from harness.runtime.host import Host
 from harness.runtime.policy import discover
-from harness.runtime.request import RunResult
+from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
 from harness.runtime.tree import Tree
 from harness.service import operations
@@ -31,7 +33,11 @@ def operation(function: Operation) -> Operation:
 
 
 def new_host(notice: Callable[[str], None], confirm: Callable[[str], bool] | None = None) -> Host:
-    return Host(discover(running, learning), Models(notice, confirm))
+    return host_with(Models(notice, confirm))
+
+
+def host_with(models: Models) -> Host:
+    return Host(discover(running, learning), models)
 
 
 class Service:
@@ -40,6 +46,7 @@ class Service:
         self.results: dict[str, RunResult] = {}  # of runs that were freed lately
         self._linger: dict[str, float] = {}
         self._keepers: dict[Tree, asyncio.Task[None]] = {}
+        self._in_use: collections.Counter[Tree] = collections.Counter()
 
     async def perform(self, name: str, args: dict[str, Json]) -> object:
         if name not in _operations():
@@ -51,6 +58,24 @@ class Service:
         if (found := self.host.find(run)) and not found.tree.closing:
             return found
         raise HarnessError(f"Run {run} is not under way. `harness resume {run}` continues it.")
+
+    @contextlib.asynccontextmanager
+    async def opened(self, run: str, request: RunRequest, linger: float | None = None) -> AsyncIterator[Run]:
+        """The run, from memory or from its log. Its tree is not freed meanwhile, and is kept afterwards."""
+        live = await self.host.open(run, request)
+        self._in_use[live.tree] += 1
+        try:
+            yield live
+        finally:
+            self._in_use -= collections.Counter([live.tree])
+            if not live.tree.closing:
+                self.keep(live, linger)
+
+    def idle(self, tree: Tree) -> None:
+        """The tree is about to be freed."""
+
+    def freed(self, tree: Tree) -> None:
+        """The tree has left this host."""
 
     def keep(self, run: Run, linger: float | None = None) -> None:
         """Free the run's tree once it has been idle for `linger` seconds. A chat lingers for its kernel."""
@@ -68,7 +93,8 @@ class Service:
     async def _free_when_idle(self, tree: Tree) -> None:
         def needed() -> bool:
             roots = tree.root.policies
-            return not tree.closing and (tree.busy or any(policy.holds_open() for policy in roots))
+            used = tree in self._in_use or tree.busy
+            return not tree.closing and (used or any(policy.holds_open() for policy in roots))
 
         try:
             while not tree.closing:
@@ -85,7 +111,9 @@ class Service:
             for stale in list(self.results)[:-_RESULTS_KEPT]:
                 del self.results[stale]
             self._linger.pop(tree.id, None)
+            self.idle(tree)
             await self.host.release(tree)
+            self.freed(tree)
         finally:
             del self._keepers[tree]
 

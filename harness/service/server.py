@@ -1,10 +1,14 @@
-"""Serving the operations on an owner-only Unix socket: one line of JSON in, one out."""
+"""Serving the operations on an owner-only Unix socket: one line of JSON in, one out.
+
+Before its answer the host may send lines with a `notice`, or with a `question` that takes `yes` or `no`.
+"""
 
 import asyncio
 import contextlib
 import functools
 import json
 import logging
+from contextvars import ContextVar
 from pathlib import Path
 
 import msgspec
@@ -16,20 +20,49 @@ from harness.service.client import PROTOCOL
 from harness.service.hosting import Service
 
 _LINE_LIMIT = 64 * 2**20
+_UNREAD_LIMIT = 2**16  # bytes of notices that a client has not read, past which it gets no more
+_ANY_PROTOCOL = ("hello", "shutdown")  # how versions that differ find that out, and mend it
 _logger = logging.getLogger(__name__)
+_caller: ContextVar[tuple[asyncio.StreamReader, asyncio.StreamWriter, asyncio.AbstractEventLoop]]
+_caller = ContextVar("caller")
+
+
+def notice(text: str) -> None:
+    """Tell the client whose call led here, if it is still waiting."""
+    caller = _caller.get(None)
+    if caller and not caller[1].is_closing() and caller[1].transport.get_write_buffer_size() < _UNREAD_LIMIT:
+        caller[1].write(json.dumps({"notice": text}).encode() + b"\n")
+
+
+def confirm(question: str) -> bool:
+    """Ask that client, from a thread. With no client it is yes, as for a command that nobody attends."""
+    if not (caller := _caller.get(None)) or caller[1].is_closing():
+        return True
+    reader, writer, loop = caller
+
+    async def ask() -> bool:
+        writer.write(json.dumps({"question": question}).encode() + b"\n")
+        with contextlib.suppress(ConnectionError):
+            return await reader.readline() == b"yes\n"
+        return False
+
+    return asyncio.run_coroutine_threadsafe(ask(), loop).result()
 
 
 async def listen(service: Service, address: Path) -> asyncio.Server:
     """`address` must be in `home.sockets()`, which nobody else can enter and no sandbox shows."""
     address.unlink(missing_ok=True)
-    server = await asyncio.start_unix_server(functools.partial(_serve, service), address, limit=_LINE_LIMIT)
+    server = await asyncio.start_unix_server(
+        functools.partial(_serve, service), address, limit=_LINE_LIMIT, backlog=1024
+    )
     address.chmod(0o600)
     service.host.address = address
     return server
 
 
 async def _serve(service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+    _caller.set((reader, writer, asyncio.get_running_loop()))
+    with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.CancelledError):
         writer.write(json.dumps(await _answer(service, reader)).encode() + b"\n")
         await writer.drain()
 
@@ -41,7 +74,7 @@ async def _answer(service: Service, reader: asyncio.StreamReader) -> dict[str, J
             protocol, operation, args = request["protocol"], request["operation"], dict(request["args"])
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"The request is not one line of JSON under {_LINE_LIMIT >> 20} MB.") from error
-        if protocol != PROTOCOL:
+        if protocol != PROTOCOL and operation not in _ANY_PROTOCOL:
             raise HarnessError(
                 f"The host is version {__version__}, which speaks another protocol. Restart it."
             )

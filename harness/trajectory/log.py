@@ -65,6 +65,30 @@ def read(path: Path) -> Iterator[Event]:
     return (event for event, _ in scan(path))
 
 
+def backwards(path: Path, holding: bytes = b"") -> Iterator[tuple[Event, int]]:
+    """From the end, the events whose lines hold these bytes, each with the offset after it.
+
+    Other lines are never parsed, so this is quick in a long log. Damaged ones are passed over.
+    """
+    with path.open("rb") as file:
+        end, span = file.seek(0, os.SEEK_END), 1 << 13
+        while end:
+            start = max(end - span, 0)
+            file.seek(start)
+            block = file.read(end - start)
+            first = block.find(b"\n", 0, len(block) - 1) + 1 if start else 0
+            span = min(span * 8, max(span, 1 << 20)) if first or not start else span * 2
+            if start and not first:
+                continue  # One line is longer than the block.
+            after = start + len(block)
+            for line in reversed(block[first:].splitlines(keepends=True)) if holding in block else ():
+                if holding in line:
+                    with contextlib.suppress(ValueError):
+                        yield decode(line), after
+                after -= len(line)
+            end = start + first
+
+
 def _check_first(path: Path, event: Event) -> None:
     if not isinstance(event, RunStarted):
         raise UsageError(f"{path} is not a trajectory: its first line is not a `run_started` event.")

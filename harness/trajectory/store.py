@@ -1,16 +1,18 @@
 """The runs in one `runs/` folder: finding them, and summing one up without reading it whole."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness import home
 from harness.conversation import Json, Usage
 from harness.errors import HarnessError, UsageError
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event, decode
-from harness.trajectory.log import FILE_NAME, Lock, read, scan
+from harness.trajectory.event import Event
+from harness.trajectory.log import FILE_NAME, Lock, backwards, read, scan
 
 ADDRESS = "host"  # a file in a root run's folder: the socket of the process that has it open
 
@@ -84,9 +86,14 @@ class Store:
         """The run and its descendants, each parent before its children."""
         found = [run]
         for member in found:
-            children = (event.child for event in self.events(member) if isinstance(event, ev.ChildStarted))
-            found.extend(child for child in children if child not in found and self.path(child).exists())
+            children = [child for child in self.children(member) if self.path(child).exists()]
+            found.extend(child for child in children if child not in found)
         return found
+
+    def children(self, run: str) -> list[str]:
+        self.start(run)  # Names the cause if it cannot be read.
+        found = backwards(self.path(run), b'"child_started"')
+        return [event.child for event, _ in found if isinstance(event, ev.ChildStarted)][::-1]
 
     def family_starts(self, root: ev.RunStarted) -> list[ev.RunStarted]:
         try:
@@ -156,19 +163,24 @@ class Store:
         return latest
 
 
+def mark_open(store: Store, root: str) -> None:
+    """List the tree for `open_trees`. Its lock, not this mark, says whether its host lives."""
+    with contextlib.suppress(OSError):  # It is listed already, or it can work without being listed.
+        (home.folder("open") / root).symlink_to(store.folder)
+
+
+def unmark_open(root: str) -> None:
+    (home.home() / "open" / root).unlink(missing_ok=True)
+
+
+def open_trees() -> list[tuple[Store, str]]:
+    """This user's root runs that a host has open, or had when it died, found without listing past runs."""
+    found = []
+    for link in sorted((home.home() / "open").glob("r-*")):
+        with contextlib.suppress(OSError):  # It has just been closed.
+            found.append((Store(link.readlink()), link.name))
+    return found
+
+
 def _last_status(path: Path) -> ev.StatusChanged | None:
-    with path.open("rb") as file:
-        size, span = file.seek(0, os.SEEK_END), 1 << 13
-        while True:
-            file.seek(max(size - span, 0))
-            for line in reversed(file.read(span).split(b"\n")[span < size :]):
-                if b'"status"' in line:
-                    try:
-                        event = decode(line)
-                    except ValueError:
-                        continue  # A torn line.
-                    if isinstance(event, ev.StatusChanged):
-                        return event
-            if span >= size:
-                return None
-            span *= 8
+    return next((e for e, _ in backwards(path, b'"status"') if isinstance(e, ev.StatusChanged)), None)

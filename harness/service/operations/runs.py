@@ -1,9 +1,12 @@
 """Starting, steering and ending runs."""
 
 import asyncio
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from harness.conversation import Image
 from harness.errors import HarnessError, UsageError
@@ -12,9 +15,12 @@ from harness.runtime.policies import family
 from harness.runtime.policies.compaction import Compaction
 from harness.runtime.policy import Ending
 from harness.runtime.request import RunRequest, RunResult, result_in
+from harness.service.daemon.recovery import go_on
 from harness.service.hosting import Service, operation
-from harness.trajectory.events import Message
+from harness.trajectory.events import Message, StatusChanged
 from harness.trajectory.store import Store
+
+RunId = Annotated[str, Meta(pattern=r"^r-[0-9a-f]{16}\Z")]
 
 
 @dataclass(frozen=True)
@@ -28,23 +34,35 @@ class Glance:
 
 
 @operation
-async def start(service: Service, request: RunRequest, linger: float = 0.0) -> str:
-    run = await service.host.start(request)
-    service.keep(run, linger)
-    return run.id
+async def start(service: Service, request: RunRequest, linger: float = 0.0, run: RunId | None = None) -> str:
+    """A client that chooses the id `run` can safely ask again after a crash."""
+    store = Store(Path(request.harness, "runs"))
+    if run and (store.folder / run).exists():
+        if store.path(run).exists() and any(isinstance(event, StatusChanged) for event in store.events(run)):
+            async with service.opened(run, request, linger) as live:
+                go_on(live.tree)
+            return run
+        shutil.rmtree(store.folder / run)  # It never began to work.
+    started = await service.host.start(request, run)
+    service.keep(started, linger)
+    return started.id
 
 
 @operation
 async def resume(
-    service: Service, run: str, request: RunRequest, linger: float | None = None, wake: bool = True
+    service: Service,
+    run: str,
+    request: RunRequest,
+    linger: float | None = None,
+    wake: bool = True,
+    key: str | None = None,
 ) -> int:
     """Returns the number of the run's last event before this. With no `wake`, it only changes the terms."""
-    opened = await service.host.open(run, request)
-    before = opened.log.seq
-    try:
-        await service.host.resume(run, request, wake)
-    finally:
-        service.keep(opened, linger)
+    async with service.opened(run, request, linger) as live:
+        before = live.log.seq
+        if key not in live.state.keys:
+            service.keep(live)  # From here a crash is recovered from.
+            await service.host.resume(run, request, wake, key)
     return before
 
 
@@ -64,11 +82,24 @@ async def send(
     mode: Literal["steer", "follow_up"] = "steer",
     images: tuple[Image, ...] = (),
     key: str | None = None,
+    request: RunRequest | None = None,
 ) -> None:
-    """A message from the person. It is on disk when this returns; `key` makes sending it again safe."""
+    """A message from the person. It is on disk when this returns; `key` makes sending it again safe.
+
+    With a `request`, a run that is not working is resumed for it.
+    """
     if not text.strip():
         raise UsageError("The message is empty.")
-    service.live(run).post(Message(source="user", text=text, mode=mode, images=images, key=key))
+    message = Message(source="user", text=text, mode=mode, images=images, key=key)
+    if request is None:
+        service.live(run).post(message)
+        return
+    async with service.opened(run, request) as live:
+        if not live.active and key not in live.state.keys:
+            service.keep(live)  # From here a crash is recovered from, so the message cannot lie unread.
+            await service.host.resume(run, replace(request, task=text, images=images), key=key, mode=mode)
+        else:
+            live.post(message)
 
 
 @operation

@@ -1,0 +1,78 @@
+"""Continuing a tree whose host died, from its logs."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from harness.errors import HarnessError
+from harness.models.interface import MissingKey
+from harness.runtime.request import RunRequest
+from harness.runtime.run import Run
+from harness.runtime.tree import CLOSED, Tree
+from harness.service.daemon import hosted
+from harness.service.daemon.hosted import Hosted
+from harness.service.hosting import Service
+from harness.trajectory import events as ev
+from harness.trajectory.log import RunBusy
+from harness.trajectory.store import Store
+
+_logger = logging.getLogger(__name__)
+
+
+async def recover(service: Service, record: Hosted, keys: dict[str, str]) -> None:
+    """What cannot go on keeps its record, with the cause for `harness ps` to show."""
+    if not Store(Path(record.harness, "runs")).path(record.run).exists():
+        return hosted.forget(record.run)
+    request = RunRequest(record.harness, "", record.environ | keys, trust=record.trust)
+    try:
+        root = await service.host.open(record.run, request)
+        try:
+            await _require_keys(root.tree)
+        except MissingKey:
+            await service.host.release(root.tree, unfinished=True)
+            raise
+        try:
+            go_on(root.tree)
+        finally:
+            service.keep(root, record.linger)
+    except RunBusy:
+        hosted.forget(record.run)  # Someone has resumed it in a process of their own.
+    except MissingKey as error:
+        lost = ", ".join(sorted(record.marks.keys() - keys.keys()))
+        problem = f"Its keys ({lost}) were lost with the daemon. It goes on at a command that has them."
+        hosted.save(dataclasses.replace(record, problem=problem if lost else str(error)))
+    except Exception as error:  # One run's trouble must not cost the others their recovery.
+        _logger.exception("Run %s cannot go on", record.run)
+        hosted.save(dataclasses.replace(record, problem=f"It could not go on after a crash: {error}"))
+    return None
+
+
+def go_on(tree: Tree) -> None:
+    """Wake what was working, under the limits that it had."""
+    for run in [run for run in tree.runs.values() if not run.busy and _was_working(run)]:
+        run.record(ev.RunResumed(model=run.state.model, terms=run.state.terms))
+        run.remark("Its host ended, and a new one has taken it up.")
+        run.wake()
+
+
+def _was_working(run: Run) -> bool:
+    standing = run.state.standing
+    if standing.status in ev.ACTIVE:
+        return bool(run.state.turns or run.state.inbox)
+    # The host may have died between logging a message and waking the run for it.
+    called = any(m.source == "user" and m.seq > standing.seq for m in run.state.inbox if m.mode != "notice")
+    mail = standing.status == "done" and run.has_mail and (run.parent is None or _was_working(run.parent))
+    return called or mail or (standing.status == "interrupted" and standing.reason == CLOSED)
+
+
+async def _require_keys(tree: Tree) -> None:
+    due = [run for run in tree.runs.values() if _was_working(run)]
+    if any(policy.holds_open() for policy in tree.root.policies):
+        due.append(tree.root)
+    for settings in {run.state.model for run in due}:
+        try:
+            await tree.model(settings)
+        except MissingKey:
+            raise
+        except HarnessError:
+            continue  # The run meets this itself, and ends with the cause.
