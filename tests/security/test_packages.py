@@ -1,5 +1,6 @@
 """Installing from an index that the test serves on loopback."""
 
+import ensurepip
 import functools
 import io
 import json
@@ -10,6 +11,7 @@ import tarfile
 import threading
 import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -88,7 +90,9 @@ def test_an_agent_in_a_monorepo_installs_tests_and_commits_after_one_grant(bench
         "api/test_app.py": "import app\nassert app.ANSWER == 42\nprint('api passed')\n",
     }
     commit(bench.workspace, files)
-    install = f"{sys.executable} -m venv ../.venv && pip install -q --disable-pip-version-check halfway"
+    pip = next(Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl"), None)  # quicker than installing it
+    install = f"{sys.executable} -m venv {'--without-pip' if pip else ''} ../.venv"
+    install += f" && python {pip / 'pip' if pip else '-m pip'} install --disable-pip-version-check halfway"
     model.script(
         code("!npm install"),
         lambda asked: (

@@ -53,8 +53,7 @@ class Guard(Policy):
     async def started(self) -> None:
         """What changed while the run was at rest is a person's doing."""
         self._refused = False
-        self._safe = dict.fromkeys(self.run.state.terms.protect, not self._unchecked)
-        await self._look()
+        await self._look(at_rest=not self._unchecked)
 
     async def before_cell(self) -> None:
         await self._look()
@@ -74,13 +73,15 @@ class Guard(Policy):
         self.run.tell(f"No check counts until you put back what was in {altered}.", "guard", "steer")
         return False
 
-    async def _look(self) -> None:
+    async def _look(self, at_rest: bool = False) -> None:
         run = self.run
         for path in run.state.terms.protect:
             # Asked first: a mount that goes during the hashing must not vouch for the next look.
             safe = run.tree.sandboxes.protects(run.workspace / path)
             digest = await asyncio.to_thread(run.tree.shared(Digests).of, run.workspace / path)
-            self._judge(path, digest, self._safe.get(path, True))
+            # A template with no sandbox may have started since the last look.
+            was_safe = self._safe.get(path, False) and not run.tree.sandboxes.unenforced
+            self._judge(path, digest, at_rest or was_safe)
             self._safe[path] = safe
 
     def _judge(self, path: str, digest: str, was_safe: bool) -> None:
