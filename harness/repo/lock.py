@@ -32,7 +32,8 @@ class Pin:
     path: str = ""
     evidence: tuple[str, ...] = ()  # files of the source, at `commit`
     serves: tuple[str, ...] = ()  # a case's entries, as "kind/name"
-    fixture: str = ""  # a case's workspace, from evals/
+    # The files and folders that a case names, from evals/: each one's place here, by its place in the source.
+    fixtures: dict[str, str] = field(default_factory=dict)
     unknown: dict[str, Json] = field(default_factory=dict)
 
     @property
@@ -106,7 +107,7 @@ def _pin(record: Json, line: int | None) -> Pin:
         pin = msgspec.convert(record, Pin)
     except msgspec.ValidationError as error:
         raise UsageError(f"{LOCK}, line {line}: {error}. {_MEND}") from error
-    fixture = pin.fixture.split("/") if pin.fixture else []
-    if "/" in pin.name or {"", ".", ".."} & {pin.name, *fixture}:
+    parts = [part for place in pin.fixtures.values() for part in place.split("/")]
+    if "/" in pin.name or {"", ".", ".."} & {pin.name, *parts}:
         raise UsageError(f"{LOCK}, line {line}: the record names a path outside its folder. {_MEND}")
     return pin

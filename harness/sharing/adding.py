@@ -53,14 +53,14 @@ def pin_of(draft: Draft, offer: Offer, piece: Piece) -> Pin | None:
 
 def take(draft: Draft, offer: Offer, piece: Piece, serves: tuple[str, ...] = ()) -> Item:
     if (pin := pin_of(draft, offer, piece)) and draft.files_of(pin):
-        moved = digest(piece.files(pin.name, pin.fixture)) != pin.hash
+        moved = digest(piece.files(pin.name, pin.fixtures)) != pin.hash
         notes = ("It was added at another commit. `harness update` merges the difference.",) if moved else ()
         if serves:
             draft.added[pin.label] = replace(pin, serves=tuple(sorted({*pin.serves, *serves})))
         return Item("unchanged", piece.origin, pin.kind, pin.name, notes)
     if pin:
         del draft.added[pin.label]
-    item, files, fixture = draft.place(piece, offer.address.name)
+    item, files, places = draft.place(piece, offer.address.name)
     if item.outcome == "unchanged":
         return replace(
             item, notes=("This harness has the same already, so it is not pinned to this source.",)
@@ -69,7 +69,7 @@ def take(draft: Draft, offer: Offer, piece: Piece, serves: tuple[str, ...] = ())
     pin = Pin(
         piece.kind, item.name, address.url, piece.origin, digest(files), offer.commit, address.ref, offer.path
     )
-    draft.added[pin.label] = replace(pin, evidence=evidence, serves=serves, fixture=fixture)
+    draft.added[pin.label] = replace(pin, evidence=evidence, serves=serves, fixtures=places)
     return item
 
 

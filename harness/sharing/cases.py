@@ -1,55 +1,59 @@
 """Another harness's cases and evidence, and the entries that they belong to."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from harness.repo.documents import Unreadable, decode_loosely, load_yaml, read_text
+from harness.repo.documents import Unreadable, decode_loosely
 from harness.repo.git import Git
 from harness.repo.names import kind_of, name_of, python_name
-from harness.sharing.pieces import Piece, slug
+from harness.sharing.fixtures import named_by
+from harness.sharing.pieces import Files, Piece, slug
 from harness.sharing.report import Item, left_out
 from harness.sharing.shelf import Shelf, usable
 
 CASE = re.compile(r"evals/([^/.][^/]*)(\.ya?ml)")
+_NESTED = re.compile(r"evals/(?!fixtures/|hidden/|recordings/).+/.+\.ya?ml")
 
 
 def find_cases(shelf: Shelf) -> Iterator[Piece | Item]:
+    for path in filter(_NESTED.fullmatch, shelf.sizes):
+        yield left_out(path, "Only cases that lie directly in evals/ come along.")
     for found in filter(None, map(CASE.fullmatch, shelf.sizes)):
         try:
             text = shelf.read(found[0]).data
-            fixture = fixture_of(text)
-            extra = shelf.under(f"evals/{fixture}/") if fixture else {}
-            if fixture and not extra:
-                raise Unreadable(None, f"Its workspace, evals/{fixture}, is not in the source.", "")
+            fixtures, extra = _fixtures(shelf, text)
         except Unreadable as error:
             yield left_out(found[0], str(error).strip())
             continue
         runs = re.search(r"\b(command|score|setup)[\"']?:", decode_loosely(text))
         notes = ("It runs a command when it is evaluated.",) if runs else ()
         name = found[1] if re.fullmatch(r"\w[\w-]*", found[1]) else slug(found[1])
-        yield Piece("case", name, found[0], text, extra, notes, found[2], fixture)
+        yield Piece("case", name, found[0], text, extra, notes, found[2], fixtures)
 
 
-def fixture_of(case: bytes) -> str:
-    """The folder that a case names as its workspace, from evals/."""
-    given = load_yaml(read_text(case)).value
-    if not isinstance(given, dict):
-        raise Unreadable(1, "The file is not a mapping.", "")
-    if not isinstance(workspace := given.get("workspace"), str):
-        return ""
-    if not usable(folder := posixpath.normpath(workspace)):
-        raise Unreadable(None, "Its workspace is not a folder inside evals/.", "")
-    return folder
+def _fixtures(shelf: Shelf, case: bytes) -> tuple[tuple[str, ...], Files]:
+    fixtures, extra = [], Files()
+    for place, key in named_by(case).items():
+        if not usable(place):
+            raise Unreadable(None, f"Its {key} is not inside evals/.", "")
+        files = {f"{place}/{path}": file for path, file in shelf.under(f"evals/{place}/").items()}
+        if f"evals/{place}" in shelf.sizes:
+            files = {place: shelf.read(f"evals/{place}")}
+        if files:
+            fixtures.append(place)
+            extra |= files
+        elif key != "context":  # that may be a path inside the workspace
+            raise Unreadable(None, f"Its {key}, evals/{place}, is not in the source.", "")
+    return tuple(fixtures), extra
 
 
 def fixtures_in(cases: list[bytes]) -> set[str]:
-    found = set()
+    found: set[str] = set()
     for case in cases:
-        with suppress(Unreadable):  # a case that cannot be read names no folder
-            found.add(fixture_of(case))
-    return found - {""}
+        with suppress(Unreadable):  # a case that cannot be read names nothing
+            found.update(named_by(case))
+    return found
 
 
 def companions(git: Git, commit: str, folder: str) -> dict[str, set[str]]:

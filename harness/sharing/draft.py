@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 
 from harness.errors import HarnessError
 from harness.repo import committing
@@ -52,7 +52,7 @@ class Draft:
 
     def files_of(self, pin: Pin) -> Files:
         """Under its exact name: a neighbour whose name only clashes with it is not part of it."""
-        places = roots(pin.kind, pin.name, pin.fixture)
+        places = roots(pin.kind, pin.name, pin.fixtures.values())
         starts = tuple(f"{place}/" for place in places)
         return {path: file for path, file in self.files(places).items() if f"{path}/".startswith(starts)}
 
@@ -66,21 +66,21 @@ class Draft:
                 self._guarded.add("/".join(path.split("/")[:2]) if path.startswith("skills/") else path)
                 self._index(path)
 
-    def place(self, piece: Piece, source: str) -> tuple[Item, Files, str]:
-        """Put it under the first name that is free or has the same files. Also gives a case's fixture."""
-        fixture = self._fixture(piece, source) if piece.fixture else ""
+    def place(self, piece: Piece, source: str) -> tuple[Item, Files, dict[str, str]]:
+        """Put it under the first name that is free or has the same files. Fixtures get places too."""
+        places = self.fixture_places(piece, source, {})
         for name in _choices(piece.name, source):
-            files, there = piece.files(name, fixture), self.files(roots(piece.kind, name))
-            whole = self.files(roots(piece.kind, name, fixture)) if fixture else there
+            files, there = piece.files(name, places), self.files(roots(piece.kind, name))
+            whole = self.files(roots(piece.kind, name, places.values())) if places else there
             if whole == files:
-                return Item("unchanged", piece.origin, piece.kind, name), files, fixture
+                return Item("unchanged", piece.origin, piece.kind, name), files, places
             if not there and f"{piece.kind}/{name}" not in self.added:
                 break
         self.put(whole, files)
         if name == piece.name:
-            return Item("added", piece.origin, piece.kind, name, piece.notes), files, fixture
+            return Item("added", piece.origin, piece.kind, name, piece.notes), files, places
         clash = f"Another {piece.kind} is called {piece.name}, and keeps the name."
-        return Item("renamed", piece.origin, piece.kind, name, (clash, *piece.notes)), files, fixture
+        return Item("renamed", piece.origin, piece.kind, name, (clash, *piece.notes)), files, places
 
     def commit(self, subject: str, items: list[Item], *, gated: bool = False, dry: bool = False) -> Report:
         """With `gated`, a new error stops it; otherwise it is a warning."""
@@ -108,15 +108,19 @@ class Draft:
         committing.land(repository, self.base, commit)
         return replace(report, commit=commit)
 
-    def _fixture(self, case: Piece, source: str) -> str:
-        parent, slash, last = case.fixture.rpartition("/")
-        folders = (parent + slash + name for name in _choices(last, source))
-        return next(
-            folder
-            for folder in folders
-            if self.files([f"evals/{folder}"])
-            in ({}, {f"evals/{folder}/{p}": f for p, f in case.extra.items()})
-        )
+    def fixture_places(self, case: Piece, source: str, known: dict[str, str]) -> dict[str, str]:
+        """One whose place holds something else goes under fixtures/SOURCE/, and so keeps its own name."""
+
+        def place(fixture: str) -> str:
+            folders = (slug(source, "" if n == 1 else f"-{n}") for n in count(1))
+            others = (f"fixtures/{folder}/{fixture.removeprefix('fixtures/')}" for folder in folders)
+            return next(
+                choice
+                for choice in chain([fixture], others)
+                if self.files([f"evals/{choice}"]) in ({}, case.fixture_files(fixture, choice))
+            )
+
+        return {fixture: known.get(fixture) or place(fixture) for fixture in case.fixtures}
 
     def _index(self, path: str) -> None:
         parts = path.split("/")

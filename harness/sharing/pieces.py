@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,6 +13,7 @@ from harness.repo.frontmatter import read_entry
 from harness.repo.names import MAX_NAME, entry_path
 from harness.repo.splice import splice
 from harness.settings import Kind
+from harness.sharing.fixtures import with_places, within
 
 Files = dict[str, File]
 Sort = Kind | Literal["case"]
@@ -24,21 +25,19 @@ class Piece:
     name: str
     origin: str
     text: bytes
-    extra: Files = field(default_factory=dict)  # the rest of a skill's folder, or a case's fixture
+    extra: Files = field(default_factory=dict)  # the rest of a skill's folder, or a case's fixtures
     notes: tuple[str, ...] = ()
     suffix: str = ".md"
-    fixture: str = ""
+    fixtures: tuple[str, ...] = ()  # the files and folders that a case names, from evals/
 
-    def files(self, name: str, fixture: str = "") -> Files:
-        """Its files under that name, by path from the harness's folder."""
+    def files(self, name: str, places: Mapping[str, str] | None = None) -> Files:
+        """Its files under that name, by path from the harness's folder. `places` moves a case's fixtures."""
         if self.kind == "case":
-            path, fixture = f"evals/{name}{self.suffix}", fixture or self.fixture
-            text = (
-                self.text
-                if fixture == self.fixture
-                else splice(self.text, path, fields={"workspace": fixture})
-            )
-            return {path: File(text)} | {f"evals/{fixture}/{p}": file for p, file in self.extra.items()}
+            path, places = f"evals/{name}{self.suffix}", places or {}
+            files = {path: File(with_places(self.text, path, places))}
+            for fixture in self.fixtures:
+                files |= self.fixture_files(fixture, places.get(fixture, fixture))
+            return files
         path, text = entry_path(self.kind, name).removesuffix(".md") + self.suffix, self.text
         if name != self.name:
             entry = read_entry(self.kind, path, text)[0]
@@ -47,11 +46,15 @@ class Piece:
             )
         return {path: File(text)} | {f"skills/{name}/{p}": file for p, file in self.extra.items()}
 
+    def fixture_files(self, fixture: str, place: str) -> Files:
+        inside = (path for path in self.extra if within(path, fixture))
+        return {f"evals/{place}{path.removeprefix(fixture)}": self.extra[path] for path in inside}
 
-def roots(kind: Sort, name: str, fixture: str = "") -> list[str]:
+
+def roots(kind: Sort, name: str, fixtures: Iterable[str] = ()) -> list[str]:
     """Every file and folder that it may have."""
     if kind == "case":
-        return [f"evals/{name}.yaml", f"evals/{name}.yml", *([f"evals/{fixture}"] if fixture else [])]
+        return [f"evals/{place}" for place in (f"{name}.yaml", f"{name}.yml", *fixtures)]
     suffixes = {"skill": [""], "agent": [".md", ".yaml", ".yml"]}.get(kind, [".md"])
     return [f"{FOLDERS[kind]}/{name}{suffix}" for suffix in suffixes]
 

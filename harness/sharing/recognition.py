@@ -120,7 +120,7 @@ def _foreign(shelf: Shelf, path: str) -> Iterator[Piece | Servers | Item]:
         yield conversions.convert_skill(path, folder, shelf.read(path).data, _rest_of_skill(shelf, path))
     elif file.name in _SETTINGS and ({"hooks", *_TOOLS} & set(inside) or file.stem == "opencode"):
         yield left_out(path, "Hooks and settings of another tool have no counterpart.")
-    elif file.suffix == ".json":
+    elif file.suffix.lower() == ".json":
         yield from _json(shelf, path)
     elif file.name == ".cursorrules":
         yield conversions.convert("rule", path, file.parent.name or "cursor-rules", shelf.read(path).data)

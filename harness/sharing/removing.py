@@ -1,7 +1,6 @@
 """`harness remove`: added entries taken out again, with the cases that came for them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from harness.errors import UsageError
 from harness.repo.lock import Pin
@@ -9,7 +8,8 @@ from harness.repo.repository import Repository
 from harness.sharing.addresses import Address
 from harness.sharing.cases import CASE, fixtures_in
 from harness.sharing.draft import Draft
-from harness.sharing.pieces import digest, roots
+from harness.sharing.fixtures import within
+from harness.sharing.pieces import Files, digest, roots
 from harness.sharing.report import Item, Report
 from harness.text import one_line
 
@@ -42,9 +42,15 @@ def named(draft: Draft, names: Sequence[str]) -> list[Pin]:
     return list(found.values())
 
 
-def fixtures_in_use(draft: Draft, without: Pin) -> set[str]:
-    others = [p for p in draft.paths() if CASE.fullmatch(p) and p not in roots(without.kind, without.name)]
-    return fixtures_in([file.data for file in draft.files(others).values()])
+def shared_files(draft: Draft, pin: Pin, files: Files) -> set[str]:
+    """Those of a case's files that another case needs too."""
+    if not pin.fixtures:
+        return set()
+    others = [
+        path for path in draft.paths() if CASE.fullmatch(path) and path not in roots(pin.kind, pin.name)
+    ]
+    used = fixtures_in([file.data for file in draft.files(others).values()])
+    return {path for path in files if any(within(path, f"evals/{place}") for place in used)}
 
 
 def _remove(draft: Draft, pin: Pin) -> Item:
@@ -52,11 +58,6 @@ def _remove(draft: Draft, pin: Pin) -> Item:
     notes = (
         ("It had local changes, which stay in Git's history.",) if files and digest(files) != pin.hash else ()
     )
-    if pin.fixture and any(
-        f"{used}/".startswith(f"{pin.fixture}/") or pin.fixture.startswith(f"{used}/")
-        for used in fixtures_in_use(draft, pin)
-    ):
-        files = draft.files_of(replace(pin, fixture=""))
-    draft.put(files, {})
+    draft.put(files, {path: files[path] for path in shared_files(draft, pin, files)})
     del draft.added[pin.label]
     return Item("removed", pin.origin, pin.kind, pin.name, notes)

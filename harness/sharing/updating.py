@@ -11,9 +11,10 @@ from harness.sharing import upstream
 from harness.sharing.adding import pin_of, take_cases
 from harness.sharing.addresses import Address
 from harness.sharing.draft import Draft
+from harness.sharing.fixtures import within
 from harness.sharing.merging import Side, difference, merge
 from harness.sharing.pieces import Files, Piece, digest
-from harness.sharing.removing import fixtures_in_use, named
+from harness.sharing.removing import named, shared_files
 from harness.sharing.report import Item, Outcome, Report
 from harness.sharing.upstream import Offer
 from harness.text import one_line
@@ -69,16 +70,17 @@ def _update(draft: Draft, pin: Pin, offer: Offer, offers: Offers, prefer: Side |
     if not piece and (broken := next((item for item in offer.left if item.origin == pin.origin), None)):
         cause = " ".join(broken.notes)
         raise HarnessError(f"{pin.origin} of {pin.url} cannot be read, so nothing was changed. {cause}")
-    fixture = (pin.fixture or piece.fixture) if piece else pin.fixture
-    theirs = piece.files(pin.name, fixture) if piece else {}
+    places = draft.fixture_places(piece, offer.address.name, pin.fixtures) if piece else {}
+    theirs = piece.files(pin.name, places) if piece else {}
     if digest(theirs) == pin.hash:
         if offer.address.ref != pin.ref:
             draft.added[pin.label] = replace(pin, ref=offer.address.ref, commit=offer.commit)
         return Item("unchanged", pin.origin, pin.kind, pin.name)
-    ours = draft.files_of(replace(pin, fixture=fixture))
+    ours = draft.files_of(replace(pin, fixtures=pin.fixtures | places))
     base, notes = _base(pin, draft.files_of(pin), offers)
-    if not piece and pin.fixture in fixtures_in_use(draft, without=pin):
-        theirs = {path: file for path, file in base.items() if path.startswith(f"evals/{pin.fixture}/")}
+    if dropped := [place for place in pin.fixtures.values() if place not in places.values()]:
+        kept = shared_files(draft, pin, base)
+        theirs = {p: base[p] for p in kept if any(within(p, f"evals/{place}") for place in dropped)} | theirs
     merged, conflict = merge(base, ours, theirs, prefer)
     if not piece and merged and pin.kind == "skill":  # half a skill is no skill
         merged = {} if prefer == "theirs" else ours
@@ -89,11 +91,11 @@ def _update(draft: Draft, pin: Pin, offer: Offer, offers: Offers, prefer: Side |
         draft.added[pin.label] = replace(
             pin,
             origin=piece.origin,
-            hash=digest(theirs),
+            hash=digest(piece.files(pin.name, places)),
             commit=offer.commit,
             ref=offer.address.ref,
             evidence=offer.evidence(piece),
-            fixture=fixture,
+            fixtures=places,
         )
     else:
         del draft.added[pin.label]
@@ -114,7 +116,7 @@ def _base(pin: Pin, ours: Files, offers: Offers) -> tuple[Files, tuple[str, ...]
         return ours, ()
     earlier = _earlier(offers, pin.url, pin.commit, pin.path)
     if earlier and (piece := _counterpart(earlier, pin)):
-        return piece.files(pin.name, pin.fixture), ()
+        return piece.files(pin.name, pin.fixtures), ()
     return {}, ("The pinned commit is gone from upstream, so every difference counts as a conflict.",)
 
 

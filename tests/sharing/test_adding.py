@@ -1,6 +1,9 @@
 import json
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import jsonschema
 import pytest
@@ -113,7 +116,7 @@ def test_a_newcomer_gives_way_in_a_clash_and_is_updated_and_removed_under_its_ne
     own = {PATH: SKILL + "own\n", "evals/fixtures/orders/o.csv": "9\n"}
     us = team("us", own)
     assert outcomes(us("add", them.folder, "--only", "csv"))["skill/csv-them"] == "renamed"
-    assert "workspace: fixtures/orders-them" in us.text("evals/sum.yaml")
+    assert "workspace: fixtures/them/orders" in us.text("evals/sum.yaml")
     commit(them.folder, {PATH: SKILL + "six\n"})
     us("update")
     assert us.text("skills/csv-them/SKILL.md") == SKILL.replace("csv", "csv-them") + "six\n"
@@ -209,3 +212,34 @@ def test_an_entry_in_a_subfolder_keeps_its_name(team, them):
     us = team("us", {"memories/office/Tea.md": "Tea is at five.\n"})
     assert outcomes(us("add", them.folder, "--only", "tea")) == {"memory/tea-them": "renamed"}
     assert not us.compiled.problems
+
+
+def test_all_that_a_case_names_comes_along_and_stays_while_another_needs_it(team, them):
+    case = "task: tea\nworkspace: {folder: fixtures/orders}\nhidden: [hidden/t.py]\n"
+    case += "recording: recordings/r.jsonl\n"
+    commit(them.folder, {"evals/brew.yaml": case, "evals/hidden/t.py": "1", "evals/recordings/r.jsonl": "{}"})
+    us = team("us", {"evals/hidden/t.py": "own"})
+    us("add", them.folder)
+    commit(them.folder, {"evals/hidden/t.py": "2", "evals/fixtures/orders/o.csv": "3\n"})
+    us("update")
+    assert load_yaml(us.text("evals/brew.yaml")).value["hidden"] == ["fixtures/them/hidden/t.py"]
+    assert (us.text("evals/fixtures/them/hidden/t.py"), us.text("evals/recordings/r.jsonl")) == ("2", "{}")
+    us("remove", "tea")
+    left = {"evals/hidden/t.py", "evals/sum.yaml", "evals/fixtures/orders/o.csv"}
+    assert set(git(us.folder, "ls-files", "evals").split()) == left
+    assert us.text("evals/fixtures/orders/o.csv") == "3\n"
+
+
+def test_credentials_reach_neither_the_lock_nor_the_history_of_a_nested_harness(team, them, tmp_path):
+    git(them.folder, "update-server-info")
+    commit(tmp_path / "shop", {"app.py": ""})
+    us = team("shop/.harness")
+    serve = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), serve) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            report = us("add", f"http://me:hidden@127.0.0.1:{server.server_port}/them/.git@main")
+        finally:
+            server.shutdown()
+    assert us.text(PATH) == SKILL and "127.0.0.1" in us.text("harness.lock")
+    assert "hidden" not in git(us.folder, "log", "-p") + json.dumps(report)

@@ -82,7 +82,7 @@ def test_a_later_import_follows_the_source_but_never_over_a_local_change(us, tmp
 
 def test_skills_are_written_so_that_the_reference_validator_passes(us, tmp_path):
     headers = {
-        "a/PDF_Tools": "name: PDF Tools\ndescription: Use when: a --- b\nversion: 1.10\nallowed-tools: [Read]",
+        "a/PDF_Tools": "name: PDF Tools\ndescription: If: a --- b\nversion: 1.10\nallowed-tools: [Read]",
         "b/pdf-tools": "name: pdf-tools\ndescription: Another\nmetadata: {tags: [a], deep: {x: 1}}",
         "long": f"description: {'word ' * 300}end",
     }
