@@ -14,6 +14,7 @@ from harness.repo.repository import Repository
 from harness.repo.search import search
 from harness.text import count, one_line
 from harness.trajectory import events as ev
+from harness.trajectory.event import Event
 
 _ENTRIES, _DECIDED, _RUNS, _PLACES = 150, 40, 20, 12
 
@@ -43,7 +44,7 @@ def _runs(subject: Subject) -> list[str]:
     lines = []
     for record in subject.records[:_RUNS]:
         events = record.events
-        places = {
+        places: dict[str, Sequence[Event]] = {
             "the person speaks": [e for e in events if isinstance(e, ev.Message) and e.source == "user"],
             "cells fail": [e for e in events if isinstance(e, ev.CellFinished) and e.status != "ok"],
             "checks fail": [e for e in events if isinstance(e, ev.Checked) and not e.passed],

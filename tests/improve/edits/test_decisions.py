@@ -1,0 +1,121 @@
+import pytest
+
+from harness.errors import HarnessError
+from harness.improve.edits.decisions import reject
+from harness.improve.edits.reverting import revert
+from tests.improve.edits.conftest import NOTES
+from tests.support.shell import commit, write
+
+BODY = NOTES.rpartition("---\n")[2]
+
+
+def test_accept_applies_only_its_own_diff_beside_staged_and_unstaged_work(either):
+    edit = either.make("update", "memory", "notes", BODY.replace("line 1\n", "first\n"))
+    commit(either.folder, {"memories/notes.md": NOTES.replace("line 18", "last")})
+    write(either.top, {"a.txt": "staged\n"})
+    either.git("add", "a.txt")
+    write(either.top, {"a.txt": "unstaged\n", "new.txt": "new\n"})
+    assert either.accept(edit).state == "adopted"
+    text = (either.folder / "memories/notes.md").read_text()
+    assert "first" in text and "last" in text
+    assert (
+        either.git("status", "--short") == "MM a.txt\n?? new.txt" and either.git("show", ":a.txt") == "staged"
+    )
+    assert either.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
+
+
+@pytest.mark.parametrize(
+    ("upset", "cause"),
+    [
+        (lambda desk: write(desk.top, {"memories/exports.md": "Mine.\n"}), "uncommitted"),
+        (lambda desk: commit(desk.top, {"memories/exports.md": "Mine.\n"}), "conflicts"),
+        (lambda desk: desk.git("switch", "-q", "--detach"), "detached"),
+        (lambda desk: (desk.top / ".git/rebase-merge").mkdir(), "rebase is under way"),
+        (lambda desk: (desk.top / ".git/index.lock").touch(), "another Git process"),
+    ],
+)
+def test_an_edit_that_cannot_be_adopted_stays_pending_and_says_why(desk, upset, cause):
+    edit = desk.memory()
+    upset(desk)
+    before = desk.looks()
+    with pytest.raises(HarnessError, match=f"stays pending.*{cause}"):
+        desk.accept(edit)
+    assert desk.memory("more", "Edits can still be made.").state == "pending"
+    assert desk.looks() == before and desk.now(edit).state == "pending"
+
+
+@pytest.mark.parametrize("verb", ["cherry-pick", "merge"])
+def test_plain_git_adopts_and_reverts(desk, verb):
+    edit = desk.memory()
+    commit(desk.top, {"b.txt": "b\n"})
+    desk.git(verb, "--no-edit", edit.branch)
+    assert desk.now(edit).state == "adopted" and desk.git("branch", "--list", "refine/*") == ""
+    desk.git("revert", "--no-edit", *(["-m1"] if verb == "merge" else []), "HEAD")
+    assert desk.now(edit).state == "reverted"
+    with pytest.raises(HarnessError, match="was reverted"):
+        desk.memory()
+
+
+def test_checking_an_edit_out_to_look_does_not_lose_it(desk):
+    edit = desk.memory()
+    desk.git("switch", "-q", "--detach", edit.branch)
+    desk.now(edit)
+    desk.git("switch", "-q", "main")
+    assert desk.now(edit).state == "pending"
+
+
+def test_a_stacked_edit_follows_the_one_under_it(desk):
+    first = desk.memory()
+    second = desk.make("update", "memory", "exports", "Tabs.", over=[first])
+    third = desk.make("update", "memory", "exports", "Pipes.", over=[first, second])
+    assert desk.git("rev-parse", f"{second.branch}^") == first.commit
+    with pytest.raises(HarnessError, match=f"builds on {first.id}"):
+        desk.accept(second)
+    desk.accept(first)
+    assert [edit.id for edit in reject(desk.repository, second, "No.")] == [second.id, third.id]
+    assert (desk.now(second).verdict, desk.now(third).state) == ("No.", "rejected")
+
+
+def test_a_reworded_edit_is_amended_and_can_be_reverted(desk):
+    edit = desk.memory()
+    assert desk.accept(edit, reword=lambda path, text: text.replace("use", "have")).amended
+    assert desk.git("branch", "--list", "refine/*") == ""
+    other = desk.memory("other", "Ports are closed.")
+    desk.git("switch", "-q", other.branch)
+    commit(desk.top, {"memories/other.md": "Ports are open.\n"})
+    desk.git("switch", "-q", "main")
+    assert desk.now(other).amended and desk.accept(other).amended
+    assert (desk.folder / "memories/other.md").read_text() == "Ports are open.\n"
+    for each in (edit, other):
+        revert(desk.repository, desk.now(each))
+    assert [path.name for path in (desk.folder / "memories").iterdir()] == ["notes.md"]
+
+
+def test_revert_undoes_one_edit_of_a_squash_and_a_conflict_changes_nothing(either):
+    start, first = either.git("rev-parse", "HEAD"), either.memory()
+    second = either.make("update", "memory", "exports", "Tabs.", over=[first])
+    skill = either.make(
+        "create", "skill", "s", "Does it.", files={"skill.py": "def f(): ...", "a b.txt": "x"}
+    )
+    for edit in (first, second, skill):
+        assert not either.accept(edit).amended
+    either.git("reset", "-q", "--soft", start)
+    either.git("commit", "-q", "-m", "Squashed")
+    before = either.looks()
+    with pytest.raises(HarnessError, match=f"Revert {second.id} first"):
+        revert(either.repository, either.now(first))
+    assert either.looks() == before
+    assert revert(either.repository, either.now(second), "Not tabs.").verdict == "Not tabs."
+    assert (either.folder / "memories/exports.md").read_text().endswith("semicolons.\n")
+    revert(either.repository, either.now(skill))
+    assert not (either.folder / "skills").exists() and either.git("status", "--short") == ""
+    assert either.now(first).state == "adopted"
+
+
+def test_altered_evidence_is_not_accepted(desk):
+    edit = desk.memory()
+    desk.git("switch", "-q", edit.branch)
+    commit(desk.top, {f"runs/evidence/{edit.id}.jsonl": "{}\n"})
+    desk.git("switch", "-q", "main")
+    with pytest.raises(HarnessError, match="no header"):
+        desk.accept(edit)

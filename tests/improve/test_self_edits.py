@@ -1,0 +1,108 @@
+import json
+
+import msgspec
+import pytest
+
+from harness.errors import HarnessError
+from harness.improve.edits.decisions import reject
+from harness.improve.edits.reverting import revert
+from harness.improve.edits.states import all_edits
+from harness.runtime.request import RunResult
+from tests.support.scripted import code
+from tests.support.shell import git
+
+SAVE = "await harness.create('memory', 'exports', 'Exports use semicolons.', reason='It failed.')"
+NAMES = "finish([entry['name'] for entry in await harness.list()])"
+
+
+def refined(bench, run, instructions=""):
+    result = bench.client.call("refine", request=bench.request(), run=run, instructions=instructions)
+    return msgspec.convert(result, RunResult)
+
+
+def verdict(breaks):
+    return json.dumps({"reason": "It edits a test.", "breaks_rule": breaks})
+
+
+def test_a_new_skill_reaches_the_tree_and_its_resume_but_no_other_run_and_is_never_automatic(bench, model):
+    bench.configure("adopt: {skill: auto}")
+    write = (
+        "await harness.create('skill', 'twice', 'Doubles.', files={'skill.py': 'def of(n): return 2 * n'})"
+    )
+    use = code("finish(skills.twice.of(4))")
+    model.script(code(write), code("finish([skills.twice.of(1), await (await rlm('Go.')).result()])"), use)
+    result = bench.run()
+    assert result.answer == [2, 8] and [e.state for e in all_edits(bench.repository)] == ["pending"]
+    model.script(code(NAMES), use)
+    assert bench.run().answer == [] and bench.resume(result.run, "Again.").answer == 8
+
+
+@pytest.mark.parametrize("judge", [[verdict(True)], ["Looks fine!", "Sure."], [500]])
+def test_no_turn_or_child_gets_an_edit_that_the_judge_does_not_pass(bench, model, judge):
+    bench.configure("adopt: {memory: auto}\nrules: [Never change a test.]")
+    head = git(bench.folder, "rev-parse", "HEAD")
+    model.script(
+        code(SAVE), *judge, code("finish([await harness.list(), await (await rlm('Exports?')).result()])")
+    )
+    model.script(code(NAMES))
+    assert bench.run().answer == [[], []] and "semicolons" not in model.requests[-1].text
+    assert "Never change a test." in model.requests[1].system and "semicolons" in model.requests[1].last
+    assert [edit.state for edit in all_edits(bench.repository)] == ["rejected"]
+    assert git(bench.folder, "for-each-ref", "--format=%(objectname)", "refs/heads") == head
+    assert git(bench.folder, "status", "--short") == ""
+
+
+@pytest.mark.parametrize(("policy", "undo"), [("review", reject), ("auto", revert)])
+def test_a_rejection_or_a_revert_reaches_a_live_run(bench, model, policy, undo):
+    def decide(asked):
+        undo(bench.repository, all_edits(bench.repository)[0], "Wrong.")
+        return code("1")
+
+    bench.configure(f"adopt: {{memory: {policy}}}\nrules: [Never change a test.]")
+    model.script(code(SAVE), verdict(False), decide, code(NAMES))
+    assert bench.run().answer == []
+    assert "Exports use semicolons." in model.requests[2].last and "was removed" in model.requests[3].last
+
+
+def test_an_agent_that_widens_its_sandbox_waits_for_a_person_and_an_eval_makes_no_edit(bench, model):
+    bench.configure("adopt: {agent: auto}")
+    model.script(code("finish((await harness.create('agent', 'a', 'Go.', sandbox='network'))['note'])"))
+    assert "Only a person" in bench.run().answer
+    model.script(code(SAVE), "Done.")
+    held = bench.run(purpose="eval", name="holdout:sum")
+    assert held.edits == () and "makes no edits" in bench.outputs(held.run)[0]
+    with pytest.raises(HarnessError, match="holdout"):
+        refined(bench, held.run)
+
+
+def test_the_refiner_sees_the_log_and_past_rejections_but_not_the_repository(bench, model):
+    model.script(code(SAVE), "Done.")
+    subject = bench.run("Sum the orders.").run
+    reject(bench.repository, all_edits(bench.repository)[0], "They use commas.")
+    look = f"import os\nprint('Sum the orders.' in context, os.path.exists('{bench.folder}/harness.yaml'))"
+    four = "for n in range(4): await harness.create('memory', f'm{n}', f'Port {n}.', span=(2, 4))"
+    model.script(code(look, four), "Done.")
+    result = refined(bench, subject)
+    seen, refused = bench.outputs(result.run)
+    sandboxed = bench.events(result.run, "kernel_started")[0].isolation != "none"
+    assert seen.split() == ["True", str(not sandboxed)] and "at most 3" in refused
+    assert "They use commas." in model.requests[2].text
+    assert [edit.header.cited for edit in all_edits(bench.repository)[1:]] == [f"{subject}#2-4"] * 3
+    assert "- project" in git(bench.folder, "show", f"{result.edits[0].branch}:memories/m0.md")
+
+
+def test_refine_run_is_paid_for_and_used_by_the_run_that_asked(bench, model):
+    model.script(code("await refine.run('Delimiters.')"), code(SAVE), "Saved.", code(NAMES))
+    result = bench.run()
+    assert result.answer == ["exports"] and len(result.edits) == 1
+    replies = [reply for run in bench.store.ids() for reply in bench.events(run, "reply")]
+    assert len(replies) == 4 and result.usage.input_tokens == sum(r.usage.input_tokens for r in replies)
+
+
+def test_a_small_model_refines_in_one_call(bench, model):
+    bench.configure(small=True)
+    edit = {"kind": "memory", "name": "CSV exports", "body": "Use semicolons.", "reason": "It failed."}
+    model.script(code("finish(1)"), json.dumps({"edits": [edit]}))
+    result = refined(bench, bench.run("Sum the orders.").run, "Delimiters.")
+    assert result.status == "done" and len(model.requests) == 2 and "response_format" in model.requests[1]
+    assert [edit.header.entry for edit in all_edits(bench.repository)] == ["memory/csv-exports"]
