@@ -112,7 +112,7 @@ def _standing(place: Place, as_json: bool, revoke: bool) -> None:
     from harness.runtime import grants
 
     project = Project.at(place.workspace).root
-    found = (grants.revoke if revoke else grants.standing)(place.repository().folder, project)
+    found = (grants.revoke if revoke else grants.listed)(place.repository().folder, project)
     if as_json:
         print_json(found)
         return

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness import home
 from harness.conversation import Json
+from harness.errors import UsageError
 from harness.repo.storage import write_whole
 from harness.settings import PROFILES, Profile
 
@@ -23,12 +24,21 @@ class Grant:
 
 
 def standing(harness: Path, project: Path) -> list[Grant]:
-    listed = _record(harness, project).get("grants")
+    items = _record(harness, project).get("grants")
     return [
         Grant(item["profile"], item["asked_from"])
-        for item in (listed if isinstance(listed, list) else ())
+        for item in (items if isinstance(items, list) else ())
         if isinstance(item, dict) and item.get("profile") in PROFILES and item.get("asked_from") in PROFILES
     ]
+
+
+def listed(harness: Path, project: Path) -> list[Grant]:
+    """For a person, who should hear of a damaged record. To a run it only grants less."""
+    found, path = standing(harness, project), _path(harness, project)
+    items = _record(harness, project).get("grants")
+    if path.exists() and not (isinstance(items, list) and len(items) == len(found)):
+        raise UsageError(f"{path} is not a valid record of grants. Clear it: `harness approve --revoke`.")
+    return found
 
 
 def remember(harness: Path, project: Path, grant: Grant) -> None:

@@ -40,7 +40,7 @@ class Watch:
 
     async def cell_ended(self, run: str) -> None:
         try:
-            if self._any_there(self._exposed.get(run, set())):
+            if run in self._exposed and self._any_there(self._exposed[run]):
                 await self.catch_up(now=True)
         finally:
             self._exposed.pop(run, None)

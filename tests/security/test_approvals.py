@@ -8,6 +8,8 @@ import pytest
 
 import harness as package
 from harness import home
+from harness.errors import UsageError
+from harness.runtime import grants
 from harness.runtime.grants import Grant
 from harness.trajectory.pending import pending_approvals
 from tests.security.cells import answer, asked, crash_after, needs_sandbox, play, told, until_file
@@ -161,3 +163,14 @@ def test_a_grant_does_not_free_an_agent_that_was_held_tighter():
     grant = Grant("network", "workspace")
     assert grant.covers(grant) and Grant("off", "workspace").covers(grant)
     assert not grant.covers(Grant("network", "readonly")) and not grant.covers(Grant("off", "workspace"))
+
+
+def test_a_damaged_record_grants_nothing_and_is_named(tmp_path):
+    grants.remember(tmp_path, tmp_path, Grant("network", "workspace"))
+    (stored,) = (home.home() / "grants").iterdir()
+    stored.write_text(stored.read_text(), encoding="utf-16")
+    assert grants.listed(tmp_path, tmp_path) == [Grant("network", "workspace")]
+    stored.write_text("{")
+    assert grants.standing(tmp_path, tmp_path) == []
+    with pytest.raises(UsageError, match=stored.name):
+        grants.listed(tmp_path, tmp_path)

@@ -96,3 +96,20 @@ def test_an_atomic_save_is_accepted_and_a_cells_use_of_the_lost_mount_is_not(ben
     result = during_a_cell(bench, save, **checked)
     saved, altered = remarks(bench, result.run)
     assert "from outside" in saved and "no sandbox guarded" in altered and result.status == "failed"
+
+
+def test_a_memory_that_is_adopted_at_once_is_not_a_forgery(bench, model):
+    bench.configure("adopt: {memory: auto}")
+    create = "await harness.create('memory', 'tabs', 'Use tabs.', description='Indents.', reason='Asked.')"
+    model.script(code(create), code("1"), "Done.")
+    run = bench.run(sandbox="off").run
+    assert (bench.folder / "memories/tabs.md").exists(), bench.outputs(run)
+    assert not any("not loaded" in text for text in remarks(bench, run))
+    assert "was removed" not in model.requests[-1].text
+
+
+def test_a_run_on_a_fixed_tree_never_loads_the_disk(bench, model):
+    tree = trees.snapshot(bench.repository)
+    write(bench.folder, {"prompts/note.md": NOTE.format("BY HAND")})
+    model.script(code("1"), "Done.")
+    assert bench.events(bench.run(sandbox="off", tree=tree).run, "harness_changed") == []
