@@ -83,7 +83,7 @@ def load(folder: Path) -> Recording:
     path = folder / MANIFEST
     try:
         data = json.loads(_text(path))
-        if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise NotReplayable(f"{path} has format {data['format']}, not {FORMAT}. Upgrade git-harness")
         manifest = msgspec.convert(data, _Manifest)
         if not manifest.runs or not all(re.fullmatch(r"[\w-]+", run) for run in manifest.runs):
