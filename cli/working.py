@@ -178,17 +178,23 @@ class Session:
             note(f"{count(pending, 'edit')} pending: `harness review`.", "magenta")
 
     def _report(self, result: "RunResult", progress: "Progress") -> None:
-        from harness.cli.lines import as_text
+        report(result, progress, as_json=self.as_json, as_events=self.as_events, quiet=self.quiet)
 
-        if self.as_json and not self.as_events:
-            print_json(result)
-        elif result.status == "done" and not self.as_events:
-            say(as_text(result.answer))
-        if result.status != "done":
-            note(f"{result.status}: {result.reason or ''}", "red")
-        if not self.quiet:
-            note(f"{result.run}: {spending(result.usage)}", dim=True)
-            if result.status in ("limit", "interrupted"):
-                note(f"Go on with `harness resume {result.run}`.", dim=True)
-            elif progress.stumbled and not result.edits:
-                note(f"Something here may be worth learning: `harness refine {result.run}`.", dim=True)
+
+def report(
+    result: "RunResult", progress: "Progress", *, as_json: bool, as_events: bool, quiet: bool = False
+) -> None:
+    from harness.cli.lines import as_text
+
+    if as_json and not as_events:
+        print_json(result)
+    elif result.status == "done" and not as_events:
+        say(as_text(result.answer))
+    if result.status != "done":
+        note(f"{result.status}: {result.reason or ''}", "red")
+    if not quiet:
+        note(f"{result.run}: {spending(result.usage)}", dim=True)
+        if result.status in ("limit", "interrupted"):
+            note(f"Go on with `harness resume {result.run}`.", dim=True)
+        elif progress.stumbled and not result.edits:
+            note(f"Something here may be worth learning: `harness refine {result.run}`.", dim=True)

@@ -25,7 +25,9 @@ class Daemon:
         self.listened = False
 
     def live(self) -> None:
-        logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
+        logging.getLogger("harness").addHandler(handler)
         # Not `asyncio.run`, which at its end waits for every thread, even one that is importing litellm.
         asyncio.new_event_loop().run_until_complete(self._live())
 

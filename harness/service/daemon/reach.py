@@ -1,5 +1,6 @@
 """A command's side of the daemon: greeting it, starting it if need be, and outliving its death."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -48,6 +49,14 @@ def revive() -> dict[str, Json] | None:
     """Greet the daemon, and start one only if a run that it hosted can go on."""
     due = any(not record.problem or record.keys_in(os.environ) for record in hosted.everything())
     return greet(start=due and launch.wanted(), keys=True)
+
+
+def await_recovery() -> None:
+    """Return once the daemon has taken up what its predecessor left, or is known to be gone."""
+    while revive():
+        with contextlib.suppress(HostGone):
+            SocketClient(launch.address()).call("recovered")
+            return
 
 
 def shut_down(*, if_idle: bool = False) -> dict[str, Json] | None:

@@ -64,7 +64,7 @@ class DaemonService(Service):
                 self._starting[run] = asyncio.current_task()
             if self._recovery and (name != "start" or hosted.path_of(run).exists()):
                 await asyncio.shield(self._recovery)
-            return await super().perform(name, args)
+            return None if name == "recovered" else await super().perform(name, args)
         finally:
             self._calls, self.last_call = self._calls - 1, time.monotonic()
             if name == "start":

@@ -1,0 +1,145 @@
+"""Checking the set-up. Each finding says how to mend what is wrong."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from harness import __version__
+from harness.conversation import Json
+from harness.errors import HarnessError
+from harness.kernel import sandbox
+from harness.kernel.interface import KernelSetup
+from harness.kernel.template import start_template
+from harness.models.catalog import Models
+from harness.models.interface import ModelChoice
+from harness.repo import trees, trust
+from harness.repo.compile import compile_tree
+from harness.repo.git import Git
+from harness.repo.project import Project
+from harness.repo.repository import Repository
+from harness.runtime.sandboxes import template_spec
+from harness.service.daemon import launch, reach
+from harness.settings import Config
+from harness.trajectory.events import Terms
+
+Status = Literal["ok", "warning", "failed"]
+Verdict = tuple[Status, str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: Status
+    detail: str
+
+
+def examine(
+    find: Callable[[], Repository], workspace: Path, model: str | None, base_url: str | None, trusted: bool
+) -> list[Finding]:
+    usable: list[tuple[Repository, Config]] = []
+
+    def harness() -> Verdict:
+        repository = find()
+        compiled = compile_tree(repository, trees.snapshot(repository))
+        if not trusted:  # Its settings name commands and servers, which the next checks would use.
+            trust.require(repository, compiled)
+        usable.append((repository, compiled.config))
+        return "ok", str(repository.folder)
+
+    found = [_check("git", _git), _check("harness", harness)]
+    if usable:
+        repository, config = usable[0]
+        found.append(_check("model", lambda: asyncio.run(_model(config, model, base_url))))
+        found.append(_check("kernel", lambda: asyncio.run(_kernel(repository, config, workspace))))
+    else:
+        found += [Finding(name, "warning", "Not checked: mend the harness.") for name in ("model", "kernel")]
+    return [*found, _check("sandbox", _sandbox), _check("daemon", _daemon)]
+
+
+def _check(name: str, check: Callable[[], Verdict]) -> Finding:
+    try:
+        return Finding(name, *check())
+    except (HarnessError, OSError) as error:
+        return Finding(name, "failed", str(error))
+
+
+def _git() -> Verdict:
+    said = Git(Path("/"))("--version")
+    if [int(number) for number in re.findall(r"\d+", said)[:2]] < [2, 38]:
+        return "failed", f"{said}. Install Git 2.38 or later."
+    return "ok", said
+
+
+async def _model(config: Config, name: str | None, base_url: str | None) -> Verdict:
+    downloads: list[str] = []
+
+    def decline(question: str) -> bool:
+        downloads.append(question.removesuffix(" Download it?"))
+        return False
+
+    models = Models(confirm=decline)
+    try:
+        info = (
+            await models.open(ModelChoice(name or config.model, os.environ, base_url, None, config.models))
+        ).info
+    except HarnessError:
+        if downloads:
+            return "warning", f"{downloads[0]} The first run offers to get it."
+        raise
+    finally:
+        await models.close()
+    if (url := info.settings.base_url) and info.local and not await _listens(url):
+        return "failed", f"Nothing answers at {url}. Start that server, or correct `base_url`."
+    because = f" ({info.chosen_because})" if info.chosen_because else ""
+    return "ok", f"{info.name}{because}. It was not called."
+
+
+async def _listens(url: str) -> bool:
+    from urllib.parse import urlsplit
+
+    parts = urlsplit(url)
+    try:
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        (await asyncio.wait_for(asyncio.open_connection(parts.hostname, port), 5))[1].close()
+    except OSError:
+        return False
+    return True
+
+
+async def _kernel(repository: Repository, config: Config, workspace: Path) -> Verdict:
+    async def refuse(name: str, args: dict[str, Json]) -> Json:
+        raise HarnessError(f"{name} needs a run.")
+
+    terms = Terms(sandbox=config.sandbox.profile)
+    spec = template_spec(repository, config, Project.at(workspace), workspace, terms, os.environ, 1)
+    template = await start_template(spec)
+    try:
+        kernel = await template.kernel(KernelSetup(workspace, 1), refuse)
+        cell = await kernel.execute("import platform; print(platform.python_version())", 60)
+    finally:
+        await template.close()
+    if cell.status != "ok":
+        return "failed", f"A cell ended as {cell.status}. Check `kernel.python`. {cell.output}"
+    return "ok", f"Python {cell.output.strip()} ran a cell (isolation: {template.isolation})."
+
+
+def _sandbox() -> Verdict:
+    fault = sandbox.availability()
+    return ("warning", fault) if fault else ("ok", "This machine has one.")
+
+
+def _daemon() -> Verdict:
+    if not launch.wanted():
+        return "warning", "HARNESS_NO_DAEMON is set, so a run ends with its command. Unset it for long runs."
+    running = reach.greet()
+    said = running or reach.greet(start=True) or {}
+    if not running:
+        reach.shut_down(if_idle=True)
+        return "ok", "None is running, and one starts when needed."
+    if said["version"] != __version__:
+        return "warning", f"It is version {said['version']}, not {__version__}. Run `harness shutdown`."
+    return "ok", f"Process {said['pid']}."

@@ -1,0 +1,103 @@
+"""Freeing what is no longer needed. Evidence and branches are never touched."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from harness import home
+from harness.errors import UsageError
+from harness.kernel.detached import job_state
+from harness.kernel.scratch import remove_tree
+from harness.repo.git import Git
+from harness.repo.repository import Repository, locate
+from harness.service.daemon import hosted
+from harness.trajectory.log import Lock, RunBusy
+from harness.trajectory.store import Store, open_trees, unmark_open
+
+_REFS = "refs/harness/runs/"
+
+
+@dataclass(frozen=True)
+class Freed:
+    kind: Literal["run", "worktree", "ref", "cache", "model"]
+    name: str
+    bytes: int = 0
+
+
+def collect(
+    repository: Repository, seconds: float, dry_run: bool = False, models: bool = False
+) -> list[Freed]:
+    """Free what has not changed for `seconds`. A tree of runs goes whole or not at all."""
+    store, before = Store(repository.runs), time.time() - seconds
+    freed = list(_runs(store, before, dry_run))
+    gone = {item.name for item in freed if item.kind == "run"}
+    refs = repository.git("for-each-ref", "--format=%(refname)", _REFS).split()
+    # Refs are shared with the repository's other worktrees and harnesses, so only a known run loses its own.
+    refs = [ref for ref in refs if ref.removeprefix(_REFS).partition("/")[0] in gone]
+    if refs and not dry_run:
+        repository.git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())
+    return [*freed, *(Freed("ref", ref) for ref in refs), *_caches(before, dry_run, models)]
+
+
+def _runs(store: Store, before: float, dry_run: bool) -> Iterator[Freed]:
+    trees: dict[str, list[str]] = {}
+    for start in store.starts():
+        trees.setdefault(start.root, []).append(start.run)
+    for root, members in trees.items():
+        with contextlib.suppress(RunBusy, UsageError), contextlib.ExitStack() as held:
+            if not _old(store, members, before) or hosted.path_of(root).exists():
+                continue
+            if (store.folder / root).is_dir():
+                held.callback(Lock(store.folder / root).release)
+            worktrees = [path for run in members if (path := home.home() / "worktrees" / run).is_dir()]
+            if any(map(_holds_work, worktrees)) or any(_has_jobs(store.folder / run) for run in members):
+                continue
+            for path in worktrees:
+                yield Freed("worktree", str(path), _measure(path)[0])
+                if not dry_run and (found := locate(path)):
+                    Git(found[2])("worktree", "remove", "--force", str(path))
+            for run in sorted(members, key=lambda member: member == root):
+                yield Freed("run", run, _measure(store.folder / run)[0])
+                if not dry_run:
+                    remove_tree(store.folder / run)
+                    unmark_open(run)
+
+
+def _old(store: Store, members: list[str], before: float) -> bool:
+    return all(store.path(run).stat().st_mtime <= before for run in members)
+
+
+def _holds_work(worktree: Path) -> bool:
+    return Git(worktree).maybe("status", "--porcelain") != ""
+
+
+def _has_jobs(folder: Path) -> bool:
+    return any(job_state(stop.parent).status == "running" for stop in folder.glob("*/*/stop"))
+
+
+def _caches(before: float, dry_run: bool, models: bool) -> Iterator[Freed]:
+    if any(Lock.held(store.folder / root) for store, root in open_trees()):
+        return  # Live sandboxes have caches mounted.
+    for path in sorted((home.home() / "cache").glob("*/*")):
+        is_model = path.parent.name == "models"
+        if path.parent.name == "servers" or (is_model and not models):
+            continue
+        size, changed = _measure(path)
+        if size and (changed <= before or is_model):
+            yield Freed("model" if is_model else "cache", str(path), size)
+            if not dry_run:
+                remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
+def _measure(path: Path) -> tuple[int, float]:
+    """Its files' bytes, and when any of it last changed."""
+    files = [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
+    found = []
+    for file in files if path.is_dir() else [path]:
+        with contextlib.suppress(OSError):  # Another process has removed it.
+            found.append(file.lstat())
+    return sum(each.st_size for each in found), max((each.st_mtime for each in found), default=0.0)
