@@ -15,7 +15,7 @@ from harness.repo.git import Git
 from harness.repo.repository import Repository
 from harness.repo.storage import cache_folder, draft_beside
 
-_NO_CASES = {"fixtures", "hidden", "recordings"}
+_NO_CASES = {"fixtures", "contexts", "hidden", "recordings"}
 _LITTER = {".git", "__pycache__", ".DS_Store"}
 
 
@@ -64,6 +64,11 @@ def load_cases(repository: Repository, revision: str | None = None) -> Cases:
     problems: list[Problem] = []
     for path, (case, found) in zip(paths, read, strict=True):
         if f"{path}/".startswith(used):
+            if case:  # Else one new case could switch off a whole folder of others unseen.
+                cause = "It reads as a case, but is not run: another case names it among its files."
+                problems.append(
+                    Problem(path, None, cause, "Move it, or put those files in fixtures/.", "warning")
+                )
             continue
         problems += found
         if case and (other := cases.setdefault(case.name, case)) is not case:

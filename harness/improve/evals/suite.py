@@ -126,10 +126,8 @@ def _shown(url: str | None) -> str | None:
 
 
 def _jobs(repository: Repository, plan: Plan, models: dict[Arm, str]) -> list[Job]:
-    usual = Project.at(plan.workspace or repository.folder).name
-    cases = [
-        replace(case, project=case.project or _project(repository, case) or usual) for case in plan.cases
-    ]
+    here = Project.at(plan.workspace or repository.folder)
+    cases = [_settled(repository, case, here) for case in plan.cases]
     jobs = []
     for repeat in range(plan.repeats):
         for number, case in enumerate(cases):
@@ -139,11 +137,15 @@ def _jobs(repository: Repository, plan: Plan, models: dict[Arm, str]) -> list[Jo
     return jobs
 
 
-def _project(repository: Repository, case: Case) -> str | None:
-    if case.checkout is None:
-        return None
-    local = repository.top / Path(case.checkout.repo).expanduser()
-    return Project.at(local).name if local.is_dir() else normalise(case.checkout.repo)
+def _settled(repository: Repository, case: Case, here: Project) -> Case:
+    """With what depends on where the command runs filled in."""
+    if (checkout := case.checkout) is None:
+        return replace(case, project=case.project or here.name)
+    if checkout.repo == "." and not repository.git.resolve(f"{checkout.commit}^{{commit}}"):
+        checkout = replace(checkout, repo=str(here.root))  # The harness is a repository of its own.
+    local = repository.top / Path(checkout.repo).expanduser()
+    project = Project.at(local).name if local.is_dir() else normalise(checkout.repo)
+    return replace(case, checkout=checkout, project=case.project or project)
 
 
 def _resumed(repository: Repository, jobs: list[Job]) -> tuple[list[Attempt], list[Job]]:

@@ -51,9 +51,14 @@ def by_case(attempts: Iterable[Attempt]) -> dict[str, list[Attempt]]:
 
 
 def scores(attempts: Sequence[Attempt], among: Sequence[Attempt] = ()) -> list[float]:
-    """An attempt that got no score has 0, or the case's lowest if that is less: a crash never helps."""
+    """An attempt with no score, or that failed another check, has 0, or the case's lowest if that is less."""
     floor = min([0.0, *(each.score for each in (*attempts, *among) if each.score is not None)])
-    return [floor if each.score is None else each.score for each in attempts if each.scored and each.counts]
+    return [_earned(each, floor) for each in attempts if each.scored and each.counts]
+
+
+def _earned(attempt: Attempt, floor: float) -> float:
+    sound = all(finding.passed or finding.kind == "score" for finding in attempt.findings)
+    return attempt.score if sound and attempt.score is not None else floor
 
 
 def summarise(arm: Arm, model: str, attempts: Sequence[Attempt], time: str) -> Summary:

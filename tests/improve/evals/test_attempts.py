@@ -58,10 +58,10 @@ def test_a_repository_comes_at_its_commit_without_its_harness_or_its_future(benc
     old = commit(bench.workspace, {"v": "old", ".harness/evals/a.yaml": "answer"})
     commit(bench.workspace, {"v": "fixed"})
     check = {"command": 'test "$(cat v)" = old -a ! -e .harness -a "$(git rev-list --count --all)" = 1'}
-    for name, repo in (("path", str(bench.workspace)), ("url", bench.workspace.as_uri())):
+    for name, repo in (("path", "."), ("url", bench.workspace.as_uri())):
         write(bench.folder, case(name, workspace={"repo": repo, "commit": old[:10]}, check=check))
     model.otherwise = "Done."
-    assert outcomes(suite(bench)) == {"path": "passed", "url": "passed"}
+    assert outcomes(suite(bench, workspace=bench.workspace)) == {"path": "passed", "url": "passed"}
 
 
 def test_what_is_not_the_agents_doing_is_an_error_and_the_rest_are_failures(bench, model):

@@ -35,7 +35,10 @@ def loaded(repository, contents):
 def test_cases_are_found_in_subfolders_but_not_among_a_cases_files(repository):
     others = dict.fromkeys(["a/data/c.yaml", "fixtures/c.yaml", "hidden/c.yml", "recordings/c.yaml"], PLAIN)
     found = loaded(repository, {"a/sum.yaml": SUM, "합계.yml": PLAIN, **others})
-    assert [case.name for case in found.cases] == ["a/sum", "합계"] and not found.problems
+    assert [case.name for case in found.cases] == ["a/sum", "합계"]
+    assert [(problem.path, problem.severity) for problem in found.problems] == [
+        ("evals/a/data/c.yaml", "warning")
+    ]
     assert found.cases[0].checks == (Check("equals", "007"), Check("score", "./s", -1))
     for name in ("a", "a/*", "a/sum", ".harness/evals/a/sum.yaml"):
         assert found.select([name]) == found.select(split="holdout") == [found.cases[0]]

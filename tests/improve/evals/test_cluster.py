@@ -1,4 +1,6 @@
+import contextlib
 import itertools
+import socket
 import threading
 from pathlib import Path
 
@@ -27,6 +29,14 @@ def test_a_bundle_carries_a_tree_and_no_history(bench, tmp_path):
     assert far.blobs([git(bench.folder, "rev-parse", "HEAD:evals/secret.yaml")]) == [None]
 
 
+def agent_ports():
+    """A node that must wait to be told its agents' ports gives up on a busy machine."""
+    names = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
+        return {f"{name}_port": server.getsockname()[1] for name, server in zip(names, held, strict=True)}
+
+
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
     """A head with no CPUs and two workers, on loopback, each worker with a home of its own."""
@@ -38,11 +48,11 @@ def cluster(tmp_path, monkeypatch):
     small = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20, "num_gpus": 0}
     made = cluster_utils.Cluster()
     try:
-        made.add_node(num_cpus=0, include_dashboard=False, no_monitor=True, **small)
+        made.add_node(num_cpus=0, include_dashboard=False, no_monitor=True, **small, **agent_ports())
         for number in range(2):
             with monkeypatch.context() as patch:
                 patch.setenv("HARNESS_HOME", str(tmp_path / f"worker-{number}"))
-                made.add_node(num_cpus=1, **small)
+                made.add_node(num_cpus=1, **small, **agent_ports())
         yield made
     finally:
         made.shutdown()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from harness.conversation import Usage
 from harness.improve.evals.comparison import compare
-from harness.improve.evals.jobs import Arm, Attempt
+from harness.improve.evals.jobs import Arm, Attempt, Finding
 from harness.improve.evals.statistics import difference_interval, rate_interval, sign_flip
 from harness.improve.evals.summary import summarise
 
@@ -59,6 +59,8 @@ def test_scores_are_compared_where_every_case_has_one_and_a_crash_never_helps():
     base = attempts(["passed"] * 6, scored=True, score=-5.0)
     assert compare(base, attempts(["passed"] * 6, scored=True, score=-3.0)).difference == 2
     assert compare(base, attempts(["failed"] * 6, scored=True)).difference == 0
+    wrong = attempts(["failed"] * 6, scored=True, score=9.0, findings=(Finding("equals", "4", False),))
+    assert compare(base, wrong).difference == 0
     repeats = [replace(base[0], score=score) for score in (2.0, None, 7.0)]
     summary = summarise(Arm("a", "t"), "m", repeats, "")
     assert (summary.mean_score, summary.best_score) == (3, 7)
