@@ -77,6 +77,7 @@ def test_a_time_is_read_in_its_zone(typed):
         ({"cron": "@daily", "timezone": "Mars/Base"}, "no time zone"),
         ({"at": "01/02/2031"}, "not a time"),
         ({"at": "2001-01-01 09:00"}, "has passed"),
+        ({"at": "9031-01-01 09:00"}, "Check the year"),
         ({"every": 5}, "from 1m"),
         ({"delay": 5, "agent": "nobody"}, "no agent"),
     ],
@@ -176,10 +177,12 @@ def test_the_file_fits_its_schema_keeps_unknown_keys_and_is_not_overwritten_when
     add(bench, delay=90)
     stored = json.loads(path.read_text())
     assert stored["later"] == stored["schedules"][name]["later"] == 1
-    path.write_text("{")
-    with pytest.raises(UsageError, match="cannot be read"):
-        add(bench, delay=60)
-    assert path.read_text() == "{"
+    stored["schedules"][name]["after"] = float("nan")
+    for damaged in ("{", json.dumps(stored)):
+        path.write_text(damaged)
+        with pytest.raises(UsageError, match="cannot be read"):
+            add(bench, delay=60)
+        assert path.read_text() == damaged
 
 
 def test_the_daemon_fires_a_schedule_and_a_heartbeat_from_the_command(bench, model, daemon):

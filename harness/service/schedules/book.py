@@ -17,6 +17,7 @@ from harness.repo.storage import draft_beside
 from harness.service.schedules.times import next_tick
 
 MAX_SCHEDULES = 100
+Moment = Annotated[float, msgspec.Meta(ge=0, le=10**11)]
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ class Schedule:
 
     prompt: str
     setting: Setting
-    after: float  # every tick up to here is claimed
-    at: float | None = None
-    every: Annotated[float, msgspec.Meta(ge=1)] | None = None
+    after: Moment  # every tick up to here is claimed
+    at: Moment | None = None
+    every: Annotated[float, msgspec.Meta(ge=1, le=10**9)] | None = None
     cron: str | None = None
     run: str | None = None  # to message, in place of starting one
     agent: str | None = None

@@ -64,6 +64,8 @@ def moment_of(text: str, zone: str, now: float) -> float:
         written = shown(moment, zone)
     except (ValueError, OverflowError) as error:
         raise UsageError(f'{text!r} is not a time. Write it as 09:00 or "2031-05-01 09:00".') from error
+    if moment > now + 100 * 366 * 86400:
+        raise UsageError(f"{written} is over a century away. Check the year.")
     if moment <= now:
         raise UsageError(f"{written} has passed. Give a later time.")
     return moment
