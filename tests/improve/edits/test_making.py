@@ -175,3 +175,18 @@ def test_a_memory_is_scoped_only_when_the_harness_is_outside_the_project(desk, t
         desk.memory("c", "Three.", author=inside),
     ]
     assert ["- shop" in evidence_of(desk.repository, e).header.patch for e in edits] == [True, False, False]
+
+
+def test_an_added_entry_is_edited_only_where_the_harness_allows_it(desk):
+    pin = {
+        "kind": "memory",
+        "name": "notes",
+        "url": "../team",
+        "origin": "memories/notes.md",
+        "hash": "a" * 64,
+    }
+    commit(desk.top, {"harness.lock": json.dumps({"format": 1, "added": [pin]})})
+    with pytest.raises(HarnessError, match="comes from another repository"):
+        desk.make("update", "memory", "notes", "Ours.")
+    commit(desk.top, {"harness.yaml": "format: 1\nrefine: {added: true}\n"})
+    assert desk.make("update", "memory", "notes", "Ours.").state == "pending"
