@@ -1,0 +1,1 @@
+"""The MCP servers that a tree of runs uses: their settings, their connections and their results."""

@@ -1,0 +1,132 @@
+"""One life of one server. A task of its own holds it open, since the SDK must close where it opened."""
+
+import asyncio
+import contextlib
+import logging
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import anyio
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import Implementation
+
+from harness import __version__
+from harness.conversation import Json
+from harness.kernel.interface import Refusal
+from harness.runtime.mcp import tools, transports
+from harness.settings import McpServer
+
+START_SECONDS = 30  # or the server's `timeout`, if that is longer
+PROBE_SECONDS = 2
+LARGEST_RESULT = 16 << 20
+_MOST_PAGES = 100
+
+# What the SDK logs reaches the cell as an error, and must not also be printed over the progress.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class Connection:
+    def __init__(
+        self, name: str, server: McpServer, environ: Mapping[str, str], cwd: Path, hide: Callable[[str], str]
+    ) -> None:
+        self._name, self._timeout, self._hide = name, server.timeout, hide
+        self._client: Client | None = None
+        self._tools: dict[str, tools.Tool] = {}
+        self._cause = ""
+        self._settled = asyncio.Event()  # it is ready, or it never will be
+        self._life = anyio.CancelScope()
+        self._task = asyncio.create_task(self._hold(server, environ, cwd))
+
+    @property
+    def ended(self) -> bool:
+        return self._life.cancel_called or self._task.done()
+
+    async def offered(self) -> dict[str, tools.Tool]:
+        await self._settled.wait()
+        if self._client is None:
+            raise Refusal(
+                f"The MCP server {self._name} did not start: {self._cause or 'it was closed.'}\n"
+                "Check its settings in harness.yaml or .mcp.json.",
+                "ConnectionError",
+            )
+        return self._tools
+
+    async def call(self, tool: str, arguments: dict[str, Json]) -> tools.Outcome:
+        await self.offered()
+        assert self._client
+        where = f"{tool} of the MCP server {self._name}"
+        try:
+            async with asyncio.timeout(self._timeout):
+                result = await self._client.call_tool(tool, arguments)
+        except TimeoutError:
+            await self._close_if_stuck(self._client)
+            again = " The server was stuck, and starts afresh at the next call." * self.ended
+            raise Refusal(
+                f"{where} gave no answer in {self._timeout:g} seconds (its `timeout`), "
+                f"and may have taken effect.{again}",
+                "TimeoutError",
+            ) from None
+        except (ConnectionClosedError, SessionNotFoundError) as error:
+            await self.close()
+            raise Refusal(
+                f"The connection was lost during {where}, which may have taken effect. "
+                f"The next call starts afresh. {self._cause}".strip(),
+                "ConnectionError",
+            ) from error
+        except (MCPError, RuntimeError, ValueError) as error:
+            raise Refusal(f"{where} failed: {self._hide(str(error))}", "RuntimeError") from error
+        if len(result.model_dump_json()) > LARGEST_RESULT:
+            raise Refusal(f"{where} gave more than {LARGEST_RESULT >> 20} MB. Ask for less.", "RuntimeError")
+        return tools.outcome_of(result.model_dump(mode="json", by_alias=True, exclude_none=True))
+
+    async def close(self) -> None:
+        self._life.cancel()
+        await asyncio.shield(self._task)
+
+    async def _close_if_stuck(self, client: Client) -> None:
+        """One slow tool is no reason to lose the server's state, or other agents' calls."""
+        with contextlib.suppress(TimeoutError, MCPError):
+            async with asyncio.timeout(PROBE_SECONDS):
+                await client.list_tools()
+                return
+        await self.close()
+
+    async def _hold(self, server: McpServer, environ: Mapping[str, str], cwd: Path) -> None:
+        seconds, cause = max(server.timeout, START_SECONDS), ""
+        us = Implementation(name="git-harness", version=__version__)
+        with tempfile.TemporaryFile("a+") as errors:
+            try:
+                with self._life, anyio.move_on_after(seconds) as starting:
+                    transport = transports.reach(server, environ, cwd, errors)
+                    async with Client(transport, client_info=us, cache=None) as client:
+                        self._tools, self._client = await _listed(client), client
+                        starting.deadline = float("inf")
+                        self._settled.set()
+                        await anyio.sleep_forever()
+                if starting.cancelled_caught:
+                    cause = f"no answer came in {seconds:g} seconds."
+            except Exception as error:  # Whatever a server does wrong is that server's failure alone.
+                cause = _first_cause(error)
+            finally:
+                words = transports.last_words(errors)
+                self._cause = self._hide(f"{cause} It last wrote: {words}" if words else cause).strip()
+                self._settled.set()
+
+
+async def _listed(client: Client) -> dict[str, tools.Tool]:
+    found: dict[str, tools.Tool] = {}
+    cursor = None
+    for _ in range(_MOST_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        found |= {t.name: tools.tool_of(t.name, t.description or "", t.input_schema) for t in page.tools}
+        if not (cursor := page.next_cursor):
+            break
+    return found
+
+
+def _first_cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{str(error).rstrip('.') or type(error).__name__}."

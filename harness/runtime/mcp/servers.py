@@ -1,0 +1,70 @@
+"""A tree's servers, each started when first needed, and the count of calls to them."""
+
+import asyncio
+import importlib
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.kernel.environment import without_secrets
+from harness.kernel.interface import Refusal, TemplateSpec
+from harness.models.keys import KEY_VARIABLES
+from harness.runtime.mcp.tools import setting_for
+from harness.runtime.mcp.variables import expanded, secret_variables
+from harness.text import count
+from harness.trajectory.redaction import Redactor
+
+if TYPE_CHECKING:
+    from harness.runtime.mcp.connection import Connection
+    from harness.runtime.tree import Tree
+
+
+class Servers:
+    def __init__(self, tree: "Tree") -> None:
+        self._tree = tree
+        self._open: dict[str, Connection] = {}
+        self._ending: list[Connection] = []
+        self.calls: Counter[tuple[str, str]] = Counter()  # by server and tool; "*" is the whole server
+        self.checked: set[str] = set()  # servers whose settings were compared with their tools
+
+    async def connection(self, name: str) -> "Connection":
+        if name not in self._open:  # The SDK takes about a second to import, which would stall every run.
+            await asyncio.to_thread(importlib.import_module, "harness.runtime.mcp.connection")
+        if self._tree.closing:
+            raise Refusal("The run is closing.")
+        if name in self._open and self._open[name].ended:
+            self._ending.append(self._open.pop(name))
+        if name not in self._open:
+            self._open[name] = self._start(name)
+        return self._open[name]
+
+    def check_limit(self, server: str, tool: str) -> None:
+        limits = self._tree.config.mcp[server].max_calls
+        for key, limit in ((tool, setting_for(tool, limits)), ("*", limits.get("*"))):
+            if limit is not None and self.calls[server, key] >= limit:
+                what = f"The MCP server {server}" if key == "*" else f"{tool} of the MCP server {server}"
+                raise Refusal(
+                    f"{what} has had the {count(limit, 'call')} that `max_calls` allows this run.",
+                    "PermissionError",
+                )
+
+    async def close(self) -> None:
+        await asyncio.gather(*(each.close() for each in (*self._open.values(), *self._ending)))
+
+    def _start(self, name: str) -> "Connection":
+        from harness.runtime.mcp.connection import Connection
+
+        tree = self._tree
+        used = {run.state.model.api_key_env or "" for run in tree.runs.values()}
+        secrets = (
+            KEY_VARIABLES | tree.config.key_variables | used | secret_variables(tree.config.mcp.values())
+        )
+        environ = {**tree.environ, "HARNESS_WORKSPACE": str(tree.root.workspace)}
+        return Connection(
+            name,
+            expanded(name, tree.config.mcp[name], environ),
+            without_secrets(TemplateSpec(Path(), environ, secrets=secrets)),
+            # Not the workspace: `python -m server` would import what a cell had written there.
+            tree.repository.folder,
+            Redactor(environ, secrets).text,
+        )

@@ -1,0 +1,108 @@
+"""`mcp.<server>.<tool>(...)`. Servers run outside the sandbox, so every call is decided here."""
+
+import asyncio
+import difflib
+import json
+
+from harness.conversation import Json
+from harness.kernel.interface import Refusal
+from harness.repo.compile import compile_tree
+from harness.runtime.mcp import tools
+from harness.runtime.mcp.servers import Servers
+from harness.runtime.policies.approvals import Approvals
+from harness.runtime.policy import Policy, host_call
+from harness.settings import Permission
+from harness.text import instructions
+from harness.trajectory.event import Event
+from harness.trajectory.mcp_events import McpCalled
+
+
+class Mcp(Policy):
+    observes = (McpCalled,)
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, McpCalled):
+            self._servers.calls.update({(event.server, event.tool), (event.server, "*")})
+
+    async def started(self) -> None:
+        if notice := await self.recap():
+            self.run.tell(notice, "mcp", key=f"mcp:{','.join(await self.visible())}")
+
+    async def recap(self) -> str:
+        names = ", ".join(f"mcp.{tools.identifier(name)}" for name in await self.visible())
+        return names and instructions("mcp").format(servers=names)
+
+    async def close(self) -> None:
+        if self.run.parent is None:
+            await self._servers.close()
+
+    @host_call("mcp.servers")
+    async def visible(self) -> list[str]:
+        """A refiner gets none, since it reads text that anyone may have written."""
+        run, view = self.run, self.run.tree.view
+        if not run.tree.config.mcp or run.start.purpose == "refine":
+            return []
+        offered = await run.parent.policy(Mcp).visible() if run.parent else list(run.tree.config.mcp)
+        if (agent := run.start.agent) is None:
+            return offered
+        # The spec on disk decides, so that an agent gains nothing by a pending edit of its own.
+        on_disk = await asyncio.to_thread(compile_tree, run.tree.repository, view.base, strict=False)
+        spec = on_disk.find("agent", agent) or (view.compiled.find("agent", agent) if run.parent else None)
+        return [name for name in offered if spec and name in (spec.mcp or ())]
+
+    @host_call("mcp.tools")
+    async def list_tools(self, server: str) -> list[tools.Tool]:
+        server = await self._server(server)
+        offered = await self._tools(server)
+        return [tool for tool in offered.values() if self._permission(server, tool.name) != "deny"]
+
+    @host_call("mcp.call")
+    async def call(self, server: str, tool: str, args: list[Json], kwargs: dict[str, Json]) -> tools.Outcome:
+        server = await self._server(server)
+        offered = await self._tools(server)
+        if (name := tools.match(tool, offered)) is None:
+            close = difflib.get_close_matches(tool, [each.attribute for each in offered.values()], 10, 0)
+            listed = ", ".join(close) or "none"
+            raise Refusal(f"The MCP server {server} has no tool {tool!r}. Try: {listed}.", "AttributeError")
+        permission, setting = self._permission(server, name), f"mcp.{server}.tools.{name}"
+        if permission == "deny":
+            raise Refusal(f"Denied. The harness does not allow {name} of {server}.", "PermissionError")
+        arguments = tools.bind(offered[name], args, kwargs)
+        self._servers.check_limit(server, name)
+        if permission == "ask":
+            subject = f"mcp.{server}.{name}({json.dumps(arguments, ensure_ascii=False)})"
+            reason = "It runs outside the sandbox."
+            await self.run.policy(Approvals).ask(
+                "tool", subject, reason, f"`{setting}: allow` in harness.yaml"
+            )
+        with self.run.excused():
+            connection = await self._servers.connection(server)
+            self._servers.check_limit(server, name)  # Others may have called in the meantime.
+            self.run.record(McpCalled(server=server, tool=name), durable=True)
+            return await connection.call(name, arguments)
+
+    @property
+    def _servers(self) -> Servers:
+        return self.run.tree.shared(Servers)
+
+    async def _server(self, name: str) -> str:
+        visible = await self.visible()
+        if (found := tools.match(name, visible)) is None:
+            yours = ", ".join(visible) or "none"
+            raise Refusal(f"You have no MCP server {name!r}. Yours: {yours}.", "PermissionError")
+        return found
+
+    async def _tools(self, server: str) -> dict[str, tools.Tool]:
+        with self.run.excused():
+            offered = await (await self._servers.connection(server)).offered()
+        if server not in self._servers.checked:
+            self._servers.checked.add(server)
+            settings = self.run.tree.config.mcp[server]
+            for name in sorted({*settings.tools, *settings.max_calls.keys() - {"*"}}):
+                if tools.match(name, offered) is None:
+                    self.run.remark(f"mcp.{server} has a rule for {name}, but no such tool.", warning=True)
+        return offered
+
+    def _permission(self, server: str, tool: str) -> Permission:
+        settings = self.run.tree.config.mcp[server]
+        return tools.setting_for(tool, settings.tools) or settings.default
