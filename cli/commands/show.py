@@ -1,24 +1,39 @@
+from pathlib import Path
+
 import click
 
 from harness.cli.options import Place, located
-from harness.cli.output import print_json, say
+from harness.cli.output import note, print_json, say
+from harness.trajectory.formats import FORMATS
 
 
 @click.command()
 @click.argument("run", default="last")
 @click.option("--prompt", is_flag=True, help="Print the system prompt too.")
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Export it, redacted.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the export to this file."
+)
 @located
-def command(place: Place, as_json: bool, run: str, prompt: bool) -> None:
+def command(
+    place: Place, as_json: bool, run: str, prompt: bool, form: str | None, output: Path | None
+) -> None:
     """Print a run's trajectory, with the number of each event.
 
     \b
     Example:
       harness show last
+      harness show last --format ipynb -o run.ipynb
     """
     from harness.cli.lines import lines_of
     from harness.cli.values import spending
     from harness.trajectory.store import Store
 
+    if output and not form:
+        raise click.UsageError(f"-o needs --format, with one of: {', '.join(FORMATS)}.")
+    if form:
+        _export(place, run, form, output, as_json)
+        return
     repository, run = place.run(run)
     store = Store(repository.runs)
     if as_json:
@@ -33,3 +48,25 @@ def command(place: Place, as_json: bool, run: str, prompt: bool) -> None:
     for event in events:
         for number, line in enumerate(lines_of(event, None)):
             say(f"{'' if number else event.seq:>4}  {line.text}", line.color, dim=line.dim)
+
+
+def _export(place: Place, run: str, form: str, output: Path | None, as_json: bool) -> None:
+    from harness.errors import UsageError
+    from harness.service.exporting import export_run
+
+    repository, run = place.run(run)
+    text = export_run(repository, run, form)
+    if output is None:
+        if as_json and not text.startswith("{"):
+            print_json({"run": run, "format": form, "text": text})
+        else:
+            click.echo(text.encode(), nl=False)
+        return
+    try:
+        output.write_bytes(text.encode())
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error.strerror}. Choose another place.") from error
+    if as_json:
+        print_json({"run": run, "format": form, "path": str(output)})
+    else:
+        note(f"Wrote {output}.")
