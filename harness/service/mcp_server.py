@@ -1,0 +1,150 @@
+"""A harness as an MCP server: other agents search it, read it, and propose edits for review."""
+
+import functools
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp_types import ToolAnnotations
+from pydantic import BaseModel, Field
+
+from harness import __version__
+from harness.errors import HarnessError, UsageError
+from harness.ids import new_id
+from harness.improve.edits.citation import cite_events
+from harness.improve.edits.edit import Action, Draft
+from harness.improve.edits.making import make_edit
+from harness.improve.edits.preparing import Author
+from harness.repo.compile import compile_tree
+from harness.repo.entry import Compiled
+from harness.repo.project import Project, applies
+from harness.repo.repository import Repository
+from harness.repo.search import search
+from harness.repo.trees import snapshot
+from harness.settings import Kind
+from harness.text import instructions, one_line
+from harness.trajectory.event import now
+from harness.trajectory.events import Message
+
+Result = TypeVar("Result")
+
+
+class Found(BaseModel):
+    kind: Kind
+    name: str
+    description: str
+    score: float
+
+
+class Read(BaseModel):
+    kind: Kind
+    name: str
+    description: str
+    body: str
+    path: str
+    version: str
+    locked: bool
+
+
+class Proposed(BaseModel):
+    id: str
+    commit: str
+    branch: str
+    state: str
+    note: str
+
+
+class Tools:
+    """Each docstring is what the calling agent reads. The harness is read afresh for every call."""
+
+    def __init__(self, repository: Repository, workspace: Path) -> None:
+        self._repository, self._project = repository, Project.at(workspace)
+        self._editing = threading.Lock()  # an edit must see the one before it
+
+    def search(
+        self, query: str, kind: Kind | None = None, limit: Annotated[int, Field(ge=1, le=100)] = 10
+    ) -> list[Found]:
+        """Find the team's memories, skills, prompt notes and agents for this project, best first."""
+        hits = search(self._repository, self._compiled(), query, None, [kind] if kind else None)
+        return [
+            Found(kind=entry.kind, name=entry.name, description=entry.description, score=hit.score)
+            for hit in hits
+            if applies(entry := hit.entry, self._project, next(iter(entry.agents), None))
+        ][:limit]
+
+    def read(self, kind: Kind, name: str) -> Read:
+        """Read one entry whole. A skill's scripts and other files lie beside its `path`."""
+        if (entry := self._compiled().find(kind, name)) is None:
+            raise UsageError(f"There is no {kind} {name!r}. Use `search` to find its name.")
+        return Read(
+            kind=kind,
+            name=name,
+            description=entry.description,
+            body=entry.body,
+            path=str(self._repository.folder / entry.path),
+            version=entry.oid,
+            locked=entry.locked,
+        )
+
+    def propose_edit(
+        self,
+        context: Context[Any, Any],
+        kind: Kind,
+        name: Annotated[str, Field(description="Such as csv-exports.")],
+        reason: Annotated[
+            str, Field(description="What happened that shows the need. The reviewer reads it.")
+        ],
+        action: Action = "create",
+        body: Annotated[str, Field(description="The entry's whole text, in Markdown.")] = "",
+        description: Annotated[str, Field(description="One line: when the entry matters.")] = "",
+        version: Annotated[str, Field(description="From `read`, to update or delete.")] = "",
+    ) -> Proposed:
+        """Propose a lesson, or a change to an entry. It takes effect only if a person accepts it."""
+        if not reason.strip():
+            raise UsageError("The reason is empty. Say what happened that shows the need for this edit.")
+        if action != "create" and not version:
+            raise UsageError(f"To {action} an entry, `read` it first, and pass its `version`.")
+        caller = context.session.client_params
+        origin = f"mcp:{one_line(caller.client_info.name, 60) if caller else 'unnamed'}"
+        draft = Draft(
+            action, kind, name, body or None, description or None, reason=reason, read=version or None
+        )
+        with self._editing:
+            author = Author(self._repository, self._compiled(), project=self._project)
+            origin = author.redactor.text(origin)
+            stated = Message(seq=1, time=now(), source="agent", sender=origin, text=reason)
+            edit = make_edit(author, draft, cite_events(new_id("mcp"), [stated], origin=origin))
+        note = "It waits for a person: `harness review`."
+        return Proposed(id=edit.id, commit=edit.commit, branch=edit.branch, state=edit.state, note=note)
+
+    def _compiled(self) -> Compiled:
+        return compile_tree(self._repository, snapshot(self._repository))
+
+
+def server_for(repository: Repository, workspace: Path) -> MCPServer[Any]:
+    tools = Tools(repository, workspace)
+    server: MCPServer[Any] = MCPServer(
+        "git-harness", instructions=instructions("mcp-server"), version=__version__, log_level="WARNING"
+    )
+    reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    adds = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
+    server.tool(annotations=reads)(_explained(tools.search))
+    server.tool(annotations=reads)(_explained(tools.read))
+    server.tool(annotations=adds)(_explained(tools.propose_edit))
+    return server
+
+
+def _explained(tool: Callable[..., Result]) -> Callable[..., Result]:
+    """The SDK passes on the message of a `ToolError` only."""
+
+    @functools.wraps(tool)
+    def explained(**arguments: Any) -> Result:
+        try:
+            return tool(**arguments)
+        except HarnessError as error:
+            raise ToolError(str(error)) from error
+
+    return explained

@@ -1,0 +1,125 @@
+import asyncio
+import contextlib
+import json
+import os
+import sys
+
+import acp
+import pytest
+from acp import schema
+
+from harness.service.acp.updates import Narrator
+from harness.trajectory.events import Reply
+from tests.support import mcp_server
+from tests.support.scripted import code
+from tests.support.shell import HARNESS
+
+
+class Editor:
+    def __init__(self):
+        self.updates, self.questions, self.answers = [], [], []
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append(update)
+
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.questions.append(tool_call)
+        kind = self.answers.pop(0)
+        chosen = next(option.option_id for option in options if option.kind == kind)
+        return schema.RequestPermissionResponse(outcome={"outcome": "selected", "optionId": chosen})
+
+    def of(self, kind):
+        return [update for update in self.updates if update.session_update == kind]
+
+    def text(self, kind="agent_message_chunk"):
+        return "".join(update.content.text for update in self.of(kind))
+
+    async def until(self, condition):
+        async with asyncio.timeout(60):
+            while not condition():
+                await asyncio.sleep(0.02)
+
+
+@contextlib.asynccontextmanager
+async def opened(bench, *flags):
+    editor = Editor()
+    command = (HARNESS, "acp", "-H", str(bench.folder), *flags)
+    async with acp.spawn_agent_process(editor, *command, env=dict(os.environ)) as (agent, process):
+        assert (await agent.initialize(protocol_version=1)).agent_capabilities.load_session
+        yield editor, agent
+        process.stdin.close()
+        assert await process.wait() == 0, await process.stderr.read()
+
+
+def words(text):
+    return [schema.TextContentBlock(type="text", text=text)]
+
+
+def test_an_editor_chats_approves_cancels_and_loads(bench, model, tmp_path):
+    server = {"command": sys.executable, "args": [mcp_server.__file__, str(tmp_path / "started")]}
+    bench.configure(f"mcp: {json.dumps({'shop': server})}")
+    place = {"cwd": str(bench.workspace), "mcp_servers": []}
+
+    async def use():
+        async with opened(bench, "--trust") as (editor, agent):
+            session = (await agent.new_session(**place)).session_id
+
+            model.script(code("x = 6 * 7; print(x)", "1 / 0"), "It is 42.")
+            file = {"type": "resource", "resource": {"uri": "file:///a%20b.txt", "text": "six sevens"}}
+            prompt = [*words("Multiply."), schema.EmbeddedResourceContentBlock(**file)]
+            assert (await agent.prompt(session_id=session, prompt=prompt)).stop_reason == "end_turn"
+            await editor.until(lambda: editor.text() == "It is 42.")
+            assert "/a b.txt:\n```\nsix sevens" in model.requests[0].task
+            started, ended = editor.of("tool_call"), editor.of("tool_call_update")
+            assert [cell.title for cell in started] == ["x = 6 * 7; print(x)", "1 / 0"]
+            assert [cell.tool_call_id for cell in ended] == [cell.tool_call_id for cell in started]
+            assert [cell.status for cell in ended] == ["completed", "failed"]
+            assert ended[0].raw_output["output"].strip() == "42"
+
+            editor.answers = ["allow_once", "reject_once"]
+            model.script(code(*["await mcp.shop.count_up(x)"] * 2), "Asked.")
+            await agent.prompt(session_id=session, prompt=words("Count."))
+            assert editor.questions[0].raw_input["tool"] == 'mcp.shop.count-up({"from": 42})'
+            allowed, denied = bench.outputs(session)[2:]
+            assert allowed.strip() == "43" and "PermissionError" in denied
+
+            model.script(code("import time; time.sleep(600)"))
+            working = asyncio.create_task(agent.prompt(session_id=session, prompt=words("Wait.")))
+            await editor.until(lambda: "sleep" in editor.of("tool_call")[-1].title)
+            await agent.cancel(session_id=session)
+            assert (await working).stop_reason == "cancelled"
+
+            model.script(400)
+            with pytest.raises(acp.RequestError, match="scripted status 400"):
+                await agent.prompt(session_id=session, prompt=words("Fail."))
+
+        async with opened(bench, "--trust") as (editor, agent):
+            await agent.load_session(session_id=session, **place)
+            await editor.until(lambda: editor.text("user_message_chunk").endswith("Count.Wait.Fail."))
+            model.script(code("finish(f'Still {x}.')"))
+            await agent.prompt(session_id=session, prompt=words("And now?"))
+            await editor.until(lambda: editor.text() == "It is 42.Asked.Still 42.")
+
+    asyncio.run(use())
+
+
+def test_an_untrusted_harness_and_bad_requests_are_refused_with_their_cause(bench):
+    async def use():
+        async with opened(bench) as (_, agent):
+            with pytest.raises(acp.RequestError, match="harness trust"):
+                await agent.new_session(cwd=str(bench.workspace), mcp_servers=[])
+            with pytest.raises(acp.RequestError, match="absolute path"):
+                await agent.new_session(cwd="nowhere", mcp_servers=[])
+            with pytest.raises(acp.RequestError, match="no session"):
+                await agent.load_session(cwd=str(bench.workspace), session_id="../x", mcp_servers=[])
+            with pytest.raises(acp.RequestError, match="no session"):
+                await agent.prompt(session_id="r-0", prompt=words("Hello."))
+
+    asyncio.run(use())
+
+
+def test_streamed_text_is_not_sent_twice():
+    narrator = Narrator("r-1")
+    updates = [update for partial in ("It ", "It ", "It is") for update in narrator.partial(partial)]
+    updates += narrator.updates("r-1", Reply(model="m", text="It is 42."))
+    assert [update.content.text for update in updates] == ["It ", "is", " 42."]

@@ -1,0 +1,63 @@
+import asyncio
+import os
+
+from mcp import Client, StdioServerParameters
+from mcp_types import Implementation
+
+from harness.improve.edits.evidence import evidence_of
+from harness.improve.edits.states import pending_edits
+from harness.service.mcp_server import server_for
+from tests.support.shell import HARNESS, git
+
+
+def memory(name, text, extra=""):
+    return {f"memories/{name}.md": f"---\nname: {name}\ndescription: About {name}.\n{extra}---\n{text}\n"}
+
+
+def test_another_agent_searches_reads_and_proposes_an_edit_that_waits(bench):
+    files = memory("exports", "Exports use commas.") | memory("theirs", "Exports use tabs.", "repos: [far]\n")
+    bench.configure("adopt: {memory: auto}", files)
+    head = git(bench.folder, "rev-parse", "HEAD")
+    args = ["mcp", "-H", str(bench.folder), "-C", str(bench.workspace)]
+    command = StdioServerParameters(command=HARNESS, args=args, env=dict(os.environ))
+
+    async def use():
+        async with Client(command, client_info=Implementation(name="visitor", version="1")) as client:
+            assert {t.name for t in (await client.list_tools()).tools} == {"search", "read", "propose_edit"}
+            hits = (await client.call_tool("search", {"query": "exports"})).structured_content["result"]
+            assert [hit["name"] for hit in hits] == ["exports"]
+            entry = {"kind": "memory", "name": "exports"}
+            read = (await client.call_tool("read", entry)).structured_content
+            assert read["body"].strip() == "Exports use commas."
+            change = {"action": "update", "body": "Exports use semicolons.", "version": read["version"]}
+            return await client.call_tool("propose_edit", entry | change | {"reason": "The read failed."})
+
+    proposed = asyncio.run(use()).structured_content
+    (edit,) = pending_edits(bench.repository)
+    assert (proposed["id"], proposed["state"]) == (edit.id, "pending")
+    assert git(bench.folder, "rev-parse", "HEAD") == head
+    assert "semicolons" in git(bench.folder, "show", f"{edit.branch}:memories/exports.md")
+    assert "Origin: mcp:visitor" in git(bench.folder, "log", "-1", edit.branch)
+    (stated,) = evidence_of(bench.repository, edit).events
+    assert (stated.source, stated.text) == ("agent", "The read failed.")
+
+
+def test_a_bad_proposal_is_refused_with_its_cause(bench):
+    bench.configure(files=memory("fixed", "Keep this.", "locked: true\n"))
+    good = {"kind": "memory", "name": "new", "body": "A fact.", "description": "A fact.", "reason": "Seen."}
+    causes = {
+        "reason is empty": {"reason": " "},
+        "cannot name": {"name": "../harness"},
+        "`read` it first": {"action": "delete", "name": "fixed"},
+        "locked": {"action": "update", "name": "fixed", "version": "0" * 40},
+        "GitHub token": {"body": "ghp_" + "a1" * 20},
+    }
+
+    async def use():
+        async with Client(server_for(bench.repository, bench.workspace)) as client:
+            for cause, change in causes.items():
+                result = await client.call_tool("propose_edit", good | change)
+                assert result.is_error and cause in result.content[0].text
+
+    asyncio.run(use())
+    assert pending_edits(bench.repository) == []
