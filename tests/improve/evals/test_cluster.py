@@ -1,6 +1,4 @@
-import contextlib
 import itertools
-import socket
 import threading
 from pathlib import Path
 
@@ -29,17 +27,10 @@ def test_a_bundle_carries_a_tree_and_no_history(bench, tmp_path):
     assert far.blobs([git(bench.folder, "rev-parse", "HEAD:evals/secret.yaml")]) == [None]
 
 
-def agent_ports():
-    """A node that must wait to be told its agents' ports gives up on a busy machine."""
-    names = ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
-        return {f"{name}_port": server.getsockname()[1] for name, server in zip(names, held, strict=True)}
-
-
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
     """A head with no CPUs and two workers, on loopback, each worker with a home of its own."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Ray gives a node only 15 seconds to start.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray's switch for "loopback only"
     cluster_utils = pytest.importorskip("ray.cluster_utils")
@@ -48,11 +39,11 @@ def cluster(tmp_path, monkeypatch):
     small = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20, "num_gpus": 0}
     made = cluster_utils.Cluster()
     try:
-        made.add_node(num_cpus=0, include_dashboard=False, no_monitor=True, **small, **agent_ports())
+        made.add_node(num_cpus=0, include_dashboard=False, no_monitor=True, **small)
         for number in range(2):
             with monkeypatch.context() as patch:
                 patch.setenv("HARNESS_HOME", str(tmp_path / f"worker-{number}"))
-                made.add_node(num_cpus=1, **small, **agent_ports())
+                made.add_node(num_cpus=1, **small)
         yield made
     finally:
         made.shutdown()
