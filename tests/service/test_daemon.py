@@ -1,0 +1,226 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import jsonschema
+import psutil
+import pytest
+
+import harness as package
+from harness import home
+from harness.service.connect import connect
+from harness.service.daemon import hosted, launch
+from harness.service.daemon.supervisor import next_pause
+from harness.service.inprocess import InProcess
+from harness.trajectory.log import Lock, RunBusy
+from tests.support.scripted import code
+from tests.support.shell import HARNESS, harness, wait_for
+
+HOLD = "import os, time\nopen('began', 'a').write('x')\nwhile not os.path.exists('go'): time.sleep(0.02)"
+
+
+@pytest.fixture
+def served(bench, daemon):
+    """The bench, with the daemon as its host."""
+    bench.client.close()
+    bench.client = connect(bench.notices.append)
+    bench.place = ("-H", bench.folder, "-C", bench.workspace)
+    return bench
+
+
+def kill(daemon):
+    process = psutil.Process(daemon.greet()["pid"])
+    process.kill()
+    wait_for(lambda: not process.is_running())
+
+
+def test_a_killed_daemon_goes_on_without_repeating_a_cell_or_losing_a_message(served, daemon, model):
+    model.script(code(HOLD))
+    model.otherwise = "Finished."
+    run = harness("run", "Work.", "--detach", "--trust", "--json", *served.place).json["run"]
+    wait_for((served.workspace / "began").exists)
+    harness("send", run, "Mind the gap.", "--key", "k", "--trust", *served.place)
+    assert [(row["run"], row["status"]) for row in harness("ps", "--json", *served.place).json] == [
+        (run, "running")
+    ]
+    with pytest.raises(RunBusy):
+        Lock(served.store.folder / run)
+    kill(daemon)
+    wait_for(lambda: served.events(run, "status")[-1].status == "done")  # with no client's help
+    harness("send", run, "Mind the gap.", "--key", "k", "--trust", *served.place)
+    assert (served.workspace / "began").read_text() == "x"
+    assert "outcome is unknown" in model.requests[-1].text
+    assert model.requests[-1].text.count("Mind the gap.") == 1
+    assert len(model.requests) == 2
+    assert harness("attach", run, *served.place).stdout == "Finished.\n"
+    harness("send", run, "One more thing.", "--trust", *served.place)
+    assert served.wait(run).status == "done"
+    assert "One more thing." in model.requests[-1].last
+
+
+def test_recovery_grants_no_fresh_allowance_and_a_client_outlives_it(served, daemon, model):
+    model.script(code("1"), code(HOLD))
+    model.otherwise = code("2")
+    run = served.start(max_turns=3)
+    wait_for((served.workspace / "began").exists)
+    threading.Thread(target=kill, args=(daemon,)).start()
+    assert served.wait(run).status == "limit"
+    assert len(model.requests) == 3
+
+
+def test_a_waiting_approval_and_a_child_survive(served, daemon, model):
+    def reply(asked):
+        if "Child." in asked.task:
+            return (
+                "Child done." if asked.turn else code("await request_approval('echo x >> ran', 'Why not.')")
+            )
+        return "Root done." if asked.turn else code("await rlm('Child.')")
+
+    model.otherwise = reply
+    run = served.start(approvals="wait")
+    child = wait_for(lambda: served.store.children(run))[0]
+    asked = wait_for(lambda: served.events(child, "approval_asked"))[0]
+    kill(daemon)
+    daemon.await_recovery()
+    wait_for(lambda: served.events(child, "status")[-1].status == "waiting")
+    rows = harness("ps", "--json", *served.place).json
+    assert (rows[1]["parent"], asked.id in rows[1]["reason"]) == (run, True)
+    served.client.call("decide", run=child, approval=asked.id, granted=False)
+    assert served.wait(run).answer == "Root done."
+    assert not (served.workspace / "ran").exists()
+
+
+def test_keys_stay_off_the_disk_and_come_back_only_from_their_owner(served, daemon, model):
+    served.configure(api_key_env="TEAM")
+    mine, other = {"TEAM": "first-person-key-0123"}, {"TEAM": "second-person-key-456"}
+    model.script(code(HOLD), "Other.", "Mine.")
+    run = served.start(environ={**os.environ, **mine})
+    wait_for((served.workspace / "began").exists)
+    served.wait(served.start(environ={**os.environ, **other}))
+    schema = json.loads((Path(package.__file__).parent / "schemas/hosted.json").read_text())
+    jsonschema.validate(json.loads(hosted.path_of(run).read_text()), schema)
+    assert hosted.path_of(run).stat().st_mode & 0o077 == 0
+    kill(daemon)
+    wait_for(lambda: hosted.load(run).problem)
+    row = harness("ps", "--json", *served.place).json[0]
+    assert (row["status"], "TEAM" in row["reason"]) == ("interrupted", True)
+    harness("status", env=mine)
+    assert served.wait(run).answer == "Mine."
+    keys = [asked.headers["Authorization"].split()[1] for asked in model.requests]
+    assert keys == [mine["TEAM"], other["TEAM"], mine["TEAM"]]
+    files = [path for top in (home.home(), served.folder) for path in top.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"person-key" in path.read_bytes()]
+
+
+def test_a_spare_serves_the_next_run_unless_its_mounts_have_changed(served, daemon, model):
+    model.otherwise = lambda asked: asked.last if asked.turn else code("!ls ~/.ssh; echo $COLOUR")
+
+    def answer(**extra):
+        result = served.wait(served.start(environ={**os.environ, **extra}))
+        wait_for(lambda: not (said := daemon.greet())["runs"] and said["spare"])
+        return result.answer, daemon.greet()["warm_starts"]
+
+    assert answer()[1] == 0
+    assert answer()[1] == 1
+    if served.events(served.store.ids()[0], "kernel_started")[0].isolation != "none":
+        (Path.home() / ".ssh").mkdir()  # in this test's own home
+        assert answer()[1] == 1
+    text, warm = answer(COLOUR="teal")
+    assert ("teal" in text, warm) == (True, 1)
+
+
+def test_roots_message_each_other_while_a_client_reads_nothing(served, model):
+    def reply(asked):
+        if asked.turn:
+            return "Finished."
+        return code(
+            HOLD if "Listen." in asked.task else "await agent_message.send('Hi.', receiver_name='ear')"
+        )
+
+    model.otherwise = reply
+    listener = served.start("Listen.", name="ear")
+    with socket.socket(socket.AF_UNIX) as deaf:
+        deaf.connect(str(launch.address()))
+        request = {"protocol": 1, "operation": "x" * 2_000_000, "args": {}}  # The error quotes it.
+        deaf.sendall(json.dumps(request).encode() + b"\n")
+        served.wait(served.start("Speak."))
+        (served.workspace / "go").touch()
+        served.wait(listener)
+    assert "Hi." in model.requests[-1].last
+
+
+def test_ctrl_c_interrupts_and_a_closed_terminal_detaches(served, daemon, model):
+    model.otherwise = code(HOLD)
+    statuses = []
+    for number in (signal.SIGINT, signal.SIGHUP):
+        (served.workspace / "began").unlink(missing_ok=True)
+        client = subprocess.Popen(
+            [HARNESS, "run", "Work.", "--trust", *served.place],
+            stdin=subprocess.DEVNULL,
+            preexec_fn=lambda number=number: signal.signal(number, signal.SIG_DFL),
+        )
+        wait_for((served.workspace / "began").exists)
+        client.send_signal(number)
+        client.wait()
+        statuses.append(
+            next(map(served.store.summary, sorted(served.store.starts(), key=lambda s: s.time)[::-1]))
+        )
+    assert [each.status for each in statuses] == ["interrupted", "running"]
+    assert harness("shutdown", "--json").json["interrupted"] == [statuses[1].run]
+    assert harness("status", "--json").json == {"daemon": None}
+
+
+def test_a_stale_socket_does_not_block_and_an_idle_daemon_ends(daemon, monkeypatch):
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(launch.address()))
+    os.close(launch.take_lock())
+    monkeypatch.setenv("HARNESS_DAEMON_IDLE", "0.5")
+    monkeypatch.setenv("OPENAI_API_KEY", "for-one-client")
+    process = psutil.Process(daemon.greet(start=True)["pid"])
+    assert ("OPENAI_API_KEY" in process.environ(), process.cwd()) == (False, "/")
+    wait_for(lambda: not launch.alive())
+
+
+def test_an_older_daemon_is_replaced_only_when_idle(served, daemon, model, monkeypatch):
+    model.script("Finished.")
+    run, before = served.start(linger=600), daemon.greet()["pid"]
+    monkeypatch.setattr(daemon, "__version__", "999.0.0")
+    connect(served.notices.append)
+    assert (daemon.greet()["pid"], "replaced" in served.notices[-1]) == (before, True)
+    served.client.call("release", run=run)
+    wait_for(lambda: not daemon.greet()["runs"])
+    connect(served.notices.append)
+    assert daemon.greet()["pid"] != before
+
+
+def test_a_daemon_that_cannot_start_leaves_the_work_to_the_command(daemon, monkeypatch):
+    monkeypatch.setattr(launch, "MODULE", "harness.absent")
+    notices = []
+    client = connect(notices.append)
+    client.close()
+    assert isinstance(client, InProcess)
+    assert "did not start" in notices[0]
+
+
+def test_restarts_back_off_and_recover():
+    assert next_pause(1, 0) == 2
+    assert next_pause(30, 0) == 30
+    assert next_pause(30, 600) == next_pause(0, 0) < 0.1
+
+
+def test_a_short_storm_loses_and_doubles_nothing():
+    from benchmarks.faults import storm
+
+    result = storm(kills=6, pause=1.0)
+    assert result["problems"] == []
+    assert result["cells"]
+
+
+def test_another_accounts_key_is_not_taken():
+    record = hosted.Hosted("r-1", "/h", False, {}, {"TEAM": hosted.mark("r-1", "mine")})
+    assert record.keys_in({"TEAM": "theirs"}) == {}
+    assert record.keys_in({"TEAM": "mine", "OTHER": "x"}) == {"TEAM": "mine"}

@@ -1,0 +1,86 @@
+import plistlib
+
+import pytest
+
+from harness import home
+from harness.service.daemon import hosted
+from harness.service.daemon.units import unit
+from harness.service.doctor import examine
+from harness.service.gc import collect
+from harness.service.underway import tree_of
+from harness.trajectory import events as ev
+from harness.trajectory.follow import Follower
+from harness.trajectory.log import Log, backwards, read
+from tests.support.scripted import code
+from tests.support.shell import git, write
+
+
+def test_gc_frees_whole_trees_and_spares_what_lives_or_matters(bench, model):
+    model.otherwise = lambda asked: (
+        "Done." if asked.turn or "Spawn." not in asked.task else code("await rlm('Help.', worktree=True)")
+    )
+    write(
+        bench.folder,
+        {"memories/a.md": "---\nname: a\ndescription: A.\n---\nA.\n", "runs/evidence/e.jsonl": "{}\n"},
+    )
+    weights = home.folder("cache", "models") / "m.gguf"
+    weights.write_text("GGUF")
+    old, live = bench.run("Spawn.").run, bench.start(linger=600)
+    bench.wait(live)
+    family = set(bench.store.family(old))
+    assert collect(bench.repository, 3600) == []
+    planned = collect(bench.repository, 0, dry_run=True)
+    assert set(bench.store.ids()) == {*family, live}
+    assert collect(bench.repository, 0) == planned
+    assert {item.kind for item in planned} == {"run", "worktree", "ref"}
+    assert bench.store.ids() == [live]
+    assert "agent/" in git(bench.workspace, "branch")
+    bench.client.close()
+    assert "cache" in {item.kind for item in collect(bench.repository, 0)}
+    assert weights.exists() and (bench.folder / "runs/evidence/e.jsonl").exists()
+    collect(bench.repository, 0, models=True)
+    assert not weights.exists()
+
+
+def test_doctor_runs_a_cell_calls_no_model_and_names_a_missing_key(bench, model):
+    def findings():
+        return {
+            each.name: each for each in examine(lambda: bench.repository, bench.workspace, None, None, True)
+        }
+
+    assert [findings()[name].status for name in ("model", "kernel")] == ["ok", "ok"]
+    bench.configure(api_key_env="ABSENT")
+    assert "ABSENT is not set" in findings()["model"].detail
+    assert model.requests == []
+
+
+def test_units_start_the_supervisor_and_hold_no_key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-one-client")
+    assert plistlib.loads(unit("darwin").encode())["ProgramArguments"][-1].endswith("supervisor")
+    assert "ExecStart=" in unit("linux")
+    assert "for-one-client" not in unit("linux") + unit("darwin")
+
+
+def test_a_dead_run_never_shows_as_working_and_a_late_follower_skips_the_past(bench, model):
+    model.script("Done.")
+    run = bench.run().run
+    log = Log(bench.store.path(run))
+    last = list(log.load())[-1].seq
+    for size in (10, 9000, 3_000_000, 10):
+        log.append(ev.Remarked(text="x" * size))
+    log.append(ev.StatusChanged(status="running"))
+    log.close()
+    assert [each.status for each in tree_of(bench.store, run)] == ["interrupted"]
+    assert [event for event, _ in backwards(log.path)][::-1] == list(read(log.path))
+    assert [event.seq - last for _, event in Follower(bench.store, run, last).poll()] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_record_keeps_unknown_keys_however_it_was_saved(encoding):
+    record = hosted.Hosted("r-1", "/h", False, {"NAME": "é"})
+    hosted.save(record)
+    path = hosted.path_of("r-1")
+    path.write_text(path.read_text().replace("{", '{"later": 1,\r\n', 1), encoding)
+    assert hosted.everything() == [record]
+    hosted.save(record)
+    assert '"later"' in path.read_text()
