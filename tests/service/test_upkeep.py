@@ -3,6 +3,7 @@ import plistlib
 import pytest
 
 from harness import home
+from harness.errors import HarnessError
 from harness.service.daemon import hosted
 from harness.service.daemon.units import unit
 from harness.service.doctor import examine
@@ -84,3 +85,16 @@ def test_a_record_keeps_unknown_keys_however_it_was_saved(encoding):
     assert hosted.everything() == [record]
     hosted.save(record)
     assert '"later"' in path.read_text()
+
+
+def test_a_kernel_that_dies_while_starting_is_started_again(bench, model):
+    start, deaths = bench.client.host.start_template, [HarnessError("The kernel did not start.")] * 2
+
+    async def dying(spec):
+        if deaths:
+            raise deaths.pop()
+        return await start(spec)
+
+    bench.client.host.start_template = dying
+    model.script(code("print(6 * 7)"), "Done.")
+    assert bench.outputs(bench.run().run) == ["42\n"]
