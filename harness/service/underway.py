@@ -19,4 +19,7 @@ def tree_of(store: Store, root: str) -> list[Summary]:
     if (record := hosted.load(root)) and members[0].status != "stopped":
         reason = record.problem or "The daemon died. It goes on when the daemon is back."
         return [replace(members[0], reason=reason), *members[1:]]
+    if not record and (path := hosted.path_of(root)).exists() and members[0].status == "interrupted":
+        reason = f"Use `harness resume`: {path} is damaged, or from a later version."
+        return [replace(members[0], reason=reason), *members[1:]]
     return members if members[0].status == "interrupted" else []

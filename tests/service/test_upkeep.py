@@ -72,6 +72,8 @@ def test_a_dead_run_never_shows_as_working_and_a_late_follower_skips_the_past(be
     log.append(ev.StatusChanged(status="running"))
     log.close()
     assert [each.status for each in tree_of(bench.store, run)] == ["interrupted"]
+    home.folder("daemon", "runs").joinpath(f"{run}.json").write_text("{,}")
+    assert "damaged" in tree_of(bench.store, run)[0].reason
     assert [event for event, _ in backwards(log.path)][::-1] == list(read(log.path))
     assert [event.seq - last for _, event in Follower(bench.store, run, last).poll()] == [1, 2, 3, 4, 5]
 
