@@ -28,7 +28,7 @@ def _prime(role, content, **more):
     }
 
 
-_SHARED = {"id": "m1", "model": "big", "usage": {"input_tokens": 10, "cache_read_input_tokens": 5}}
+_SHARED = {"id": "m1", "model": "big", "usage": {"input_tokens": 10.0, "cache_read_input_tokens": "5"}}
 _COMMAND = {"command": "sum"}
 LOGS = {
     "claude-code": [

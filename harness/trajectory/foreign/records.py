@@ -50,7 +50,10 @@ def string(value: Json) -> str:
 
 
 def number(value: Json) -> int:
-    return value if isinstance(value, int) and 0 <= value < 2**53 else 0
+    try:
+        return min(max(int(float(value)), 0), 2**53)
+    except (TypeError, ValueError, OverflowError):
+        return 0
 
 
 def texts(content: Json) -> list[str]:

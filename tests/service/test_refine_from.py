@@ -1,0 +1,39 @@
+import pytest
+
+from harness.errors import UsageError
+from harness.improve.edits.evidence import evidence_of
+from harness.improve.edits.states import pending_edits
+from harness.trajectory.foreign import read_foreign
+from tests.support.foreign import CORRECTION, LOGS, log_text
+from tests.support.scripted import code
+from tests.support.shell import git, harness
+
+LEARN = f"""
+assert {CORRECTION!r} in context
+await harness.create("memory", "exports", "Exports use semicolons.", description="CSV.", reason="Told so.")
+"""
+
+
+def test_another_agents_log_gives_a_cited_commit(bench, model, tmp_path):
+    log = tmp_path / "session.jsonl"
+    log.write_text(log_text(LOGS["claude-code"]) + '{"torn', encoding="utf-8")
+    model.script(code(LEARN), "One lesson.")
+    done = harness("refine", "--from", log, "--trust", "--json", "-H", bench.folder, "-C", bench.workspace)
+    (edit,) = pending_edits(bench.repository)
+    assert [made["id"] for made in done.json["edits"]] == [edit.id]
+    assert done.json["source"]["skipped"] == {"damaged": 1, "novelty": 1}
+    assert "Skipped 2 lines" in done.stderr
+    message = git(bench.folder, "log", "-1", edit.branch)
+    assert f"Run: {read_foreign(log).id}#1-" in message and "Origin: claude-code" in message
+    cited = evidence_of(bench.repository, edit).events
+    assert CORRECTION in [event.text for event in cited if event.type == "message"]
+
+
+def test_a_holdout_attempt_cannot_be_learned_from_by_its_path(bench, model, tmp_path):
+    model.script("Done.")
+    run = bench.run(purpose="eval", name="holdout:sum").run
+    elsewhere = tmp_path / "copy.jsonl"
+    elsewhere.write_text(bench.store.path(run).read_text().replace(run, "r-" + "0" * 16))
+    for log in (bench.store.path(run), elsewhere):
+        with pytest.raises(UsageError, match="holdout"):
+            bench.client.call("start_refine_from", request=bench.request(), log=str(log))
