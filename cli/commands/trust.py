@@ -21,7 +21,9 @@ def command(place: Place, as_json: bool, revoke: bool) -> None:
     from harness.repo import trust
     from harness.repo.compile import compile_tree
     from harness.repo.trees import snapshot
+    from harness.runtime.marker import require_person
 
+    require_person("trust a harness")
     repository = place.repository()
     powers: list[str] = []
     if revoke:

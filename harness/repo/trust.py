@@ -35,6 +35,9 @@ class _Power:
         return hashlib.sha256(json.dumps([self.words, self.detail], sort_keys=True).encode()).hexdigest()
 
 
+_CODE = _Power("run the code of its skills")
+
+
 def powers(compiled: Compiled) -> list[str]:
     """In plain words, what the harness would be allowed to do."""
     return [power.words for power in _powers(compiled)]
@@ -45,6 +48,14 @@ def grant(repository: Repository, compiled: Compiled, *, own: bool = False) -> N
     _remember(repository, {power.key for power in _powers(compiled)}, own)
 
 
+def withhold(repository: Repository, present: Compiled, arriving: Compiled, code: bool) -> None:
+    """Ask again for what a stranger's entries bring, even in the user's own harness."""
+    keys = {power.key for power in _powers(arriving)} - {power.key for power in _powers(present)}
+    keys |= {_CODE.key} if code else set()
+    record = _record(repository)
+    _write(repository, record, _keys(record, "granted") - keys, _keys(record, "withheld") | keys)
+
+
 def revoke(repository: Repository) -> None:
     _path(repository).unlink(missing_ok=True)
 
@@ -52,10 +63,10 @@ def revoke(repository: Repository) -> None:
 def missing(repository: Repository, compiled: Compiled) -> list[str]:
     """The powers that this user has not granted."""
     record = _record(repository)
-    granted = _granted(record)
+    granted = _keys(record, "granted")
     new = [power for power in _powers(compiled) if power.key not in granted]
     if new and record.get("own") is True:
-        fetched = _fetched_keys(repository)
+        fetched = _fetched_keys(repository) | _keys(record, "withheld")
         # Remembered now, so that they are still the user's own once they have been pushed.
         _remember(repository, {power.key for power in new} - fetched, own=True)
         new = [power for power in new if power.key in fetched]
@@ -68,7 +79,7 @@ def require(repository: Repository, compiled: Compiled) -> None:
 
 
 def _powers(compiled: Compiled) -> list[_Power]:
-    found = [_Power("run the code of its skills")] if any(e.code for e in compiled.entries) else []
+    found = [_CODE] if any(e.code for e in compiled.entries) else []
     found += [
         _Power(f"ask to run the agent {entry.name} with no sandbox")
         for entry in compiled.entries
@@ -163,17 +174,22 @@ def _record(repository: Repository) -> dict[str, object]:
     return record if isinstance(record, dict) and record.get("format") == 1 else {}
 
 
-def _granted(record: dict[str, object]) -> set[str]:
-    keys = record.get("granted")
+def _keys(record: dict[str, object], name: str) -> set[str]:
+    keys = record.get(name)
     return set(map(str, keys)) if isinstance(keys, list) else set()
 
 
 def _remember(repository: Repository, keys: set[str], own: bool) -> None:
     record = _record(repository)
-    record |= {
+    record["own"] = own or record.get("own") is True
+    _write(repository, record, _keys(record, "granted") | keys, _keys(record, "withheld") - keys)
+
+
+def _write(repository: Repository, record: dict[str, object], granted: set[str], withheld: set[str]) -> None:
+    known = {
         "format": 1,
         "folder": str(repository.folder),
-        "own": own or record.get("own") is True,
-        "granted": sorted(_granted(record) | keys),
+        "granted": sorted(granted),
+        "withheld": sorted(withheld),
     }
-    write_whole(_path(repository), json.dumps(record, indent=2).encode())
+    write_whole(_path(repository), json.dumps({"own": False, **record, **known}, indent=2).encode())

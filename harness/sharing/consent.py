@@ -9,7 +9,7 @@ from dataclasses import replace
 from harness.repo import trust
 from harness.repo.compile import compile_tree
 from harness.repo.repository import Repository
-from harness.repo.trees import snapshot, tree_at
+from harness.repo.trees import tree_at
 
 
 def new_powers(repository: Repository, base: str, commit: str) -> tuple[list[str], bool]:
@@ -22,11 +22,7 @@ def new_powers(repository: Repository, base: str, commit: str) -> tuple[list[str
     return words + [power for power in trust.powers(rest) if power not in had], bool(code)
 
 
-def withdraw(repository: Repository, code: bool) -> None:
-    """Keep only the trust that the harness uses now. Call it before the new files are in place."""
-    present = compile_tree(repository, snapshot(repository), strict=False)
-    trusted = not trust.missing(repository, present)
-    trust.revoke(repository)
-    if trusted:
-        entries = tuple(entry for entry in present.entries if not (code and entry.code))
-        trust.grant(repository, replace(present, entries=entries))
+def withdraw(repository: Repository, base: str, commit: str, code: bool) -> None:
+    """Call it before the new files are in place."""
+    before, after = (compile_tree(repository, tree_at(repository, c), strict=False) for c in (base, commit))
+    trust.withhold(repository, before, after, code)

@@ -104,7 +104,7 @@ class Draft:
         if dry:
             return report
         if powers:
-            consent.withdraw(repository, code)
+            consent.withdraw(repository, self.base, commit, code)
         committing.land(repository, self.base, commit)
         return replace(report, commit=commit)
 
