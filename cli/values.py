@@ -6,9 +6,10 @@ import time
 import click
 
 from harness.conversation import Usage
+from harness.errors import UsageError
+from harness.runtime.durations import seconds_in
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = r"(\d+(?:\.\d+)?)\s*(|s|m|h|d|w)(?:ecs?|econds?|ins?|inutes?|ours?|rs?|ays?|eeks?)?"
+_CENTURY = 36_500 * 86_400
 
 
 class Duration(click.ParamType[float]):
@@ -17,12 +18,10 @@ class Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip().lower()
-        if len(text) < 40 and re.fullmatch(rf"(?:{_PART}(?![\d.])\s*|{_PART}(?<=[a-z])\s*)+", text):
-            parts = re.findall(r"(\d+(?:\.\d+)?)\s*([smhdw]?)", text)
-            if seconds := sum(float(number) * _SECONDS[unit] for number, unit in parts):
-                return float(seconds)
-        self.fail(f"{value!r} is not a length of time. Write it as 90s, 15m, 2h or 7d.", param, ctx)
+        try:
+            return seconds_in(str(value), 0.001, _CENTURY)
+        except UsageError:
+            self.fail(f"{value!r} is not a length of time. Write it as 90s, 15m, 2h or 7d.", param, ctx)
 
 
 class Count(click.ParamType[int]):
@@ -62,5 +61,7 @@ def spending(usage: Usage) -> str:
 
 def ago(moment: float) -> str:
     seconds = max(time.time() - moment, 0)
-    unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
-    return f"{int(seconds // _SECONDS[unit])}{unit} ago"
+    unit, size = next(
+        (pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= pair[1]), ("s", 1)
+    )
+    return f"{int(seconds // size)}{unit} ago"

@@ -10,7 +10,8 @@ PROGRAM = """
 import pathlib, resource, sys
 from harness import Harness
 result = Harness.open(sys.argv[1], trust=True).run("Count the errors.", context=pathlib.Path(sys.argv[2]))
-print(result.answer, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(result.answer, peak * (1 if sys.platform == "darwin" else 1024))
 """
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.conversation import Json
 from harness.runtime.answers import fit
+from harness.runtime.policies.patience import Patience
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellStarted, Checked, Message
@@ -65,7 +66,7 @@ class Until(Policy):
         for command in self.run.state.terms.until:
             if not (check := await self._check(command)).passed:
                 if self._idle_claims >= _IDLE_CLAIMS:
-                    raise _given_up(check)
+                    await self._give_up(check)
                 text = f"You are not done: `{command}` failed.\n{check.output}"
                 self.run.tell(text, "check", "steer")
                 return False
@@ -86,8 +87,15 @@ class Until(Policy):
             self.run.tell(text, "check", "steer")
             return True
         if not self._worked:
-            raise _given_up(failed)
+            await self._give_up(failed)
+            return True
         return False  # A cell may have mended something outside the workspace, so try it once more.
+
+    async def _give_up(self, check: Checked) -> None:
+        if not await self.run.policy(Patience).pushes():
+            raise Ending(
+                "failed", f"`{check.command}` still fails, and the agent has stopped changing anything."
+            )
 
     async def _check(self, command: str) -> Checked:
         run = self.run
@@ -105,10 +113,6 @@ class Until(Policy):
         return await asyncio.to_thread(
             _digest, tree.project_at(self.run.workspace).root, tree.repository.runs
         )
-
-
-def _given_up(check: Checked) -> Ending:
-    return Ending("failed", f"`{check.command}` still fails, and the agent has stopped changing anything.")
 
 
 def _digest(folder: Path, skipped: Path) -> str | None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from harness.conversation import Json
 from harness.kernel.interface import Refusal
+from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policy import Ending, Policy, host_call
 from harness.text import clip, count, one_line
@@ -25,8 +26,10 @@ async def stop(run: "Run", reason: str) -> None:
         member.halt(Ending("stopped", reason))
     for member in members:
         await member.idle()
-        if member.state.status in (*ACTIVE, "interrupted"):
+        due_to_wake = any(policy.holds_open() for policy in member.policies)
+        if member.state.status in (*ACTIVE, "interrupted") or due_to_wake:
             member.record(StatusChanged(status="stopped", reason=reason, usage=member.account.usage))
+        await member.policy(Jobs).kill_all()
 
 
 class Family(Policy):
