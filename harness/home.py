@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness.errors import HarnessError
@@ -24,6 +25,12 @@ def folder(*parts: str) -> Path:
     path = root.joinpath(*parts)
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
+
+
+def models(environ: Mapping[str, str] = os.environ) -> Path:
+    """Where downloaded models are kept."""
+    chosen = environ.get("HARNESS_MODELS")
+    return Path(chosen).expanduser().absolute() if chosen else home() / "cache" / "models"
 
 
 def key_of(path: Path) -> str:

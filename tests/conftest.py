@@ -26,6 +26,7 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HARNESS_HOME", str(root / "state"))
     monkeypatch.setenv("HARNESS_DEBUG", "1")
     monkeypatch.setenv("HARNESS_NO_DAEMON", "1")  # a test that wants one uses the `daemon` fixture
+    monkeypatch.setenv("HARNESS_SEMANTIC", "0")  # it would download a model
     monkeypatch.setenv("HARNESS_LOCAL_SERVERS", "")  # never probe a port that the test did not open
     (root / "cwd").mkdir()
     monkeypatch.chdir(root / "cwd")

@@ -1,5 +1,6 @@
 """The system prompt, from what changes least to what changes most, so that provider caches hold."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -16,6 +17,9 @@ from harness.text import count, estimate_tokens, instructions, one_line
 
 _GUIDES = ("AGENTS.md", "CLAUDE.md")
 _GUIDE_BYTES, _SMALL_GUIDE_BYTES = 32_000, 2_000
+_GUIDE_READ = 1_000_000
+# What `harness export` wrote there is in the prompt already, as entries.
+_EXPORTED = re.compile(rb"<!-- harness export: begin -->.*?(?:<!-- harness export: end -->|\Z)", re.DOTALL)
 _SMALL_SKILLS = 2
 _HEADINGS = {
     "prompt": "# Notes",
@@ -247,9 +251,11 @@ def _guides(project: Project, workspace: Path, room: int) -> str:
         name = path.relative_to(project.root)
         try:
             with path.open("rb") as file:
-                data = file.read(room + 1)
+                data = _EXPORTED.sub(b"", file.read(_GUIDE_READ))[: room + 1]
         except OSError as error:
             sections.append(f"# {name}\n[It could not be read: {error.strerror}.]")
+            continue
+        if not data.strip():
             continue
         cut = f"\n[Cut here. Read {name} for the rest.]" if len(data) > room else ""
         sections.append(f"# {name}\n{decode_loosely(data[:room]).strip()}{cut}")

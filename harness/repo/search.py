@@ -1,15 +1,14 @@
 """Finding the entries that are relevant to some text."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TypeAlias
 
-from harness.repo import fulltext
+from harness.repo import fulltext, meaning
 from harness.repo.entry import Compiled, Entry
 from harness.repo.repository import Repository
 
-Ranker: TypeAlias = Callable[[Repository, Compiled, str], dict[str, float]]
-"""Scores entries for a query, by path. Higher is better; an entry left out is not relevant."""
+_WORDS = 0.1  # what the best match by words adds to a cosine
+_UNRELATED = 0.15  # a cosine below which only shared words make an entry a hit
 
 
 @dataclass(frozen=True)
@@ -24,15 +23,19 @@ def search(
     query: str,
     limit: int | None = 10,
     kinds: Collection[str] | None = None,
-    rankers: Sequence[Ranker] = (fulltext.rank,),
 ) -> list[Hit]:
-    """Best first. Each ranker's scores are scaled to its best, and then averaged."""
-    scores: dict[str, float] = {}
-    for ranker in rankers:
-        ranked = ranker(repository, compiled, query)
-        scale = max(ranked.values(), default=0) * len(rankers) or 1
-        for path, score in ranked.items():
-            scores[path] = scores.get(path, 0) + score / scale
+    """Best first: by shared words and, with the `semantic` extra, by meaning."""
+    ranked = fulltext.rank(repository, compiled, query)
+    best = max(ranked.values(), default=0) or 1
+    scores = {path: score / best for path, score in ranked.items()}
+    if meaning.available(compiled.config.prompt.semantic) and (
+        near := meaning.rank(repository, compiled, query)
+    ):
+        scores = {
+            path: (cosine + _WORDS * scores.get(path, 0)) / (1 + _WORDS)
+            for path, cosine in near.items()
+            if cosine > _UNRELATED or path in scores
+        }
     found = [e for e in compiled.entries if e.path in scores and (not kinds or e.kind in kinds)]
     found.sort(key=lambda entry: -scores[entry.path])
     return [Hit(entry, scores[entry.path]) for entry in found[: None if limit is None else max(limit, 0)]]

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
+from harness import home
 from harness.errors import UsageError
-from harness.home import home
 from harness.models.interface import ModelError
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
@@ -43,8 +43,7 @@ async def obtain(
         return str(path), path
     if name and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:\w+)?", name):
         raise UsageError(f"local/{name} is neither local/OWNER/MODEL on the hub nor local/PATH.gguf.")
-    chosen = environ.get("HARNESS_MODELS")
-    folder = Path(chosen).expanduser().absolute() if chosen else home() / "cache" / "models"
+    folder = home.models(environ)
     names = [name] if name else [DEFAULT, FALLBACK]
     found = next((name for name in names if stored(folder, name).exists()), None)
     if not found:
