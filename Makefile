@@ -5,7 +5,7 @@ BIN := .venv/bin
 override TASK := $(value TASK)
 export TASK
 
-.PHONY: help demo run test lint install generated pins
+.PHONY: help demo run test lint bench install generated pins
 help:
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 16
 
@@ -23,6 +23,13 @@ lint: .venv/dev ## Check style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+bench: .venv/dev .venv/peers ## Measure speed and memory beside the peers; ARGS="start turns" picks some
+	$(BIN)/python -m benchmarks.speed --peers .venv/peers/bin/python $(ARGS)
+
+.venv/peers: benchmarks/speed/peers.txt | $(BIN)/uv
+	@$(BIN)/uv venv -q --clear --python $(BIN)/python $@
+	@$(BIN)/uv pip install -q --python $@/bin/python --compile-bytecode -r $<
 
 install: .venv/local ## Link `harness` into ~/.local/bin
 	@mkdir -p "$(HOME)/.local/bin" && ln -sf "$(CURDIR)/$(BIN)/harness" "$(HOME)/.local/bin/harness"

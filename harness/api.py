@@ -1,22 +1,26 @@
 """Git Harness from Python: in this process, with no daemon."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import tempfile
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from harness.conversation import Json
+from harness.repo import trees
 from harness.repo.discovery import find_harness
 from harness.repo.repository import Repository
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
 from harness.service.hosting import new_host
 from harness.settings import Profile, Thinking
+from harness.trajectory.store import Store
+
+if TYPE_CHECKING:
+    from harness.improve.replay import Report as ReplayReport
 
 __all__ = ["Harness", "RunResult"]
 Result = TypeVar("Result")
@@ -67,8 +71,38 @@ class Harness:
         """`run`, on the caller's event loop. Cancelling it interrupts the run."""
         with tempfile.TemporaryDirectory(prefix="harness-context-") as scratch:
             request = self._request(task=task, **_fields(options, Path(scratch, "context")))
-            async with _hosting() as host:
-                return await host.run(request)
+            return await _hosted(lambda host: host.run(request))
+
+    def refine(
+        self,
+        run: str = "last",
+        instructions: str = "",
+        *,
+        model: str | None = None,
+        base_url: str | None = None,
+    ) -> RunResult:
+        """Learn from a run. The result's `edits` are commits, adopted or pending as the harness says."""
+        from harness.improve.refine.refiner import refine
+        from harness.improve.refine.subject import subject_of
+
+        subject = subject_of(Store(self._repository.runs), self._run(run))
+        request = self._request(model=model, base_url=base_url)
+        return _wait(_hosted(lambda host: refine(host, request, subject, instructions)))
+
+    def replay(self, run: str = "last", *, at: str | None = None, loose: bool = False) -> "ReplayReport":
+        """Run the cells again in a scratch folder. `status` is identical, diverged or not replayable."""
+        from harness.improve.replay import replay_run
+
+        repository, run = self._repository, self._run(run)
+        tree = trees.tree_at(repository, at) if at else None
+        return _wait(
+            asyncio.to_thread(
+                replay_run, repository, run, tree, loose=loose, trust=self._trust, environ=os.environ
+            )
+        )
+
+    def _run(self, reference: str) -> str:
+        return Store(self._repository.runs).resolve(reference, Path.cwd())
 
     def _request(self, **fields: Any) -> RunRequest:
         workspace = Path(fields.pop("workspace", ".")).resolve()
@@ -89,11 +123,10 @@ def _fields(options: RunOptions, copy: Path) -> dict[str, Any]:
     return fields
 
 
-@contextlib.asynccontextmanager
-async def _hosting() -> AsyncIterator[Host]:
+async def _hosted(work: Callable[[Host], Awaitable[Result]]) -> Result:
     host = new_host(_logger.info)
     try:
-        yield host
+        return await work(host)
     finally:
         await host.close()
 

@@ -1,0 +1,47 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed import many, single
+from benchmarks.speed.lab import Lab
+from harness.service.daemon import reach
+
+MEASURES = {
+    "start": single.start,
+    "turns": single.turns,
+    "children": many.children,
+    "memory": many.memory,
+    "thousand": many.thousand,
+    "help": single.help_,
+    "past": many.past,
+    "edit": single.edit,
+    "replay": single.replay,
+    "prompt": single.prompt,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Medians, and their ratios to a peer in the same run.")
+    parser.add_argument("measures", nargs="*", help=f"any of {', '.join(MEASURES)}; all by default")
+    parser.add_argument("--peers", type=Path, required=True, help="a python that has peers.txt installed")
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+    if unknown := set(args.measures) - MEASURES.keys():
+        parser.error(f"there is no measure {min(unknown)!r}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, load {os.getloadavg()[0]:.1f}; scripted model.\n")
+    print("| Measure | Ours | Against | Ratio | Target | Holds |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory(prefix="harness-bench-") as root:
+        lab = Lab(Path(root).resolve(), args.peers.absolute(), args.repeats)
+        try:
+            for row in (row for name in args.measures or MEASURES for row in MEASURES[name](lab)):
+                ours, peer = (f"{n:,.0f}" if n >= 100 else f"{n:.3g}" for n in (row.ours, row.peer))
+                figures = f"{ours} {row.unit} | {row.against}: {peer} {row.unit} | {row.ratio:.2f}"
+                holds = "yes" if row.ratio <= row.target else "no"
+                print(f"| {row.measure} | {figures} | {row.target:g} | {holds} |", flush=True)
+        finally:
+            reach.shut_down()
+
+
+main()

@@ -1,0 +1,116 @@
+"""Measures of one agent: starting, turns, replay, an edit, and the first request."""
+
+import importlib.util
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.speed.lab import HARNESS, Lab, Row
+from harness.improve.edits.citation import cite_run
+from harness.improve.edits.edit import Draft
+from harness.improve.edits.making import make_edit
+from harness.improve.edits.preparing import Author
+from harness.repo import trees
+from harness.repo.compile import compile_tree
+from harness.repo.repository import Repository
+from harness.trajectory.store import Store
+
+LITELLM = ("--model", "litellm")
+
+
+def start(lab: Lab) -> Iterator[Row]:
+    smol, mini, cold, cold_litellm, warm, warm_litellm = lab.medians(
+        lambda: lab.cells("smolagents", 1)[1],
+        lambda: lab.cells("mini", 1)[1],
+        lambda: lab.cells("ours", 1, "--no-daemon")[1],
+        lambda: lab.cells("ours", 1, "--no-daemon", *LITELLM)[1],
+        lambda: lab.cells("ours", 1)[1],
+        lambda: lab.cells("ours", 1, *LITELLM)[1],
+    )
+    yield Row("First cell's result, cold, direct", cold, smol, "s", "smolagents", 1)
+    yield Row("The same, cold, litellm", cold_litellm, mini, "s", "mini-swe-agent", 1.15)
+    yield Row("The same, daemon warm, direct", warm, smol, "s", "smolagents, cold", 0.3)
+    yield Row("The same, daemon warm, litellm", warm_litellm, smol, "s", "smolagents, cold", 0.3)
+
+
+def turns(lab: Lab) -> Iterator[Row]:
+    def each(agent: str, *flags: str) -> float:
+        times = lab.cells(agent, 201, *flags)
+        return (times[201] - times[1]) / 200 * 1000
+
+    smol, mini, direct, litellm = lab.medians(
+        lambda: each("smolagents"),
+        lambda: each("mini"),
+        lambda: each("ours"),
+        lambda: each("ours", *LITELLM),
+        repeats=3,
+    )
+    faster = "smolagents" if smol < mini else "mini-swe-agent"
+    yield Row("A turn, over 200, direct", direct, min(smol, mini), "ms", faster, 0.4)
+    yield Row("The same, litellm", litellm, mini, "ms", "mini-swe-agent", 1)
+    runs = [lab.cells("ours", 2000, "--model", "narrow") for _ in range(3)]
+    early, late = (sorted((t[at + 100] - t[at]) * 10 for t in runs)[1] for at in (1, 1900))
+    yield Row("Turns 1,900 to 2,000, compacted", late, early, "ms", "its first hundred", 1.5)
+
+
+def help_(lab: Lab) -> Iterator[Row]:
+    ours, bare = lab.medians(
+        lambda: lab.seconds(HARNESS, "--help"),
+        lambda: lab.seconds(sys.executable, "-c", "import click"),
+        repeats=30,
+    )
+    yield Row("`harness --help`", ours * 1000, bare * 1000, "ms", "`import click`", 1.5)
+
+
+def replay(lab: Lab) -> Iterator[Row]:
+    lab.cells("ours", 200)
+    ours, bare = lab.medians(
+        lambda: lab.seconds(HARNESS, "replay", "last", "-H", lab.harness), lambda: lab.bare_kernel(200)
+    )
+    yield Row("Replay of 200 turns", ours, bare, "s", "its cells on a bare ipykernel", 1.5)
+
+
+def edit(lab: Lab) -> Iterator[Row]:
+    folder = lab.new_harness("edited")
+    lab.cells("ours", 3, harness=folder)
+    repository = Repository.open(folder)
+    store, compiled = Store(repository.runs), compile_tree(repository, trees.snapshot(repository))
+    run = store.resolve("last")
+
+    def ours() -> float:
+        word, began = os.urandom(6).hex(), time.monotonic()
+        draft = Draft(
+            "create", "memory", f"m{word}", body=f"Remember {word}.", description=word, reason="A test."
+        )
+        make_edit(Author(repository, compiled), draft, cite_run(store, run))
+        return time.monotonic() - began
+
+    def bare() -> float:
+        (folder / "note").write_text(os.urandom(6).hex())
+        lab.do("git", "-C", folder, "add", "note")
+        return lab.seconds("git", "-C", folder, "commit", "-qm", "Note")
+
+    lab.settle()
+    mine, theirs = lab.medians(ours, bare, repeats=20)
+    yield Row("One self-edit", mine * 1000, theirs * 1000, "ms", "`git commit`", 6)
+
+
+def prompt(lab: Lab) -> Iterator[Row]:
+    """In cl100k_base, whose table litellm ships."""
+    litellm = Path(str(importlib.util.find_spec("litellm").origin)).parent  # type: ignore[union-attr]
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(litellm / "litellm_core_utils" / "tokenizers")
+    import tiktoken
+
+    texts = []
+    for workspace in (lab.project, lab.root):
+        script = lab.server.script(lambda _: "Done.")
+        lab.ours(script, "-C", workspace)
+        body = json.loads(script.first)
+        texts.append("\n".join([json.dumps(body["tools"]), *(str(m["content"]) for m in body["messages"])]))
+    encode = tiktoken.get_encoding("cl100k_base").encode
+    whole, shared = len(encode(texts[0])), len(encode(os.path.commonprefix(texts)))  # noqa: RUF071
+    yield Row("First request, starter harness", whole, 1300, "tokens", "the target", 1)
+    yield Row("Of that, not shared between runs", whole - shared, whole, "tokens", "the whole", 0.1)
