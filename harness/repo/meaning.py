@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MODEL = "Xenova/all-MiniLM-L6-v2"  # sentence-transformers/all-MiniLM-L6-v2, exported to ONNX
 _FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
 _TOKENS, _CHARACTERS = 256, 2000
+_NAME = 0.28  # the weight of an entry's name, which says its subject with no other words around it
 _logger = logging.getLogger("harness")
 _lock = threading.Lock()
 
@@ -38,13 +39,15 @@ def available(wanted: bool | None) -> bool:
 
 
 def rank(repository: Repository, compiled: Compiled, query: str) -> dict[str, float]:
-    """Each entry's cosine with the query, by path."""
+    """How near each entry is to the query, by path: a mean of cosines."""
     if not compiled.entries or not _is_latin(query):
         return {}
     with _lock:
         if (key := (repository.folder, compiled.tree)) not in _latest:
             _latest.clear()
-            _latest[key] = _vectors([_text(entry) for entry in compiled.entries])
+            names = [entry.name.replace("-", " ") for entry in compiled.entries]
+            texts = [_text(entry) for entry in compiled.entries]
+            _latest[key] = _NAME * _vectors(names) + (1 - _NAME) * _vectors(texts)
         cosines = _latest[key] @ _embed(query)
     return {entry.path: float(cosine) for entry, cosine in zip(compiled.entries, cosines, strict=True)}
 
@@ -101,7 +104,7 @@ def _stored(path: Path, texts: list[str]) -> list[bytes]:
         database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
         rows = [database.execute("SELECT vector FROM vectors WHERE key = ?", (k,)).fetchone() for k in keys]
         if (missing := rows.count(None)) > 500:
-            _logger.warning("Embedding %s entries for search. This happens once.", f"{missing:,}")
+            _logger.warning("Embedding %s texts for search. This happens once.", f"{missing:,}")
         for number, row in enumerate(rows):
             if row is None:
                 rows[number] = (_embed(texts[number]).tobytes(),)

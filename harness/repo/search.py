@@ -7,7 +7,7 @@ from harness.repo import fulltext, meaning
 from harness.repo.entry import Compiled, Entry
 from harness.repo.repository import Repository
 
-_WORDS = 0.1  # what the best match by words adds to a cosine
+_WORDS = 0.07  # what the best match by words adds to a cosine
 _UNRELATED = 0.15  # a cosine below which only shared words make an entry a hit
 
 
