@@ -24,6 +24,9 @@ MODEL = "Xenova/all-MiniLM-L6-v2"  # sentence-transformers/all-MiniLM-L6-v2, exp
 _FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
 _TOKENS, _CHARACTERS = 256, 2000
 _NAME = 0.28  # the weight of an entry's name, which says its subject with no other words around it
+_WORDS = 0.08  # what the best match by words adds to a cosine
+_FEEDBACK, _SHARPNESS = 0.3, 25
+_UNRELATED = 0.15  # a cosine below which only shared words make an entry a hit
 _logger = logging.getLogger("harness")
 _lock = threading.Lock()
 
@@ -38,18 +41,28 @@ def available(wanted: bool | None) -> bool:
         return _encoder() is not None
 
 
-def rank(repository: Repository, compiled: Compiled, query: str) -> dict[str, float]:
-    """How near each entry is to the query, by path: a mean of cosines."""
-    if not compiled.entries or not _is_latin(query):
-        return {}
+def rank(
+    repository: Repository, compiled: Compiled, query: str, by_words: dict[str, float]
+) -> dict[str, float]:
+    """Scores by path, from nearness in meaning joined to `by_words`, whose best is 1."""
+    import numpy
+
+    entries = compiled.entries
+    if not entries or not _is_latin(query):
+        return by_words
     with _lock:
         if (key := (repository.folder, compiled.tree)) not in _latest:
             _latest.clear()
-            names = [entry.name.replace("-", " ") for entry in compiled.entries]
-            texts = [_text(entry) for entry in compiled.entries]
-            _latest[key] = _NAME * _vectors(names) + (1 - _NAME) * _vectors(texts)
-        cosines = _latest[key] @ _embed(query)
-    return {entry.path: float(cosine) for entry, cosine in zip(compiled.entries, cosines, strict=True)}
+            names = _vectors([entry.name.replace("-", " ") for entry in entries])
+            _latest[key] = _NAME * names + (1 - _NAME) * _vectors([_text(entry) for entry in entries])
+        vectors, asked = _latest[key], _embed(query)
+    shared = _WORDS * numpy.array([by_words.get(entry.path, 0.0) for entry in entries])
+    first = vectors @ asked + shared
+    # Rocchio's feedback: the query moves a little towards its best hits, which lifts their kin.
+    weights = numpy.exp(_SHARPNESS * (first - first.max()))
+    scores = (first + _FEEDBACK * vectors @ (weights @ vectors) / weights.sum()) / (1 + _FEEDBACK + _WORDS)
+    related = (first > _UNRELATED) | (shared > 0)
+    return {entries[number].path: float(scores[number]) for number in related.nonzero()[0]}
 
 
 _latest: "dict[tuple[Path, str], NDArray[Any]]" = {}

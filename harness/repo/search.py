@@ -7,9 +7,6 @@ from harness.repo import fulltext, meaning
 from harness.repo.entry import Compiled, Entry
 from harness.repo.repository import Repository
 
-_WORDS = 0.07  # what the best match by words adds to a cosine
-_UNRELATED = 0.15  # a cosine below which only shared words make an entry a hit
-
 
 @dataclass(frozen=True)
 class Hit:
@@ -28,14 +25,8 @@ def search(
     ranked = fulltext.rank(repository, compiled, query)
     best = max(ranked.values(), default=0) or 1
     scores = {path: score / best for path, score in ranked.items()}
-    if meaning.available(compiled.config.prompt.semantic) and (
-        near := meaning.rank(repository, compiled, query)
-    ):
-        scores = {
-            path: (cosine + _WORDS * scores.get(path, 0)) / (1 + _WORDS)
-            for path, cosine in near.items()
-            if cosine > _UNRELATED or path in scores
-        }
+    if meaning.available(compiled.config.prompt.semantic):
+        scores = meaning.rank(repository, compiled, query, scores)
     found = [e for e in compiled.entries if e.path in scores and (not kinds or e.kind in kinds)]
     found.sort(key=lambda entry: -scores[entry.path])
     return [Hit(entry, scores[entry.path]) for entry in found[: None if limit is None else max(limit, 0)]]
