@@ -3,19 +3,24 @@
 import asyncio
 import functools
 import secrets
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness.errors import HarnessError, UsageError
 from harness.kernel.interface import Carried, Kernel, KernelSetup, Template
 from harness.runtime import calls, context
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellStarted, KernelParked, KernelStarted
+from harness.trajectory.log import LogFull
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
 
 SNAPSHOT = "variables.pickle"
 _OUTPUT_LIMIT = 10_000  # characters of a cell's output, where the model's window has room for them
+_PAUSES = (0.05, 0.1, 0.2, 0.4)
+_WORTH_REPEATING = 30.0  # seconds; a failure that took longer, such as an install, is reported at once
 
 
 class KernelSlot:
@@ -48,6 +53,17 @@ class KernelSlot:
 
     async def ready(self) -> Kernel:
         """A live kernel, in the run's present sandbox, that has the run's present skills."""
+        began = time.monotonic()
+        for pause in _PAUSES:  # One that is killed while it starts has run no cell, so another is safe.
+            try:
+                return await self._ready()
+            except HarnessError as error:
+                if isinstance(error, UsageError | LogFull) or time.monotonic() - began > _WORTH_REPEATING:
+                    raise
+            await asyncio.sleep(pause)
+        return await self._ready()
+
+    async def _ready(self) -> Kernel:
         run = self._run
         if self.live and self._profile != run.state.terms.sandbox:
             await self.park()

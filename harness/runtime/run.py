@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from harness.errors import HarnessError
 from harness.models.interface import MissingKey, ModelError, Outage
+from harness.runtime.kernels import KernelSlot
 from harness.runtime.ledger import Account
 from harness.runtime.loop import drive
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.request import EditRef, RunResult
-from harness.runtime.restarts import RestartingSlot
 from harness.runtime.voice import Voice
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
@@ -35,7 +35,7 @@ class Run:
         self.state = State(start)
         self.account: Account = Account(self.state, self.parent.account if self.parent else None)
         self.voice = Voice(self)
-        self.kernel = RestartingSlot(self)
+        self.kernel = KernelSlot(self)
         self.policies = [policy(self) for policy in tree.host.policies]
         self._task: asyncio.Task[None] | None = None
         self._driving = False
