@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+import tornado.platform.asyncio  # noqa: F401 (each fork would import it, which was most of its start)
 import zmq
 from ipykernel.kernelbase import Kernel
 from jupyter_client.session import Session
