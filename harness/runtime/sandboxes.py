@@ -129,14 +129,22 @@ class Sandboxes:
             self._tree.root.remark(template.warning, warning=True)
         return template
 
+    async def leave(self, workspace: Path) -> None:
+        """End a worktree's templates once nobody works there, since each is a process of its own."""
+        there = (run for run in self._tree.runs.values() if run.start.workspace == str(workspace))
+        if not any(run.parent is None or run.active or run.kernel.live for run in there):
+            await self.close(str(workspace))
+
     async def close(self, workspace: str | None = None) -> None:
         """End every template, or those of one workspace."""
         tasks = [self._templates.pop(key) for key in list(self._templates) if workspace in (None, key[0])]
+        # Listed now, because a run that wakes meanwhile adds those of its new template.
+        ending = [each for each, folder in self._mounts.items() if workspace in (None, str(folder))]
         for started in await asyncio.gather(*tasks, return_exceptions=True):
             if not isinstance(started, BaseException):
                 await started.close()
-        for mounts in [each for each, folder in self._mounts.items() if workspace in (None, str(folder))]:
-            del self._mounts[mounts]
+        for mounts in ending if workspace else list(self._mounts):
+            self._mounts.pop(mounts, None)
             mounts.close()
 
     async def _start(self, spec: TemplateSpec, dead: "asyncio.Task[Template] | None") -> Template:

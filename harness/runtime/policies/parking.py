@@ -41,7 +41,10 @@ class Parking(Policy):
 
     async def ended(self, ending: Ending) -> None:
         if self.run.parent and not self.run.active:
-            await self.run.kernel.park()
+            try:
+                await self.run.kernel.park()
+            finally:
+                await self.run.tree.sandboxes.leave(self.run.workspace)
 
     async def close(self) -> None:
         if self.run.start.purpose in ("task", "chat"):
