@@ -12,6 +12,7 @@ from harness.trajectory.events import Spent
 from harness.trajectory.state import State
 
 _LEAST_OUTPUT = 64  # tokens; with less room than this a reply is of no use
+ANOTHERS_LIMIT = " of the run above it"  # in the reason of an ending that a resume of that run undoes
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Account:
                 self._settled.clear()
                 await self._settled.wait()
         if room < min(_LEAST_OUTPUT, output_tokens):
-            whose = "" if account is self else " of the run above it"
+            whose = "" if account is self else ANOTHERS_LIMIT
             raise Ending("limit", f"The next model call could pass the limit{whose}: {limit}.")
         held = (claim, room)
         for account in self._chain():
@@ -94,9 +95,12 @@ class Account:
             rooms.append((wanted if taken < limits.turns else 0, f"{limits.turns:,} turns (--max-turns)"))
         if limits.tokens is not None:
             taken = self.usage.tokens - since.tokens + sum(other.input_tokens + out for other, out in held)
-            rooms.append(
-                (limits.tokens - taken - claim.input_tokens, f"{limits.tokens:,} tokens (--max-tokens)")
+            setting = "max_tokens" if self._parent else "--max-tokens"
+            words = (
+                f"{limits.tokens:,} tokens ({setting}). {max(limits.tokens - taken, 0):,} are left, "
+                f"and the call's input alone may take {claim.input_tokens:,}"
             )
+            rooms.append((limits.tokens - taken - claim.input_tokens, words))
         if limits.cost is not None:
             left = limits.cost - (self._cost - since.cost) - sum(other.cost(out) for other, out in held)
             left -= claim.cost(0)

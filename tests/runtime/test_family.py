@@ -1,5 +1,6 @@
 import json
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -187,7 +188,12 @@ def test_children_in_worktrees_do_not_collide(bench, model):
         ],
         write=[lambda a: code(f"open('README.md', 'w').write('{a.task.split()[1]}'); finish(1)")],
     )
-    branches = bench.run("root").answer
+    run = bench.start("root", linger=60)
+    branches = bench.wait(run).answer
+    children = bench.store.family(run)[1:]
+    sandboxes = [Path(bench.events(child, "kernel_started")[0].scratch) for child in children]
+    wait_for(lambda: not any(map(Path.exists, sandboxes)))  # A finished child keeps no template.
+    assert Path(bench.events(run, "kernel_started")[0].scratch).exists()
     assert [git(bench.workspace, "show", f"{branch}:README.md") for branch in branches] == ["a", "b"]
     assert git(bench.workspace, "status", "--porcelain") == ""
 
@@ -218,4 +224,31 @@ def test_fifty_children_spending_at_once_never_pass_the_trees_cap(bench, model):
 def test_a_childs_own_token_limit_does_not_end_its_parent(bench, model):
     model.otherwise = by_task(root=["$finish(str((await rlm.map(['kid'], max_tokens=6000))[0]))"], kid=["$1"])
     result = bench.run("root")
-    assert result.status == "done" and "6,000 tokens" in result.answer
+    assert result.status == "done" and "6,000 tokens (max_tokens)" in result.answer
+    assert "input alone may take" in result.answer
+
+
+def test_a_resume_picks_up_a_child_that_ended_at_the_trees_limit(bench, model):
+    model.otherwise = by_task(
+        root=["$h = await rlm('kid')\nawait h.result()", "$finish(await h.result())"],
+        kid=["$1", "the-result"],
+    )
+    first = bench.run("root", max_turns=2)
+    assert first.status == "limit" and "ended as limit" in bench.outputs(first.run)[0]
+    assert bench.resume(first.run, max_turns=10).answer == "the-result"
+
+
+def test_a_result_is_not_lost_when_a_sibling_wakes_the_child_first(bench, model):
+    model.otherwise = by_task(
+        root=[
+            "$a = await rlm('kid', name='a')\n"
+            "while (await rlm.list_subagents())[0].status != 'done': pass\n"
+            "await (await rlm('waker')).result()\nprint(await a.result())",
+            "$1",
+            lambda asked: asked.text,
+        ],
+        kid=["first-result", "second-result"],
+        waker=["$await agent_message.send('Again.', 'sibling')\nfinish(0)"],
+    )
+    seen = bench.run("root").answer
+    assert (seen.count("first-result"), seen.count("second-result")) == (1, 1)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from harness.conversation import Json
 from harness.kernel.interface import Refusal
+from harness.runtime.ledger import ANOTHERS_LIMIT
 from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policy import Ending, Policy, host_call
@@ -34,18 +35,24 @@ async def stop(run: "Run", reason: str) -> None:
 
 class Family(Policy):
     order = 20
-    observes = (ChildReported,)
+    observes = (ChildReported, StatusChanged)
 
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
-        self._reported: dict[str, int] = {}
+        self._reported: set[tuple[str, int]] = set()  # (child, ending) that a cell received
+        self._last: StatusChanged | None = None  # this run's latest ending
+        self._overtaken: list[StatusChanged] = []  # its earlier results, which its parent may not have had
         self._awaited: list[str] = []
         self._endings = 0  # of children, since this host opened the run
         self._due = True  # there may be an ending to report
 
     def observe(self, event: Event) -> None:
         if isinstance(event, ChildReported):
-            self._reported[event.child] = event.ending
+            self._reported.add((event.child, event.ending))
+        elif isinstance(event, StatusChanged) and event.status not in ACTIVE:
+            if self.run.parent and self._last and self._last.status in ("done", "failed"):
+                self._overtaken.append(self._last)
+            self._last = event
 
     @host_call("rlm.result")
     async def result(self, run: str) -> Json:
@@ -61,7 +68,7 @@ class Family(Policy):
                 self._due = True
         standing = self._claim(child)
         if standing.status != "done":
-            raise Refusal(_outcome(child))
+            raise Refusal(_outcome(child, standing))
         return standing.answer
 
     @host_call("rlm.stop")
@@ -96,6 +103,13 @@ class Family(Policy):
         for child in self.run.children:
             if child.state.status in (*ACTIVE, "interrupted"):
                 child.wake()
+        if self._last and self._last.status != "done":
+            cut_short = [child for child in self.run.policy(Messages).children() if _cut_short(child)]
+            for child in cut_short:
+                child.wake()
+            if cut_short:
+                text = f"{count(len(cut_short), 'subagent')} that had ended at the limit went back to work."
+                self.run.tell(f"{text} Await them again: `await rlm.list_subagents()`.", "family")
 
     async def before_turn(self) -> None:
         self._report()
@@ -150,9 +164,12 @@ class Family(Policy):
 
     def _claim(self, child: "Run") -> StatusChanged:
         standing = child.state.standing
-        if self._reported.get(child.id) != standing.seq:
+        if (child.id, standing.seq) not in self._reported:
             self.run.record(ChildReported(child=child.id, ending=standing.seq))
         return standing
+
+    def _heard(self, child: "Run", ending: StatusChanged) -> bool:
+        return (child.id, ending.seq) in self._reported or _key(child, ending) in self.run.state.keys
 
     def _unreported(self) -> list["Run"]:
         if not self._due:
@@ -161,31 +178,51 @@ class Family(Policy):
             child
             for child in self.run.policy(Messages).children()
             if not child.active and child.id not in self._awaited
-            if self._reported.get(child.id) != child.state.standing.seq
-            and _key(child) not in self.run.state.keys
+            if not self._heard(child, child.state.standing)
         ]
         self._due = bool(found)
         return found
 
     def _report(self) -> None:
         self._due = self._due or bool(self.run.state.children)
+        self._report_overtaken()
         ended = self._unreported()
         for child in ended:
-            text = clip(_outcome(child), max(min(_QUOTED // len(ended), 4000), 120))
-            if text != _outcome(child):
+            ending = child.state.standing
+            text = clip(whole := _outcome(child, ending), _room(len(ended)))
+            if text != whole:
                 text += f"\nAll of it: await rlm.get({child.start.name!r}).result()"
-            hops = child.policy(Messages).hops + 1
-            self.run.post(Message(source="agent", sender=child.id, text=text, key=_key(child), hops=hops))
+            hops, key = child.policy(Messages).hops + 1, _key(child, ending)
+            self.run.post(Message(source="agent", sender=child.id, text=text, key=key, hops=hops))
+
+    def _report_overtaken(self) -> None:
+        """A child that was woken before its result was heard has another. That one is worth the turn."""
+        missed = []
+        for child in self.run.policy(Messages).children():
+            endings = child.policy(Family)._overtaken
+            missed += [(child, ending) for ending in endings if not self._heard(child, ending)]
+            endings.clear()
+        for child, ending in missed:
+            text = clip(f"Earlier: {_outcome(child, ending)}", _room(len(missed)))
+            key = _key(child, ending)
+            self.run.post(Message(source="agent", sender=child.id, text=text, mode="notice", key=key))
 
 
-def _key(child: "Run") -> str:
-    return f"result:{child.id}:{child.state.standing.seq}"
+def _cut_short(child: "Run") -> bool:
+    return child.state.status == "limit" and ANOTHERS_LIMIT in (child.state.standing.reason or "")
 
 
-def _outcome(child: "Run") -> str:
-    standing, where = child.state.standing, f" on branch {child.start.branch}" if child.start.branch else ""
-    if standing.status != "done":
-        return f"[subagent {child.start.name} ended as {standing.status}{where}] {standing.reason or ''}"
-    answer = standing.answer
-    text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+def _room(results: int) -> int:
+    return max(min(_QUOTED // results, 4000), 120)
+
+
+def _key(child: "Run", ending: StatusChanged) -> str:
+    return f"result:{child.id}:{ending.seq}"
+
+
+def _outcome(child: "Run", ending: StatusChanged) -> str:
+    where = f" on branch {child.start.branch}" if child.start.branch else ""
+    if ending.status != "done":
+        return f"[subagent {child.start.name} ended as {ending.status}{where}] {ending.reason or ''}"
+    text = ending.answer if isinstance(ending.answer, str) else json.dumps(ending.answer, ensure_ascii=False)
     return f"[subagent {child.start.name} finished{where}] {text}"
