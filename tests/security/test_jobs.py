@@ -78,6 +78,22 @@ def test_stop_kills_the_jobs_of_a_working_run(bench, model):
     assert state(bench, run) == "exited"
 
 
+def test_stop_ends_the_jobs_and_heartbeats_of_a_resting_chat(bench, model):
+    model.script(SLOW, code("await rlm_heartbeat.create('Look.', interval='1h')"), "It is running.")
+    run = bench.start(purpose="chat")
+    assert bench.wait(run).status == "done" and state(bench, run) == "running"
+    bench.client.call("stop", run=run)
+    wait_for(lambda: not bench.client.host.trees)  # Nothing is due to wake it.
+    assert bench.events(run, "status")[-1].status == "stopped" and told(bench, run, "jobs") == []
+    assert [job.killed for job in bench.events(run, "job_ended")] == [True]
+
+
+def test_no_job_outlives_an_attempt_at_a_case(bench, model):
+    model.script(SLOW)
+    result = bench.run(purpose="eval", max_turns=1)
+    assert result.status == "limit" and state(bench, result.run) == "exited"
+
+
 @needs_sandbox
 def test_a_job_is_in_the_runs_sandbox(bench):
     cell = "(await (await background('touch .git/new')).wait()).exit_code"

@@ -14,7 +14,7 @@ from harness.kernel.interface import Refusal
 from harness.runtime.policy import Ending, Policy, host_call
 from harness.text import count, one_line
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, Message, Reply, StatusChanged
+from harness.trajectory.events import CellFinished, Message, Reply
 from harness.trajectory.job_events import JobEnded, JobStarted
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _LOOK = 0.1  # seconds. A job's end frees a lock, and nothing can wait for that 
 
 class Jobs(Policy):
     order = 23
-    observes = (JobStarted, JobEnded, Reply, CellFinished, StatusChanged)
+    observes = (JobStarted, JobEnded, Reply, CellFinished)
 
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
@@ -47,9 +47,6 @@ class Jobs(Policy):
             self._called_finish = False
         elif isinstance(event, CellFinished):
             self._called_finish |= event.finished
-        elif isinstance(event, StatusChanged) and event.status == "stopped" and self._watcher:
-            for job in self._open:  # A run that was idle is stopped with no `ending`.
-                kill_job(self._folder(job))
 
     @host_call("job.start")
     async def start(self, command: str, folder: str) -> str:
@@ -58,7 +55,7 @@ class Jobs(Policy):
             raise Refusal("Give a shell command, with no NUL in it.", "ValueError")
         if run.halting or not run.active:
             raise Refusal("This run is stopping, so it can start no job.")
-        if len(self._running()) >= _MOST_RUNNING:
+        if len(self.running()) >= _MOST_RUNNING:
             raise Refusal(f"You have {_MOST_RUNNING} jobs running, which is the limit. Wait for one.")
         # The host cannot enter a folder that only this sandbox has, such as one in its /tmp.
         inside = Path(folder).resolve().is_relative_to(run.tree.project_at(run.workspace).root)
@@ -112,7 +109,7 @@ class Jobs(Policy):
         """A chat leaves its jobs running. Any other run is told once; then words wait, and `finish` ends."""
         run = self.run
         self._report()
-        if run.has_mail or self._in_chat or not (running := self._running()):
+        if run.has_mail or self._in_chat or not (running := self.running()):
             return True
         if (key := f"running:{running[-1]}") not in run.state.keys:
             advice = (
@@ -122,22 +119,23 @@ class Jobs(Policy):
             run.tell(f"{await self.recap()}\n{advice}", "jobs", "steer", key)
         elif not self._called_finish:
             with run.waiting(f"for {count(len(running), 'job')}"):
-                await run.tree.until(lambda: run.has_mail or self._running() != running)
+                await run.tree.until(lambda: run.has_mail or self.running() != running)
             self._report()
         return True
 
     async def recap(self) -> str:
-        lines = [f"- {job}: {one_line(self._open[job].command, 120)}" for job in self._running()]
+        lines = [f"- {job}: {one_line(self._open[job].command, 120)}" for job in self.running()]
         return "\n".join(["Still running (`background.get(id)` gives a handle):", *lines]) if lines else ""
 
     async def ending(self, ending: Ending) -> None:
         """A run that can be resumed keeps its jobs."""
         finished = ending.status == "done" and not self._in_chat and not self.run.has_mail
-        disposable = self.run.start.purpose in ("refine", "eval") and ending.status != "interrupted"
+        purpose = self.run.start.purpose  # An attempt is never resumed, and its hidden files come next.
+        disposable = purpose == "eval" or (purpose == "refine" and ending.status != "interrupted")
         if finished or disposable or ending.status == "stopped":
             for member in self.run.family():
                 jobs = member.policy(Jobs)
-                if running := jobs._running():
+                if running := jobs.running():
                     self.run.remark(f"Killed {count(len(running), 'job')} that had not ended.")
                 await jobs.kill_all()
 
@@ -159,7 +157,7 @@ class Jobs(Policy):
     async def _keep_watch(self) -> None:
         while self._open:
             await asyncio.sleep(_LOOK)
-            if len(self._running()) < len(self._open):
+            if len(self.running()) < len(self._open):
                 if not self.run.active:  # An active one may yet await the job, and reports between turns.
                     self._report()
                 self.run.tree.changed()
@@ -191,7 +189,7 @@ class Jobs(Policy):
     def _runs(self, job: str) -> bool:
         return job in self._open and job_state(self._folder(job)).status == "running"
 
-    def _running(self) -> list[str]:
+    def running(self) -> list[str]:
         return [job for job in self._open if self._runs(job)]
 
     def _tail(self, job: str, lines: int) -> str:
