@@ -80,7 +80,8 @@ def _tools(environ: Mapping[str, str]) -> Iterator[Path]:
     if environ.get("HOME"):
         yield Path(environ["HOME"])
     for folder in map(Path, environ["PATH"].split(os.pathsep)):
-        if folder.is_absolute() and not folder.is_symlink() and not folder.parent.is_symlink():
+        # Unlike pathlib's, this test does not raise for a folder that the user may not enter.
+        if folder.is_absolute() and not any(map(os.path.islink, (folder, folder.parent))):
             yield folder
             yield from _installation(folder / "python")
 

@@ -20,7 +20,8 @@ def sandbox_advice(output: str, profile: Profile) -> str | None:
         return f"[sandbox: there is no network here. If you need it, ask with {_ASK}.]"
     if profile != "network" and _REFUSED.search(output):
         return (
-            f"[sandbox: localhost here is the sandbox's own. To reach a server outside it, ask with {_ASK}.]"
+            "[sandbox: localhost here is the sandbox's own, and a `background` job has another, so start "
+            f"your own server with subprocess.Popen. To reach one outside, ask with {_ASK}.]"
         )
     if not _WRITE.search(output):
         return None

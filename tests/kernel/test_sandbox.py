@@ -12,6 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness import home
+from harness.kernel import sandbox
+from harness.kernel.scratch import Scratch
 from tests.kernel.rig import Rig, needs_sandbox, spec_for
 
 pytestmark = needs_sandbox
@@ -124,7 +126,8 @@ def test_root_keeps_no_capability_with_which_to_remount(box):
 def test_only_the_network_profile_reaches_a_server_outside(box):
     connect = "socket.create_connection(('127.0.0.1', port)).close()"
     assert box("off").out(connect) == box("network").out(connect) == ""
-    assert 'request_sandbox("network", reason)' in box("workspace").error(connect)
+    advice = box("workspace").error(connect)
+    assert 'request_sandbox("network", reason)' in advice and "`background` job" in advice
 
 
 def test_readonly_writes_only_its_temporary_folder(box):
@@ -151,6 +154,18 @@ def test_keys_are_withheld_in_every_profile(box, profile):
     assert box(profile).out("os.getenv('OPENAI_API_KEY'), os.getenv('PASSED_TOKEN')") == "(None, 'passed')"
     if Path("/proc").is_dir():
         assert box(profile).out(f"{KEY!r} in Path('/proc/self/environ').read_text()") == "False"
+
+
+def test_a_folder_on_the_path_that_cannot_be_examined_is_passed_over(tmp_path):
+    closed, too_long = tmp_path / "closed", "x" * 300  # Root may enter the first, but not the second.
+    closed.mkdir(mode=0)
+    spec = spec_for(tmp_path, "workspace", environ={"PATH": f"{closed}/bin:/{too_long}:{os.defpath}"})
+    scratch = Scratch()
+    try:
+        assert sandbox.confine(spec, sandbox.choose(spec)[0], scratch, tmp_path).prefix
+    finally:
+        scratch.remove()
+        closed.rmdir()
 
 
 def test_a_cell_cannot_replace_what_the_host_relies_on(box):
