@@ -57,9 +57,16 @@ async def answer(run: "Run", name: str, args: dict[str, Json]) -> Json:
         message = error.reason or error.status if isinstance(error, Ending) else str(error)
         kind = error.kind if isinstance(error, Refusal) else "HostError"
         run.record(HostAnswered(call=called.seq, error=message, error_kind=kind))
+        await _answered(run, called)
         raise Refusal(message, kind) from error
     run.record(HostAnswered(call=called.seq, value=value))
+    await _answered(run, called)
     return value
+
+
+async def _answered(run: "Run", called: HostCalled) -> None:
+    for policy in run.policies:
+        await policy.after_call(called)
 
 
 def checked_arguments(function: Callable[..., Any], args: dict[str, Json]) -> dict[str, Any]:

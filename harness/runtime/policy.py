@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 from harness.conversation import Json
 from harness.models.interface import ContextOverflow
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, Reply, Status
+from harness.trajectory.events import CellFinished, HostCalled, Reply, Status
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
@@ -61,6 +61,9 @@ class Policy:
 
     async def before_cell(self) -> None:
         """The kernel is ready, and the cell is not yet logged."""
+
+    async def after_call(self, called: HostCalled) -> None:
+        """A cell's call to the host is answered in the log, and the cell has yet to hear."""
 
     async def after_cell(self, cell: CellFinished) -> None:
         """The cell is logged."""

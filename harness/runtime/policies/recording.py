@@ -10,7 +10,7 @@ from harness.errors import HarnessError
 from harness.repo.workspace import Blobs, capture
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.event import Event
-from harness.trajectory.events import HostAnswered, HostCalled, KernelStarted
+from harness.trajectory.events import HostCalled, KernelStarted
 from harness.trajectory.replay_events import WorkspaceRecorded
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ _WRITING_CALLS = ("commit", "request_approval", "job.wait")
 class _Workspace:
     working: set["Run"] = field(default_factory=set)
     unlogged: "asyncio.Task[WorkspaceRecorded] | None" = None
+    capturing: "asyncio.Task[None] | None" = None  # While it lasts, no cell there begins or is answered.
 
 
 def _workspaces(tree: "Tree") -> dict[Path, _Workspace]:
@@ -35,11 +36,10 @@ def _workspaces(tree: "Tree") -> dict[Path, _Workspace]:
 
 class Recording(Policy):
     order = 5  # before a resumed run wakes its children
-    observes = (HostCalled, HostAnswered, KernelStarted)
+    observes = (KernelStarted,)
 
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
-        self._writing: set[int] = set()
         self._had_kernel = False
 
     @property
@@ -49,14 +49,15 @@ class Recording(Policy):
     def observe(self, event: Event) -> None:
         if isinstance(event, KernelStarted):
             self._had_kernel = True
-        elif isinstance(event, HostCalled) and event.name in _WRITING_CALLS and self.run.busy:
-            self._writing.add(event.seq)
-        elif isinstance(event, HostAnswered) and event.call in self._writing:
-            self._writing.remove(event.call)
+
+    async def after_call(self, called: HostCalled) -> None:
+        await self._settled()
+        if called.name in _WRITING_CALLS and self.run.busy:
             others = (run for run in self._workspace.working if run is not self.run)
             # Half of another cell's work in the snapshot would be done twice in a replay.
             if not any(run.state.status == "running" and run.state.open_calls for run in others):
-                self.run.record(self._capture(event.call))  # Here and now: the cell is about to go on.
+                self._workspace.capturing = task = asyncio.create_task(self._record(called.seq))
+                await asyncio.shield(task)
 
     async def started(self) -> None:
         """While nobody worked here, a person may have."""
@@ -77,7 +78,18 @@ class Recording(Policy):
         finally:
             self._workspace.working.discard(self.run)
 
+    async def _record(self, call: int) -> None:
+        try:
+            self.run.record(await asyncio.to_thread(self._capture, call))
+        finally:
+            self._workspace.capturing = None
+
+    async def _settled(self) -> None:
+        while task := self._workspace.capturing:
+            await asyncio.wait([task])
+
     async def _log(self) -> None:
+        await self._settled()
         workspace = self._workspace
         if task := workspace.unlogged:
             event = await asyncio.shield(task)
