@@ -114,12 +114,16 @@ def scratch_folder() -> Iterator[Path]:
 async def _walk(stage: Stage, loose: bool) -> Report:
     recording, tally, divergence = stage.recording, Tally(), None
     players = {run: Player(stage, run, tally, loose) for run in recording.logs}
+    timeline = recording.timeline()
+    last = {recording.start(run).workspace: event for run, event in timeline}
     try:
-        for run, event in recording.timeline():
+        for run, event in timeline:
             if isinstance(event, WorkspaceRecorded):
                 await stage.restore(event)
             else:
                 await players[run].play(event)
+            if last[(start := recording.start(run)).workspace] is event:
+                await stage.leave(start)
     except Diverged as diverged:
         divergence = diverged.divergence
     finally:

@@ -113,6 +113,12 @@ class Stage:
             template.take(saved, path)
             self._handed[child] = path
 
+    async def leave(self, start: ev.RunStarted) -> None:
+        """End the templates of a workspace in which nothing more happens."""
+        workspace = self._workspace(start)
+        for key in [key for key in self._templates if key[0] == workspace]:
+            await self._templates.pop(key).close()
+
     async def close(self) -> None:
         await asyncio.gather(*(template.close() for template in self._templates.values()))
         for root in self._roots.values():  # A sandbox keeps tools' caches for each project.
