@@ -55,35 +55,33 @@ def as_row(edit: "Edit") -> "dict[str, Json]":
 
 
 def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
+    import msgspec
+
     from harness.improve.edits.reviewing import review_of
+    from harness.improve.gate import recorded
     from harness.trajectory.event import to_json
 
     review = review_of(repository, edit)
     events = [to_json(event) for event in review.events]
-    return {**as_row(edit), "diff": review.diff, "evidence": events, "problems": review.problems}
+    gate = msgspec.to_builtins(recorded(repository, edit.id))
+    return {
+        **as_row(edit),
+        "diff": review.diff,
+        "evidence": events,
+        "problems": review.problems,
+        "gate": gate,
+    }
 
 
 def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> None:
     """`evidence` is `whole`, `brief` or `none`."""
     from harness.cli.lines import lines_of
-    from harness.improve.edits.adoption import FOR_A_PERSON
     from harness.improve.edits.reviewing import review_of
     from harness.text import count
 
     header, review = edit.header, review_of(repository, edit)
     say(f"{edit.id}  {header.action} {header.entry}  ({state_of(edit)})", "magenta", bold=True)
-    facts = {
-        "Why": header.reason,
-        "Expect": header.expect,
-        "From": ", by ".join(filter(None, [header.cited, header.model])),
-        "Follows": header.follows,
-        "Note": FOR_A_PERSON.get(header.needs_person or ""),
-        edit.state.capitalize(): edit.verdict,
-    }
-    for label, text in facts.items():
-        if text:
-            say(f"{label + ':':<9} {text}")
-    say(f"Trigger:  {_TRIGGERS[header.trigger][0]}", _TRIGGERS[header.trigger][1])
+    show_facts(repository, edit)
     for problem in review.problems:
         warn(problem)
     say()
@@ -99,6 +97,35 @@ def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> Non
         if evidence == "brief" and len(lines) > _BRIEF:
             say(f"  … the rest: `harness review {edit.id}`", dim=True)
     say()
+
+
+def show_facts(repository: "Repository", edit: "Edit") -> None:
+    from harness.improve.edits.adoption import FOR_A_PERSON
+    from harness.improve.gate import recorded
+
+    header = edit.header
+    facts = {
+        "Why": header.reason,
+        "Expect": header.expect,
+        "From": ", by ".join(filter(None, [header.cited, header.model])),
+        "Follows": header.follows,
+        "Note": FOR_A_PERSON.get(header.needs_person or ""),
+        edit.state.capitalize(): edit.verdict,
+    }
+    for label, text in facts.items():
+        if text:
+            say(f"{label + ':':<9} {text}")
+    say(f"Trigger:  {_TRIGGERS[header.trigger][0]}", _TRIGGERS[header.trigger][1])
+    if report := recorded(repository, edit.id):
+        say(
+            f"Gate:     {report}, at {report.head[:8]} on {report.time[:10]}",
+            None if report.passed else "red",
+        )
+        for error in report.errors[:5]:
+            say(f"          {error}", "red")
+    else:
+        advice = f"; `harness gate {edit.id}` runs it" if edit.state == "pending" else ""
+        say(f"Gate:     no result in this clone{advice}", dim=True)
 
 
 def advise(edits: "list[Edit]") -> None:

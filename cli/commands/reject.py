@@ -19,7 +19,9 @@ def command(place: Place, as_json: bool, references: tuple[str, ...], reason: st
     from harness.improve.edits.decisions import reject
     from harness.improve.edits.edit import Edit
     from harness.improve.edits.states import all_edits, find_edit
+    from harness.runtime.marker import require_person
 
+    require_person("reject an edit")
     repository = place.repository()
     known = all_edits(repository)
     rejected: dict[str, Edit] = {}

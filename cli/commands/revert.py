@@ -18,7 +18,9 @@ def command(place: Place, as_json: bool, reference: str, reason: str) -> None:
     """
     from harness.improve.edits.reverting import revert
     from harness.improve.edits.states import all_edits, find_edit
+    from harness.runtime.marker import require_person
 
+    require_person("revert an edit")
     repository = place.repository()
     edit = find_edit(all_edits(repository), reference)
     edit = revert(repository, edit, reason, sign=view.config_of(repository).sign)

@@ -72,6 +72,16 @@ def accept(repository: Repository, edit: Edit, *, sign: bool = False, reword: Re
     return find_edit(all_edits(repository, commit), edit.id)
 
 
+def amend(repository: Repository, edit: Edit, reword: Reword) -> None:
+    """Put the person's words on the edit's own branch, and adopt nothing."""
+    _check_pending(edit)
+    git = repository.git
+    if used := git("for-each-ref", "--format=%(worktreepath)", BRANCHES + edit.id):
+        raise Refused(f"{edit.id} is checked out in {used}. Reword it there, with a commit.")
+    tip = _reworded(repository, edit, own_commits(repository, edit), reword)
+    git(*NO_HOOKS, "update-ref", BRANCHES + edit.id, tip, edit.commit)
+
+
 def reject(repository: Repository, edit: Edit, reason: str, by: str = "a person") -> list[Edit]:
     """The edit, then those stacked on it: they hold its text, and merging one would bring it back."""
     _check_pending(edit)

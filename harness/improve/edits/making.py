@@ -42,7 +42,7 @@ def commit_edit(
     files: dict[str, Content] = {repository.prefix + evidence_path(edit_id): ("100644", evidence)}
     for path, change in prepared.changes.items():
         files[repository.prefix + path] = change.after and (change.after[0], prepared.files[path] or b"")
-    message, branch = _message(header, evidence), None if objection else BRANCHES + edit_id
+    message, branch = message_of(header, evidence), None if objection else BRANCHES + edit_id
     commit = write_commit(repository.git, prepared.parent, files, message, ref=branch, sign=config.sign)
     header = dataclasses.replace(read_header(evidence), patch="")
     edit = Edit(edit_id, "pending", commit, header, blob_id(evidence, commit))
@@ -86,7 +86,7 @@ def _plain(text: str, width: int) -> str:
     return printable(one_line(text, width))
 
 
-def _message(header: Header, evidence: bytes) -> str:
+def message_of(header: Header, evidence: bytes) -> str:
     reasons = {"Why": header.reason or "no reason was given.", "Expect": header.expect}
     trailers = {
         "Edit-Id": header.edit,

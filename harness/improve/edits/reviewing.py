@@ -9,7 +9,7 @@ from harness.improve.edits.evidence import read_evidence, verify_evidence
 from harness.repo.repository import Repository
 from harness.trajectory.event import Event
 
-_PLAIN_DIFF = ("-c", "core.quotePath=false", "diff-tree", "-p", "--no-ext-diff", "--no-textconv", "--text")
+PLAIN_DIFF = ("-c", "core.quotePath=false", "diff-tree", "-p", "--no-ext-diff", "--no-textconv", "--text")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def review_of(repository: Repository, edit: Edit) -> Review:
         own = own_commits(repository, edit)
         paths = [path for path in own.paths if path != evidence]
         diff = (
-            git.raw(*_PLAIN_DIFF, own.base, edit.commit, "--", *paths).decode(errors="replace")
+            git.raw(*PLAIN_DIFF, own.base, edit.commit, "--", *paths).decode(errors="replace")
             if paths
             else ""
         )

@@ -1,0 +1,106 @@
+"""The team's day, on a scripted model, a bare remote and a stand-in for gh."""
+
+import re
+import shlex
+
+import pytest
+
+from harness.improve.edits.edit import Refused
+from tests.improve.team.conftest import LESSON, SAVE, call
+from tests.support.scripted import code
+from tests.support.shell import commit
+from tests.test_docs import examples
+
+TASK, PATH = "Sum the orders export.", "memories/orders-export.md"
+REWORDED = "Every orders export is split by semicolons."
+
+
+def told(clone, team, model, *flags):
+    """All that the model is sent in a new run."""
+    model.script("Done.")
+    clone("run", TASK, *team.model, *flags)
+    return model.requests[-1].text
+
+
+@pytest.mark.parametrize("how", ["merge", "rebase", "squash"])
+@pytest.mark.parametrize("team", ["", ".harness/"], ids=["own", "nested"], indirect=True)
+def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, model, how):
+    ben = team.clone("ben")
+    commit(ana.top, {"private.txt": "Not for the team.\n"})
+    model.script(code(SAVE), "Saved.")
+    [edit] = ana("run", f"Remember: {LESSON}", *team.model, "--json").json["edits"]
+    before = ana.looks()
+    assert "pull/1" in ana("propose").stdout and ana.looks() == before
+
+    ci = team.clone("ci", "--depth=1", "--branch", edit["branch"])
+    report = ci("gate", "--base", "origin/main", "--json").json
+    assert [report["levels"][level]["status"] for level in ("static", "live")] == ["passed", "not run"]
+    assert [each["id"] for each in report["edits"]] == [edit["id"]] and not (ci.top / "private.txt").exists()
+
+    team.push(edit["branch"], {PATH: team.show(edit["branch"], PATH).replace(LESSON, REWORDED) + "\n"})
+    team.push("main", {"notes.txt": "Meanwhile.\n"})
+    team.merge(1, how)
+    assert "semicolons" not in told(ben, team, model)
+    assert [(row["id"], row["amended"]) for row in ben("sync", "--json").json["adopted"]] == [
+        (edit["id"], True)
+    ]
+    assert REWORDED in told(ben, team, model)
+    synced = ana("sync", "--json", expect=1).json  # her private commit stands in a fast-forward's way
+    assert [row["id"] for row in synced["merged"]] == [edit["id"]] and "rebase" in synced["notes"][0]
+    assert ana.git("branch", "--list", "refine/*") == ""
+    ana.git("rebase", "-q", "origin/main")
+
+    ben("rate", "last", "good")
+    story, hers = (clone("why", "orders-export", "--json").json for clone in (ben, ana))
+    found = story["changes"][-1]["edit"]
+    assert (found["id"], found["trigger"], found["problems"]) == (edit["id"], "user", [])
+    assert f"Remember: {LESSON}" in [event.get("text") for event in found["evidence"]]
+    assert (story["changes"][0]["outcomes"]["good"], story["other_runs"]["runs"]) == (1, 1)
+    assert hers["changes"][-1]["edit"]["gate"]["passed"]
+
+    ben.git(
+        "revert", "--no-edit", *{"merge": ["-m1", "HEAD"], "rebase": ["HEAD~2.."], "squash": ["HEAD"]}[how]
+    )
+    ben.git("push", "-q")
+    assert "semicolons" not in told(ben, team, model)
+    ana.git("pull", "-q", "--rebase")
+    assert ana.states() == {edit["id"]: "reverted"} and not ana("why", PATH, "--json").json["exists"]
+    model.script(code(SAVE), "I made no edit.")
+    assert ana("refine", *team.model, "--json").json["edits"] == []
+    assert (
+        "It was reverted" in model.requests[-2].text and "Do not propose it again" in model.requests[-1].last
+    )
+
+
+def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(team, model):
+    team.push("main", {"harness.yaml": "format: 1\nadopt: pr\n"})
+    ana = team.clone("ana")
+    edit, head = ana.memory("orders-export", LESSON), ana.git("rev-parse", "HEAD")
+    assert LESSON not in told(ana, team, model)
+    [row] = ana("accept", edit.id, "--json").json
+    assert (row["state"], row["request"]["status"], ana.git("rev-parse", "HEAD")) == (
+        "pending",
+        "opened",
+        head,
+    )
+    assert LESSON in told(ana, team, model)
+    assert ana("why", "orders-export", "--json").json["changes"][0]["outcomes"]["runs"] == 1
+    team.gh.close(1)
+    ana("sync")
+    assert LESSON not in told(ana, team, model)
+    with pytest.raises(Refused, match="closed with no comment"):
+        ana.memory("orders-export", LESSON)
+
+
+def test_the_tutorials_commands_run(team, ana, model, monkeypatch):
+    monkeypatch.chdir(ana.top)
+    model.script("It is 5.", code(SAVE), "Saved one memory.", "It is 5.")
+    printed = {}
+    for line in "".join(examples("team.md", "sh")).splitlines():
+        if line == "harness sync":
+            team.merge(1)
+        name, *args = shlex.split(re.sub(r"\be-7f3a\b", "".join(ana.states()), line))[1:]
+        printed[name] = call(name, *args, *(team.model if name in ("run", "refine") else ())).stdout
+    assert LESSON in model.requests[-1].text and "is merged: memory/orders-export" in printed["sync"]
+    assert "Gate:     passed" in printed["why"] and "rated: 1 good, 0 bad" in printed["why"]
+    assert list(ana.states().values()) == ["reverted"]
