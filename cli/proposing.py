@@ -123,6 +123,9 @@ def _tell(result: Result, remote: "Remote", choices: Choices) -> None:
     if result.status in ("opened", "updated"):
         return say(f"{result.status.capitalize()} {result.url} for {', '.join(result.edits)}")
     if result.status == "pushed":
-        where = f"at {result.url}" if result.url else f"from it into {remote.default}"
-        say(f"Pushed {result.branch}. Open a request {where} with this title and text:\n", bold=True)
+        where = f"at {result.url}" if result.url else f"into {remote.default}"
+        say(
+            f"Pushed {result.branch}. Open or update its request {where} with this title and text:\n",
+            bold=True,
+        )
     say(f"{result.proposal.title}\n\n{result.proposal.body}")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from harness.improve.edits.edit import EVIDENCE, Refused
@@ -48,7 +48,9 @@ async def prepare(
     built = await asyncio.to_thread(build, repository, remote, bundle, config.sign)
     files, diff = await asyncio.to_thread(_changes, repository, built, redactor)
     report = await gate(host, request, base=remote.base, head=built.commit, level=level)
-    body = await asyncio.to_thread(body_of, repository, built.edits, diff, markdown(report), redactor)
+    # The text gives the edits already, and there a model's words are fenced.
+    result = markdown(replace(report, edits=(), base_reason=remote.tracking))
+    body = await asyncio.to_thread(body_of, repository, built.edits, diff, result, redactor)
     return Proposal(built, files, title_of(built.edits, redactor), body, report)
 
 

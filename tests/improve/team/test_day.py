@@ -72,12 +72,14 @@ def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, mo
     )
 
 
-def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(team, model):
+def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(team, model, monkeypatch):
     team.push("main", {"harness.yaml": "format: 1\nadopt: pr\n"})
     ana = team.clone("ana")
-    edit, head = ana.memory("orders-export", LESSON), ana.git("rev-parse", "HEAD")
-    assert LESSON not in told(ana, team, model)
-    [row] = ana("accept", edit.id, "--json").json
+    draft = LESSON.replace("semicolons", "commas")
+    monkeypatch.setattr("click.edit", lambda text, **_: text.replace(draft, LESSON))
+    edit, head = ana.memory("orders-export", draft), ana.git("rev-parse", "HEAD")
+    assert draft not in told(ana, team, model)
+    [row] = ana("accept", edit.id, "--edit", "--json").json
     assert (row["state"], row["request"]["status"], ana.git("rev-parse", "HEAD")) == (
         "pending",
         "opened",
@@ -89,7 +91,7 @@ def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(t
     ana("sync")
     assert LESSON not in told(ana, team, model)
     with pytest.raises(Refused, match="closed with no comment"):
-        ana.memory("orders-export", LESSON)
+        ana.memory("orders-export", draft)
 
 
 def test_the_tutorials_commands_run(team, ana, model, monkeypatch):
