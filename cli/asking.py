@@ -26,17 +26,21 @@ def confirmer() -> Callable[[str], bool] | None:
     return (lambda question: click.confirm(question, default=True, err=True)) if attended() else None
 
 
-def trusting(repository: "Repository", attempt: Callable[[], Result]) -> Result:
+def trusting(
+    repository: "Repository",
+    attempt: Callable[[], Result],
+    tell: Callable[[str], None] = note,
+    confirm: Callable[[str], bool] | None = None,
+) -> Result:
     """If the harness is not trusted and a person is there, show what it would allow, ask, and try again."""
     try:
         return attempt()
     except HarnessError as error:
         if not (powers := getattr(error, "powers", None)) or not attended():
             raise
-        note(f"The harness at {repository.folder} would be allowed to:")
-        for power in powers:
-            note(f"  - {power}")
-        if not click.confirm("Trust it?", err=True):
+        listed = "".join(f"\n  - {power}" for power in powers)
+        tell(f"The harness at {repository.folder} would be allowed to:{listed}")
+        if not (confirm("Trust it?") if confirm else click.confirm("Trust it?", err=True)):
             raise
     from harness.repo import trees, trust
     from harness.repo.compile import compile_tree

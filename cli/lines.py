@@ -8,6 +8,7 @@ from harness.text import one_line
 from harness.trajectory import events as ev
 from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided
 from harness.trajectory.event import Event
+from harness.trajectory.pending import spelled_out
 
 
 class Line(NamedTuple):
@@ -62,7 +63,7 @@ def _of_runner(event: Event, most: int | None) -> Iterator[Line]:
             yield Line("The conversation was compacted.", dim=True)
         case ApprovalAsked():
             yield Line(f"approval {event.id}, for a {event.kind}: {one_line(event.reason, 200)}", "yellow")
-            yield from _block(event.subject, None, "  | ", "  | ", "yellow")
+            yield from _block(spelled_out(event.subject), None, "  | ", "  | ", "yellow")
         case ApprovalDecided():
             yield Line(
                 f"approval {event.id} {'granted' if event.granted else 'denied'}. {event.note}", "yellow"

@@ -3,12 +3,16 @@
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from harness import __version__
 from harness.cli.catalogue import COMMANDS, GROUPS
 from harness.errors import HarnessError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _OWN_OPTIONS = ("--help", "-h", "--version")
 
@@ -26,8 +30,17 @@ class Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        chat = not args or (args[0].startswith("-") and args[0] not in _OWN_OPTIONS)
-        return super().parse_args(ctx, ["chat", *args] if chat and not ctx.resilient_parsing else args)
+        chat = args[0].startswith("-") and args[0] not in _OWN_OPTIONS if args else not ctx.resilient_parsing
+        return super().parse_args(ctx, ["chat", *args] if chat else args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        """From the catalogue: click would import every command for its line of help."""
+        from click.shell_completion import CompletionItem
+
+        if incomplete.startswith("-") and (chat := self.get_command(ctx, "chat")):
+            return chat.shell_complete(click.Context(chat, ctx), incomplete)
+        fitting = (name for name in COMMANDS if name.startswith(incomplete))
+        return [CompletionItem(name, help=COMMANDS[name]) for name in fitting]
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -62,7 +75,12 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("HARNESS_DEBUG"):
             raise
-        _fail(f"unexpected {type(error).__name__}: {error}\nThe traceback is in {_save_traceback()}.", 1)
+        _fail(unexpected(error), 1)
+
+
+def unexpected(error: Exception) -> str:
+    """What to say of a fault of ours. Call it while handling the error."""
+    return f"unexpected {type(error).__name__}: {error}\nThe traceback is in {_save_traceback()}."
 
 
 def _fail(message: str, code: int) -> None:

@@ -1,0 +1,154 @@
+"""The agents view as an application: its keys, and keeping it fresh."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from typing import ClassVar
+
+from rich.console import Group
+from rich.text import Text
+from textual import work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from harness.cli.agents_view.actions import Actions
+from harness.cli.agents_view.board import Agent, Board
+from harness.cli.agents_view.dialogs import Choice, Line, Page, key_hints
+from harness.cli.agents_view.rows import brief, every_row
+from harness.cli.agents_view.tree import AgentTree, columns
+from harness.cli.chat import blocks
+from harness.cli.chat.paint import plain
+from harness.cli.values import money
+from harness.errors import HarnessError
+from harness.text import count, one_line, printable
+
+_PACE = 0.4  # seconds between refreshes
+_KEYS = {"enter": "open", "m": "message", "s": "stop", "a": "approve", "/": "find", "←→": "fold", "q": "quit"}
+_COUNTED = {"asking": "bold magenta", "running": "cyan", "waiting": "cyan", "failed": "red"}
+
+
+class AgentsView(App[None]):
+    CSS_PATH = "view.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open"),
+        Binding("m", "message"),
+        Binding("s", "stop"),
+        Binding("a", "approve"),
+        Binding("slash", "find"),
+        Binding("escape", "back"),
+        Binding("q,ctrl+c", "quit"),
+    ]
+
+    def __init__(self, board: Board, actions: Actions) -> None:
+        super().__init__(ansi_color=True)
+        self.theme = "ansi-dark"
+        self._board, self._actions = board, actions
+        self.agents = AgentTree()
+        self._summary, self._header = Static("Reading…", id="summary", classes="bar"), Static(id="header")
+
+    def compose(self) -> ComposeResult:
+        yield from (self._summary, self._header, self.agents)
+        yield Static(key_hints(*_KEYS.items()), id="keys", classes="bar")
+
+    def on_mount(self) -> None:
+        self._keep_fresh()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._head)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("open", "find", "back"):
+            return len(self.screen_stack) == 1
+        return action == "quit" or not isinstance(self.screen, ModalScreen)
+
+    def action_open(self) -> None:
+        if agent := self.agents.chosen:
+            self.push_screen(Page(self._board.store, agent))
+
+    async def action_back(self) -> None:
+        if self.agents.wanted:
+            self._find("")
+        else:
+            self.exit()
+
+    @work
+    async def action_find(self) -> None:
+        self._find(await self.push_screen_wait(Line("Find by name, task, id or state", "find")) or "")
+
+    @work
+    async def action_message(self) -> None:
+        if (agent := self._subject()) and (
+            text := await self.push_screen_wait(Line(f"Message to {one_line(agent.label, 60)}", "send"))
+        ):
+            await self._do(lambda: self._actions.message(agent.run, text), "Sent.")
+
+    @work
+    async def action_stop(self) -> None:
+        if agent := self._subject():
+            question = f"Stop {one_line(agent.label, 60)}{', and all below it' * bool(agent.children)}?"
+            if await self.push_screen_wait(Choice(plain(question, "bold"), ("y", "stop"))):
+                await self._do(lambda: self._actions.stop(agent.run), "Stopped.")
+
+    @work
+    async def action_approve(self) -> None:
+        """The chosen agent's request; if it has none, the first that there is."""
+        subject = self._subject()
+        askers = [row.agent for row in every_row(self.agents.roots) if row.agent.approvals]
+        if not askers:
+            return self.notify("Nothing is waiting for approval.")
+        agent = next((asker for asker in askers if subject and asker.run == subject.run), askers[0])
+        asked = agent.approvals[0]
+        body = Group(
+            plain(f"{one_line(agent.label, 60)}\nin {asked.workspace}\n", "dim"),
+            blocks.approval(asked.kind, asked.subject, asked.reason),
+        )
+        keys = [("y", "allow"), ("n", "deny"), *[("w", "always allow")] * (asked.kind == "sandbox")]
+        if key := await self.push_screen_wait(Choice(body, *keys)):
+            done = "Denied." if key == "n" else "Allowed."
+            await self._do(lambda: self._actions.decide(asked, key != "n", key == "w"), done)
+
+    def _subject(self) -> Agent | None:
+        return self.screen.agent if isinstance(self.screen, Page) else self.agents.chosen
+
+    async def _do(self, action: Callable[[], None], done: str) -> None:
+        try:
+            await asyncio.to_thread(action)
+        except (HarnessError, OSError) as error:
+            self.notify(printable(str(error)), severity="error", markup=False, timeout=15)
+        else:
+            self.notify(done, timeout=2)
+
+    def _find(self, wanted: str) -> None:
+        self.agents.wanted = wanted
+        self._show(self.agents.roots)
+
+    @work
+    async def _keep_fresh(self) -> None:
+        shown = None
+        while True:
+            if (roots := await asyncio.to_thread(self._board.refresh)) is not shown:
+                self._show(shown := roots)
+            await asyncio.sleep(_PACE)
+
+    def _head(self) -> None:
+        cells = columns(self.size.width, "  AGENT", "STATE", "ACTIVITY", "TOKENS", "COST")
+        self._header.update(Text("".join(cells), no_wrap=True))
+
+    def _show(self, roots: list[Agent]) -> None:
+        self.agents.show(roots)
+        states = Counter(row.state for row in every_row(roots))
+        parts = [Text(count(states.total(), "agent"), "bold")]
+        parts += [Text(f"{states[s]:,} {s}", style) for s, style in _COUNTED.items() if states[s]]
+        costs = [root.usage.cost_usd for root in roots]
+        if self.agents.wanted:
+            parts.append(plain(f"only “{self.agents.wanted}” (esc shows all)", "bold"))
+        elif not roots:
+            parts.append(Text('`harness` or `harness run "TASK"` starts one', "dim"))
+        else:
+            parts.append(Text(f"{brief(sum(root.usage.tokens for root in roots))} tokens", "dim"))
+            if known := sum(filter(None, costs)):
+                parts.append(Text(money(known) + "+" * (None in costs), "dim"))
+        self._summary.update(Text(" · ").join(parts))

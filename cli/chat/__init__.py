@@ -1,0 +1,1 @@
+"""The chat: a client that sends what a person types, and shows the events that follow."""

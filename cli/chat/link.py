@@ -1,0 +1,145 @@
+"""The chat's hold on its run: starting it at the first message, keeping it open, and letting go."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness.cli import asking
+from harness.cli.chat import blocks
+from harness.cli.chat.screen import YES_OR_NO, Question, Screen
+from harness.cli.working import request_for
+from harness.conversation import Image
+from harness.errors import HarnessError
+from harness.repo.repository import Repository
+from harness.runtime.request import RunRequest, RunResult
+from harness.service.client import Client, HostGone, SocketClient, host_of
+from harness.service.connect import connect
+from harness.service.daemon.reach import DaemonClient
+from harness.trajectory.store import Store
+
+_LINGER = 3600.0  # seconds for which an idle chat keeps its kernel running
+
+
+class Glance(msgspec.Struct):
+    active: bool
+    partial: str
+    window_used: int
+    context_window: int
+
+
+class Link:
+    def __init__(
+        self, repository: Repository, workspace: Path, screen: Screen, flags: dict[str, Any], daemon: bool
+    ) -> None:
+        """`flags` are the fields of a `RunRequest` that each new run starts with."""
+        self.repository, self.workspace, self.flags = repository, workspace, flags
+        self.store, self.harness = Store(repository.runs), str(repository.folder)
+        self.run: str | None = None
+        self.unattended: dict[str, Any] = {}  # what `/autonomous` puts in their place
+        self._screen, self._daemon = screen, daemon
+        self._client: Client | None = None
+        self._other_host: SocketClient | None = None
+        self._opened = False  # by this chat, and so on its terms
+
+    @property
+    def outlives_us(self) -> bool:
+        return bool(self._other_host) or isinstance(self._client, DaemonClient)
+
+    def connect(self) -> Client:
+        self._client = self._client or connect(self._notice, self._confirm(), daemon=self._daemon)
+        return self._client
+
+    def call(self, operation: str, **args: object) -> Any:
+        if self._other_host:
+            try:
+                return self._other_host.call(operation, **args)
+            except HostGone:
+                self._other_host, self._opened = None, False
+        return asking.trusting(
+            self.repository, lambda: self.connect().call(operation, **args), self._notice, self._confirm()
+        )
+
+    def request(self, **fields: Any) -> RunRequest:
+        """It changes nothing of a run but what `fields` name."""
+        bare = request_for(self.repository, self.workspace, trust=self.flags.get("trust", False))
+        return replace(bare, **{"approvals": None, **fields})
+
+    def glance(self) -> Glance | None:
+        said = self.call("glance", run=self.run) if self.run else None
+        return msgspec.convert(said, Glance) if said else None
+
+    def start(
+        self, task: str | None, images: tuple[Image, ...] = (), asides: tuple[str, ...] = (), **more: Any
+    ) -> str:
+        fields = {**self.flags, **self.unattended, **more, "task": task, "images": images, "purpose": "chat"}
+        request = request_for(self.repository, self.workspace, **fields)
+        run: str = self.call("start_chat", request=request, linger=_LINGER, asides=asides)
+        self.run, self._opened = run, True
+        self.flags["goal"] = None  # It was this conversation's, and no later one's.
+        return run
+
+    def attach(self, run: str | None) -> None:
+        self.release()
+        self.unattended = {}
+        self.run, self._opened, self._other_host = run, False, None
+        if run and not self.glance():
+            self._other_host = host_of(self.store, run)
+
+    def open(self) -> str:
+        """The run, in the host's memory and no busier than it was."""
+        if self.run is None:
+            return self.start(None)
+        if not (self._opened and self.glance()):
+            first = request_for(self.repository, self.workspace, **self.flags)
+            self._resume(self.request() if self._opened else first, wake=False)
+            self._opened, self.flags["goal"] = True, None
+            self.glance()  # It turns streaming on.
+        return self.run
+
+    def change(self, **fields: Any) -> None:
+        """Other settings, for this run from its next turn and for those that follow."""
+        if self.run:
+            self.open()
+            self._resume(self.request(**fields), wake=False)
+        self.flags.update(fields)
+
+    def send(self, text: str, images: tuple[Image, ...], asides: tuple[str, ...], afresh: bool) -> None:
+        """Limits cover the whole conversation, unless they are to count `afresh`."""
+        run = self.open()
+        if asides:
+            self.call("tell_asides", run=run, asides=asides)
+        self.call("send", run=run, text=text, images=images, request=self.request() if afresh else None)
+
+    def go_on(self) -> None:
+        self.open()
+        self._resume(self.request(), wake=True)
+
+    def result(self, run: str, seconds: float | None = None) -> RunResult | None:
+        said = self.call("wait", harness=self.harness, run=run, seconds=seconds)
+        return msgspec.convert(said, RunResult) if said else None
+
+    def release(self) -> None:
+        """A run that is working goes on."""
+        if self.run and self._opened:
+            with contextlib.suppress(HarnessError):  # A host that is gone holds nothing.
+                self.call("release", run=self.run)
+
+    def close(self) -> None:
+        if self._client:
+            self.release()
+            self._client.close()
+
+    def _resume(self, request: RunRequest, wake: bool) -> None:
+        self.call("resume", run=self.run, request=request, linger=_LINGER, wake=wake)
+
+    def _notice(self, text: str) -> None:
+        self._screen.show(blocks.remark(text), aside=True, close=True)
+
+    def _confirm(self) -> Callable[[str], bool] | None:
+        if not self._screen.attended:
+            return None
+        return lambda text: self._screen.ask(Question(text, YES_OR_NO)) == "y"

@@ -1,0 +1,187 @@
+"""`/refine` and `/review`: making edits, and deciding on them."""
+
+import subprocess
+import sys
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from harness.cli.chat import blocks, past
+from harness.cli.chat.conversation import Chat
+from harness.cli.chat.paint import Gutter, diff, grid, plain
+from harness.cli.chat.screen import Question
+from harness.cli.edits import state_of
+from harness.errors import HarnessError, UsageError
+from harness.improve.edits.edit import Edit
+from harness.improve.edits.states import all_edits, find_edit
+from harness.runtime.request import RunResult
+from harness.text import one_line
+from harness.trajectory import events as ev
+from harness.trajectory.follow import Follower
+
+_CHOICES = (("a", "accept"), ("r", "reject"), ("p", "propose"), ("e", "edit"), ("l", "later"))
+_SOURCES = {
+    "user": "your own words",
+    "output": "cell output or the agent's own conclusion, not your words",
+    "tool": "a tool, and no run",
+}
+_PREAMBLE = ("diff --git ", "index ", "new file mode 100644", "deleted file mode ")
+
+
+def refine(chat: Chat, instructions: str) -> None:
+    """Before the first message, it learns from the last run in this folder."""
+    word, rest = _split(instructions)
+    if word.lower() == "rollback":
+        return _roll_back(chat, *_split(rest))
+    link = chat.link
+    if not (run := link.run or past.last_here(link.store, str(link.workspace))):
+        raise UsageError("There is nothing to learn from yet. Give the agent a task first.")
+    request = link.request(model=link.flags.get("model"), base_url=link.flags.get("base_url"))
+    with chat.doing("Refining"):
+        refiner = link.call("start_refine", request=request, run=run, instructions=instructions)
+        chat.refined = result = _await(chat, refiner)
+    chat.standing.stumbled = False
+    chat.recount()
+    if result.status != "done":
+        chat.screen.show(blocks.problem(f"Refining ended: {result.reason or result.status}"), aside=True)
+    elif result.answer:
+        chat.screen.show(blocks.answer(result.answer))
+    if result.edits:
+        _go_through(chat, [edit.id for edit in result.edits])
+    else:
+        chat.say("No edit was made.")
+
+
+def review(chat: Chat, reference: str) -> None:
+    chat.recount()
+    if reference or chat.pending:
+        _go_through(chat, [reference] if reference else list(chat.pending))
+    else:
+        chat.say("No edit is pending.")
+
+
+def accept(chat: Chat, reference: str) -> None:
+    from harness.improve.edits.adoption import Candidate, when_accepted
+
+    edit = _find(chat, reference, "/accept")
+    outcome = when_accepted(Candidate(chat.link.repository, chat.recompile().config, edit))
+    if outcome.note:
+        raise HarnessError(outcome.note)
+    _decided(chat, outcome.edit)
+
+
+def reject(chat: Chat, arguments: str) -> None:
+    from harness.improve.edits import decisions
+
+    reference, reason = _split(arguments)
+    for edit in decisions.reject(chat.link.repository, _find(chat, reference, "/reject"), reason):
+        _decided(chat, edit)
+
+
+def _roll_back(chat: Chat, reference: str, reason: str) -> None:
+    from harness.improve.edits.reverting import revert
+
+    edit = _find(chat, reference, "/refine rollback")
+    if edit.state == "pending":
+        reject(chat, f"{edit.id} {reason or 'It was rolled back.'}")
+    else:
+        _decided(chat, revert(chat.link.repository, edit, reason, sign=chat.recompile().config.sign))
+
+
+def _await(chat: Chat, refiner: str) -> RunResult:
+    follower = Follower(chat.link.store, refiner)
+    try:
+        while not (result := chat.link.result(refiner, 0.05)):
+            if chat.cancelled.is_set():
+                chat.link.call("interrupt", run=refiner)
+            if chat.leaving:
+                raise HarnessError("The chat has ended.")
+            chat.catch_up()
+            for _, event in follower.poll():
+                if isinstance(event, ev.CellStarted) and chat.chore:
+                    chat.chore = (f"Refining: {one_line(event.code, 40)}", chat.chore[1])
+    except KeyboardInterrupt:
+        chat.link.call("interrupt", run=refiner)
+        raise
+    return result
+
+
+def _go_through(chat: Chat, references: list[str]) -> None:
+    asking = chat.screen.attended
+    for number, reference in enumerate(references, 1):
+        edit = _find(chat, reference, "/review")  # Rejecting one may have taken others with it.
+        chat.screen.show(_card(chat, edit))
+        if edit.state == "adopted":
+            chat.screen.show(blocks.remark(f"/refine rollback {edit.id} undoes it."), aside=True)
+        elif edit.state == "pending":
+            place = f" ({number} of {len(references)})" if len(references) > 1 else ""
+            key = chat.screen.ask(Question(f"Adopt it?{place}", _CHOICES)) if asking else None
+            asking = key is not None
+            try:
+                _act(chat, edit, key)
+            except HarnessError as error:
+                chat.screen.show(blocks.problem(str(error)), aside=True)
+    chat.recount()
+
+
+def _act(chat: Chat, edit: Edit, key: str | None) -> None:
+    if key == "a":
+        accept(chat, edit.id)
+    elif key == "r":
+        reject(chat, f"{edit.id} {_ask_why(chat)}")
+    elif key in ("p", "e"):
+        command = ["propose"] if key == "p" else ["accept", "--edit"]
+        place = ["-H", chat.link.harness, "-C", str(chat.link.workspace)]
+        words = [sys.executable, "-P", "-m", "harness", *command, edit.id, *place]
+        chat.screen.hand_over(lambda: subprocess.run(words, check=False))
+    else:
+        advice = f"It stays pending: /accept {edit.id}, or /reject it."
+        chat.screen.show(blocks.remark(advice), aside=True)
+
+
+def _ask_why(chat: Chat) -> str:
+    return chat.screen.ask(Question("Why? The refiner learns from it. Enter skips this.")) or ""
+
+
+def _card(chat: Chat, edit: Edit) -> RenderableType:
+    from harness.improve.edits.adoption import FOR_A_PERSON
+    from harness.improve.edits.reviewing import review_of
+
+    header, found = edit.header, review_of(chat.link.repository, edit)
+    facts = {
+        "Why": header.reason,
+        "Expect": header.expect,
+        "From": _SOURCES[header.trigger],
+        "Note": FOR_A_PERSON.get(header.needs_person or ""),
+        edit.state.capitalize(): edit.verdict,
+    }
+    rows = [row for row in found.diff.rstrip("\n").split("\n") if not row.startswith(_PREAMBLE)]
+    title = Text.assemble(
+        plain(f"{header.action.capitalize()} {header.entry}", "bold"),
+        (f"  {edit.id}", "magenta"),
+        (f"  {state_of(edit)}", "dim"),
+    )
+    parts = Group(
+        title,
+        grid([(label, text) for label, text in facts.items() if text], "dim", ""),
+        *(blocks.problem(text, "yellow") for text in found.problems),
+        Text(),
+        diff("\n".join(rows)),
+    )
+    return Gutter(parts, "┃ ", "┃ ", "magenta") if chat.screen.live else parts
+
+
+def _find(chat: Chat, reference: str, command: str) -> Edit:
+    if not reference:
+        raise UsageError(f"Name the edit: {command} ID. `harness log` lists them.")
+    return find_edit(all_edits(chat.link.repository), reference)
+
+
+def _decided(chat: Chat, edit: Edit) -> None:
+    chat.recount()
+    chat.say(f"{edit.id} is {state_of(edit)}: {edit.header.entry}", "green" * (edit.state == "adopted"))
+
+
+def _split(text: str) -> tuple[str, str]:
+    first, rest = [*text.split(None, 1), "", ""][:2]
+    return first, rest
