@@ -28,6 +28,7 @@ from harness.runtime.tree import Tree
 from harness.settings import ModelSettings
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
+from harness.trajectory.goal_events import GoalSet
 from harness.trajectory.store import ADDRESS, Store, mark_open, unmark_open
 
 
@@ -149,11 +150,14 @@ class Host:
         model = await self._model_on_resume(run, request)
         # A person who resumes a run that ended grants its limits afresh; an interrupted one keeps its count.
         ended = state.status not in (*ev.ACTIVE, "interrupted")
-        run.record(ev.RunResumed(model=model, terms=agreed))
-        if wake and (
-            ended or request.max_cost or request.max_tokens or request.max_turns or request.max_seconds
-        ):
-            run.record(ev.RunResumed(model=model, terms=agreed, since=run.account.spent))
+        limited = request.max_cost or request.max_tokens or request.max_turns or request.max_seconds
+        spent = dataclasses.replace(run.account.spent, seconds=state.logged_seconds)
+        same_goal = request.goal and request.goal == state.terms.goal
+        run.record(
+            ev.RunResumed(model=model, terms=agreed, since=spent if wake and (ended or limited) else None)
+        )
+        if wake and same_goal:  # The terms show no change, yet the person wants it open again.
+            run.record(GoalSet(text=request.goal))
         if request.task is not None:
             run.post(
                 ev.Message(source="user", text=request.task, images=request.images, key=key, mode=mode),

@@ -49,6 +49,12 @@ class State:
     def status(self) -> ev.Status:
         return self.standing.status
 
+    @property
+    def logged_seconds(self) -> float:
+        """Spent active, up to the latest event of any kind."""
+        stretch = moment(self._time) - moment(self.standing.time) if self.status in ev.ACTIVE else 0.0
+        return self.seconds + stretch
+
     def apply(self, event: Event) -> None:
         if step := _STEPS.get(type(event)):
             step(self, event)
@@ -56,7 +62,7 @@ class State:
 
     def _resumed(self, event: ev.RunResumed) -> None:
         if self.status in ev.ACTIVE:  # Its host died, or it is live: the time since does not count twice.
-            self.seconds += moment(self._time) - moment(self.standing.time)
+            self.seconds = self.logged_seconds
             self.standing = ev.StatusChanged(status=self.status, reason=self.standing.reason, time=event.time)
         if event.model != self.model:
             self.measured = (0, 0)

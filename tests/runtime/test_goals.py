@@ -121,3 +121,18 @@ def test_an_agent_that_only_gives_up_is_pushed_ever_more_slowly(bench, model):
 def test_a_verified_success_ends_at_once(bench, model):
     model.script("Done.")
     assert bench.run(until=("true",), min_seconds=3600, min_tokens=10**6).status == "done"
+
+
+def test_resuming_with_the_same_goal_opens_it_again_with_one_grant_of_its_limits(bench, model):
+    model.script(code("await goal.complete('Once.')"), "Done.", code("await goal.complete('Twice.')"))
+    run = bench.run(goal="Ship", max_turns=2).run
+    assert bench.resume(run, goal="Ship").answer == "Twice."
+    assert [event.since.turns for event in bench.events(run, "run_resumed")] == [1]
+
+
+def test_a_check_that_keeps_failing_is_given_up_only_once_the_tokens_are_spent(bench, model):
+    model.otherwise = "Done."
+    hasty = bench.run(until=("false",))
+    patient = bench.run(until=("false",), min_tokens=3 * hasty.usage.tokens)
+    assert (hasty.status, patient.status) == ("failed", "failed")
+    assert patient.usage.tokens >= 3 * hasty.usage.tokens

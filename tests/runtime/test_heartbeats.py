@@ -102,3 +102,14 @@ def test_the_agent_cannot_delete_the_users_heartbeat_and_there_is_a_most(bench, 
     with pytest.raises(HarnessError, match="at most 20"):
         for _ in range(MAX_HEARTBEATS):
             bench.client.call("create_heartbeat", run=chat, prompt="More.", interval=600)
+
+
+@pytest.mark.parametrize("cell", ["await rlm_heartbeat.create('Look.')", "await background('sleep 600')"])
+def test_stopping_a_resting_run_ends_what_would_wake_it(bench, model, cell):
+    model.script(code(cell), "Fine.")
+    run = bench.start(purpose="chat")
+    assert bench.wait(run).status == "done" and bench.client.host.find(run)
+    bench.client.call("stop", run=run)
+    wait_for(lambda: not bench.client.host.trees)
+    assert bench.events(run, "status")[-1].status == "stopped"
+    assert all(job.killed for job in bench.events(run, "job_ended"))

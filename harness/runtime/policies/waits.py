@@ -5,6 +5,7 @@ import time
 from harness.conversation import Json
 from harness.runtime.durations import seconds_in
 from harness.runtime.policies.family import Family
+from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policy import Policy, host_call
 from harness.trajectory.event import Event
 from harness.trajectory.events import Delivered
@@ -40,12 +41,14 @@ class Waits(Policy):
     async def _rest(self) -> None:
         if not (asked := self.asked):
             return
-        run, family = self.run, self.run.policy(Family)
-        await family.before_turn()  # A subagent's result is a message too.
-        working = [child for child in run.children if child.active]
+        run, family, jobs = self.run, self.run.policy(Family), self.run.policy(Jobs)
+        working, running = [child for child in run.children if child.active], jobs.running()
+        await family.before_turn()  # A subagent's result is a message too, and so is a job's.
+        await jobs.before_turn()
 
         def woken() -> bool:
-            return run.has_mail or self.asked is not asked or not all(child.active for child in working)
+            ended = not all(child.active for child in working) or jobs.running() != running
+            return run.has_mail or self.asked is not asked or ended
 
         if not woken():
             with run.waiting(f"until {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(asked.until))}"):
