@@ -6,14 +6,15 @@ import html
 import json
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from pathlib import Path
 
 from harness.errors import HarnessError
 from harness.models.connections import proxy_for
-from harness.text import printable
+from harness.settings import Notify
+from harness.text import one_line, printable
 
 PATIENCE = 10.0  # seconds, for each command or post
 
@@ -23,7 +24,7 @@ class Notice:
     """As `schemas/notice.json` describes it. Its text is redacted and clipped already."""
 
     event: str
-    run: str
+    run: str  # empty for a schedule that could not start one
     name: str | None
     task: str
     workspace: str
@@ -32,6 +33,37 @@ class Notice:
     approval: str | None
     cost_usd: float | None
     format: int = 1
+
+
+def deliveries(
+    targets: Iterable[Notify], notice: Notice, folder: Path, environ: Mapping[str, str]
+) -> Iterator[Coroutine[None, None, str | None]]:
+    """One try for each command and webhook, which gives a warning if it fails.
+
+    `folder` is the harness's: in the workspace, the agent could have written the script that a command names.
+    """
+    for target in targets:
+        if target.command:
+            yield _tried(
+                f"`{one_line(target.command)}`", run_command(target.command, notice, folder, environ)
+            )
+        if url := environ.get(target.webhook_env or "", "").strip() or target.webhook:
+            yield _tried("the webhook", post(url, notice, target.format == "slack", environ))
+        elif target.webhook_env:
+            yield _tried("the webhook", _unset(target.webhook_env))
+
+
+async def _tried(where: str, sending: Coroutine[None, None, None]) -> str | None:
+    try:
+        await asyncio.wait_for(sending, PATIENCE)
+    except (HarnessError, OSError, ValueError) as error:
+        cause = f"it took over {PATIENCE:g} seconds" if isinstance(error, TimeoutError) else error
+        return f"Notifying {where} failed: {cause}. See `notify` in harness.yaml."
+    return None
+
+
+async def _unset(variable: str) -> None:
+    raise HarnessError(f"{variable} is not set")
 
 
 async def run_command(command: str, notice: Notice, folder: Path, environ: Mapping[str, str]) -> None:

@@ -198,3 +198,18 @@ def test_the_daemon_fires_a_schedule_and_a_heartbeat_from_the_command(bench, mod
     assert [row["id"] for row in schedule()] == [beat]
     schedule("remove", beat[:6])
     wait_for(lambda: not daemon.greet()["runs"])
+
+
+def test_a_tick_that_cannot_start_a_run_is_announced_once_and_only_by_a_trusted_harness(bench):
+    bench.configure("notify: [{command: cat >> heard}]")
+    add(bench, every=60)
+    shutil.rmtree(bench.workspace)
+    for later in (100, 200):
+        sweep(bench, later)
+    notice = json.loads((bench.folder / "heard").read_text())
+    assert (notice["event"], notice["name"]) == ("failed", only_row(bench).id)
+    assert "is gone" in notice["text"]
+    bench.workspace.mkdir()
+    bench.configure("notify: [{command: touch untrusted}]")
+    sweep(bench, 300)
+    assert "not trusted" in only_row(bench).problem and not (bench.folder / "untrusted").exists()

@@ -6,10 +6,9 @@ import json
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError
 from harness.runtime import notices
 from harness.runtime.policy import Policy
-from harness.text import clip, one_line
+from harness.text import clip
 from harness.trajectory.approval_events import ApprovalAsked
 from harness.trajectory.event import Event
 from harness.trajectory.events import ACTIVE, StatusChanged
@@ -65,15 +64,10 @@ class Notifications(Policy):
         if not targets or {run.start.purpose, tree.root.start.purpose} & {"eval", "refine"}:
             return
         notice = self._notice(event, words, detail, approval)
-        for target in targets:
-            if target.command:
-                # Not in the workspace, where the agent could have written the script that it names.
-                command = notices.run_command(target.command, notice, tree.repository.folder, tree.environ)
-                self._send(f"`{one_line(target.command)}`", command)
-            if url := tree.environ.get(target.webhook_env or "", "").strip() or target.webhook:
-                self._send("the webhook", notices.post(url, notice, target.format == "slack", tree.environ))
-            elif target.webhook_env:
-                self._send("the webhook", _unset(target.webhook_env))
+        for delivery in notices.deliveries(targets, notice, tree.repository.folder, tree.environ):
+            task = asyncio.create_task(self._reported(delivery))
+            self._sending.add(task)
+            task.add_done_callback(self._sending.discard)
 
     def _notice(self, event: str, words: str, detail: str, approval: str | None) -> notices.Notice:
         from harness.trajectory.redaction import Redactor
@@ -88,21 +82,7 @@ class Notifications(Policy):
         workspace, cost = redact(run.start.workspace), root.account.usage.cost_usd
         return notices.Notice(event, run.id, name, task, workspace, detail, text, approval, cost)
 
-    def _send(self, where: str, sending: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(self._reported(where, sending))
-        self._sending.add(task)
-        task.add_done_callback(self._sending.discard)
-
-    async def _reported(self, where: str, sending: Coroutine[None, None, None]) -> None:
-        try:
-            await asyncio.wait_for(sending, notices.PATIENCE)
-        except (HarnessError, OSError, ValueError) as error:
-            cause = f"it took over {notices.PATIENCE:g} seconds" if isinstance(error, TimeoutError) else error
+    async def _reported(self, delivery: Coroutine[None, None, str | None]) -> None:
+        if warning := await delivery:
             with contextlib.suppress(LogFull, OSError):
-                self.run.remark(
-                    f"Notifying {where} failed: {cause}. See `notify` in harness.yaml.", warning=True
-                )
-
-
-async def _unset(variable: str) -> None:
-    raise HarnessError(f"{variable} is not set")
+                self.run.remark(warning, warning=True)

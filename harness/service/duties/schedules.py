@@ -11,10 +11,10 @@ from harness.errors import HarnessError
 from harness.models.interface import MissingKey
 from harness.repo.repository import CONFIG, Repository
 from harness.service.duties import Duty
+from harness.service.schedules import alarm, declared
 from harness.service.schedules import book as books
-from harness.service.schedules import declared
 from harness.service.schedules.book import Book, Schedule
-from harness.service.schedules.delivery import RunGone, deliver
+from harness.service.schedules.delivery import RunGone, Skipped, deliver
 from harness.service.schedules.keys import keyring_of
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ class Schedules(Duty):
                 await self._fire(harness, name, schedule, now)
 
     async def _fire(self, harness: str, name: str, schedule: Schedule, now: float) -> None:
+        event = None
         try:
             run = await deliver(self.service, harness, name, schedule)
             outcome = None if schedule.at else replace(schedule, after=now, last_run=run, problem=None)
@@ -89,9 +90,15 @@ class Schedules(Duty):
             self._starved[harness, name] = (len(keyring_of(self.service)), now)
             advice = "Run `harness schedule` where it is set, or give the model an `api_key_command`."
             outcome = replace(schedule, problem=f"It waits for its key. {error} {advice}")
+            event = "blocked"
         except (HarnessError, OSError) as error:
             outcome = replace(schedule, after=now, problem=str(error))
+            event = None if isinstance(error, Skipped) else "failed"
         await asyncio.to_thread(_settle, harness, name, outcome)
+        if event and outcome and outcome.problem != schedule.problem:  # Once, while the cause stays.
+            await alarm.sound(
+                harness, name, outcome, keyring_of(self.service).environ(schedule.setting), event
+            )
 
 
 def _ripe(schedule: Schedule, now: float) -> bool:

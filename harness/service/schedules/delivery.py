@@ -22,6 +22,10 @@ class RunGone(HarnessError):
     """The run that a schedule messages was deleted."""
 
 
+class Skipped(HarnessError):
+    """The tick was left out on purpose, which is no fault."""
+
+
 async def deliver(service: Service, harness: str, name: str, schedule: Schedule) -> str:
     """The run that got it. Raises, with the cause, if none did."""
     setting, store = schedule.setting, Store(Path(harness, "runs"))
@@ -40,7 +44,7 @@ async def deliver(service: Service, harness: str, name: str, schedule: Schedule)
         await _message(service, store, schedule.run, request, key=f"{name}:{schedule.after}")
         return schedule.run
     if schedule.last_run and _working(store, schedule.last_run):
-        raise HarnessError(f"A tick was skipped, because {schedule.last_run} was still working.")
+        raise Skipped(f"A tick was skipped, because {schedule.last_run} was still working.")
     await asyncio.to_thread(_require_fit, schedule, request)
     run = await service.host.start(request)
     service.keep(run)
@@ -68,7 +72,7 @@ async def _message(service: Service, store: Store, run: str, request: RunRequest
     if not store.path(run).exists():
         raise RunGone(f"Run {run} was deleted.")
     if store.summary(store.start(run)).status == "stopped":
-        raise HarnessError(f"A tick was skipped, because {run} is stopped.")
+        raise Skipped(f"A tick was skipped, because {run} is stopped.")
     if not service.host.find(run) and (owner := host_of(store, run)):
         await asyncio.to_thread(
             owner.call, "send_tick", run=run, text=request.task, sender=request.name, key=key
@@ -82,5 +86,5 @@ async def _message(service: Service, store: Store, run: str, request: RunRequest
 def post_tick(service: Service, run: str, text: str, sender: str, key: str) -> None:
     live = service.live(run)
     if any(message.sender == sender for message in live.state.inbox):
-        raise HarnessError(f"A tick was skipped, because {run} had not read the last.")
+        raise Skipped(f"A tick was skipped, because {run} had not read the last.")
     live.post(Message(source="user", sender=sender, text=text, key=key))
