@@ -171,10 +171,12 @@ class Session:
                     note(f"Waiting for `harness approve {event.id}`.", "yellow")
 
     def _count_pending(self) -> None:
+        if not self.repository.git.maybe("for-each-ref", "--count=1", "refs/heads/refine/"):
+            return  # The usual case, which is spared the imports.
+        from harness.improve.edits.states import pending_edits
         from harness.text import count
 
-        refs = self.repository.git.maybe("for-each-ref", "--format=x", "refs/heads/refine/") or ""
-        if pending := len(refs.split()):
+        if pending := len(pending_edits(self.repository)):
             note(f"{count(pending, 'edit')} pending: `harness review`.", "magenta")
 
     def _report(self, result: "RunResult", progress: "Progress") -> None:

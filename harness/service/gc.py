@@ -13,7 +13,7 @@ from harness.errors import UsageError
 from harness.kernel.detached import job_state
 from harness.kernel.scratch import remove_tree
 from harness.repo.git import Git
-from harness.repo.repository import Repository, locate
+from harness.repo.repository import CONFIG, Repository, locate
 from harness.service.daemon import hosted
 from harness.trajectory.log import Lock, RunBusy
 from harness.trajectory.store import Store, open_trees, unmark_open
@@ -36,11 +36,30 @@ def collect(
     freed = list(_runs(store, before, dry_run))
     gone = {item.name for item in freed if item.kind == "run"}
     refs = repository.git("for-each-ref", "--format=%(refname)", _REFS).split()
-    # Refs are shared with the repository's other worktrees and harnesses, so only a known run loses its own.
-    refs = [ref for ref in refs if ref.removeprefix(_REFS).partition("/")[0] in gone]
+    owners = {ref: ref.removeprefix(_REFS).partition("/")[0] for ref in refs}
+    if unknown := {run for run in owners.values() if not (store.folder / run).exists()} - gone:
+        gone |= _nowhere(repository, unknown)
+    refs = [ref for ref in refs if owners[ref] in gone]
     if refs and not dry_run:
         repository.git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())
     return [*freed, *(Freed("ref", ref) for ref in refs), *_caches(before, dry_run, models)]
+
+
+def _nowhere(repository: Repository, runs: set[str]) -> set[str]:
+    """Refs are shared with the repository's other worktrees and harnesses, so a run may be in any of them."""
+    tops = {repository.top}
+    for entry in repository.git("worktree", "list", "--porcelain").split("\n\n"):
+        first, *marks = entry.splitlines()
+        if not any(mark == "bare" or mark.startswith("prunable") for mark in marks):
+            tops.add(Path(first.removeprefix("worktree ")))
+    for top in tops:
+        listed = Git(top).maybe("ls-files", "-z", "--cached", "--others") if top.is_dir() else None
+        if listed is None:
+            return set()  # It cannot be seen just now, as on a disk that is not mounted.
+        folders = {(top / name).parent for name in listed.split("\0") if name.endswith(CONFIG)}
+        folders.add(top / repository.prefix)  # Runs stay when a branch with no harness is checked out.
+        runs = {run for run in runs if not any((folder / "runs" / run).exists() for folder in folders)}
+    return runs
 
 
 def _runs(store: Store, before: float, dry_run: bool) -> Iterator[Freed]:
@@ -87,7 +106,11 @@ def _caches(before: float, dry_run: bool, models: bool) -> Iterator[Freed]:
         if path.parent.name == "servers" or (is_model and not models):
             continue
         size, changed = _measure(path)
-        if size and (changed <= before or is_model):
+        if not size and path.parent.name == "sandbox":  # Every project gets one, and most stay empty.
+            changed = path.lstat().st_mtime
+        elif not size:
+            continue
+        if changed <= before or is_model:
             yield Freed("model" if is_model else "cache", str(path), size)
             if not dry_run:
                 remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

@@ -1,8 +1,10 @@
+import contextlib
 import plistlib
 
 import pytest
 
 from harness import home
+from harness.cli.working import Session
 from harness.errors import HarnessError
 from harness.service.daemon import hosted
 from harness.service.daemon.units import unit
@@ -100,3 +102,36 @@ def test_a_kernel_that_dies_while_starting_is_started_again(bench, model):
     bench.client.host.start_template = dying
     model.script(code("print(6 * 7)"), "Done.")
     assert bench.outputs(bench.run().run) == ["42\n"]
+
+
+def test_gc_drops_the_refs_of_runs_that_are_nowhere_and_empty_sandbox_caches(bench, tmp_path):
+    git(bench.folder, "worktree", "add", "-q", tmp_path / "linked")
+    write(tmp_path / "linked", {"runs/r-linked/log": "", "app/harness.yaml": "", "app/runs/r-nested/log": ""})
+    for run in ("r-gone", "r-linked", "r-nested"):
+        git(bench.folder, "update-ref", f"refs/harness/runs/{run}/tree", "HEAD^{tree}")
+    empty = home.folder("cache", "sandbox", "project")
+    assert [item.name for item in collect(bench.repository, 3600)] == ["refs/harness/runs/r-gone/tree"]
+    collect(bench.repository, 0)
+    assert not empty.exists()
+    assert len(git(bench.folder, "for-each-ref", "refs/harness/runs").splitlines()) == 2
+
+
+def test_a_run_that_waits_for_its_keys_is_kept_until_it_is_stopped(bench, model):
+    model.script("Done.")
+    run = bench.run().run
+    hosted.save(hosted.Hosted(run, str(bench.folder), True, {}, problem="Its keys were lost."))
+    collect(bench.repository, 0)
+    bench.client.call("stop", run=run, request=bench.request())
+    bench.client.close()
+    collect(bench.repository, 0)
+    assert bench.store.ids() == []
+
+
+def test_only_edits_that_still_need_a_review_are_counted(bench, model, capsys):
+    cell = "await harness.create('memory', '{0}', 'Of {0}.', description='On {0}.', reason='To count.')"
+    model.script(code(*map(cell.format, ("tabs", "ports"))), "Done.", "Done.")
+    git(bench.folder, "cherry-pick", bench.run().edits[0].commit)
+    session = Session(bench.repository, {})
+    with contextlib.closing(session.client), pytest.raises(SystemExit):
+        session.see_through(session.call("start", request=bench.request("Again.")))
+    assert "1 edit pending" in capsys.readouterr().err

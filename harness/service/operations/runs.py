@@ -15,6 +15,7 @@ from harness.runtime.policies import family
 from harness.runtime.policies.compaction import Compaction
 from harness.runtime.policy import Ending
 from harness.runtime.request import RunRequest, RunResult, result_in
+from harness.service.daemon import hosted
 from harness.service.daemon.recovery import go_on
 from harness.service.hosting import Service, operation
 from harness.trajectory.events import Message, StatusChanged
@@ -114,6 +115,7 @@ async def stop(service: Service, run: str, request: RunRequest | None = None) ->
     """With a `request`, a run that no host has open is opened so as to be marked stopped."""
     live = await service.host.open(run, request) if request else service.live(run)
     await family.stop(live, "You stopped it.")
+    hosted.forget(run)  # One that waited for its keys is stopped by a host other than the daemon.
     service.keep(live)
 
 
