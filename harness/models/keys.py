@@ -1,6 +1,7 @@
 """Finding a model's key in the caller's environment, and keeping it out of messages."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness.models.interface import MissingKey
@@ -65,11 +66,13 @@ class Key:
         import subprocess
 
         where = f"`api_key_command` of {self._settings.name}"
+        folder = self._environ.get("PWD")  # The caller's, since a daemon's own folder is `/`.
         try:
             done = await asyncio.to_thread(
                 subprocess.run,
                 command,
                 shell=True,
+                cwd=folder if folder and Path(folder).is_dir() else None,
                 env=dict(self._environ),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

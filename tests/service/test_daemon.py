@@ -1,9 +1,11 @@
+import asyncio
 import json
 import os
 import signal
 import socket
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jsonschema
@@ -12,6 +14,8 @@ import pytest
 
 import harness as package
 from harness import home
+from harness.service import server
+from harness.service.client import SocketClient
 from harness.service.connect import connect
 from harness.service.daemon import hosted, launch
 from harness.service.daemon.supervisor import next_pause
@@ -70,6 +74,49 @@ def test_recovery_grants_no_fresh_allowance_and_a_client_outlives_it(served, dae
     threading.Thread(target=kill, args=(daemon,)).start()
     assert served.wait(run).status == "limit"
     assert len(model.requests) == 3
+
+
+def test_a_waiting_goal_a_job_a_heartbeat_and_an_approved_command_survive(served, daemon, model):
+    def reply(asked):
+        if asked.turn:
+            return "Fine." if "Goal." not in asked.task else code("await goal.complete('Met.')")
+        return code(cells[asked.task.split()[0]])
+
+    hold = "echo x >> {}; until test -e go; do sleep 0.05; done"
+    cells = {
+        "Goal.": f"await background({hold.format('job')!r})\nawait goal.wait(3600)",
+        "Beat.": "await rlm_heartbeat.create('Look.', interval=1)",
+        "Ask.": f"await request_approval({hold.format('approved')!r}, 'Why not.')",
+    }
+    model.otherwise = reply
+    goal, beat = served.start("Goal.", goal="See the job end"), served.start("Beat.")
+    ask = served.start("Ask.", approvals="wait")
+    asked = wait_for(lambda: served.events(ask, "approval_asked"))[0]
+    served.client.call("decide", run=ask, approval=asked.id, granted=True)
+    served.wait(beat)
+    wait_for(lambda: served.events(goal, "status")[-1].status == "waiting")
+    wait_for(lambda: all((served.workspace / name).exists() for name in ("job", "approved")))
+    kill(daemon)
+    ticks = len(served.events(beat, "message"))
+    wait_for(lambda: len(served.events(beat, "message")) > ticks)
+    assert served.wait(ask).status == "done"
+    assert any("Ask." in each.task and "outcome is unknown" in each.last for each in model.requests)
+    assert len(served.events(goal, "reply")) == 1
+    (served.workspace / "go").touch()
+    assert served.wait(goal).answer == "Met."
+    assert [job.exit_code for job in served.events(goal, "job_ended")] == [0]
+    assert [(served.workspace / name).read_text() for name in ("job", "approved")] == ["x\n"] * 2
+
+
+def test_a_key_command_runs_in_the_callers_folder_and_needs_nobody_after_a_crash(served, daemon, model):
+    served.configure(api_key_command="cat team.key")
+    (served.workspace / "team.key").write_text("from-the-file")
+    model.script(code(HOLD), "Finished.")
+    run = harness("run", "Work.", "--detach", "--trust", *served.place, cwd=served.workspace).stdout.strip()
+    wait_for((served.workspace / "began").exists)
+    kill(daemon)
+    wait_for(lambda: served.events(run, "status")[-1].status == "done")
+    assert [asked.headers["Authorization"] for asked in model.requests] == ["Bearer from-the-file"] * 2
 
 
 def test_a_waiting_approval_and_a_child_survive(served, daemon, model):
@@ -174,13 +221,33 @@ def test_ctrl_c_interrupts_and_a_closed_terminal_detaches(served, daemon, model)
     assert harness("status", "--json").json == {"daemon": None}
 
 
+def test_a_question_and_a_notice_reach_only_the_client_that_caused_them(bench, monkeypatch):
+    async def perform(name, args):
+        await both.wait()
+        server.notice(f"For {name}.")
+        return await asyncio.to_thread(server.confirm, f"{name}?")
+
+    def call(name):
+        heard = []
+        client = SocketClient(address, heard.append, lambda question: question == name + "?" == "one?")
+        return client.call(name), heard
+
+    both, address = asyncio.Barrier(2), bench.client.host.address
+    monkeypatch.setattr(bench.client.service, "perform", perform)
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(call, ("one", "two"))) == [(True, ["For one."]), (False, ["For two."])]
+
+
 def test_a_stale_socket_does_not_block_and_an_idle_daemon_ends(daemon, monkeypatch):
     with socket.socket(socket.AF_UNIX) as stale:
         stale.bind(str(launch.address()))
     os.close(launch.take_lock())
     monkeypatch.setenv("HARNESS_DAEMON_IDLE", "0.5")
     monkeypatch.setenv("OPENAI_API_KEY", "for-one-client")
-    process = psutil.Process(daemon.greet(start=True)["pid"])
+    monkeypatch.setenv("https_proxy", "http://me:password@proxy.invalid")
+    said = daemon.greet(start=True)
+    process = psutil.Process(said["pid"])
+    assert said["same_settings"] and "https_proxy" not in process.environ()
     assert ("OPENAI_API_KEY" in process.environ(), process.cwd()) == (False, "/")
     wait_for(lambda: not launch.alive())
 

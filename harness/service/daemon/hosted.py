@@ -35,7 +35,7 @@ class Hosted:
 
 
 def mark(run: str, key: str) -> str:
-    """Sixteen bits: enough to tell a person's keys apart, and too few to confirm a guess at one."""
+    """Sixteen bits: enough to tell a person's keys apart, and too few to help find a random one."""
     return hashlib.sha256(os.fsencode(run + key)).hexdigest()[:4]
 
 

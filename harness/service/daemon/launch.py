@@ -1,6 +1,7 @@
 """Starting the daemon. One lock, which the system frees on any exit, says whether there is one."""
 
 import fcntl
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -11,11 +12,12 @@ from harness.errors import UsageError
 
 MODULE = "harness.service.daemon.supervisor"
 _IDLE_SECONDS = 60.0
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY")
 # What Git, TLS and litellm read from the process itself, and so cannot be given to each run.
 _INHERITED = (
     *("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "XDG_CONFIG_HOME", "HARNESS_HOME"),
     *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", *_PROXIES, "NO_PROXY"),
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "GIT_EXEC_PATH"),
     *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
 )
@@ -82,22 +84,28 @@ def environment() -> dict[str, str]:
     return settings(os.environ) | {"PATH": path, "HARNESS_DAEMON_IDLE": f"{idle_seconds():f}"}
 
 
+def with_passwords(environ: Mapping[str, str]) -> dict[str, str]:
+    """The proxies whose address holds one. The daemon has them in memory only."""
+    return {name: value for name, value in environ.items() if name.upper() in _PROXIES and "@" in value}
+
+
 def start() -> bool:
     """False if there is one already. It is not yet listening when this returns."""
     import subprocess
 
     environ = environment()
+    private = with_passwords(environ)  # `ps e` shows the variables that a process was started with.
     if (lock := take_lock()) is None:
         return False
     try:
         with os.fdopen(os.open(log_path(), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as log:
             subprocess.run(
                 [sys.executable, "-P", "-m", MODULE, str(lock)],
-                stdin=subprocess.DEVNULL,
+                input=json.dumps(private).encode(),
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                env=environ,
+                env={name: value for name, value in environ.items() if name not in private},
                 pass_fds=(lock,),
                 start_new_session=True,
                 check=False,

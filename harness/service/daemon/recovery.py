@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from pathlib import Path
 
 from harness.errors import HarnessError
@@ -9,7 +10,7 @@ from harness.models.interface import MissingKey
 from harness.runtime.request import RunRequest
 from harness.runtime.run import Run
 from harness.runtime.tree import CLOSED, Tree
-from harness.service.daemon import hosted
+from harness.service.daemon import hosted, launch
 from harness.service.daemon.hosted import Hosted
 from harness.service.hosting import Service
 from harness.trajectory import events as ev
@@ -23,7 +24,8 @@ async def recover(service: Service, record: Hosted, keys: dict[str, str]) -> Non
     """What cannot go on keeps its record, with the cause for `harness ps` to show."""
     if not Store(Path(record.harness, "runs")).path(record.run).exists():
         return hosted.forget(record.run)
-    request = RunRequest(record.harness, "", record.environ | keys, trust=record.trust)
+    environ = launch.with_passwords(os.environ) | record.environ | keys
+    request = RunRequest(record.harness, "", environ, trust=record.trust)
     try:
         root = await service.host.open(record.run, request)
         try:

@@ -1,10 +1,12 @@
 """The daemon's parent, which starts it again when it dies. It imports little, so it is rarely the victim.
 
-Given the number of a descriptor that holds the lock, it goes into the background. Given nothing, as
-under systemd or launchd, it stays in the foreground and the daemon never ends for being idle.
+Given the number of a descriptor that holds the lock, it reads its private variables from stdin and goes
+into the background. Given nothing, as under systemd or launchd, it stays in the foreground and the daemon
+never ends for being idle.
 """
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -69,6 +71,7 @@ def _become_daemon(lock: int, idle: float) -> None:
 
 def main(arguments: list[str]) -> int:
     if arguments:
+        os.environ.update(json.loads(sys.stdin.read() or "{}"))
         if os.fork():
             os._exit(0)
         return supervise(int(arguments[0]), launch.idle_seconds())

@@ -8,7 +8,8 @@ from harness.service.daemon import launch
 
 def unit(platform: str = sys.platform) -> str:
     command = [sys.executable, "-P", "-m", launch.MODULE]
-    environ = {name: value for name, value in launch.environment().items() if not _has_password(value)}
+    whole = launch.environment()
+    environ = {name: value for name, value in whole.items() if name not in launch.with_passwords(whole)}
     if platform == "darwin":
         agent = {"Label": "git-harness", "ProgramArguments": command, "EnvironmentVariables": environ}
         kept = {"RunAtLoad": True, "KeepAlive": {"SuccessfulExit": False}, "AbandonProcessGroup": True}
@@ -22,10 +23,6 @@ def unit(platform: str = sys.platform) -> str:
         "Restart=on-failure\nKillMode=process\n\n[Install]\nWantedBy=default.target",
     ]
     return "\n".join(lines)
-
-
-def _has_password(value: str) -> bool:
-    return "@" in value.partition("://")[2]
 
 
 def _quoted(word: str) -> str:
