@@ -1,0 +1,55 @@
+"""The page as one document, with a policy under which only its own script and style apply."""
+
+import base64
+import hashlib
+import html
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+import msgspec
+
+_STATIC = Path(__file__).with_name("static")
+_STYLES = ("base.css", "events.css", "screens.css")
+_SHARED = ("dom.js", "text.js", "rows.js", "feed.js", "run.js")
+_SERVED = (*_SHARED, "api.js", "edits.js", "runs.js", "plot.js", "history.js", "approvals.js", "app.js")
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    policy: str
+
+
+def served() -> Document:
+    return _document("Git Harness", _SERVED, "'self'", None)
+
+
+def saved(title: str, data: object) -> Document:
+    """It holds its data, and may connect to nothing."""
+    return _document(title, (*_SHARED, "saved.js"), "'none'", data)
+
+
+def _document(title: str, scripts: tuple[str, ...], connect: str, data: object) -> Document:
+    style, script = _joined(_STYLES), '"use strict";\n' + _joined(scripts)
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
+        f"connect-src {connect}; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    text = Template(_joined(("page.html",))).substitute(
+        title=html.escape(title),
+        policy=policy,
+        style=style,
+        script=script,
+        data=json.dumps(msgspec.to_builtins(data), separators=(",", ":")).replace("<", "\\u003c"),
+    )
+    return Document(text, policy)
+
+
+def _joined(names: tuple[str, ...]) -> str:
+    return "\n".join((_STATIC / name).read_text(encoding="utf-8") for name in names)
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,107 @@
+"""Edits for the page, and the decisions on them. Each decision returns what to tell the person."""
+
+from pathlib import Path
+
+from harness.cli import edits as view
+from harness.cli import proposing
+from harness.cli.options import Place
+from harness.cli.web.rows import row_of
+from harness.conversation import Json
+from harness.improve.edits import decisions, reverting
+from harness.improve.edits.adoption import FOR_A_PERSON, Candidate, when_accepted
+from harness.improve.edits.edit import Edit, Refused
+from harness.improve.edits.reviewing import review_of
+from harness.improve.edits.states import all_edits, find_edit
+from harness.improve.gate import recorded
+from harness.repo.repository import Repository
+from harness.text import printable
+
+_DECIDED = 200  # the latest that are listed
+
+
+def listed(repository: Repository) -> list[Json]:
+    """Oldest first."""
+    edits = all_edits(repository)
+    old = {edit.id for edit in [edit for edit in edits if edit.state != "pending"][:-_DECIDED]}
+    return [_brief(edit) for edit in edits if edit.id not in old]
+
+
+def under_review(repository: Repository, reference: str) -> Json:
+    edit = find_edit(all_edits(repository), reference)
+    header, review = edit.header, review_of(repository, edit)
+    need = header.needs_person
+    return {
+        **_brief(edit),
+        "diff": printable(review.diff),
+        "rows": [row for event in review.events if (row := row_of(event))],
+        # A log's first event is never kept, and says nothing of what happened.
+        "left_out": max(header.left_out - (header.span is not None and header.span[0] == 1), 0),
+        "problems": [printable(problem) for problem in review.problems],
+        "caution": need and f"{FOR_A_PERSON.get(need, need)}.".replace("it ", "It ", 1),
+        "run_is_here": (header.run or "").startswith("r-") and (repository.runs / str(header.run)).is_dir(),
+        "by_request": view.config_of(repository).adopt.get(header.kind) == "pr",
+        "gate": _gate(repository, edit),
+    }
+
+
+def accept(repository: Repository, reference: str, seen: str) -> str:
+    """It never proposes: that sends text off the machine, so the person must have asked for just that."""
+    edit = _as_seen(repository, reference, seen)
+    outcome = when_accepted(Candidate(repository, view.config_of(repository), edit))
+    return printable(outcome.note or f"Adopted {edit.header.entry}, as commit {outcome.edit.commit[:7]}.")
+
+
+def propose(repository: Repository, reference: str, seen: str, workspace: Path, trust: bool) -> str:
+    edit = _as_seen(repository, reference, seen)
+    choices = proposing.Choices(yes=True, trust=trust, as_json=True)
+    said = []
+    for result in proposing.propose(Place(repository.folder, workspace), [edit.id], choices):
+        if result.failed:
+            raise Refused(result.note)
+        if result.status == "pushed":
+            said += [f"Pushed {result.branch}.", result.note, "Open its request:" if result.url else ""]
+        else:
+            said.append(f"{result.status.capitalize()} its request:")
+        said.append(result.url or "")
+    return printable(" ".join(filter(None, said)) or "The remote has it already.")
+
+
+def reject(repository: Repository, reference: str, seen: str, reason: str) -> str:
+    first, *stacked = decisions.reject(repository, _as_seen(repository, reference, seen), reason)
+    others = f", with what builds on it: {', '.join(edit.id for edit in stacked)}" if stacked else ""
+    return printable(f"Rejected {first.header.entry}{others}.")
+
+
+def revert(repository: Repository, reference: str, seen: str, reason: str) -> str:
+    edit = _as_seen(repository, reference, seen)
+    reverting.revert(repository, edit, reason, sign=view.config_of(repository).sign)
+    return printable(f"Reverted {edit.header.entry}.")
+
+
+def _gate(repository: Repository, edit: Edit) -> Json:
+    if (report := recorded(repository, edit.id)) is None:
+        return None
+    levels = [
+        {
+            "name": name,
+            "status": level.status,
+            "summary": printable(level.summary),
+            "findings": [
+                {"severity": each.severity, "text": printable(str(each))} for each in level.findings
+            ],
+        }
+        for name, level in report.levels.named()
+    ]
+    outdated = edit.state == "pending" and report.head != edit.commit
+    return {"passed": report.passed, "head": report.head, "outdated": outdated, "levels": levels}
+
+
+def _as_seen(repository: Repository, reference: str, seen: str) -> Edit:
+    edit = find_edit(all_edits(repository), reference)
+    if edit.commit != seen:
+        raise Refused(f"{edit.id} has changed since the page showed it. Look at it again.")
+    return edit
+
+
+def _brief(edit: Edit) -> dict[str, Json]:
+    return {key: printable(v) if isinstance(v, str) else v for key, v in view.as_row(edit).items()}

@@ -1,0 +1,87 @@
+"""Runs for the page. A log is read once, as it grows, and then only the rows that are in view."""
+
+import bisect
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from harness.cli.values import money
+from harness.cli.web.rows import Row, is_shown, row_of
+from harness.conversation import Json, Usage
+from harness.errors import UsageError
+from harness.text import printable
+from harness.trajectory import events as ev
+from harness.trajectory.log import scan
+from harness.trajectory.store import Store
+
+_LISTED = 200  # runs, or children of one
+
+
+@dataclass
+class _Index:
+    read: int = 0  # bytes
+    offsets: list[int] = field(default_factory=list)  # of each row's event
+    seqs: list[int] = field(default_factory=list)
+    children: list[str] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+
+
+class Runs:
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._kept: Callable[[str], _Index] = functools.lru_cache(maxsize=32)(lambda _: _Index())
+
+    def latest(self) -> list[Json]:
+        roots = itertools.islice((start for start in self._store.starts() if start.parent is None), _LISTED)
+        return [heading(self._store, s) for s in sorted(roots, key=lambda start: start.time, reverse=True)]
+
+    def about(self, run: str, at: int = 0) -> Json:
+        """`at` comes back as the position of the row that shows this event, or the next."""
+        index, children = self._index(run), []
+        for child in index.children[-_LISTED:]:
+            with contextlib.suppress(UsageError):  # It was deleted, or has not written its first event.
+                children.append(heading(self._store, self._store.start(child)))
+        return {
+            **heading(self._store, self._store.start(run), index.usage),
+            "children": children,
+            "total": len(index.offsets),
+            "at": bisect.bisect_left(index.seqs, at),
+        }
+
+    def rows(self, run: str, start: int, end: int) -> list[Row]:
+        if not (offsets := self._index(run).offsets[start:end]):
+            return []
+        rows = (row_of(event) for event, _ in scan(self._store.path(run), offsets[0]))
+        return list(itertools.islice(filter(None, rows), len(offsets)))
+
+    def _index(self, run: str) -> _Index:
+        if not self._store.path(run).exists():
+            raise UsageError(f"The log of {run} is not on this machine.")
+        with self._lock:
+            index = self._kept(run)
+            for event, line in scan(self._store.path(run), index.read):
+                if is_shown(event):
+                    index.offsets.append(index.read)
+                    index.seqs.append(event.seq)
+                if isinstance(event, ev.ChildStarted) and event.child not in index.children:
+                    index.children.append(event.child)
+                elif isinstance(event, ev.Reply | ev.ModelCalled):
+                    index.usage += event.usage
+                index.read += len(line)
+            return index
+
+
+def heading(store: Store, start: ev.RunStarted, own: Usage | None = None) -> dict[str, Json]:
+    """`own` is what the run has used, which a log adds up only when the status changes."""
+    summary = store.summary(start)
+    usage = own if own and own.tokens > summary.usage.tokens else summary.usage
+    return {
+        **{key: getattr(summary, key) for key in ("run", "status", "parent", "purpose", "model", "started")},
+        "name": printable(summary.name or ""),
+        "title": printable(summary.title),
+        "tokens": usage.tokens,
+        "cost": money(usage.cost_usd),
+    }

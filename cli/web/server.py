@@ -1,0 +1,160 @@
+"""The routes. Each is a plain function that blocks, so it runs on a thread."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from harness.cli.web import edits, history
+from harness.cli.web.document import served
+from harness.cli.web.door import Door
+from harness.cli.web.runs import Runs
+from harness.cli.web.steering import Steering
+from harness.conversation import Json
+from harness.errors import HarnessError, UsageError
+from harness.improve.edits.states import pending_edits, stamp
+from harness.repo.repository import Repository
+from harness.text import printable
+from harness.trajectory.store import Store
+
+_RUN = "/api/runs/{run:r-[0-9A-Za-z_-]+}"
+_MOST_BYTES = 1_000_000
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_Position = Annotated[int, msgspec.Meta(ge=0)]
+
+
+@dataclass(frozen=True)
+class _Asked:
+    """All that a path, a query or a body can say."""
+
+    edit: str = ""
+    commit: str = ""  # of the edit, as the person saw it
+    run: str = ""
+    approval: str = ""
+    text: str = ""
+    key: str | None = None
+    always: bool = False
+    at: _Position = 0
+    start: _Position = 0
+    end: _Position = 0
+
+
+@contextlib.asynccontextmanager
+async def serving(repository: Repository, steering: Steering, door: Door, port: int) -> AsyncIterator[int]:
+    """Listens on loopback, and gives the port."""
+    runner = web.AppRunner(_application(repository, steering, door), access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise UsageError(
+                f"Cannot listen on port {port}: {cause}. Give another --port, or none."
+            ) from error
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def _application(repository: Repository, steering: Steering, door: Door) -> web.Application:
+    document, runs = served(), Runs(Store(repository.runs))
+    reads: dict[str, Callable[[_Asked], Json]] = {
+        "/api/pulse": lambda _: _pulse(repository, steering),
+        "/api/edits": lambda _: edits.listed(repository),
+        "/api/edits/{edit}": lambda a: edits.under_review(repository, a.edit),
+        "/api/history": lambda _: history.commits(repository),
+        "/api/runs": lambda _: runs.latest(),
+        _RUN: lambda a: runs.about(a.run, a.at),
+        f"{_RUN}/rows": lambda a: runs.rows(a.run, a.start, a.end),
+    }
+    deeds: dict[str, Callable[[_Asked], Json]] = {
+        "/api/edits/{edit}/accept": lambda a: edits.accept(repository, a.edit, a.commit),
+        "/api/edits/{edit}/propose": lambda a: edits.propose(
+            repository, a.edit, a.commit, steering.workspace, steering.trust
+        ),
+        "/api/edits/{edit}/reject": lambda a: edits.reject(repository, a.edit, a.commit, a.text),
+        "/api/edits/{edit}/revert": lambda a: edits.revert(repository, a.edit, a.commit, a.text),
+        f"{_RUN}/send": lambda a: steering.send(a.run, a.text, a.key),
+        f"{_RUN}/resume": lambda a: steering.resume(a.run),
+        f"{_RUN}/stop": lambda a: steering.stop(a.run),
+        "/api/approvals/{approval}/grant": lambda a: steering.decide(a.approval, True, always=a.always),
+        "/api/approvals/{approval}/deny": lambda a: steering.decide(a.approval, False, reason=a.text),
+    }
+
+    async def page(_: web.Request) -> web.Response:
+        return web.Response(text=document.text, content_type="text/html")
+
+    async def harden(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+        response.headers["Content-Security-Policy"] = f"{document.policy}; frame-ancestors 'none'"
+
+    application = web.Application(middlewares=[_guard(door)], client_max_size=_MOST_BYTES)
+    application.on_response_prepare.append(harden)
+    application.router.add_get("/", page)
+    application.add_routes(web.get(path, _handler(read)) for path, read in reads.items())
+    application.add_routes(web.post(path, _handler(deed)) for path, deed in deeds.items())
+    return application
+
+
+def _guard(door: Door) -> Any:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if why := door.foreign(request.headers):
+            return web.Response(status=403, text=why)
+        if request.path == "/" and door.redeems(request.query.get("ticket", "")):
+            return web.Response(status=303, headers={"Location": f"/?token={door.token}"})
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if not door.admits(request.query.get("token", bearer) if request.method == "GET" else bearer):
+            return web.Response(
+                status=403, text="Open the link that `harness serve` printed, with its token."
+            )
+        return await handler(request)
+
+    return guard
+
+
+def _handler(work: Callable[[_Asked], Json]) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            body = msgspec.json.decode(await request.read() or b"{}", type=dict[str, object])
+            asked = msgspec.convert({**request.query, **body, **request.match_info}, _Asked, strict=False)
+        except web.HTTPRequestEntityTooLarge:
+            return web.Response(status=413, text="That is over the 1 MB that the page takes. Use a file.")
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            return web.Response(status=400, text=f"The request cannot be read: {error}.")
+        try:
+            text = await asyncio.to_thread(lambda: json.dumps(msgspec.to_builtins(work(asked))))
+        except (HarnessError, OSError) as error:
+            return web.Response(status=409, text=printable(str(error)))
+        except Exception as error:
+            logging.getLogger(__name__).exception("%s failed", request.path)
+            return web.Response(status=500, text=f"Unexpected {type(error).__name__}. See the terminal.")
+        return web.Response(text=text, content_type="application/json")
+
+    return handle
+
+
+def _pulse(repository: Repository, steering: Steering) -> Json:
+    """What every screen shows, and a `stamp` that changes when the edits or the history may have."""
+    return {
+        "name": printable(repository.top.name),
+        "branch": repository.git.maybe("symbolic-ref", "--quiet", "--short", "HEAD"),
+        "stamp": stamp(repository),
+        "pending": len(pending_edits(repository)),
+        "approvals": steering.approvals(),
+    }

@@ -1,0 +1,248 @@
+"""The review page in real Chromium, over real Git and kernels, with a scripted model."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import threading
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from harness.cli.web.door import Door
+from harness.cli.web.server import serving
+from harness.cli.web.steering import Steering
+from harness.conversation import Usage
+from harness.improve.edits.states import all_edits
+from harness.improve.evals import results
+from harness.improve.evals.summary import CaseSummary, Summary
+from harness.repo.trees import tree_at
+from harness.service.exporting import export_run
+from harness.trajectory import events as ev
+from harness.trajectory.log import Log
+from tests.support.mcp_server import PIXEL
+from tests.support.scripted import code
+from tests.support.shell import commit, git, wait_for
+
+MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
+PICTURE = f"import base64, IPython.display as d; d.display(d.Image(base64.b64decode({PIXEL!r})))"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no `chromium` on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """No script may fail, and the page may do nothing that its own policy forbids."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+    yield page
+    page.close()
+    assert not faults
+
+
+@pytest.fixture
+def url(bench):
+    door, loop, stack = Door(), asyncio.new_event_loop(), contextlib.AsyncExitStack()
+    steering = Steering(bench.repository, bench.workspace, trust=True)
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    entered = stack.enter_async_context(serving(bench.repository, steering, door, 0))
+    yield f"http://127.0.0.1:{asyncio.run_coroutine_threadsafe(entered, loop).result()}/?token={door.token}"
+    asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+    steering.close()
+
+
+def lesson(name, body="Exports use semicolons.", reason="The first read failed."):
+    return f"await harness.create('memory', {name!r}, {body!r}, description={body!r}, reason={reason!r})"
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def states(bench):
+    return [(edit.state, edit.verdict) for edit in all_edits(bench.repository)]
+
+
+def test_accepting_moves_the_branch_and_the_keys_reject_and_revert(bench, model, page, url):
+    model.script(code("print('a;b')", lesson("exports"), lesson("deploys", "Ship on Tuesdays.")), "Done.")
+    bench.run("Add up the orders.")
+    before = git(bench.folder, "rev-parse", "main")
+    page.goto(url)
+    expect(page.locator(".line.added").last).to_contain_text("Exports use semicolons.")
+    expect(page.locator(".evidence .row.user")).to_contain_text("Add up the orders.")
+    expect(page.locator(".evidence .row.output")).to_contain_text("a;b")
+    expect(page.locator(".trigger")).to_contain_text("not the user's words")
+
+    button(page, "Accept").click()
+    expect(page.locator(".meta .badge")).to_have_text("adopted")
+    assert git(bench.folder, "rev-parse", "main^") == before
+    assert "semicolons" in git(bench.folder, "show", "main:memories/exports.md")
+
+    for move, reason, state in (("", "Commas again.", "reverted"), ("k", "Any day will do.", "rejected")):
+        page.keyboard.type(move)
+        expect(page.locator(".meta .badge")).to_have_text("pending" if move else "adopted")
+        page.keyboard.type(f"r{reason}\n")
+        expect(page.locator(".meta .badge")).to_have_text(state)
+    assert states(bench) == [("reverted", "Commas again."), ("rejected", "Any day will do.")]
+    assert git(bench.folder, "ls-tree", "main", "memories/") == ""
+
+
+def test_a_refusal_is_shown_in_place_and_only_what_was_seen_is_accepted(bench, model, page, url):
+    model.script(code(lesson("exports")), "Done.")
+    bench.run()
+    (edit,) = all_edits(bench.repository)
+    head = commit(bench.folder, {"memories/exports.md": "---\ndescription: Tabs\n---\nThey use tabs.\n"})
+    page.goto(url)
+    button(page, "Accept").click()
+    expect(page.locator(".edit [role=alert]")).to_contain_text("stays pending")
+
+    address, token = url.split("?token=")
+    stale = page.request.post(
+        f"{address}api/edits/{edit.id}/accept",
+        data={"commit": head},
+        headers={"Authorization": f"Bearer {token}"},
+    )
+    assert stale.status == 409 and "has changed since the page showed it" in stale.text()
+    assert git(bench.folder, "rev-parse", "main") == head and states(bench) == [("pending", "")]
+
+
+def test_under_adopt_pr_the_edit_is_gated_and_pushed_and_the_branch_stays(bench, model, page, url, tmp_path):
+    bench.configure("adopt: pr")
+    git(tmp_path, "clone", "-q", "--bare", bench.folder, "remote.git")
+    git(bench.folder, "remote", "add", "origin", tmp_path / "remote.git")
+    model.script(code(lesson("exports")), "Done.")
+    bench.run()
+    head = git(bench.folder, "rev-parse", "main")
+    page.goto(url)
+    expect(page.locator("dd").last).to_contain_text("Not run")
+    button(page, "Propose").click()
+    expect(page.get_by_role("status")).to_contain_text("Pushed")
+    expect(page.locator(".gate .badge").first).to_have_text("static passed")
+    assert "memories/exports.md" in git(tmp_path / "remote.git", "log", "--all", "--name-only")
+    assert git(bench.folder, "rev-parse", "main") == head
+
+
+def test_markup_stays_text_on_every_screen_and_in_a_saved_file(
+    bench, model, page, url, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SHOP_TOKEN", "words-of-a-key")
+    cells = [f"print({MARKUP!r}, 'words-of-a-key')", PICTURE, lesson("markup", MARKUP, MARKUP)]
+    model.script(code(*cells, "await (await rlm('Help out.', name='scout')).result()"), "Helped.", MARKUP)
+    run = bench.run(MARKUP).run
+
+    def stays_text(*selectors):
+        for selector in selectors:
+            expect(page.locator(selector).first).to_contain_text(MARKUP[:40])
+        assert page.locator("main b, main script, img[src=x]").count() == 0 and page.title() != "ran"
+
+    def shows_the_run():
+        stays_text(".run h1", ".row.user", ".row.code", ".row.output", ".row.ending")
+        assert (
+            page.locator(".picture img").evaluate("image => image.decode().then(() => image.naturalWidth)")
+            == 1
+        )
+        page.locator(".family").get_by_text("scout").click()
+        expect(page.locator(".row.ending")).to_contain_text("Helped.")
+
+    page.goto(url)
+    stays_text(".edit h1", ".item", "dd", ".diff", ".row.user", ".row.output")
+    button(page, "Accept").click()
+    page.get_by_role("link", name="History").click()
+    stays_text("td.subject")
+    page.goto(f"{url}#/runs/{run}")
+    shows_the_run()
+
+    saved, asked = tmp_path / "run.html", []
+    saved.write_text(export_run(bench.repository, run, "html"))
+    assert "words-of-a-key" not in saved.read_text() and os.environ["HOME"] not in saved.read_text()
+    page.goto("about:blank")
+    page.on("request", lambda request: request.url.startswith("data:") or asked.append(request.url))
+    page.goto(saved.as_uri())
+    shows_the_run()
+    assert asked == [saved.as_uri()]
+
+
+def test_a_run_is_followed_answered_messaged_and_stopped(bench, model, page, url):
+    ask = code("print((await request_approval('echo granted\\u200b', 'It needs the network.')).output)")
+    model.script(ask, "First answer.", ask)
+    page.goto(f"{url}#/runs")
+    expect(page.locator(".empty")).to_contain_text("No runs yet")
+    run = bench.start(approvals="wait")
+    page.get_by_role("link", name="See the approval").click()
+    expect(page.locator(".approval pre")).to_have_text("echo granted\\u200b")
+    button(page, "Grant").click()
+    expect(page.locator(".empty")).to_be_visible()
+    assert bench.wait(run).answer == "First answer." and "granted" in bench.outputs(run)[0]
+
+    page.keyboard.press("2")
+    expect(page.locator(".row.ending")).to_contain_text("First answer.")
+    page.keyboard.type("mOnce more, 다시.\n")
+    expect(page.locator(".row.user").last).to_contain_text("Once more, 다시.")
+    expect(page.get_by_role("textbox")).to_have_value("")
+    expect(page.get_by_role("link", name="See the approval")).to_be_visible()
+    assert "Once more, 다시." in model.requests[-1].last
+    button(page, "Stop").click()
+    expect(page.locator(".meta .badge")).to_have_text("stopped")
+
+
+def test_a_run_of_ten_thousand_events_is_drawn_a_window_at_a_time(bench, model, page, url):
+    model.script("Done.")
+    run = bench.run().run
+    log = Log(bench.store.path(run))
+    list(log.load())
+    for number in range(5000):
+        log.append(ev.CellStarted(call=str(number), code=f"step({number})"))
+        log.append(ev.CellFinished(call=str(number), status="ok", output=f"result {number}"))
+
+    def drawn():
+        assert page.locator("*").count() < 1500
+        seqs = page.locator(".row").evaluate_all("rows => rows.map(row => +row.dataset.seq)")
+        assert seqs == sorted(set(seqs))
+        return seqs
+
+    page.goto(f"{url}#/runs/{run}")
+    expect(page.locator(".row.user")).to_be_in_viewport()
+    scroll = "feed => feed.scrollTop = feed.scrollHeight"
+    wait_for(lambda: page.locator(".feed").evaluate(scroll) and drawn()[0] > 20)
+    assert drawn() == list(range(drawn()[0], drawn()[-1] + 1))
+    page.keyboard.press("G")
+    expect(page.get_by_text("result 4999")).to_be_in_viewport()
+    log.append(ev.Remarked(text="A late remark."))
+    log.close()
+    expect(page.get_by_text("A late remark.")).to_be_in_viewport()
+    page.goto(f"{url}#/runs/{run}/5000")
+    expect(page.locator(".row.marked[data-seq='5000']")).to_be_in_viewport()
+    assert len(drawn()) <= 150
+
+
+def measure(repository, revision, passed, cost, model="scripted"):
+    """Record a made-up summary of ten attempts."""
+    cases, rate = (CaseSummary("sum", "train", passed, 10 - passed, 0),), passed / 10
+    figures = (passed, 10 - passed, 0, rate, (rate - 0.1, rate + 0.1), 1.0, None, None, Usage(cost_usd=cost))
+    tree = tree_at(repository, revision)
+    results.append(repository, Summary("head", tree, revision, model, "", cases, *figures, None, 0, 0))
+
+
+def test_the_history_plots_what_was_measured_and_joins_only_what_compares(bench, page, url):
+    page.goto(f"{url}#/history")
+    expect(page.locator(".page .notice")).to_contain_text("No commit has been measured")
+    for passed, cost, model in ((4, 2.0, "small"), (7, 1.5, "small"), (9, None, "large")):
+        revision = commit(bench.folder, {"prompts/a.md": f"Try {passed}.\n"}, f"Try {passed}")
+        measure(bench.repository, revision, passed, cost, model)
+    page.reload()
+    expect(page.locator("td.figure")).to_have_text(["90%", "–", "70%", "$0.15", "40%", "$0.20", "–", "–"])
+    rate, cost = page.locator(".plot").all()
+    assert (rate.locator("circle").count(), cost.locator("circle").count()) == (3, 2)
+    assert [letter for letter in rate.locator("path").get_attribute("d") if letter.isalpha()] == list("MLM")
