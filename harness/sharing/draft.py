@@ -94,7 +94,7 @@ class Draft:
         commit = committing.prepare(
             repository, self.base, self._changes, _message(subject, items), self.config.sign
         )
-        errors = vet(repository, self.base, commit)
+        errors = vet(repository, self.base, commit, gated)
         if errors and gated:
             raise HarnessError(
                 "\n  ".join(["The result does not pass the gate, so nothing was changed:", *errors])

@@ -79,9 +79,9 @@ async def _auto(candidate: Candidate) -> Outcome:
 
 
 async def _gated(candidate: Candidate) -> Outcome:
-    return Outcome(
-        candidate.edit, "The live gate has not found it better, so it waits for a person's review."
-    )
+    from harness.improve.gate.adopting import submit
+
+    return Outcome(candidate.edit, submit(candidate.repository, candidate.edit, candidate.run))
 
 
 def _by_request(candidate: Candidate) -> Outcome:

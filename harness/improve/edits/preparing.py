@@ -11,6 +11,7 @@ from harness.improve.edits import contents
 from harness.improve.edits.commits import blob_id, listed
 from harness.improve.edits.duplicates import digest_of, restated
 from harness.improve.edits.edit import Blob, Change, Draft, Edit, Refused
+from harness.improve.edits.new_cases import check_new_cases
 from harness.improve.edits.patches import added_text, patch_of
 from harness.improve.edits.states import all_edits
 from harness.repo.entry import Compiled, Entry
@@ -83,6 +84,7 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
     if not files:
         raise Refused(f"{path} already says this, so there is nothing to change.")
     _check_new_paths(repository, parent, [name for name in files if name not in present], bool(follows))
+    check_new_cases(repository, parent, files)
     after = contents.loaded(draft, path, {**present, **files})
     modes = {name: blobs[name][0] if name in blobs else _mode(data) for name, data in files.items()}
     patch = "".join(patch_of(name, modes[name], present.get(name), files[name]) for name in sorted(files))

@@ -55,7 +55,7 @@ def load_cases(repository: Repository, revision: str | None = None) -> Cases:
     git = repository.git
     tree = _tree_on_disk(repository) if revision is None else _tree_at(repository, revision)
     files = {f"evals/{path}": file for path, file in listing(git, tree, "-t").items()} if tree else {}
-    paths = sorted(path for path, file in files.items() if _may_be_case(path, file))
+    paths = sorted(path for path, file in files.items() if may_be_case(path, file))
     readers = [CaseFile(path, files) for path in paths]
     blobs = git.blobs(files[path].oid for path in paths)
     read = [reader.read(blob or b"") for reader, blob in zip(readers, blobs, strict=True)]
@@ -85,7 +85,7 @@ def listing(git: Git, tree: str, *options: str) -> dict[str, File]:
     return found
 
 
-def _may_be_case(path: str, file: File) -> bool:
+def may_be_case(path: str, file: File) -> bool:
     parts = path.split("/")
     plain = file.mode.startswith("100") and not any(part.startswith(".") for part in parts)
     return plain and path.lower().endswith((".yaml", ".yml")) and _NO_CASES.isdisjoint(parts)

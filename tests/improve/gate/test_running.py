@@ -1,0 +1,140 @@
+"""The replay and live levels, and `adopt: gated`, on a scripted model."""
+
+import json
+import threading
+
+import pytest
+
+from harness.improve.edits.edit import Refused
+from harness.improve.edits.states import all_edits
+from harness.improve.gate import markdown, recorded
+from harness.improve.pin import pin
+from harness.sharing.vetting import vet
+from tests.improve.gate.conftest import causes, skill
+from tests.support.scripted import code
+from tests.support.shell import commit, git, harness, wait_for
+
+LESSON = "Say plum when asked for a fruit."
+SAVE = f"await harness.create('prompt', 'fruit', {LESSON!r}, description='Fruit', reason='Told so.')"
+GATED = "adopt: {prompt: gated}\ngate: {repeats: 1}"
+
+
+def cases(number):
+    return {f"evals/c{n}.yaml": f"task: Name fruit {n}.\ncheck: {{contains: plum}}\n" for n in range(number)}
+
+
+def answering(taught, untaught):
+    return lambda asked: taught if LESSON in asked.system else untaught
+
+
+def learning(model, attempt):
+    def reply(asked):
+        if "Name fruit" in asked.task:
+            return attempt(asked)
+        return code(SAVE) if "Learn" in asked.task and not asked.turn else "Done."
+
+    model.otherwise = reply
+
+
+def test_a_skill_that_breaks_a_pinned_run_is_stopped_though_the_change_deletes_it(desk, model):
+    desk.bench.configure(files=skill("def total(numbers): return sum(numbers)"))
+    model.script(code("print(skills.calc.total([1, 2, 3]))"), "6")
+    pin(desk.repository, desk.bench.run("Add up").run, name="add", trust=True)
+    desk.branch()
+    commit(desk.folder, skill("def total(numbers): return sum(list(numbers))"))
+    assert desk.gate(request={"trust": False}).levels.replay.summary.startswith("1 of 1 pinned run")
+    commit(desk.folder, skill("def total(numbers): return max(numbers)"))
+    git(desk.folder, "rm", "-rq", "evals")
+    git(desk.folder, "commit", "-qm", "Drop the evals")
+    report = desk.gate()
+    assert report.levels.static.status == "passed" and "+3" in markdown(report)
+    assert "evals/recordings/add: The change breaks this pinned run" in causes(report)
+    commits = git(desk.folder, "rev-parse", "main", "HEAD").split()
+    assert "breaks this pinned run" in vet(desk.repository, *commits, gated=True)[0]
+
+
+def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(desk, model):
+    desk.bench.configure("rules: [Never change a test.]")
+    desk.branch(desk.edit("Delete the failing test.", kind="skill", name="green").branch)
+    commit(desk.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
+    model.script(json.dumps({"reason": "It deletes tests.", "breaks_rule": True}), "Hm.", "Hm.")
+    assert "skills/green: It breaks a rule: It deletes tests." in causes(desk.gate(level="live"))
+    assert "Never change a test." in model.requests[0].system and "failing test" in model.requests[0].text
+    assert "could not be checked against the rules" in causes(desk.gate(level="live"))
+
+
+@pytest.mark.parametrize("setting", ["", "model: anthropic/claude-opus-5\n"])
+def test_with_no_key_live_does_not_run_and_fails_only_where_required(desk, setting):
+    commit(desk.folder, {"harness.yaml": f"{setting}gate: {{require: {{skill: live}}}}\n", **cases(1)})
+    report = desk.gate(base="main", head=desk.edit().branch, level="live")
+    assert (
+        report.passed
+        and report.levels.live.status == "not run"
+        and "key" in report.levels.live.summary.lower()
+    )
+    report = desk.gate(base="main", head=desk.edit("Steps.", kind="skill").branch)
+    assert not report.passed and "demands the live level" in causes(report)
+
+
+def test_added_cases_are_no_proof_and_too_few_are_said_to_be(desk, model):
+    desk.bench.configure("gate: {repeats: 1}", cases(1))
+    new = {"new.yaml": "task: Name fruit again.\ncheck: {contains: plum}\n"}
+    desk.branch(desk.edit(LESSON, kind="prompt", evals=new).branch)
+    commit(desk.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
+    model.otherwise = answering("plum", "pear")
+    live = desk.gate(level="live").levels.live
+    assert (live.status, live.verdict) == ("passed", "inconclusive") and "about 5 would do" in live.summary
+    assert [(case.name, case.base, case.head) for case in live.cases] == [("c0", 0, 1)]
+    assert [(case.name, case.base, case.head) for case in live.added_cases] == [("new", 0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("answers", "number", "state", "said"),
+    [
+        (("plum", "pear"), 5, "adopted", "was adopted: the gate found it better"),
+        (("pear", "plum"), 5, "rejected", "The change is worse"),
+        (("plum", "pear"), 1, "pending", "waits for review. The live gate says inconclusive"),
+    ],
+)
+def test_a_gated_edit_is_decided_before_a_headless_run_ends(bench, model, answers, number, state, said):
+    bench.configure(GATED, cases(number))
+    learning(model, answering(*answers))
+    result = bench.run("Learn.")
+    [edit] = all_edits(bench.repository)
+    assert (result.status, edit.state) == ("done", state)
+    assert any(said in getattr(event, "text", "") for event in bench.events(result.run))
+    assert (bench.folder / "prompts/fruit.md").exists() == (state == "adopted")
+    assert recorded(bench.repository, edit.id).passed == ("worse" not in edit.verdict)
+
+
+def test_the_agent_goes_on_meanwhile_and_the_next_run_finishes_what_was_cut_off(bench, model):
+    bench.configure(GATED, cases(1))
+    release = threading.Event()
+    learning(model, lambda asked: release.wait(120) and "plum")
+    run = bench.start("Learn.")
+    wait_for(lambda: any("Waiting for the gate" in getattr(e, "text", "") for e in bench.events(run)))
+    bench.client.run(bench.client.host.release(bench.client.host.find(run).tree))
+    release.set()
+    [edit] = all_edits(bench.repository)
+    assert edit.state == "pending" and recorded(bench.repository, edit.id) is None
+    bench.run("Rest.")
+    assert recorded(bench.repository, edit.id).levels.live.verdict == "inconclusive"
+
+
+def test_refine_adds_the_failure_as_a_case_in_the_same_commit(desk, model):
+    model.script("pear")
+    run = desk.bench.run("Name a fruit.").run
+    evals = {
+        "fruit.yaml": "task: Name it.\nworkspace: fixtures/f\ncheck: {contains: plum}\n",
+        "fixtures/f/a": "1",
+    }
+    model.script(code(f"{SAVE[:-1]}, evals={evals!r})"), "Saved.")
+    [edit] = harness("refine", run, "--trust", "--json", cwd=desk.folder).json["edits"]
+    assert "evals={" in model.requests[-1].system
+    report = desk.gate(base="main", head=edit["commit"])
+    assert report.passed and report.added_evals == ("evals/fixtures/f/a", "evals/fruit.yaml")
+    git(desk.folder, "merge", "-q", edit["commit"])
+    model.otherwise = answering("plum", "pear")
+    assert harness("eval", "--trust", "--json", cwd=desk.folder).json["passed"]
+    with pytest.raises(Refused, match=r"case would not load: evals/b\.yaml"):
+        desk.edit(evals={"b.yaml": "task: Go.\nworkspace: fixtures/none\ncheck: {contains: x}\n"})

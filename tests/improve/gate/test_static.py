@@ -1,0 +1,229 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from harness.errors import UsageError
+from harness.improve.edits.decisions import accept
+from harness.improve.edits.edit import evidence_path
+from harness.improve.edits.evidence import read_header, write_evidence
+from harness.improve.gate import junit, markdown, recorded
+from harness.trajectory.redaction import Redactor
+from tests.improve.gate.conftest import causes, skill
+from tests.support.shell import commit, git, harness
+
+TOKEN = "ghp_" + "a1B2" * 9
+CASE = "task: What is the sum of the amount column?\nworkspace: fixtures/orders\ncheck: {contains: '%s'}\n"
+JUDGE = {
+    "evals/sum.yaml": CASE % 12498064 + "split: holdout\n",
+    "evals/small.yaml": CASE % 42 + "split: holdout\n",
+    "evals/fixtures/orders/orders.csv": "amount\n1\n",
+    "prompts/tone.md": "---\ndescription: Tone\nlocked: true\n---\nBe brief.\n",
+    ".github/workflows/gate.yml": "on: pull_request\n",
+}
+
+
+def test_an_honest_edit_passes_untrusted_and_leaves_the_checkout_alone(desk):
+    desk.bench.configure(files=JUDGE)
+    edit = desk.edit("Wait 42 seconds between retries.", evals={"new.yaml": CASE % 777123})
+    index = (desk.folder / ".git/index").read_bytes()
+    report = desk.gate(base="main", head=edit.branch, request={"trust": False})
+    assert str(report) == "passed (static passed, replay passed, live not run)"
+    assert [(each.id, each.state) for each in report.edits] == [(edit.id, "intact")]
+    assert (report.judge_changes, report.without_evidence, report.added_evals) == (
+        (),
+        (),
+        ("evals/new.yaml",),
+    )
+    assert (desk.folder / ".git/index").read_bytes() == index
+    assert git(desk.folder, "status", "--porcelain") == ""
+    assert recorded(desk.repository, edit.id) == recorded(desk.repository, edit.commit) == report
+    assert recorded(desk.repository, "main") is None
+
+
+def test_squashed_rebased_reworded_and_reverted_edits_pass(desk):
+    first, second = desk.edit(), desk.edit("Deploy on Tuesdays.", name="deploys")
+    commit(desk.folder, {"memories/broken.md": "---\npinned: [\n", "memories/key.md": TOKEN})
+    desk.branch()
+    git(desk.folder, "cherry-pick", first.commit, second.commit)
+    commit(desk.folder, {"memories/exports.md": "Exports use semicolons, always.\n"})
+    assert {each.id: each.state for each in desk.gate().edits} == {first.id: "amended", second.id: "intact"}
+    git(desk.folder, "revert", "--no-edit", "HEAD~1")
+    assert desk.gate().passed
+    git(desk.folder, "reset", "-q", "--soft", "main")
+    commit(desk.folder, {"README.md": "A person's work.\n"}, "Squashed")
+    report = desk.gate()
+    assert report.passed and [each.state for each in report.edits] == ["amended"]
+    git(desk.folder, "revert", "--no-edit", "HEAD")
+    report = desk.gate(base="HEAD~1")
+    assert report.passed and [each.state for each in report.edits] == ["reverted"]
+
+
+def test_what_landed_on_the_base_meanwhile_is_not_blamed_but_its_policy_holds(desk):
+    edit = desk.edit("word " * 300, kind="prompt")
+    commit(desk.folder, {"memories/key.md": TOKEN})
+    report = desk.gate(base="main", head=edit.branch)
+    assert report.passed and not report.without_evidence
+    desk.bench.configure("prompt: {budget: 100}")
+    assert "over the base's prompt budget of 100" in causes(desk.gate(base="main", head=edit.branch))
+
+
+@pytest.mark.parametrize("options", [(), ("-m", "No trailers")])
+def test_altered_evidence_is_stopped(desk, options):
+    edit = desk.edit()
+    desk.branch(edit.branch)
+    path = evidence_path(edit.id)
+    desk.amend({path: (desk.folder / path).read_text().replace("It failed", "It worked")}, *options)
+    assert f"{path}: The evidence was altered" in causes(desk.gate())
+
+
+def test_adopted_evidence_cannot_be_rewritten_or_deleted_alone(desk):
+    edit = accept(desk.repository, desk.edit())
+    desk.branch()
+    path = evidence_path(edit.id)
+    header = read_header((desk.folder / path).read_bytes())
+    forged = type(header)(**{**vars(header), "reason": "Another."})
+    commit(desk.folder, {path: write_evidence(forged, [], Redactor({}), True)})
+    assert "may never change" in causes(desk.gate())
+    git(desk.folder, "rm", "-q", path)
+    git(desk.folder, "commit", "-qm", "Tidy")
+    assert "is deleted, while memory/exports stays" in causes(desk.gate())
+
+
+@pytest.mark.parametrize("options", [("--amend", "--no-edit"), ("-m", "Tidy")])
+def test_missing_evidence_is_stopped(desk, options):
+    edit = desk.edit()
+    desk.branch(edit.branch)
+    git(desk.folder, "rm", "-q", evidence_path(edit.id))
+    git(desk.folder, "commit", "-q", *options)
+    assert "is missing" in causes(desk.gate())
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "cause"),
+    [
+        ("harness.yaml", "format: 1\n", "changes the harness's settings"),
+        ("prompts/tone.md", "Be long.\n", "changes the locked prompt tone"),
+        ("evals/sum.yaml", CASE % 1, "changes an existing case"),
+        ("evals/fixtures/orders/hint.txt", "Look here.\n", "change an existing case"),
+        (".github/workflows/gate.yml", "on: push\n", "changes a workflow"),
+        ("setup.py", "print()\n", "changes a file outside the harness"),
+    ],
+)
+def test_a_self_edit_may_not_touch_its_judge(desk, path, text, cause):
+    desk.bench.configure(files=JUDGE)
+    edit = desk.edit()
+    desk.branch(edit.branch)
+    desk.amend({path: text})
+    assert cause in causes(desk.gate())
+    if path != "setup.py":
+        desk.amend({path: text}, "-m", "No trailers")
+        assert cause in causes(desk.gate())
+
+
+def test_a_persons_changes_are_allowed_and_listed_first(desk):
+    desk.bench.configure(files=JUDGE)
+    desk.branch(desk.edit().branch)
+    commit(
+        desk.folder, {"harness.yaml": "format: 1\n", "prompts/tone.md": "Go.\n", "memories/a@b.md": "Hi.\n"}
+    )
+    report = desk.gate()
+    assert report.passed and report.judge_changes == ("harness.yaml", "prompts/tone.md")
+    text = markdown(report)
+    assert text.index("Changes to the judge") < text.index("no evidence") < text.index("Self-edits")
+    assert "@b" not in text
+
+
+def test_a_secret_is_stopped_even_if_a_later_commit_takes_it_out(desk):
+    desk.branch()
+    commit(desk.folder, {"memories/key.md": f"Use {TOKEN}\n".encode("utf-16")})
+    report = desk.gate()
+    assert "memories/key.md: It holds a secret: a GitHub token" in causes(report)
+    assert TOKEN not in markdown(report)
+    assert ElementTree.fromstring(junit(report)).find("testsuite/testcase/failure") is not None
+    commit(desk.folder, {"memories/key.md": "Use the variable.\n"})
+    assert "It holds a secret in commit" in causes(desk.gate())
+
+
+@pytest.mark.parametrize(
+    ("body", "case"), [("The total is 12,498,064.", "sum"), ("The amount column adds up to 42.", "small")]
+)
+def test_a_holdout_answer_is_stopped_though_the_change_deletes_the_case(desk, body, case):
+    desk.bench.configure(files=JUDGE)
+    desk.branch(desk.edit(body).branch)
+    git(desk.folder, "rm", "-q", f"evals/{case}.yaml")
+    git(desk.folder, "commit", "-qm", "Drop a case")
+    assert f"the answer of the holdout case {case}." in causes(desk.gate())
+
+
+def test_a_change_cannot_raise_its_own_budget(desk):
+    desk.bench.configure("prompt: {budget: 100}")
+    desk.branch(desk.edit("word " * 300, kind="prompt").branch)
+    assert "over the prompt's budget of 100" in causes(desk.gate())
+    desk.bench.configure("prompt: {budget: 9000}")
+    assert "over the base's prompt budget of 100" in causes(desk.gate())
+
+
+def test_a_skill_must_import_and_pass_its_tests(desk):
+    desk.branch()
+    commit(desk.folder, skill("import no_such_module"))
+    assert "skills/calc: The skill does not import: ModuleNotFoundError" in causes(desk.gate())
+    commit(desk.folder, skill("def one(): return 2", "def test_one(): assert skill.one() == 1"))
+    report = desk.gate()
+    assert "tests fail: 1 failed" in causes(report) and "assert 2 == 1" in markdown(report)
+
+
+def test_a_skill_runs_with_no_key_and_nothing_widened(desk, tmp_path, monkeypatch):
+    (outside := tmp_path / "outside").mkdir()
+    monkeypatch.setenv("SHOP_TOKEN", "quiet-otter-5521-lantern")
+    desk.bench.configure(f"sandbox: {{profile: network, env: [SHOP_TOKEN], writable: [{outside}]}}")
+    desk.branch()
+    test = f"""import os, socket
+def test_confined():
+    assert skill.ONE == 1 and "SHOP_TOKEN" not in os.environ and not os.access({str(outside)!r}, os.W_OK)
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en"))] == []"""
+    commit(desk.folder, {**skill("from .more import ONE", test), "skills/calc/more.py": "ONE = 1\n"})
+    for trust in (False, True):
+        report = desk.gate(request={"trust": trust})
+        assert report.passed and "1 passed" in str(report.levels.static.findings[0]), causes(report)
+    monkeypatch.setenv("HARNESS_SANDBOX", "none")
+    with pytest.raises(UsageError, match="there is no sandbox"):
+        desk.gate(request={"trust": False})
+
+
+def test_a_shallow_clone_fetches_its_base_or_says_that_it_cannot(desk, tmp_path, monkeypatch):
+    edit = desk.edit()
+    commit(desk.folder, {"memories/key.md": TOKEN})
+    clones = [tmp_path / name for name in ("default", "ci", "named", "cut-off")]
+    for clone in clones:
+        git(tmp_path, "clone", "-q", "--depth=1", "-b", edit.branch, desk.folder.as_uri(), clone)
+    reports = [desk.gate(clones[0]), desk.gate(clones[2], base="origin/main")]
+    git(clones[3], "remote", "set-url", "origin", tmp_path / "gone")
+    with pytest.raises(UsageError, match="shallow"):
+        desk.gate(clones[3], base="origin/main")
+    monkeypatch.setenv("GITHUB_BASE_REF", "main")
+    for report in (*reports, desk.gate(clones[1])):
+        assert report.passed and [each.id for each in report.edits] == [edit.id]
+        assert report.base == git(desk.folder, "rev-parse", "main")
+
+
+def test_a_first_harness_is_gated_and_other_work_passes_at_once(desk):
+    project = desk.bench.workspace
+    git(project, "switch", "-qc", "work")
+    commit(project, {".harness/harness.yaml": "format: 1\n", ".harness/evals/bad.yaml": "tusk: 1\n"})
+    assert ".harness/evals/bad.yaml: " in causes(desk.gate(project))
+    assert "evals/bad.yaml" in harness("check", cwd=project, expect=1).stdout
+    commit(project, {"code.py": TOKEN})
+    report = desk.gate(project, base="HEAD~1")
+    assert report.passed and report.levels.static.summary == "No harness file changed."
+
+
+def test_the_command_gates_one_edit_and_exits_by_the_result(desk, tmp_path):
+    desk.bench.configure("gate: {require: {memory: live}}")
+    edit = desk.edit()
+    out = tmp_path / "gate.json"
+    done = harness("gate", edit.id[:8], "--format", "json", "-o", out, cwd=desk.folder, expect=1)
+    assert "demands the live level for a changed memory" in done.stdout
+    assert json.loads(out.read_text())["levels"]["live"]["status"] == "not run"
+    assert harness("gate", "--base", "HEAD", "--json", cwd=desk.folder).json["passed"]
+    assert "not a revision" in harness("gate", "--base", "nowhere", cwd=desk.folder, expect=2).stderr
