@@ -1,0 +1,73 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from harness.sharing import ci
+from tests.support.shell import commit, git, write
+
+COMMIT = "0123456789abcdef" * 2 + "01234567"
+FROM_GIT = {"url": "https://me:pw@example.com/gh.git", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}
+PINNED = f"git-harness @ git+https://example.com/gh.git@{COMMIT}"
+WORKFLOW = ".github/workflows/harness-gate.yml"
+
+
+@pytest.mark.parametrize(
+    ("record", "source"),
+    [
+        (FROM_GIT, PINNED),
+        (
+            {"url": "https://example.com/a.whl", "archive_info": {"hashes": {"sha256": "ab"}}},
+            "git-harness @ https://example.com/a.whl#sha256=ab",
+        ),
+        ({"url": "file:///src", "dir_info": {}}, None),
+        ({**FROM_GIT, "url": "file:///src"}, None),
+        ({**FROM_GIT, "url": "https://example.com/${{ secrets.A }}"}, None),
+        (None, None),
+    ],
+)
+def test_the_runner_is_pinned_to_its_source_and_never_to_a_name(record, source):
+    assert ci.runner_source(record) == source
+
+
+def test_an_existing_harness_gets_a_workflow_with_least_privilege_and_owners(us, monkeypatch):
+    monkeypatch.setattr(ci, "installed_from", lambda: FROM_GIT)
+    write(us.folder, {"staged.txt": "mine"})
+    git(us.folder, "add", "staged.txt")
+    assert us("init", "--ci", "github")["ci"] == {"written": [WORKFLOW, ".github/CODEOWNERS"], "warnings": []}
+    workflow = YAML().load(us.text(WORKFLOW))
+    assert (workflow["on"], workflow["permissions"]) == ("pull_request", {"contents": "read"})
+    assert workflow["jobs"]["gate"]["env"] == {"HARNESS_SOURCE": PINNED, "HARNESS_DIR": "."}
+    assert "/harness.yaml test@example.com\n" in us.text(".github/CODEOWNERS")
+    before = us.state
+    assert before[1] == "A  staged.txt"
+    assert us("init", "--ci", "github")["ci"] == {"written": [], "warnings": []} and us.state == before
+
+
+def test_a_local_install_and_a_teams_own_files_get_warnings(us, monkeypatch):
+    monkeypatch.setattr(ci, "installed_from", lambda: {"url": "file:///src", "dir_info": {}})
+    commit(us.folder, {".gitlab-ci.yml": "stages: [test]\n", "CODEOWNERS": "* @us\n"})
+    source, include, owners = us("init", "--ci", "gitlab")["ci"]["warnings"]
+    assert "fill in HARNESS_SOURCE" in source and "include:" in include and "/evals " in owners
+    assert (
+        YAML().load(us.text(".gitlab/harness-gate.yml"))["harness-gate"]["variables"]["HARNESS_SOURCE"] == ""
+    )
+    assert (us.text(".gitlab-ci.yml"), us.text("CODEOWNERS")) == ("stages: [test]\n", "* @us\n")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+@pytest.mark.parametrize("record", [FROM_GIT, None])
+def test_actionlint_accepts_the_workflow(us, monkeypatch, record):
+    monkeypatch.setattr(ci, "installed_from", lambda: record)
+    us("init", "--ci", "github")
+    done = subprocess.run(["actionlint", WORKFLOW], cwd=us.folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_pre_commit_hook_is_valid():
+    from pre_commit.clientlib import load_manifest
+
+    [hook] = load_manifest(str(Path(__file__).parents[2] / ".pre-commit-hooks.yaml"))
+    assert (hook["entry"], hook["pass_filenames"]) == ("harness check", False)
