@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import bindings
+from .. import bindings, uses
 from .context import read_text
 
 _PREFIX = "_harness_skill_"
@@ -61,6 +61,10 @@ class Skill:
     @property
     def path(self) -> Path:
         """The skill's folder, with its scripts and other files."""
+        uses.note("called", _bound(self._name, LookupError))
+        return self._folder()
+
+    def _folder(self) -> Path:
         return Path(bindings.current.skills[_bound(self._name, LookupError)][0])
 
     def _functions(self) -> dict[str, Any]:
@@ -76,6 +80,7 @@ class Skill:
             raise AttributeError(name)
         module = _module(_bound(self._name, LookupError))
         if module and hasattr(module, name):
+            uses.note("called", _bound(self._name, LookupError))
             return getattr(module, name)
         offered = ", ".join(self._functions()) or "no functions"
         raise AttributeError(
@@ -86,7 +91,8 @@ class Skill:
         return ["path", *self._functions()]
 
     def __repr__(self) -> str:
-        text = read_text(str(self.path / "SKILL.md")).strip()
+        uses.note("read", _bound(self._name, LookupError))
+        text = read_text(str(self._folder() / "SKILL.md")).strip()
         try:
             functions = [
                 f"{'await ' * inspect.iscoroutinefunction(function)}skills.{_identifier(self._name)}.{name}"
