@@ -8,7 +8,7 @@ from harness.cli import edits as view
 from harness.cli.lines import as_text
 from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say, warn
-from harness.cli.values import Count, Dollars, spending
+from harness.cli.values import Count, Dollars, Duration, spending
 from harness.cli.working import Session, request_for
 
 
@@ -21,6 +21,7 @@ from harness.cli.working import Session, request_for
     metavar="LOG",
     help="Learn from a log of Claude Code, Codex or Prime Agent, or from an ATIF document.",
 )
+@click.option("--since", type=Duration(), help="Learn from what recurs in the runs of this time, such as 7d.")
 @click.option("--instructions", default="", metavar="TEXT", help="What to look at, or what the lesson is.")
 @click.option("--max-cost", type=Dollars(), help="Limit for the refiner.")
 @click.option("--max-tokens", type=Count(), help="Likewise, input and output together.")
@@ -30,10 +31,17 @@ from harness.cli.working import Session, request_for
 @with_model
 @with_trust
 @located
-def command(place: Place, reference: str | None, log: Path | None, instructions: str, **flags: Any) -> None:
+def command(
+    place: Place,
+    reference: str | None,
+    log: Path | None,
+    since: float | None,
+    instructions: str,
+    **flags: Any,
+) -> None:
     """Learn from a run (the last, if none is named): up to three edits, each a commit to review.
 
-    The model is `roles.refine`, else --model, else the run's own (with --from, the harness's).
+    The model is --model, else `roles.refine`, else the run's own (with --from, the harness's).
 
     \b
     Example:
@@ -47,8 +55,10 @@ def command(place: Place, reference: str | None, log: Path | None, instructions:
 
     if log and reference is not None:
         raise click.UsageError("Name a run or give --from, not both.")
+    if since and (log or reference is not None):
+        raise click.UsageError("--since chooses the runs itself. Give it without a run or --from.")
     repository, run = (
-        (place.repository(), None) if log else place.run("last" if reference is None else reference)
+        (place.repository(), None) if log or since else place.run("last" if reference is None else reference)
     )
     more = {}
     with Session(repository, flags, run) as session:
@@ -59,6 +69,10 @@ def command(place: Place, reference: str | None, log: Path | None, instructions:
             )
             refiner, more = started["refiner"], {"source": started["source"]}
             _describe(started["source"], session.quiet)
+        elif since:
+            refiner = session.call(
+                "start_refine_since", request=request, seconds=since, instructions=instructions
+            )
         else:
             refiner = session.call("start_refine", request=request, run=run, instructions=instructions)
         result = session.follow(refiner, Progress(refiner, quiet=session.quiet))

@@ -26,6 +26,7 @@ def briefing(repository: Repository, compiled: Compiled, subject: Subject, small
     waiting = [e for e in edits if e.state == "pending"]
     sections = {
         "The runs in `context`": [] if small else _runs(subject),
+        **{title: lines[:3] if small else lines for title, lines in subject.notes.items()},
         "The team's rules, which no edit may break": list(compiled.config.rules),
         "The harness's entries": _index(repository, compiled, subject, _ENTRIES // share) or ["None yet."],
         "Edits that wait for review. Do not repeat them": [_line(e) for e in waiting[: _DECIDED // share]],
@@ -65,7 +66,8 @@ def _numbers(numbers: Sequence[int]) -> str:
 
 
 def _index(repository: Repository, compiled: Compiled, subject: Subject, most: int) -> list[str]:
-    entries = [entry for entry in compiled.entries if subject.project.matches(entry.repos)]
+    projects = {record.project or subject.project for record in subject.records}
+    entries = [entry for entry in compiled.entries if any(p.matches(entry.repos) for p in projects)]
     if len(entries) > most:
         said = (e.text for e in subject.records[0].events if isinstance(e, ev.Message) and e.source == "user")
         hits = search(repository, compiled, " ".join(said)[:4000], most)

@@ -4,12 +4,13 @@ import asyncio
 import dataclasses
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import text
 from harness.errors import HarnessError
-from harness.improve.edits.live import LiveEdits
 from harness.improve.refine.assignment import Assignment, Desk
+from harness.improve.refine.editing import RefinerEdits
 from harness.improve.refine.small import MOST
 from harness.improve.refine.subject import Subject
 from harness.models.connections import is_loopback
@@ -20,7 +21,9 @@ from harness.repo.repository import Repository
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
+from harness.runtime.tree import Tree
 from harness.settings import Config, ModelSettings
+from harness.trajectory.events import RunResumed, RunStarted
 from harness.trajectory.redaction import Redactor
 
 _TURNS = 40
@@ -39,7 +42,13 @@ async def refine(
 
 
 async def start_refiner(
-    host: Host, request: RunRequest, subject: Subject, instructions: str = "", *, by_person: bool = True
+    host: Host,
+    request: RunRequest,
+    subject: Subject,
+    instructions: str = "",
+    *,
+    by_person: bool = True,
+    editing: Callable[[Tree], RefinerEdits] = RefinerEdits,
 ) -> Run:
     """As `Host.start`: release the run's tree when done with it."""
     repository, config = await asyncio.to_thread(_open, request)
@@ -59,7 +68,7 @@ async def start_refiner(
             request.harness,
             str(scratch / "work"),
             request.environ,
-            task=f"Refine the harness from {subject.run}.{asked}",
+            task=f"Refine the harness from {subject.title or subject.run}.{asked}",
             name=request.name,
             purpose="refine",
             trust=request.trust,
@@ -74,7 +83,8 @@ async def start_refiner(
             max_tokens=request.max_tokens,
             max_turns=request.max_turns or _TURNS,
             max_seconds=request.max_seconds,
-            system_prompt=_system_prompt(model),
+            tree=request.tree,
+            system_prompt=_system_prompt(model, subject.focus),
         )
         run = await host.start(_within_means(own, live) if live and not by_person else own)
     except BaseException:
@@ -82,26 +92,27 @@ async def start_refiner(
         raise
     # The run takes its first step only when this function next waits.
     run.tree.shared(Desk).assignment = Assignment(subject, instructions, by_person, model.small, scratch)
-    edits = run.tree.shared(LiveEdits)
+    edits = editing(run.tree)
+    edits.install()
     edits.project, edits.also, edits.most = subject.project, live, MOST
-    if request.model and request.model != name:
-        run.remark(f"The refiner's model is {name}, as `roles.refine` says, and not {request.model}.")
-    if subject.model and _is_local(subject.model) and not model.local:
+    if not model.local and (local := _ran_locally(subject)):
+        which = local[0] + (f" (and {len(local) - 1:,} more)" if local[1:] else "")
         for told in filter(None, (run, live)):
-            told.remark(f"{subject.run} ran on a local model. Its trajectory now goes to {model.name}.", True)
+            told.remark(f"{which} ran on a local model. Its trajectory now goes to {model.name}.", True)
     return run
 
 
 def _open(request: RunRequest) -> tuple[Repository, Config]:
     repository = Repository.open(request.harness)
-    compiled = compile_tree(repository, trees.snapshot(repository))
+    compiled = compile_tree(repository, request.tree or trees.snapshot(repository))
     if not request.trust:  # before its settings open a model
         trust.require(repository, compiled)
     return repository, compiled.config
 
 
 def _model(config: Config, request: RunRequest, used: ModelSettings | None) -> tuple[str | None, str | None]:
-    if role := config.roles.get("refine"):
+    """What the person names wins over the role: it may be their way to keep a trajectory on this machine."""
+    if (role := config.roles.get("refine")) and not (request.model or request.base_url):
         return role, None
     if request.model or used is None:
         return request.model or config.model, request.base_url
@@ -114,15 +125,25 @@ def _model(config: Config, request: RunRequest, used: ModelSettings | None) -> t
     return key or used.name, request.base_url or (None if same else used.base_url)
 
 
+def _ran_locally(subject: Subject) -> list[str]:
+    """Another agent's log does not say where its model was."""
+    return [
+        record.run
+        for record in subject.records
+        if record.store
+        and any(isinstance(e, RunStarted | RunResumed) and _is_local(e.model) for e in record.events)
+    ]
+
+
 def _is_local(model: ModelSettings) -> bool:
     if model.base_url:
         return is_loopback(model.base_url)
     return model.name.partition("/")[0] in ("local", "ollama", "ollama_chat")
 
 
-def _system_prompt(model: ModelInfo) -> str:
-    names = ["refine-small"] if model.small else ["refine", "fenced"] if model.fenced else ["refine"]
-    return "\n\n".join(map(text.instructions, names))
+def _system_prompt(model: ModelInfo, focus: str | None) -> str:
+    names = ["refine-small"] if model.small else ["refine", focus, "fenced" if model.fenced else None]
+    return "\n\n".join(text.instructions(name) for name in names if name)
 
 
 def _within_means(request: RunRequest, payer: Run) -> RunRequest:

@@ -1,8 +1,8 @@
 """What a refiner learns from: any number of logs, ours or another agent's turned into our events."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.errors import UsageError
@@ -26,6 +26,7 @@ class Record:
     events: Sequence[Event]
     store: Store | None = None
     origin: str | None = None
+    project: Project | None = None  # by default the subject's
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,16 @@ class Subject:
     records: tuple[Record, ...]  # an edit cites the first unless it names another
     project: Project
     model: ModelSettings | None = None  # that the first record's run used last
+    title: str = ""  # what to call several runs
+    focus: str | None = None  # a further prompt for the refiner, from `instructions/`
+    notes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # further sections of its briefing
 
     @property
     def run(self) -> str:
         return self.records[0].run
+
+    def project_of(self, run: str | None) -> Project:
+        return next((each.project for each in self.records if each.run == run), None) or self.project
 
     def cite(self, run: str | None, span: tuple[int, int] | None) -> Citation:
         record = next((each for each in self.records if each.run == (run or self.run)), None)
@@ -66,13 +73,16 @@ def subject_of(store: Store, *runs: str) -> Subject:
     """These runs of ours, each with its descendants."""
     for run in runs:
         _check_not_holdout(store, run)
-    members = dict.fromkeys(member for run in runs for member in store.family(run))
-    records = tuple(Record(member, tuple(store.events(member)), store) for member in members)
-    start = store.start(runs[0])
+    projects = {run: _project(store.start(run)) for run in runs}
+    members = {member: projects[run] for run in runs for member in store.family(run)}
+    records = tuple(Record(run, tuple(store.events(run)), store, project=of) for run, of in members.items())
     models = [e.model for e in records[0].events if isinstance(e, ev.RunStarted | ev.RunResumed)]
+    return Subject(records, projects[runs[0]], models[-1])
+
+
+def _project(start: ev.RunStarted) -> Project:
     workspace = Path(start.workspace)
-    project = Project.at(workspace) if workspace.is_dir() else Project(workspace, (), start.project)
-    return Subject(records, project, models[-1])
+    return Project.at(workspace) if workspace.is_dir() else Project(workspace, (), start.project)
 
 
 def _check_not_holdout(store: Store, run: str) -> None:

@@ -1,0 +1,113 @@
+"""Refining from many runs, and the refiner's choice of model and project. The model is scripted."""
+
+import dataclasses
+import json
+import os
+import re
+
+import pytest
+
+from harness.errors import UsageError
+from harness.improve.edits.states import all_edits
+from harness.improve.evals.cases import load_cases
+from harness.improve.refine import period
+from harness.improve.refine.editing import _with_project
+from harness.repo.documents import load_yaml
+from tests.support.scripted import code
+from tests.support.shell import commit, harness
+
+SKILL = {
+    "skill.py": 'def tidy(text):\n    """Sort the words."""\n    return sorted(text.lower().split())\n',
+    "tests/test_skill.py": "from skill import tidy\n\ndef test_it():\n    assert tidy('B') == ['b']\n",
+}
+
+
+def refine(bench, run, **fields):
+    return bench.client.call("refine", request=bench.request(**fields), run=run)
+
+
+def test_a_repeated_procedure_becomes_a_tested_skill_and_a_delegation_an_agent(bench, model):
+    for name in ("a", "b"):
+        cells = [f"{name} = sorted('{name} Z'.lower().split())", f"open('/nowhere/{name}')"]
+        cells.append(f"await (await rlm('Review the migration db/{name}.sql for locks.')).result()")
+        model.script(code(*cells), "Fine.", "Done.")
+        bench.run()
+    model.otherwise = "Done."
+    old = bench.run("An OLD task.").run
+    os.utime(bench.store.path(old), (0, 0))
+    bench.run("A SECRET task.", purpose="eval", name="holdout:x")
+
+    def refiner(asked):
+        cite = {
+            what: f"reason='It recurs.', run={run!r}, span=({seq}, {seq})"
+            for what, run, seq in re.findall(r"A (\w+) in 2 runs \((r-\w+)#(\d+)", asked.text)
+        }
+        assert cite.keys() == {"procedure", "failure", "delegation"} and "what recurs" in asked.system
+        return code(
+            "assert 'SECRET' not in context and 'OLD' not in context\n"
+            f"await harness.create('skill', 'words', 'Sorts words.', files={SKILL!r}, {cite['procedure']})\n"
+            f"await harness.create('agent', 'reviewer', 'Look for locks.', {cite['delegation']})"
+        )
+
+    model.script(refiner)
+    place = ("-H", bench.folder, "--trust", "--json")
+    done = harness("refine", "--since", "7d", *place)
+    skill, agent = all_edits(bench.repository)
+    assert "2 runs of the last 7d" in done.stderr and bench.store.start(agent.header.run).parent
+    assert harness("gate", skill.id, "--level", "static", *place).json["passed"]
+    assert "2 runs" in period.subject_since(bench.store, 3600).title  # and not the refiner
+
+
+def test_a_period_says_what_it_leaves_out(bench, model, monkeypatch):
+    with pytest.raises(UsageError, match="no task or chat of the last 1h"):
+        period.subject_since(bench.store, 3600)
+    model.otherwise = "Done."
+    *_, latest = (bench.run().run for _ in range(3))
+    monkeypatch.setattr(period, "MOST_RUNS", 1)
+    subject = period.subject_since(bench.store, 3600)
+    assert subject.run == latest and "not 2 more" in subject.title
+
+
+def test_a_named_model_wins_over_the_role_and_a_remote_one_is_announced_first(bench, model, monkeypatch):
+    model.otherwise = "Done."
+    teacher = {"name": "openai/teacher", "base_url": model.url}
+    bench.configure(f"  teacher: {json.dumps(teacher)}\nroles: {{refine: teacher}}")
+    run, opener = bench.run().run, bench.client.host.models.open
+
+    async def remote_teacher(choice):
+        """The scripted server is on loopback, so the teacher is only labelled as remote."""
+        opened = await opener(choice)
+        if opened.info.name == teacher["name"]:
+            return dataclasses.replace(opened, info=dataclasses.replace(opened.info, local=False))
+        return opened
+
+    monkeypatch.setattr(bench.client.host.models, "open", remote_teacher)
+    private = refine(bench, run, model="worker")["run"]
+    assert model.requests[-1]["model"] == "scripted"
+    assert not [e for e in bench.events(private, "remark") if "local model" in e.text]
+    taught = refine(bench, run)["run"]
+    [warning] = [e for e in bench.events(taught, "remark") if "goes to openai/teacher" in e.text]
+    assert model.requests[-1]["model"] == "teacher"
+    assert warning.warning and warning.seq < bench.events(taught, "delivered")[0].seq
+
+
+def test_an_edit_and_its_case_belong_to_the_project_of_the_run_that_it_cites(bench, model, tmp_path):
+    commit(tmp_path / "blog", {"README.md": "A blog.\n"})
+    model.otherwise = "Done."
+    blog = bench.run(workspace=str(tmp_path / "blog")).run
+    bench.run()
+    evals = {"slugs.yaml": "task: Name the post.\ncheck: {contains: '-'}"}
+    model.script(code(f"await harness.create('memory', 'slugs', 'Hyphens.', run={blog!r}, evals={evals!r})"))
+    bench.wait(bench.client.call("start_refine_since", request=bench.request(), seconds=3600))
+    [edit] = all_edits(bench.repository)
+    assert [case.project for case in load_cases(bench.repository, edit.commit).cases] == ["blog"]
+    assert "blog" in bench.repository.git("show", f"{edit.commit}:memories/slugs.md")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["task: x", "task: x\r\n", '{"task": "x"}', "  task: x\n", "task: x\n...\n", "task: x\nproject:\n"],
+)
+def test_a_case_gets_its_project_however_it_is_written(text):
+    assert load_yaml(_with_project("a.yaml", text, "shop")).value == {"task": "x", "project": "shop"}
+    assert _with_project("fixtures/a.yaml", text, "shop") == text
