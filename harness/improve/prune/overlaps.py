@@ -1,0 +1,135 @@
+"""Duplicates and contradictions. Only the very same text is called a duplicate without a judge."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Collection
+from contextlib import suppress
+
+from harness.conversation import Json, Said, Usage
+from harness.errors import HarnessError
+from harness.improve.prune import pairs
+from harness.improve.prune.findings import Finding, Stock
+from harness.models.interface import Model, Request
+from harness.repo.storage import cache_folder, write_whole
+from harness.runtime.answers import fit
+from harness.runtime.ledger import Claim
+from harness.text import byte_length, count, estimate_tokens, instructions, one_line
+from harness.trajectory.redaction import Redactor
+
+MOST_PAIRS = 40  # that one command asks about; verdicts are cached, so the next goes on from there
+_RELATIONS = ["same", "first_covers", "second_covers", "contradict", "distinct"]
+_VERDICT: Json = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "relation": {"enum": _RELATIONS}},
+    "required": ["reason", "relation"],
+    "additionalProperties": False,
+}
+_OUTPUT_TOKENS, _FRAMING = 2000, 600
+
+
+class Overlaps:
+    def __init__(self, stock: Stock, gone: Collection[str], redactor: Redactor) -> None:
+        self._stock, self._redactor, self._gone = stock, redactor, set(gone)
+        self._keepers: set[str] = set()  # another entry goes on the strength of each, so it stays
+        self._cache = cache_folder(stock.repository, "prune")
+        self.findings: list[Finding] = []
+        self.usage = Usage()
+
+    def find_identical(self) -> None:
+        for pair in pairs.identical(pairs.texts_of(self._stock, self._gone)):
+            self._settle(pair, "same", "Their texts are the same.", None)
+
+    async def find_similar(self, judge: Model | None, allowance: float | None) -> str:
+        """What was left unread, in a sentence."""
+        texts, asked, unread = pairs.texts_of(self._stock, self._gone), 0, 0
+        found = await asyncio.to_thread(pairs.similar, self._stock, texts)
+        if not found:
+            return ""
+        if judge is None:
+            return (
+                f"There is no judge model, so only identical texts were found. "
+                f"{count(len(found), 'pair')} of similar entries went unread, "
+                f"such as {' and '.join(found[0])}. Set `roles.judge`, or give --model."
+            )
+        why = f"one command reads {MOST_PAIRS}; run it again"
+        for pair in (pair for pair in found if self._gone.isdisjoint(pair)):
+            verdict = self._remembered(judge, pair)
+            if verdict is None and asked < MOST_PAIRS:
+                asked += 1
+                try:
+                    verdict = await self._ask(judge, pair, allowance)
+                except HarnessError as error:
+                    asked, why = MOST_PAIRS, str(error).rstrip(".")
+            if verdict:
+                self._settle(pair, verdict["relation"], one_line(verdict["reason"], 400), judge.info.name)
+            unread += verdict is None
+        return f"{count(unread, 'pair')} of similar entries went unread: {why}." if unread else ""
+
+    def _settle(self, pair: pairs.Pair, relation: str, said: str, model: str | None) -> None:
+        stock = self._stock
+        if relation == "distinct" or not self._gone.isdisjoint(pair) or frozenset(pair) in stock.decided:
+            return
+        older, newer = sorted(pair, key=lambda key: stock.changed.get(key, float("inf")))
+        dated = stock.changed.get(older) != stock.changed.get(newer)
+        choices = {
+            "same": [(newer, older), (older, newer)],
+            "first_covers": [(pair[1], pair[0])],
+            "second_covers": [pair],
+            "contradict": [(older, newer)] if dated else [],
+        }[relation]
+        for goner, keeper in choices:
+            free = goner not in stock.protected and goner not in self._keepers
+            if free and pairs.stands_in(stock.entries[keeper], stock.entries[goner]):
+                self._gone.add(goner)
+                self._keepers.add(keeper)
+                self.findings.append(
+                    Finding(
+                        goner,
+                        "contradiction",
+                        f"The newer {keeper} contradicts it. {said}",
+                        keeper,
+                        model=model,
+                    )
+                    if relation == "contradict"
+                    else Finding(
+                        goner, "duplicate", f"{keeper} says all that it does. {said}", keeper, model=model
+                    )
+                )
+                return
+        if relation == "contradict":
+            reason, held = f"It contradicts {newer}. {said}", "A person must decide which holds, and where."
+            self.findings.append(Finding(older, "contradiction", reason, newer, held, model=model))
+
+    def _name(self, judge: Model, pair: pairs.Pair) -> str:
+        versions = [self._stock.entries[key].oid for key in pair]
+        return hashlib.sha256(json.dumps([1, judge.info.name, versions]).encode()).hexdigest()
+
+    def _remembered(self, judge: Model, pair: pairs.Pair) -> Json:
+        with suppress(FileNotFoundError):
+            verdict, problem = fit(
+                (self._cache / self._name(judge, pair)).read_text(errors="replace"), _VERDICT
+            )
+            return None if problem else verdict
+        return None
+
+    async def _ask(self, judge: Model, pair: pairs.Pair, allowance: float | None) -> Json:
+        entries = (self._stock.entries[key] for key in pair)
+        first, second = ({"description": entry.description, "text": entry.body} for entry in entries)
+        prompt = json.dumps(self._redactor.json({"first": first, "second": second}), ensure_ascii=False)
+        system, limit = instructions("prune"), min(_OUTPUT_TOKENS, judge.info.max_output_tokens)
+        if estimate_tokens(system + prompt) > judge.info.context_window * 0.8:
+            return {
+                "relation": "distinct",
+                "reason": "",
+            }  # A judge that reads only a part must delete nothing.
+        most = Claim(byte_length(system + prompt) + _FRAMING, judge.info, 0).cost(limit)
+        if allowance is not None and most and (self.usage.cost_usd or 0) + most > allowance:
+            raise HarnessError("the next could pass --max-cost")
+        done = await judge.complete(Request((system,), [Said(prompt)], False, _VERDICT, limit))
+        self.usage += done.usage
+        verdict, problem = fit(done.turn.text, _VERDICT)
+        if problem:
+            raise HarnessError(f"{judge.info.name} gave no verdict ({problem})")
+        write_whole(self._cache / self._name(judge, pair), json.dumps(verdict).encode())
+        return verdict
