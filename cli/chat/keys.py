@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.buffer import Buffer, CompletionState
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
@@ -18,6 +18,11 @@ from harness.text import encodable
 _LATIN = dict(zip("ㅛㅜㅁㅅㄱㅔㄷㅣ", "ynatrpel", strict=True))
 _PASTED_LINES, _PASTED_CHARACTERS = 8, 1000
 _SHIFT_ENTER = "\x1b[27;2;13~"
+
+
+def menu_of(buffer: Buffer) -> CompletionState | None:
+    """A buffer has an empty one while completions are being looked for."""
+    return menu if (menu := buffer.complete_state) and menu.completions else None
 
 
 class Keyboard:
@@ -38,7 +43,7 @@ class Keyboard:
     def bindings(self) -> KeyBindings:
         keys, here = KeyBindings(), has_focus(self._buffer)
         empty = Condition(lambda: not self._buffer.text)
-        menu = Condition(lambda: bool(self._buffer.complete_state))
+        menu = Condition(lambda: bool(menu_of(self._buffer)))
         keys.add("enter", filter=here)(self._enter)
         keys.add("c-j", filter=here)(self._line_feed)
         keys.add("escape", "enter", filter=here)(lambda _: self._buffer.insert_text("\n"))
@@ -74,9 +79,9 @@ class Keyboard:
         if continued or event.data == _SHIFT_ENTER:
             buffer.delete_before_cursor(int(continued))
             return buffer.insert_text("\n")
-        if (menu := buffer.complete_state) and not asking:
+        if (menu := menu_of(buffer)) and not asking:
             chosen = menu.current_completion or menu.completions[0]
-            word = menu.original_document.text_before_cursor.rsplit(None, 1)[-1]
+            word = menu.original_document.text_before_cursor.rpartition(" ")[2].rpartition("\n")[2]
             typed_out = any(each.text == word.removeprefix("@") for each in menu.completions)
             if word.startswith("@") and (menu.current_completion or not typed_out):
                 return self._tab(event)
@@ -103,7 +108,7 @@ class Keyboard:
         self._buffer.open_in_editor()
 
     def _tab(self, _: KeyPressEvent) -> None:
-        if (menu := self._buffer.complete_state) and menu.completions:
+        if menu := menu_of(self._buffer):
             chosen = menu.current_completion or menu.completions[0]
             self._buffer.apply_completion(chosen)
             if chosen.text.endswith("/"):
@@ -112,7 +117,7 @@ class Keyboard:
                 self._buffer.insert_text(" ")
 
     def _escape(self, _: KeyPressEvent) -> None:
-        if self._buffer.complete_state:
+        if menu_of(self._buffer):
             self._buffer.cancel_completion()
         else:
             self._stop()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from prompt_toolkit.application import Application
-from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.buffer import Buffer, CompletionState
 from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.filters import Condition
@@ -32,7 +32,7 @@ from harness import home
 from harness.cli.chat import status
 from harness.cli.chat.completion import Completions
 from harness.cli.chat.conversation import Chat
-from harness.cli.chat.keys import Keyboard
+from harness.cli.chat.keys import Keyboard, menu_of
 from harness.cli.chat.paint import Prose
 from harness.cli.chat.terminal import TerminalScreen
 
@@ -64,8 +64,8 @@ def application(chat: Chat, screen: TerminalScreen, buffer: Buffer, keyboard: Ke
         return [("", "\n"), *status.activity(chat)] if chat.working or chat.chore else []
 
     def below() -> StyleAndTextTuples:
-        if buffer.complete_state:
-            return _menu(buffer)
+        if menu := menu_of(buffer):
+            return _menu(menu)
         if time.monotonic() < keyboard.leave_until:
             return [("class:warning", "  Press Ctrl-C again to leave.")]
         return status.status_line(chat, screen.width)
@@ -112,9 +112,8 @@ def application(chat: Chat, screen: TerminalScreen, buffer: Buffer, keyboard: Ke
     return app
 
 
-def _menu(buffer: Buffer) -> StyleAndTextTuples:
-    assert buffer.complete_state
-    found, chosen = buffer.complete_state.completions, buffer.complete_state.complete_index or 0
+def _menu(menu: CompletionState) -> StyleAndTextTuples:
+    found, chosen = menu.completions, menu.complete_index or 0
     first = max(chosen - _MENU_ROWS + 1, 0)
     widest = max((get_cwidth(each.display_text) for each in found), default=0)
     rows: StyleAndTextTuples = []

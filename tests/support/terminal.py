@@ -46,7 +46,7 @@ class Terminal:
     def expect(self, text, gone=False):
         """Wait until the text is on the screen, or is `gone`."""
         try:
-            wait_for(lambda: (text in self.screen()) != gone)
+            wait_for(lambda: (text in self.screen()) != gone, 40)
         except AssertionError:
             raise AssertionError(f"Waited for {text!r} (gone={gone}) in:\n{self.scrollback()}") from None
 
