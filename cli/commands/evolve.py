@@ -1,0 +1,118 @@
+import dataclasses
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.cli.options import Place, located, with_model, with_trust
+from harness.cli.output import note, print_json, say, table, warn
+from harness.cli.values import Count, Dollars, money
+
+if TYPE_CHECKING:
+    from harness.improve.evolve.outcome import Outcome
+    from harness.improve.evolve.state import Candidate, State
+    from harness.repo.repository import Repository
+
+
+@click.command()
+@click.option("--max-cost", type=Dollars(), help="Limit for the whole search [limits.cost].")
+@click.option("--max-attempts", type=Count(), help="Likewise, attempts at cases.")
+@click.option("--rounds", type=Count(), help="Likewise, rounds of refining [5].")
+@click.option("--repeats", type=Count(), help="Attempts at each case, for each candidate [1].")
+@click.option("-j", "--jobs", type=Count(), default=4, show_default=True, help="Attempts at a time.")
+@click.option(
+    "--refine-model", metavar="NAME", help="The refiner's model [roles.refine, else the attempts']."
+)
+@click.option("--resume", is_flag=True, help="Go on with the search that was interrupted.")
+@click.option("--ray", metavar="ADDRESS", help="Make the attempts on this Ray cluster.")
+@with_model
+@with_trust
+@located
+def command(place: Place, as_json: bool, trust: bool, resume: bool, ray: str | None, **flags: Any) -> None:
+    """Search for a better harness on the train cases, and try the winner once on the holdout.
+
+    The result is a branch to review; nothing is adopted. Exits 1 if it fails the gate or is worse on the
+    holdout, and 3 if the budget does not cover the base or the holdout.
+
+    \b
+    Example:
+      harness evolve --max-cost 5 --rounds 4
+    """
+    from harness.cli import asking, suites
+    from harness.improve.evals.suite import executor_for
+    from harness.improve.evolve.outcome import Outcome, see_through
+    from harness.improve.evolve.state import alone
+    from harness.improve.evolve.trials import Exhausted, Means
+
+    repository = place.repository()
+    with alone(repository), suites.hosting(repository, trust) as (client, local):
+        state = _state(repository, place, resume, flags)
+
+        async def work() -> Outcome:
+            async with executor_for(local, ray) as executor:
+                means = Means(local, executor, flags["jobs"], note, warn)
+                return await see_through(means, state, resume)
+
+        try:
+            outcome = asking.trusting(repository, lambda: client.run(work()))
+        except KeyboardInterrupt:
+            note("\nInterrupted. Add --resume to go on from here.")
+            raise
+        except Exhausted as error:
+            note(str(error), "yellow")
+            sys.exit(3)
+    if as_json:
+        print_json(outcome)
+    else:
+        _show(outcome)
+    sys.exit(0 if outcome.sound else 1)
+
+
+def _state(repository: "Repository", place: Place, resume: bool, flags: dict[str, Any]) -> "State":
+    from harness.improve.evolve.search import begin, resumed
+    from harness.improve.evolve.state import Budget, Setup
+    from harness.repo import trees
+
+    def given(kind: type[Budget | Setup]) -> dict[str, Any]:
+        return {f.name: flags[f.name] for f in dataclasses.fields(kind) if flags.get(f.name) is not None}
+
+    if resume:
+        return resumed(repository, given(Setup), given(Budget))
+    state = begin(repository, Setup(str(place.workspace), **given(Setup)), Budget(**given(Budget)))
+    if trees.snapshot(repository) != trees.tree_at(repository, state.base):
+        warn("The harness has uncommitted changes. The search starts from HEAD, without them.")
+    return state
+
+
+def _show(outcome: "Outcome") -> None:
+    from harness.improve.evolve.outcome import holdout_line, mean_of
+    from harness.text import count, one_line
+
+    whole = len(outcome.candidates[0].results)
+    rows = [
+        (
+            str(each.number),
+            f"{mean_of(each):.3g}" if len(each.results) == whole else "-",
+            one_line(_origin(each), 70),
+            "the winner" if each.number == outcome.winner else one_line(each.why, 70) or "kept",
+        )
+        for each in outcome.candidates
+    ]
+    table(("", "TRAIN", "CANDIDATE", "OUTCOME"), rows)
+    spent = f"{count(outcome.attempts, 'attempt')}, cost {money(outcome.cost_usd)}"
+    say(f"\nThe search ended because {outcome.stopped}. In all: {spent}.")
+    if outcome.gate is None:
+        say("No candidate beat the base, so there is no branch.", bold=True)
+        return
+    say(f"The winner is on the branch {outcome.branch}.", bold=True)
+    say(holdout_line(outcome.holdout))
+    say(f"Gate: {outcome.gate}. Report: {outcome.report}")
+    for error in outcome.gate.errors:
+        say(f"  {error}", "red")
+    note(f"Read it with `git log -p ..{outcome.branch}`. Merging it adopts its edits.", dim=True)
+
+
+def _origin(candidate: "Candidate") -> str:
+    if len(candidate.parents) != 1:
+        return "{} merged with {}".format(*candidate.parents) if candidate.parents else "the base"
+    return f"{candidate.parents[0]} + {'; '.join(candidate.edits) or 'nothing'}"

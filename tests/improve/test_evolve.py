@@ -1,0 +1,164 @@
+"""The search, on a scripted model that passes a case only when its prompt holds that case's lesson."""
+
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import harness as package
+from harness.errors import HarnessError, UsageError
+from harness.improve.edits.states import all_edits
+from harness.improve.evolve import frontier
+from harness.improve.evolve.outcome import see_through
+from harness.improve.evolve.search import begin, resumed
+from harness.improve.evolve.state import Budget, Candidate, Result, Setup, alone, save
+from harness.improve.evolve.trials import Exhausted, Means
+from tests.improve.evals.rig import case, local_of
+from tests.support.scripted import code
+from tests.support.shell import git, harness
+
+LESSONS = {"units": "Weights are in stones.", "dates": "The day comes before the month."}
+CASES = case("units", "Mind the units.") | case("dates", "Mind the dates.")
+CASES |= case("unseen", "Mind the units and dates, in SECRET.", split="holdout")
+PRICE = {"input": 1.0, "output": 1.0}
+
+
+def is_refiner(asked):
+    return "You are the refiner" in asked.system
+
+
+def school(lessons=LESSONS, name="{topic}"):
+    def reply(asked):
+        if "breaks_rule" in json.dumps(asked):
+            return json.dumps({"reason": "It is about stones.", "breaks_rule": "stones" in asked.task})
+        if not is_refiner(asked):
+            needed = [lesson for topic, lesson in LESSONS.items() if topic in asked.task]
+            return "yes" if all(lesson in asked.system for lesson in needed) else "no"
+        topic = re.search(r"the case (\w+)", asked.text)[1]
+        cell = f"await harness.create('memory', {name.format(topic=topic)!r}, {lessons[topic]!r})"
+        return "Done." if asked.turn else code(cell)
+
+    return reply
+
+
+def evolve(bench, state=None, **budget):
+    local = local_of(bench)
+    fresh = state or begin(bench.repository, Setup(str(bench.workspace)), Budget(**budget))
+    with alone(bench.repository):
+        return bench.client.run(see_through(Means(local, local), fresh, state is not None))
+
+
+def attempts(model, task):
+    return [asked for asked in model.requests if not is_refiner(asked) and task in asked.task]
+
+
+def test_two_lessons_are_merged_into_a_branch_and_nothing_is_adopted(bench, model):
+    bench.configure("adopt: {memory: auto}", CASES)
+    model.otherwise, head = school(), git(bench.folder, "rev-parse", "HEAD")
+    done = harness("evolve", "-H", bench.folder, "--trust", "--json", cwd=bench.workspace).json
+
+    assert [each["parents"] for each in done["candidates"]] == [[], [0], [0], [1, 2]]
+    assert (done["winner"], done["stopped"], done["attempts"]) == (3, "every train case passes", 10)
+    assert (done["holdout"]["base"], done["holdout"]["head"]) == (0, 1)
+    assert done["gate"]["passed"] and len(done["gate"]["edits"]) == 2
+    assert "holdout" in Path(done["report"]).read_text()
+    assert git(bench.folder, "rev-parse", "HEAD") == head and git(bench.folder, "status", "--short") == ""
+    assert all_edits(bench.repository) == []
+    # The holdout comes last, once for each side, and no refiner meets it.
+    assert [asked for asked in model.requests if "SECRET" in asked.text] == model.requests[-2:]
+    schema = json.loads((Path(package.__file__).parent / "schemas/evolve.json").read_text())
+    jsonschema.validate(json.loads((bench.folder / "runs/evolve/state.json").read_text()), schema)
+
+    git(bench.folder, "merge", "-q", done["branch"])
+    edits = all_edits(bench.repository)
+    assert [edit.state for edit in edits] == ["adopted"] * 2
+    assert {bench.store.start(edit.header.run).name for edit in edits} == {"train:units", "train:dates"}
+
+
+def test_a_search_that_an_outage_stopped_goes_on_without_repeating_work(bench, model):
+    bench.configure(files=CASES)
+    well, refiners = school(), set()
+
+    def failing(asked):
+        refiners.update([asked.task] if is_refiner(asked) else [])
+        return 503 if len(refiners) > 1 else well(asked)
+
+    model.otherwise = failing
+    with pytest.raises(HarnessError, match="--resume"):
+        evolve(bench)
+    path = bench.folder / "runs/evolve/state.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "later": 1}), encoding="utf-16")
+    with pytest.raises(UsageError, match="would not compare"):
+        resumed(bench.repository, {"model": "other"}, {})
+
+    model.otherwise = well
+    done = evolve(bench, resumed(bench.repository, {}, {}))
+    assert (done.winner, done.attempts, len(attempts(model, "Mind"))) == (3, 10, 10)
+    assert json.loads(path.read_text())["later"] == 1
+    with pytest.raises(UsageError, match="has finished"):
+        resumed(bench.repository, {}, {})
+
+
+def test_a_lesson_that_breaks_a_rule_or_does_not_help_is_dropped(bench, model):
+    bench.configure("rules: [Say nothing of stones.]", CASES)
+    model.otherwise = school({**LESSONS, "dates": "Try harder."})
+    done = evolve(bench, rounds=1)
+    whys = {each.cases: each.why for each in done.candidates[1:]}
+    assert whys == {("units",): "the refiner made no edit", ("dates",): "no better than its parent on dates"}
+    assert done.branch is None and not attempts(model, "SECRET")
+    assert [edit.rejected_by for edit in all_edits(bench.repository)] == ["the rules"]
+    assert git(bench.folder, "for-each-ref", "refs/harness/evolve", "refs/heads/refine") == ""
+
+
+def test_candidates_that_wrote_one_entry_are_not_merged(bench, model):
+    bench.configure(files=CASES)
+    model.otherwise = school(name="lesson")
+    done = evolve(bench, rounds=1)
+    assert done.candidates[3].why == "both changed memories/lesson.md" and done.winner == 1
+
+
+def test_the_budget_keeps_back_what_the_holdout_needs(bench, model):
+    bench.configure(files=CASES, price=PRICE)
+    model.otherwise = school()
+    with pytest.raises(UsageError, match="take 6 attempts"):
+        evolve(bench, max_attempts=5)
+    with pytest.raises(Exhausted, match="Before the base was measured"):
+        evolve(bench, max_cost=0.000001)
+    done = evolve(bench, resumed(bench.repository, {}, {"max_cost": 1.0, "max_attempts": 7}))
+    assert "--max-attempts 7" in done.stopped and (done.winner, done.holdout.cases) == (1, 1)
+    assert done.attempts == len(attempts(model, "Mind")) == 6 and 0 < done.cost_usd < 1
+
+
+def test_a_key_in_the_base_url_is_not_saved_and_two_searches_do_not_overlap(bench, model):
+    bench.configure(files=CASES)
+    url = model.url.replace("//", "//me:hunter2@") + "?key=hunter2"
+    with alone(bench.repository):
+        save(bench.repository, begin(bench.repository, Setup(".", base_url=url), Budget()))
+        with pytest.raises(HarnessError, match="Another"), alone(bench.repository):
+            pass
+    assert "hunter2" not in (bench.folder / "runs/evolve/state.json").read_text()
+    with pytest.raises(UsageError, match="Give it again"):
+        resumed(bench.repository, {}, {})
+    assert resumed(bench.repository, {"base_url": url}, {}).setup.base_url == url
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("", "damaged"), ("[]", "damaged"), ('{"format": 2}', "Upgrade")]
+)
+def test_a_state_that_cannot_be_read_names_the_cause(bench, text, cause):
+    with alone(bench.repository):
+        (bench.folder / "runs/evolve/state.json").write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        resumed(bench.repository, {}, {})
+
+
+def test_the_frontier_keeps_a_weak_candidate_that_is_best_on_one_case():
+    rows = [(0, 0, 0), (1, 1, 0), (0, 0, 900), (1, 0, 0), (1, 1, 0)]
+    candidates = [
+        Candidate(n, results={str(c): Result(v, True) for c, v in enumerate(row)}, kept=True)
+        for n, row in enumerate(rows)
+    ]
+    assert [each.number for each in frontier.frontier(candidates)] == [1, 2]
+    assert frontier.winner(candidates).number == 1
