@@ -1,0 +1,5 @@
+task: Play level 5 of Orchard, for the highest score that you can get.
+hidden: [hidden/score.py, hidden/key]
+check: {score: python3 -I score.py 5}
+limits: {turns: 30}
+split: holdout
