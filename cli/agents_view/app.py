@@ -76,7 +76,8 @@ class AgentsView(App[None]):
 
     @work
     async def action_find(self) -> None:
-        self._find(await self.push_screen_wait(Line("Find by name, task, id or state", "find")) or "")
+        wanted = await self.push_screen_wait(Line("Find by name, task, id or state", "find"))
+        self._find(wanted or "")
 
     @work
     async def action_message(self) -> None:

@@ -3,7 +3,7 @@
 import itertools
 from typing import ClassVar
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.segment import Segment, Segments
 from rich.text import Text
 from textual import events
@@ -106,7 +106,7 @@ class Page(Screen[None]):
 
     def _write(self, block: RenderableType, close: bool = False) -> None:
         width = min(self.app.size.width - 3, 120)
-        lines = [[]] * (not close) + segments_of(block, width)
+        lines = segments_of(block if close else Group(Text(), block), width)
         parts = [part for line in lines for part in (*line, Segment.line())]
         self.query_one(RichLog).write(Segments(parts), width=width)
 

@@ -80,6 +80,8 @@ class Chat:
         if self.link.run is None:
             with self.doing("Starting"):
                 self.link.start(text, attached.images, asides, **({"goal": goal} if goal else {}))
+            if self.cancelled.is_set():
+                self.interrupt()
         else:
             self.link.send(text, attached.images, asides, self.standing.status in ("limit", "stopped"))
         self.transcript.typed.append(text)

@@ -66,7 +66,7 @@ class Link:
     def request(self, **fields: Any) -> RunRequest:
         """It changes nothing of a run but what `fields` name."""
         bare = request_for(self.repository, self.workspace, trust=self.flags.get("trust", False))
-        return replace(bare, **{"approvals": None, **fields})
+        return replace(bare, approvals=None, **fields)
 
     def glance(self) -> Glance | None:
         said = self.call("glance", run=self.run) if self.run else None

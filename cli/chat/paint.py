@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from rich.color import ColorSystem
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.markdown import CodeBlock, Heading, Markdown
@@ -22,19 +21,19 @@ from rich.theme import Theme
 from harness.text import printable
 
 _TOKENS = {
-    Comment: "dim",
-    Keyword: "magenta",
-    Operator.Word: "magenta",
-    String: "green",
-    Number: "cyan",
-    Name.Builtin: "cyan",
-    Name.Function: "bold",
-    Name.Class: "bold",
-    Name.Tag: "cyan",
-    Generic.Inserted: "green",
-    Generic.Deleted: "red",
+    "Comment": "dim",
+    "Keyword": "magenta",
+    "Operator.Word": "magenta",
+    "Literal.String": "green",
+    "Literal.Number": "cyan",
+    "Name.Builtin": "cyan",
+    "Name.Function": "bold",
+    "Name.Class": "bold",
+    "Name.Tag": "cyan",
+    "Generic.Inserted": "green",
+    "Generic.Deleted": "red",
 }
-_SYNTAX = ANSISyntaxTheme({token: Style.parse(style) for token, style in _TOKENS.items()})
+_SYNTAX = ANSISyntaxTheme({tuple(token.split(".")): Style.parse(style) for token, style in _TOKENS.items()})
 _MARKDOWN = {
     **{f"h{level}": "bold" for level in range(2, 7)},
     "h1": "bold underline",

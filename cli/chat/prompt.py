@@ -13,6 +13,7 @@ from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI, AnyFormattedText, StyleAndTextTuples
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.layout import (
+    AnyContainer,
     BufferControl,
     ConditionalContainer,
     FormattedTextControl,
@@ -87,7 +88,7 @@ def application(chat: Chat, screen: TerminalScreen, buffer: Buffer, keyboard: Ke
         dont_extend_height=True,
     )
     tail = lines(lambda: rendered(chat.transcript.tail, app.output.get_size()))
-    parts = [
+    parts: list[AnyContainer] = [
         ConditionalContainer(tail, Condition(lambda: bool(chat.transcript.tail.strip()))),
         lines(above, wrap=True),
         Window(char="─", height=1, style="class:quiet"),

@@ -13,6 +13,7 @@ from harness.cli.values import money
 from harness.text import count, one_line, printable
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_INTERRUPTIBLE = ("Starting", "Refining", "Running")
 
 
 def activity(chat: Chat) -> StyleAndTextTuples:
@@ -22,10 +23,12 @@ def activity(chat: Chat) -> StyleAndTextTuples:
     notes = [f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"]
     if standing.unread and not chat.chore:
         notes.append(f"{count(len(standing.unread), 'message')} queued")
+    if not chat.chore or doing.startswith(_INTERRUPTIBLE):
+        notes.append("Esc interrupts")
     return [
         ("class:accent", f"{_SPINNER[int(time.time() * 10) % len(_SPINNER)]} "),
         ("", printable(one_line(doing, 50))),
-        ("class:quiet", f"  {' · '.join(notes)} · Esc interrupts"),
+        ("class:quiet", f"  {' · '.join(notes)}"),
     ]
 
 

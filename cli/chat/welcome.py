@@ -35,7 +35,9 @@ def greet(chat: Chat, resuming: bool) -> None:
     link, show = chat.link, chat.screen.show
     if chat.screen.live:
         title = Text.assemble(("Git Harness", "bold"), (f" {__version__}", "dim"))
-        where = f"{_short(link.workspace)} · harness {_short(link.repository.folder, link.workspace)}"
+        where = (
+            f"Folder   {_short(link.workspace)}\nHarness  {_short(link.repository.folder, link.workspace)}"
+        )
         show(Group(title, plain(where, "dim")), close=True)
     if not resuming and not model_name(chat):
         choices = Group(plain("No model is chosen yet.", "bold"), Gutter(grid(_CHOICES, "cyan", ""), "  "))

@@ -13,7 +13,8 @@ LEARN = 'await harness.create("memory", "exports", "세미콜론을 쓴다.", de
 
 def until(name):
     """A cell that runs until the test makes this file."""
-    return f"import os, time\nopen('{name}.began', 'w').close()\nwhile not os.path.exists('{name}'): time.sleep(0.02)"
+    waits = f"while not os.path.exists('{name}'): time.sleep(0.02)"
+    return f"import os, time\nopen('{name}.began', 'w').close()\n{waits}"
 
 
 @pytest.fixture

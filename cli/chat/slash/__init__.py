@@ -39,7 +39,7 @@ _KEYS: list[tuple[str, ...]] = [
 def _help(chat: Chat, _: str) -> None:
     rows: list[tuple[str, ...]] = [(f"/{name} {c.arguments}", c.summary) for name, c in COMMANDS.items()]
     own = ", ".join(f"/{name}" for name in entries(chat))
-    parts = Group(grid([*rows, ("", ""), *_KEYS], "cyan", ""), *[plain(f"\nThis harness: {own}")] * bool(own))
+    parts = Group(grid([*_KEYS, ("", ""), *rows], "cyan", ""), *[plain(f"\nThis harness: {own}")] * bool(own))
     chat.screen.show(parts)
 
 
