@@ -87,4 +87,4 @@ def checked_arguments(function: Callable[..., Any], args: dict[str, Json]) -> di
 
 @cache
 def _parameters(function: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
-    return inspect.signature(function), typing.get_type_hints(function)
+    return inspect.signature(function), typing.get_type_hints(function, include_extras=True)

@@ -19,7 +19,8 @@ async def summarise(voice: Voice, turns: Sequence[Turn], focus: str, window: int
     chunk = model.info.context_window * 6 // 10
     remaining, summary = list(turns), ""
     while remaining:
-        lines, used = [], 0
+        lines: list[str] = []
+        used = 0
         for turn in remaining:
             line = _as_data(turn, chunk * 2)
             if (used := used + estimate_tokens(line)) > chunk and lines:

@@ -2,13 +2,15 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.errors import UsageError
 from harness.repo.entry import Compiled, Entry
 from harness.runtime.request import RunRequest
 from harness.settings import PROFILES, Config, Limits, Profile
 from harness.trajectory.events import Terms
+
+Value = TypeVar("Value", Terms, Limits)
 
 
 def agent_named(compiled: Compiled, name: str | None) -> Entry | None:
@@ -97,5 +99,5 @@ def _protected(request: RunRequest) -> list[str]:
     return [str(path.relative_to(workspace) if path.is_relative_to(workspace) else path) for path in paths]
 
 
-def _with(value: Any, **changes: object) -> Any:
+def _with(value: Value, **changes: Any) -> Value:
     return dataclasses.replace(value, **{key: new for key, new in changes.items() if new is not None})

@@ -87,6 +87,14 @@ def test_a_spawn_past_a_limit_is_refused(bench, model, limit, words):
     assert words in bench.run("root").answer
 
 
+def test_a_bad_argument_is_named_and_starts_no_child(bench, model):
+    model.script(code("await rlm('kid', max_tokens=0)", "await rlm('kid', name='two\\nlines')"), "Done.")
+    run = bench.run().run
+    tokens, name = bench.outputs(run)
+    assert "`max_tokens` is not valid" in tokens and "A name is one line" in name
+    assert bench.store.family(run) == [run]
+
+
 def test_stop_during_a_burst_of_spawns_leaves_nothing_running(bench, model):
     model.otherwise = by_task(
         root=["$while True: await rlm('kid')"], kid=["$import asyncio; await asyncio.sleep(600)"]
@@ -149,7 +157,9 @@ def test_a_follow_up_waits_until_the_run_would_finish_and_a_steer_does_not(bench
     assert model.requests[2].last == "later"
 
 
-def test_two_agents_cannot_thank_each_other_for_ever(bench, model):
+def test_two_agents_cannot_thank_each_other_for_ever(bench, model, monkeypatch):
+    monkeypatch.setattr("harness.runtime.policies.messages.MAX_HOPS", 6)
+
     def thank(asked):
         if asked["messages"][-1]["role"] == "tool":
             return "Done."

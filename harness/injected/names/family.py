@@ -73,7 +73,7 @@ class Rlm:
     model       another model than yours
     context     any picklable value; it becomes the child's `context`, and stays out of its prompt
     schema      a JSON Schema that its answer must fit
-    max_tokens  a limit for it and its own subagents. Input counts, at some 3,000 a call or more
+    max_tokens  a limit for it and its own subagents. Input counts: thousands for each call
     sandbox     readonly, workspace, network or off; a wider one than yours needs a person's approval
     worktree    True gives it a Git worktree of HEAD, and commits its work to `h.branch`.
                 Take that with `!git diff HEAD...BRANCH | git apply`

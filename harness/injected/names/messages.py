@@ -31,9 +31,10 @@ class AgentMessage:
         broadcast = receiver_name == "*" or (receiver_name is None and receiver_role in ("sibling", "child"))
         return receipts if broadcast else receipts[0]
 
-    async def status(self, receipt: dict[str, str]) -> str:
+    async def status(self, receipt: dict[str, str] | str) -> str:
         """Whether a message is still "queued" or was "delivered" to the receiver's model."""
-        return str(await call("agent_message.status", id=receipt["id"]))
+        message = receipt if isinstance(receipt, str) else receipt["id"]
+        return str(await call("agent_message.status", id=message))
 
     async def list_agents(self) -> list[dict[str, str]]:
         """Those whom you can message: name, role, status and task."""

@@ -133,7 +133,7 @@ class Messages(Policy):
         return found
 
     def _within_rate(self, receiver: "Run") -> None:
-        times = self._sent.get(receiver.id, ())
+        times = self._sent.get(receiver.id, collections.deque())
         if len(times) == MAX_PER_MINUTE and time.monotonic() - times[0] < 60:
             raise Refusal(
                 f"At most {MAX_PER_MINUTE} messages a minute go to one agent. Send fewer, larger ones."

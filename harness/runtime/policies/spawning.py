@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from harness.runtime.run import Run
 
 _TASK_CHARACTERS = 200_000
+_NAME_CHARACTERS = 128
 
 
 class Spawning(Policy):
@@ -34,7 +35,7 @@ class Spawning(Policy):
     async def spawn(
         self,
         task: str,
-        name: Annotated[str, Meta(pattern=r"^\w[\w .:/-]{0,63}\Z")] | None = None,
+        name: str | None = None,
         agent: str | None = None,
         model: str | None = None,
         saved_context: str | None = None,
@@ -109,6 +110,8 @@ class Spawning(Policy):
             raise Refusal(
                 f"A task has 1 to {_TASK_CHARACTERS:,} characters. Pass data as context=.", "ValueError"
             )
+        if name and not (name.isprintable() and len(name) <= _NAME_CHARACTERS):
+            raise Refusal(f"A name is one line of at most {_NAME_CHARACTERS} characters.", "ValueError")
         if run.start.depth >= limits.depth:
             raise Refusal(
                 f"Subagents nest at most {limits.depth} deep (limits.depth). Do this part yourself."
