@@ -39,7 +39,8 @@ CELLS = (
     'total = sum(float(r["amount"].replace(",", ".")) for r in rows)\ntotal',
     f'await harness.update("memory", "shop-exports", {LESSON!r}, span=(2, history[-1]["seq"] - 3),\n'
     '    description="Exports use semicolons and decimal commas",\n'
-    '    reason="The memory called the exports plain CSV, but orders.csv has semicolons and decimal commas.",\n'
+    '    reason="The memory called the exports plain CSV, "\n'
+    '           "but orders.csv has semicolons and decimal commas.",\n'
     '    expect="The first read of an export gives the right total.")\nfinish(total)',
 )
 EARLIER = "From now on, report money with two decimals."

@@ -1,10 +1,9 @@
 """Edits for the page, and the decisions on them. Each decision returns what to tell the person."""
 
-from pathlib import Path
+import contextlib
 
 from harness.cli import edits as view
-from harness.cli import proposing
-from harness.cli.options import Place
+from harness.cli.output import note
 from harness.cli.web.rows import row_of
 from harness.conversation import Json
 from harness.improve.edits import decisions, reverting
@@ -14,9 +13,11 @@ from harness.improve.edits.reviewing import review_of
 from harness.improve.edits.states import all_edits, find_edit
 from harness.improve.gate import recorded
 from harness.repo.repository import Repository
+from harness.runtime.request import RunRequest
 from harness.text import printable
 
 _DECIDED = 200  # the latest that are listed
+_REQUEST = {"opened": "Opened", "updated": "Updated", "pushed": "Open its request"}
 
 
 def listed(repository: Repository) -> list[Json]:
@@ -51,19 +52,26 @@ def accept(repository: Repository, reference: str, seen: str) -> str:
     return printable(outcome.note or f"Adopted {edit.header.entry}, as commit {outcome.edit.commit[:7]}.")
 
 
-def propose(repository: Repository, reference: str, seen: str, workspace: Path, trust: bool) -> str:
+def propose(repository: Repository, reference: str, seen: str, request: RunRequest) -> str:
+    from harness.improve.team import branches, proposing
+    from harness.improve.team.remote import fetch
+    from harness.service.inprocess import InProcess
+
     edit = _as_seen(repository, reference, seen)
-    choices = proposing.Choices(yes=True, trust=trust, as_json=True)
-    said = []
-    for result in proposing.propose(Place(repository.folder, workspace), [edit.id], choices):
-        if result.failed:
-            raise Refused(result.note)
-        if result.status == "pushed":
-            said += [f"Pushed {result.branch}.", result.note, "Open its request:" if result.url else ""]
-        else:
-            said.append(f"{result.status.capitalize()} its request:")
-        said.append(result.url or "")
-    return printable(" ".join(filter(None, said)) or "The remote has it already.")
+    remote, config, said = fetch(repository), view.config_of(repository), []
+    with contextlib.closing(InProcess(note)) as client:
+        for bundle in branches.bundles(repository, remote, [edit.id], False):
+            proposal = client.run(proposing.prepare(client.host, request, config, remote, bundle, None))
+            try:
+                sent = proposing.send(repository, remote, proposal)
+            except Refused as error:
+                raise Refused(f"{edit.id} was not proposed: {str(error).rstrip('.')}.") from error
+            said += [
+                f"Pushed {bundle.branch}.",
+                sent.note,
+                sent.url and f"{_REQUEST[sent.status]}: {sent.url}",
+            ]
+    return printable(" ".join(filter(None, said)) or "There is nothing to propose.")
 
 
 def reject(repository: Repository, reference: str, seen: str, reason: str) -> str:

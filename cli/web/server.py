@@ -85,7 +85,7 @@ def _application(repository: Repository, steering: Steering, door: Door) -> web.
     deeds: dict[str, Callable[[_Asked], Json]] = {
         "/api/edits/{edit}/accept": lambda a: edits.accept(repository, a.edit, a.commit),
         "/api/edits/{edit}/propose": lambda a: edits.propose(
-            repository, a.edit, a.commit, steering.workspace, steering.trust
+            repository, a.edit, a.commit, steering.request()
         ),
         "/api/edits/{edit}/reject": lambda a: edits.reject(repository, a.edit, a.commit, a.text),
         "/api/edits/{edit}/revert": lambda a: edits.revert(repository, a.edit, a.commit, a.text),

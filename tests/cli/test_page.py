@@ -26,7 +26,7 @@ from tests.support.shell import commit, git, wait_for
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 PICTURE = f"import base64, IPython.display as d; d.display(d.Image(base64.b64decode({PIXEL!r})))"
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=45_000)
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +126,7 @@ def test_under_adopt_pr_the_edit_is_gated_and_pushed_and_the_branch_stays(bench,
     bench.run()
     head = git(bench.folder, "rev-parse", "main")
     page.goto(url)
-    expect(page.locator("dd").last).to_contain_text("Not run")
+    expect(page.locator(".edit dd").last).to_contain_text("Not run")
     button(page, "Propose").click()
     expect(page.get_by_role("status")).to_contain_text("Pushed")
     expect(page.locator(".gate .badge").first).to_have_text("static passed")

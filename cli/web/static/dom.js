@@ -9,7 +9,7 @@ function build(node, classes, parts) {
   if (classes.length) node.setAttribute("class", classes.filter(Boolean).join(" "));
   const attributes = parts[0]?.constructor === Object ? parts.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node[name] = value;
+    if (typeof value === "function") node.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
   return fill(node, parts);
@@ -35,7 +35,7 @@ const dot = (state) => h(`span.dot.${TONES[state] ?? ""}`, {role: "img", "aria-l
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const link = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 const short = (id) => id.slice(0, 8);
-const modelName = (name) => name?.replace(/^(\w+)\/\/.*\//, "$1/"); // without the folders of a file
+const modelName = (name) => name?.replace(/^(\w+)\/[/~].*\//, "$1/"); // without the folders of a file
 const empty = (title, ...advice) => h(".empty", h("h2", title), h("p", advice));
 const problem = (text) => h("p.notice.bad", {role: "alert"}, inline(text));
 
