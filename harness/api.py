@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from harness.conversation import Json
 from harness.repo import trees
@@ -20,6 +20,7 @@ from harness.settings import Profile, Thinking
 from harness.trajectory.store import Store
 
 if TYPE_CHECKING:
+    from harness.improve.gate import Report as GateReport
     from harness.improve.replay import Report as ReplayReport
 
 __all__ = ["Harness", "RunResult"]
@@ -100,6 +101,21 @@ class Harness:
                 replay_run, repository, run, tree, loose=loose, trust=self._trust, environ=os.environ
             )
         )
+
+    def gate(
+        self,
+        *,
+        base: str | None = None,
+        head: str | None = None,
+        level: Literal["static", "replay", "live"] | None = None,
+        model: str | None = None,
+        base_url: str | None = None,
+    ) -> "GateReport":
+        """Test the change from `base` to `head`, as `harness gate` does. See `passed` and `levels`."""
+        from harness.improve.gate import gate
+
+        request = self._request(model=model, base_url=base_url)
+        return _wait(_hosted(lambda host: gate(host, request, base=base, head=head, level=level)))
 
     def _run(self, reference: str) -> str:
         return Store(self._repository.runs).resolve(reference, Path.cwd())
