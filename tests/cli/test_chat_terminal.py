@@ -1,5 +1,7 @@
 """The chat and the agents view in tmux, against the scripted model."""
 
+import re
+
 import pytest
 
 from harness.improve.edits.states import all_edits
@@ -111,4 +113,4 @@ def test_typing_unfolding_approving_and_a_limit_with_no_color(bench, model, open
     chat.expect("\\x1b[2J[bold]As text.")
     chat.press("C-o")
     wait_for(lambda: "120" in chat.scrollback().split())
-    assert "\x1b[3" not in chat.screen("-e", "-S", "-")
+    assert not re.search(r"\x1b\[(3[0-8]|9\d)", chat.screen("-e", "-S", "-"))
