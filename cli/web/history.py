@@ -20,7 +20,7 @@ def commits(repository: Repository) -> list[Json]:
     if (head := repository.head()) is None:
         return []
     layout = ("--first-parent", f"-{_COMMITS}", "-z", "--encoding=UTF-8", "--format=%H%n%cI%n%an%n%s")
-    log = repository.git.fields(*PLAIN_LOG, *layout, head, "--", *repository.paths)
+    log = repository.git.fields(*PLAIN_LOG, *layout, head, "--", *map(str, repository.paths))
     summaries, edits = latest_summaries(repository), all_edits(repository, head)
     found = []
     for record in log:
