@@ -22,7 +22,8 @@ class Base:
 
 
 def commit_of(repository: Repository, revision: str) -> str | None:
-    named = repository.git.resolve(revision)
+    # A suffix would become part of a revision such as `:/text`, so that is resolved first.
+    named = repository.git.resolve(revision) if ":" in revision else revision or None
     return named and repository.git.resolve(f"{named}^{{commit}}")
 
 

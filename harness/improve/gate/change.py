@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from harness.improve.edits.edit import Blob
 from harness.improve.edits.edit import Change as Difference
 from harness.improve.edits.history import PLAIN_LOG
 from harness.improve.evals.cases import Cases, load_cases
@@ -32,6 +33,7 @@ class Change:
     repository: Repository
     base: Base
     head: str
+    _cases: dict[str, Cases] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def inside(self, path: str) -> str:
         """A path from the top as one from the harness's folder; empty if it is no part of the harness."""
@@ -61,11 +63,11 @@ class Change:
         layout = ("--no-merges", "--reverse", "--format=%H %B", "--encoding=UTF-8", "--no-relative")
         found: list[Commit] = []
         fields = iter(git.fields(*PLAIN_LOG, *layout, *_RAW, span, "--"))
-        for field in fields:
-            if field.lstrip("\n").startswith(":"):
-                found[-1].files.update(_differences(iter([field.lstrip("\n"), next(fields)])))
+        for record in fields:
+            if record.lstrip("\n").startswith(":"):
+                found[-1].files.update(_differences(iter([record.lstrip("\n"), next(fields)])))
             else:
-                commit, _, message = field.lstrip("\n").partition(" ")
+                commit, _, message = record.lstrip("\n").partition(" ")
                 found.append(Commit(commit, message, {}))
         return [commit for commit in found if any(map(self.watches, commit.files))]
 
@@ -80,7 +82,7 @@ class Change:
     @functools.cached_property
     def judge(self) -> Compiled:
         """The base as it is now, so that a branch from an old commit meets today's rules."""
-        return self._compiled(self.base.tip)
+        return self.before if self.base.tip == self.base.fork else self._compiled(self.base.tip)
 
     @functools.cached_property
     def founding(self) -> bool:
@@ -105,7 +107,23 @@ class Change:
         return Cases(tuple(case for case in new if case.name not in known), ())
 
     def cases_at(self, commit: str | None) -> Cases:
-        return load_cases(self.repository, commit) if commit else Cases((), ())
+        if commit and commit not in self._cases:
+            self._cases[commit] = load_cases(self.repository, commit)
+        return self._cases[commit] if commit else Cases((), ())
+
+    def content(self, blob: Blob | None) -> bytes | None:
+        """One side of a changed file; None where that side lacks it."""
+        if blob is None:
+            return None
+        known = blob[1] in self._contents
+        return (self._contents[blob[1]] if known else self.repository.git.blobs([blob[1]])[0]) or b""
+
+    @functools.cached_property
+    def _contents(self) -> dict[str, bytes | None]:
+        """In one call. A case's files may be large, so they are left to be read one at a time."""
+        small = (each for path, each in self.files.items() if not self.inside(path).startswith("evals/"))
+        ids = list({side[1] for each in small for side in (each.before, each.after) if side})
+        return dict(zip(ids, self.repository.git.blobs(ids), strict=True))
 
     def locked(self, path: str) -> Entry | None:
         """The locked entry of the base that the path is part of."""

@@ -97,7 +97,7 @@ def _plain(text: str) -> str:
 
 
 def _text(change: Change, blob: Blob | None) -> str:
-    return decode_loosely(change.repository.git.blobs([blob[1]])[0] or b"") if blob else ""
+    return decode_loosely(change.content(blob) or b"")
 
 
 def _new_lines(old: str, new: str) -> str:

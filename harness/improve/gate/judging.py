@@ -59,7 +59,7 @@ def _questions(change: Change) -> Iterator[tuple[str, str, str]]:
     patches: dict[str, str] = {}
     for path, each in change.files.items():
         if change.kind_at(path):
-            old, new = (side and (git.blobs([side[1]])[0] or b"") for side in (each.before, each.after))
+            old, new = change.content(each.before), change.content(each.after)
             root, mode = root_of(change.inside(path)), (each.after or each.before or ("",))[0]
             patches[root] = patches.get(root, "") + patch_of(change.inside(path), mode, old, new)
     for root, patch in patches.items():

@@ -38,10 +38,7 @@ def provenance(change: Change) -> Provenance:
     for path, difference in change.files.items():
         if not (edit := _edit_at(change, path)):
             continue
-        old, new = (
-            side and (change.repository.git.blobs([side[1]])[0] or b"")
-            for side in (difference.before, difference.after)
-        )
+        old, new = change.content(difference.before), change.content(difference.after)
         if new is not None:
             findings += _intact(path, edit, old, new, hashes.get(edit))
         with suppress(UsageError):  # `_intact` has named the cause; damaged evidence may be deleted.
@@ -97,7 +94,7 @@ def _missing(change: Change) -> Iterator[Finding]:
     for commit in change.commits:
         for edit in _edits_of(change, commit):
             path = prefix + evidence_path(edit)
-            if git.resolve(f"{change.head}:{path}") or path in change.files:
+            if path in change.files or git.resolve(f"{change.head}:{path}"):
                 continue
             wrote = set(commit.files)
             with suppress(UsageError):

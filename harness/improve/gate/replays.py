@@ -14,10 +14,11 @@ def replay_level(change: Change, request: RunRequest) -> Level:
     """It blocks. A recording that the merge base breaks as well is not held against the change."""
     repository = change.repository
     theirs = pinned(repository, change.base.tip) if change.base.tip else []
-    known = {
-        each.oid for each in (*theirs, *(pinned(repository, change.base.fork) if change.base.fork else ()))
-    }
-    added = [each for each in pinned(repository, change.head) if each.oid not in known]
+    added: list[Pinned] = []
+    if any(change.inside(path).startswith("evals/") for path in change.files):
+        earlier = pinned(repository, change.base.fork) if change.base.fork else []
+        known = {each.oid for each in (*theirs, *earlier)}
+        added = [each for each in pinned(repository, change.head) if each.oid not in known]
     if not theirs and not added:
         return Level("passed", "There are no pinned runs, so this shows nothing. `harness pin` makes one.")
     if change.before.tree == change.after.tree:
