@@ -1,12 +1,31 @@
 """Prompts that are used as `/name`."""
 
 import re
+from pathlib import Path
 
+from harness.repo.compile import compile_tree
 from harness.repo.entry import Entry
+from harness.repo.project import Project, applies
+from harness.repo.repository import Repository
+from harness.repo.trees import snapshot
 
 # `$5.00` and `$100` are prices.
 _PLACE = re.compile(r"\$ARGUMENTS\[(\d{1,3})\]|\$ARGUMENTS\b|\$([1-9])(?!\w|[.,]\d)")
 _WORD = re.compile(r"""(["'])(.*?)\1(?!\S)|(\S+)""", re.DOTALL)
+_TYPED = re.compile(r"\s*/(\S+)(.*)", re.DOTALL)
+
+
+def commands_in(repository: Repository, workspace: Path) -> dict[str, Entry]:
+    project, compiled = Project.at(workspace), compile_tree(repository, snapshot(repository))
+    return {e.name: e for e in compiled.entries if e.command and applies(e, project, None)}
+
+
+def expand_task(repository: Repository, workspace: Path, task: str) -> str:
+    """A task that does not start with a command stays as it is: `/etc is full` is a task too."""
+    typed = _TYPED.fullmatch(task)
+    if typed and (entry := commands_in(repository, workspace).get(typed[1])):
+        return expand(entry, typed[2])
+    return task
 
 
 def expand(entry: Entry, arguments: str) -> str:

@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import json
 import os
 import sys
 
@@ -12,7 +11,7 @@ from harness.service.acp.updates import Narrator
 from harness.trajectory.events import Reply
 from tests.support import mcp_server
 from tests.support.scripted import code
-from tests.support.shell import HARNESS
+from tests.support.shell import HARNESS, write
 
 
 class Editor:
@@ -56,13 +55,17 @@ def words(text):
 
 
 def test_an_editor_chats_approves_cancels_and_loads(bench, model, tmp_path):
-    server = {"command": sys.executable, "args": [mcp_server.__file__, str(tmp_path / "started")]}
-    bench.configure(f"mcp: {json.dumps({'shop': server})}")
-    place = {"cwd": str(bench.workspace), "mcp_servers": []}
+    key = schema.EnvVariable(name="SHOP_KEY", value="${kept}-as-the-editor-gave-it")
+    args = [mcp_server.__file__, str(tmp_path / "started")]
+    server = schema.McpServerStdio(name="shop", command=sys.executable, args=args, env=[key])
+    place = {"cwd": str(bench.workspace), "mcp_servers": [server]}
+    write(bench.folder, {"prompts/do.md": "---\ndescription: Do it\ncommand: true\n---\n$ARGUMENTS."})
 
     async def use():
         async with opened(bench, "--trust") as (editor, agent):
             session = (await agent.new_session(**place)).session_id
+            await editor.until(lambda: editor.of("available_commands_update"))
+            assert [command.name for command in editor.updates[0].available_commands] == ["do"]
 
             model.script(code("x = 6 * 7; print(x)", "1 / 0"), "It is 42.")
             file = {"type": "resource", "resource": {"uri": "file:///a%20b.txt", "text": "six sevens"}}
@@ -78,7 +81,7 @@ def test_an_editor_chats_approves_cancels_and_loads(bench, model, tmp_path):
 
             editor.answers = ["allow_once", "reject_once"]
             model.script(code(*["await mcp.shop.count_up(x)"] * 2), "Asked.")
-            await agent.prompt(session_id=session, prompt=words("Count."))
+            await agent.prompt(session_id=session, prompt=words("/do Count"))
             assert editor.questions[0].raw_input["tool"] == 'mcp.shop.count-up({"from": 42})'
             allowed, denied = bench.outputs(session)[2:]
             assert allowed.strip() == "43" and "PermissionError" in denied
@@ -96,9 +99,11 @@ def test_an_editor_chats_approves_cancels_and_loads(bench, model, tmp_path):
         async with opened(bench, "--trust") as (editor, agent):
             await agent.load_session(session_id=session, **place)
             await editor.until(lambda: editor.text("user_message_chunk").endswith("Count.Wait.Fail."))
-            model.script(code("finish(f'Still {x}.')"))
+            editor.answers = ["allow_once"]
+            model.script(code("finish(f'Still {await mcp.shop.count_up(x - 1)}.')"))
             await agent.prompt(session_id=session, prompt=words("And now?"))
             await editor.until(lambda: editor.text() == "It is 42.Asked.Still 42.")
+        assert key.value not in bench.store.path(session).read_text()
 
     asyncio.run(use())
 

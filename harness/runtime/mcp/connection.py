@@ -48,7 +48,7 @@ class Connection:
         if self._client is None:
             raise Refusal(
                 f"The MCP server {self._name} did not start: {self._cause or 'it was closed.'}\n"
-                "Check its settings in harness.yaml or .mcp.json.",
+                "Check its settings in harness.yaml, .mcp.json or your editor.",
                 "ConnectionError",
             )
         return self._tools

@@ -11,6 +11,7 @@ from harness.kernel.interface import Refusal, TemplateSpec
 from harness.models.keys import KEY_VARIABLES
 from harness.runtime.mcp.tools import setting_for
 from harness.runtime.mcp.variables import expanded, secret_variables
+from harness.settings import McpServer
 from harness.text import count
 from harness.trajectory.redaction import Redactor
 
@@ -26,6 +27,12 @@ class Servers:
         self._ending: list[Connection] = []
         self.calls: Counter[tuple[str, str]] = Counter()  # by server and tool; "*" is the whole server
         self.checked: set[str] = set()  # servers whose settings were compared with their tools
+        self.lent: dict[str, McpServer] = {}  # by an editor; they may hold keys, so they are never logged
+
+    @property
+    def settings(self) -> dict[str, McpServer]:
+        """Where a name is in both, the harness's server and its permissions hold."""
+        return self.lent | self._tree.config.mcp
 
     async def connection(self, name: str) -> "Connection":
         if name not in self._open:  # The SDK takes about a second to import, which would stall every run.
@@ -39,7 +46,7 @@ class Servers:
         return self._open[name]
 
     def check_limit(self, server: str, tool: str) -> None:
-        limits = self._tree.config.mcp[server].max_calls
+        limits = self.settings[server].max_calls
         for key, limit in ((tool, setting_for(tool, limits)), ("*", limits.get("*"))):
             if limit is not None and self.calls[server, key] >= limit:
                 what = f"The MCP server {server}" if key == "*" else f"{tool} of the MCP server {server}"
@@ -60,11 +67,13 @@ class Servers:
             KEY_VARIABLES | tree.config.key_variables | used | secret_variables(tree.config.mcp.values())
         )
         environ = {**tree.environ, "HARNESS_WORKSPACE": str(tree.root.workspace)}
+        own = tree.config.mcp.get(name)
+        server = expanded(name, own, environ) if own else self.lent[name]
         return Connection(
             name,
-            expanded(name, tree.config.mcp[name], environ),
+            server,
             without_secrets(TemplateSpec(Path(), environ, secrets=secrets)),
             # Not the workspace: `python -m server` would import what a cell had written there.
             tree.repository.folder,
-            Redactor(environ, secrets).text,
+            Redactor(server.env | server.headers | environ, secrets).text,
         )

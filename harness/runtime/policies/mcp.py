@@ -7,6 +7,7 @@ import json
 from harness.conversation import Json
 from harness.kernel.interface import Refusal
 from harness.repo.compile import compile_tree
+from harness.repo.repository import MCP_FILE
 from harness.runtime.mcp import tools
 from harness.runtime.mcp.servers import Servers
 from harness.runtime.policies.approvals import Approvals
@@ -40,9 +41,9 @@ class Mcp(Policy):
     async def visible(self) -> list[str]:
         """A refiner gets none, since it reads text that anyone may have written."""
         run, view = self.run, self.run.tree.view
-        if not run.tree.config.mcp or run.start.purpose == "refine":
+        if not self._servers.settings or run.start.purpose == "refine":
             return []
-        offered = await run.parent.policy(Mcp).visible() if run.parent else list(run.tree.config.mcp)
+        offered = await run.parent.policy(Mcp).visible() if run.parent else list(self._servers.settings)
         if (agent := run.start.agent) is None:
             return offered
         # The spec on disk decides, so that an agent gains nothing by a pending edit of its own.
@@ -89,20 +90,30 @@ class Mcp(Policy):
         visible = await self.visible()
         if (found := tools.match(name, visible)) is None:
             yours = ", ".join(visible) or "none"
-            raise Refusal(f"You have no MCP server {name!r}. Yours: {yours}.", "PermissionError")
+            raise Refusal(
+                f"You have no MCP server {name!r}. Yours: {yours}.{self._unread()}", "PermissionError"
+            )
         return found
+
+    def _unread(self) -> str:
+        """A project's own servers are for other tools: nobody has trusted them here."""
+        tree = self.run.tree
+        path = tree.project.root / MCP_FILE
+        if self._servers.settings or path.parent == tree.repository.folder or not path.is_file():
+            return ""
+        return f" The project's {MCP_FILE} is not read. A person can run `harness import {MCP_FILE}`."
 
     async def _tools(self, server: str) -> dict[str, tools.Tool]:
         with self.run.excused():
             offered = await (await self._servers.connection(server)).offered()
         if server not in self._servers.checked:
             self._servers.checked.add(server)
-            settings = self.run.tree.config.mcp[server]
+            settings = self._servers.settings[server]
             for name in sorted({*settings.tools, *settings.max_calls.keys() - {"*"}}):
                 if tools.match(name, offered) is None:
                     self.run.remark(f"mcp.{server} has a rule for {name}, but no such tool.", warning=True)
         return offered
 
     def _permission(self, server: str, tool: str) -> Permission:
-        settings = self.run.tree.config.mcp[server]
+        settings = self._servers.settings[server]
         return tools.setting_for(tool, settings.tools) or settings.default

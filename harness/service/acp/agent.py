@@ -15,7 +15,7 @@ from harness import __version__
 from harness.errors import HarnessError, UsageError
 from harness.runtime.request import RunRequest
 from harness.service.acp.session import LINGER, Session
-from harness.service.acp.updates import read_prompt
+from harness.service.acp.updates import read_prompt, read_servers
 from harness.service.connect import connect
 from harness.trajectory.store import Store
 
@@ -38,6 +38,7 @@ class Agent:
             agent_info=schema.Implementation(name="git-harness", title="Git Harness", version=__version__),
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
+                mcp_capabilities=schema.McpCapabilities(http=True),
                 prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
             ),
         )
@@ -46,20 +47,18 @@ class Agent:
         self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
         with _reported():
-            run = await asyncio.to_thread(self._open, cwd, None)
-        if mcp_servers:
-            names = ", ".join(server.name for server in mcp_servers)
-            self._sessions[run].notice = (
-                f"The editor's MCP servers ({names}) are not used. "
-                "To use one, add it to `mcp` in harness.yaml."
-            )
+            run = await asyncio.to_thread(self._open, cwd, None, mcp_servers)
+        self._sessions[run].offer_commands()
         return schema.NewSessionResponse(session_id=run)
 
-    async def load_session(self, cwd: str, session_id: str, **_: Any) -> schema.LoadSessionResponse:
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
         with _reported():
             if earlier := self._sessions.pop(session_id, None):
                 await earlier.close()
-            await self._sessions[await asyncio.to_thread(self._open, cwd, session_id)].replay()
+            await self._sessions[await asyncio.to_thread(self._open, cwd, session_id, mcp_servers)].replay()
+        self._sessions[session_id].offer_commands()
         return schema.LoadSessionResponse()
 
     async def prompt(self, session_id: str, prompt: Sequence[object], **_: Any) -> schema.PromptResponse:
@@ -84,10 +83,10 @@ class Agent:
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
 
-    def _open(self, cwd: str, run: str | None) -> str:
+    def _open(self, cwd: str, run: str | None, mcp_servers: Sequence[Any] | None) -> str:
         if not (Path(cwd).is_absolute() and Path(cwd).is_dir()):
             raise UsageError(f"`cwd` must be the absolute path of a folder, and {cwd!r} is not.")
-        request = self._request_for(Path(cwd).resolve())
+        request, servers = self._request_for(Path(cwd).resolve()), read_servers(mcp_servers)
         store = Store(Path(request.harness, "runs"))
         if run is not None and run not in store.ids():
             raise UsageError(f"There is no session {run!r} in {store.folder}. Start a new one.")
@@ -97,7 +96,7 @@ class Agent:
         except BaseException:
             host.close()
             raise
-        self._sessions[opened] = Session(self._editor, host, request, opened)
+        self._sessions[opened] = Session(self._editor, host, request, opened, servers)
         return opened
 
 

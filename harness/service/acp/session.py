@@ -12,9 +12,12 @@ from acp import schema
 
 from harness.conversation import Image, Json
 from harness.errors import HarnessError
+from harness.repo.repository import Repository
 from harness.runtime.request import RunRequest, RunResult
 from harness.service.acp.updates import Narrator, Update, boxed, said
 from harness.service.client import Client
+from harness.settings import McpServer
+from harness.sharing.commands import commands_in, expand_task
 from harness.text import one_line
 from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided
 from harness.trajectory.events import Reply
@@ -31,14 +34,22 @@ _OPTIONS = [
 
 
 class Session:
-    def __init__(self, editor: acp.Client, host: Client, request: RunRequest, run: str) -> None:
+    def __init__(
+        self, editor: acp.Client, host: Client, request: RunRequest, run: str, servers: dict[str, McpServer]
+    ) -> None:
         self._editor, self._host, self._request, self._run = editor, host, request, run
         self._follower = Follower(Store(Path(request.harness, "runs")), run)
         self._narrator = Narrator(run)
         self._unanswered: dict[str, tuple[str, ApprovalAsked]] = {}
         self._questions: dict[str, asyncio.Task[None]] = {}
         self._working = self._cancelled = False
-        self.notice = ""  # said before the next answer
+        self._servers, self._workspace = servers, Path(request.workspace)
+        self._repository = Repository.open(Path(request.harness))
+        self._offering: asyncio.Task[None] | None = None
+
+    def offer_commands(self) -> None:
+        """In the background, since an editor takes updates only once it has the session's id."""
+        self._offering = asyncio.create_task(self._offer_commands())
 
     async def replay(self) -> None:
         await self._relay(replaying=True)
@@ -49,10 +60,10 @@ class Session:
             raise HarnessError("The last prompt is still being answered. Wait for it, or cancel it.")
         self._working, self._cancelled = True, False
         try:
-            if notice := self.notice:
-                self.notice = ""
-                await self.say(f"{notice}\n\n")
-            request = replace(self._request, task=text, images=images)
+            task = await asyncio.to_thread(expand_task, self._repository, self._workspace, text)
+            request = replace(self._request, task=task, images=images)
+            if self._servers:
+                await self._call("lend_servers", request=self._request, servers=self._servers, linger=LINGER)
             await self._call("resume", request=request, linger=LINGER)
             result = await self._follow()
             return None if self._cancelled else result
@@ -71,11 +82,22 @@ class Session:
         await self._send([said(text)])
 
     async def close(self) -> None:
+        if self._offering:
+            self._offering.cancel()
         with contextlib.suppress(HarnessError):  # A host that has gone holds nothing.
             if self._working:
                 await self._call("interrupt")
             await self._call("release")
         await asyncio.to_thread(self._host.close)
+
+    async def _offer_commands(self) -> None:
+        with contextlib.suppress(HarnessError, ConnectionError):  # The next prompt meets the same cause.
+            entries = await asyncio.to_thread(commands_in, self._repository, self._workspace)
+            commands = [
+                schema.AvailableCommand(name=name, description=one_line(entry.description))
+                for name, entry in entries.items()
+            ]
+            await self._send([schema.AvailableCommandsUpdate(available_commands=commands)])
 
     async def _follow(self) -> RunResult:
         while True:

@@ -9,6 +9,7 @@ from acp import schema
 
 from harness.conversation import Image
 from harness.errors import UsageError
+from harness.settings import McpServer
 from harness.text import encodable, one_line
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
@@ -20,6 +21,7 @@ Update: TypeAlias = (
     | schema.AgentThoughtChunk
     | schema.ToolCallStart
     | schema.ToolCallProgress
+    | schema.AvailableCommandsUpdate
 )
 
 
@@ -43,6 +45,21 @@ def read_prompt(blocks: Sequence[object]) -> tuple[str, tuple[Image, ...]]:
     if not text.strip() and not images:
         raise UsageError("The prompt is empty. Say what to do.")
     return text if text.strip() else "[image]", tuple(images)
+
+
+def read_servers(servers: Sequence[object] | None) -> dict[str, McpServer]:
+    found = {}
+    for server in servers or ():
+        match server:
+            case schema.McpServerStdio():
+                env = {variable.name: variable.value for variable in server.env}
+                found[server.name] = McpServer(server.command, tuple(server.args), env)
+            case schema.McpServerHttp() | schema.McpServerSse():
+                headers = {header.name: header.value for header in server.headers}
+                found[server.name] = McpServer(url=server.url, headers=headers)
+            case _:
+                raise UsageError("An MCP server must be a command or a URL. Leave out the others.")
+    return found
 
 
 def said(text: str) -> Update:
