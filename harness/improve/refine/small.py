@@ -24,14 +24,9 @@ _TOKENS = 2500  # of the transcript; such a model reads slowly, and loses the th
 _TEXT = {"type": "string"}
 _EDIT = {
     "type": "object",
-    "properties": {
-        "reason": _TEXT,
-        "body": _TEXT,
-        "description": _TEXT,
-        "name": _TEXT,
-        "kind": {"enum": ["memory", "prompt"]},
-    },
-    "required": ["reason", "body", "description", "name", "kind"],
+    # A small model copies a fact well. Asked to explain it or to apply it, it loses the fact.
+    "properties": {"body": _TEXT, "name": _TEXT},
+    "required": ["body", "name"],
     "additionalProperties": False,
 }
 SCHEMA: Json = {
@@ -40,7 +35,7 @@ SCHEMA: Json = {
     "required": ["edits"],
     "additionalProperties": False,
 }
-# Not every server holds a reply to the schema, and an edit needs less than it asks for.
+# Not every server holds a reply to the schema, and keys that were not asked for do no harm.
 _ENOUGH = {"type": "object", "properties": _EDIT["properties"], "required": ["name", "body"]}
 _USABLE: Json = {
     "type": "object",
@@ -75,25 +70,37 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
         raise Ending(
             "failed", f"The model's answer is no list of edits: {problem} Try again, or use --model."
         )
-    return [_draft(item, tree.view.compiled) for item in answer["edits"][:MOST]]
+    reason = redactor.text(asked or _trouble(events))
+    return [_draft(item, reason, tree.view.compiled) for item in answer["edits"][:MOST]]
 
 
-def _draft(item: Json, compiled: Compiled) -> Draft:
-    kind, body, reason = item.get("kind", "memory"), item["body"].strip(), item.get("reason", "")
+def _trouble(events: Sequence[Event]) -> str:
+    """The last thing that went wrong, or else what the person last said."""
+    for event in reversed(events):
+        match event:
+            case ev.Checked(passed=False) | ev.Rated() | ev.CellFinished(status="error"):
+                return _as_text(event)
+    return next((_as_text(event) for event in reversed(events) if is_users(event)), "")
+
+
+def _draft(item: Json, reason: str, compiled: Compiled) -> Draft:
+    body = item["body"].strip()
     name = re.sub(r"[\W_]+", "-", item["name"].lower())[:48].strip("-") or "lesson"
-    if (entry := compiled.find(kind, item["name"]) or compiled.find(kind, name)) is None:
-        return Draft("create", kind, name, body, item.get("description"), reason=reason)
+    if (entry := compiled.find("memory", item["name"]) or compiled.find("memory", name)) is None:
+        return Draft("create", "memory", name, body, reason=reason)
     # It has seen only the entry's description, so it may add to the text but not replace it.
     text = entry.body if body in entry.body else f"{entry.body.rstrip()}\n\n{body}"
-    return Draft("update", kind, entry.name, text, reason=reason, read=entry.oid)
+    return Draft("update", "memory", entry.name, text, reason=reason, read=entry.oid)
 
 
 def _transcript(events: Sequence[Event], redactor: Redactor, tokens: int) -> str:
     """The person's words first, and then as much of the end as fits."""
-    kept = {}
+    kept: dict[int, str] = {}
     for event in sorted(events, key=lambda each: (not is_users(each), -each.seq)):
         if text := _as_text(event):
             line = clip(redactor.text(text.strip()), 600)
+            if line in kept.values():  # A stuck agent repeats itself.
+                continue
             if (tokens := tokens - estimate_tokens(line)) < 0:
                 break
             kept[event.seq] = line

@@ -21,12 +21,14 @@ from harness.settings import ModelSettings, Price
 _LISTING = Listing(context_window=8192, max_output_tokens=512, price=Price(0, 0))
 
 # Left to itself, a small model guesses an answer, writes on after its code and invents the output, or
-# replaces its input with made-up data. `other` is any line that does not start with `context =`.
+# replaces its input with made-up data. `other` is any line that does not start with `context =` or a
+# comment, which costs seconds on a CPU and does nothing.
 _GRAMMAR = r"""
 cell ::= "```python\n" line+ "```"
 line ::= other? "\n"
-other ::= [^`c\n] rest | "c" ([^o\n] rest | "o" ([^n\n] rest | "n" ([^t\n] rest | "t" after-cont)?)?)?
+other ::= [^`#c\n] rest | "c" ([^o\n] rest | "o" ([^n\n] rest | "n" ([^t\n] rest | "t" after-cont)?)?)?
 after-cont ::= ([^e\n] rest | "e" ([^x\n] rest | "x" ([^t\n] rest | "t" (" "? [^ =\n] rest)?)?)?)?
+another ::= "```python\n" [^`#ac \n] rest "\n" line* "```"
 ending ::= "```python\nfinish(" rest ")\n```"
 rest ::= [^\n]*
 words ::= [^`]+
@@ -86,4 +88,7 @@ def allowed_reply(turns: Sequence[Turn]) -> str:
         return "cell"
     last = turns[-1]
     worked = isinstance(last, Observed) and not re.search(r"\w(Error|Exception)\b|Traceback", last.text)
-    return "ending | words" if worked and cells[-2:-1] == cells[-1:] else "cell | words"
+    if worked and cells[-2:-1] == cells[-1:]:
+        return "ending | words"
+    # Once it has begun a cell as the prompt's example does, it tends to write that same cell again.
+    return "another | words" if cells[-1].startswith("answer") else "cell | words"
