@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from pathlib import PurePosixPath
 
 import click
@@ -40,10 +41,11 @@ def command(
     named = {find_edit(known, reference).id for reference in references}
     chosen = [e for e in known if e.id in named or (everything and e.state == "pending")]
     by_request = [e for e in chosen if e.state == "pending" and config.adopt.get(e.header.kind) == "pr"]
+    in_editor = partial(_in_editor, repository.git.maybe("config", "core.editor") if reword else None)
     outcomes = []
     for edit in (e for e in chosen if e not in by_request):
         try:
-            candidate = Candidate(repository, config, edit, reword=_in_editor if reword else None)
+            candidate = Candidate(repository, config, edit, reword=in_editor if reword else None)
             outcome = Outcome(edit) if edit.state == "adopted" and not reword else when_accepted(candidate)
         except Refused as error:
             outcome = Outcome(edit, str(error))
@@ -54,7 +56,7 @@ def command(
             say(f"{edit.id} is {view.state_of(outcome.edit)}: {edit.header.entry}")
     rows = [{**view.as_row(outcome.edit), "note": outcome.note} for outcome in outcomes]
     for edit in by_request if reword else ():
-        amend(repository, edit, _in_editor)
+        amend(repository, edit, in_editor)
     choices = proposing.Choices(trust=trust, as_json=as_json)
     results = proposing.propose(place, [edit.id for edit in by_request], choices) if by_request else []
     rows += [
@@ -70,6 +72,11 @@ def command(
     sys.exit(1 if any(row["note"] for row in rows) else 0)
 
 
-def _in_editor(path: str, text: str) -> str:
-    edited = click.edit(text, extension=PurePosixPath(path).suffix, require_save=False)
+def _in_editor(editor: str | None, path: str, text: str) -> str:
+    from harness.improve.edits.edit import Refused
+
+    try:
+        edited = click.edit(text, editor, extension=PurePosixPath(path).suffix, require_save=False)
+    except click.ClickException as error:
+        raise Refused(f"the editor did not finish ({error.message})") from error
     return text if edited is None else edited

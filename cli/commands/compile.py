@@ -10,7 +10,7 @@ from harness.cli.output import note, print_json, say, warn
 @click.option("--at", "revision", metavar="REV", help="The harness at this commit, not as it is on disk.")
 @located
 def command(place: Place, as_json: bool, agent: str | None, task: str, revision: str | None) -> None:
-    """Print the system prompt that a run in this workspace would get.
+    """Print the system prompt that a run in this workspace would get, up to that run's own facts.
 
     \b
     Example:

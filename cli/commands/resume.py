@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from harness.cli.options import Place, located
+from harness.cli.unstarted import reporting_failure
 from harness.cli.working import Session, request_for, with_display, with_terms
 
 
@@ -24,4 +25,6 @@ def command(place: Place, run: str, message: str | None, **flags: Any) -> None:
     repository, run = place.run(run)
     with Session(repository, flags, run) as session:
         request = request_for(repository, place.workspace, task=message or None, **flags)
-        session.see_through(run, after=session.call("resume", run=run, request=request))
+        with reporting_failure(session.as_json and not session.as_events, run):
+            after = session.call("resume", run=run, request=request)
+        session.see_through(run, after)

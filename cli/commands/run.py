@@ -11,6 +11,7 @@ import click
 
 from harness.cli.options import Place, located
 from harness.cli.output import warn
+from harness.cli.unstarted import reporting_failure
 from harness.cli.working import Session, request_for, with_display, with_terms
 
 _STDIN_SECONDS = 3
@@ -28,6 +29,7 @@ def command(place: Place, task: str, context: tuple[str, ...], **flags: Any) -> 
     """Do one task and print the answer. Piped input becomes the variable `context`.
 
     Exits 0 when done, 1 when failed or blocked, 3 at a limit and 130 when stopped.
+    With --json, a failure before the run began has `run: null` and a `reason`.
 
     \b
     Example:
@@ -38,7 +40,9 @@ def command(place: Place, task: str, context: tuple[str, ...], **flags: Any) -> 
         given = _context(context, place.workspace, Path(scratch, "stdin"))
         with Session(repository, flags) as session:
             request = request_for(repository, place.workspace, task=task, **given, **flags)
-            session.see_through(session.call("start", request=request))
+            with reporting_failure(session.as_json and not session.as_events):
+                run = session.call("start", request=request)
+            session.see_through(run)
 
 
 def _context(paths: tuple[str, ...], workspace: Path, copy: Path) -> dict[str, Any]:

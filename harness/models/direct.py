@@ -45,22 +45,25 @@ async def _read(response: "aiohttp.ClientResponse", on_text: Callable[[str], Non
     if response.status != 200:
         text = _complaint(await response.read()) or response.reason or ""
         raise Failure(text, response.status, response.headers.get("Retry-After"))
-    if response.content_type == "text/event-stream":
+    labelled = response.content_type == "text/event-stream"
+    whole = b"" if labelled else await response.read()
+    if labelled or whole.lstrip().startswith((b"data:", b"event:", b":")):
         stream = Stream(on_text or (lambda _: None))
-        async for data in _events(response):
+        async for data in _events(response, whole):
             stream.add(_decode(data))
         return stream.reply()
-    reply = read_reply(_decode(await response.read()))
+    reply = read_reply(_decode(whole))
     if on_text and isinstance(content := reply.message.get("content"), str):
         on_text(content)
     return reply
 
 
-async def _events(response: "aiohttp.ClientResponse") -> AsyncIterator[bytes]:
+async def _events(response: "aiohttp.ClientResponse", rest: bytes) -> AsyncIterator[bytes]:
     """Not aiohttp's own lines: it limits their length, and a whole cell may come as one."""
-    rest = b""
-    async for block in response.content.iter_any():
-        *lines, rest = (rest + block).split(b"\n")
+    ended = False
+    while not ended:
+        ended = not (block := await response.content.readany())
+        *lines, rest = (rest + (block or b"\n")).split(b"\n")
         for line in lines:
             if line.startswith(b"data:") and (data := line[5:].strip()):
                 if data == b"[DONE]":

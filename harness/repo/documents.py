@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.conversation import Json
+from harness.repo import lfs
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 50
@@ -81,6 +82,8 @@ def decode_loosely(data: bytes) -> str:
 
 def read_text(data: bytes) -> str:
     """The text with plain line ends. An unfinished merge is refused, unless a code block quotes it."""
+    if lfs.is_pointer(data):
+        raise Unreadable(1, "The file is in Git LFS, so Git holds only a pointer to it.", lfs.ADVICE)
     text = decode(data)[0].lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
     if "<<<<<<<" in text:
         prose = _FENCED.sub(lambda block: "\n" * block[0].count("\n"), text)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from harness.errors import HarnessError
+from harness.repo import lfs
 from harness.repo.entry import Compiled
 from harness.repo.repository import Repository
 from harness.repo.storage import cache_folder
@@ -22,6 +23,7 @@ def export_skills(repository: Repository, compiled: Compiled) -> dict[str, Path]
     absent = {
         os.fsdecode(e.path.encode()).split("/")[1]: e.oid for e in skills if not (root / e.oid).is_dir()
     }
+    names = {entry.oid: entry.oid for entry in skills}
     if absent:
         content: dict[str, dict[str, tuple[str, str]]] = {folder: {} for folder in absent}
         for path, item in files(repository, compiled.tree).items():
@@ -29,10 +31,16 @@ def export_skills(repository: Repository, compiled: Compiled) -> dict[str, Path]
             if len(parts) == 3 and parts[0] == "skills" and parts[1] in absent:
                 content[parts[1]][parts[2]] = item
         oids = list({oid for items in content.values() for _, oid in items.values()})
-        blobs = dict(zip(oids, repository.git.blobs(oids), strict=True))
+        blobs = {
+            oid: data and lfs.content_of(repository, data)
+            for oid, data in zip(oids, repository.git.blobs(oids), strict=True)
+        }
         for folder, oid in absent.items():
-            _export(root / oid, content[folder], blobs)
-    return {entry.name: root / entry.oid for entry in skills}
+            # A file that LFS has not fetched stays a pointer, as in a checkout, but not for ever.
+            if any(lfs.is_pointer(blobs[file] or b"") for _, file in content[folder].values()):
+                names[oid] = f"{oid}-pointers"
+            _export(root / names[oid], content[folder], blobs)
+    return {entry.name: root / names[entry.oid] for entry in skills}
 
 
 def _export(target: Path, items: dict[str, tuple[str, str]], blobs: dict[str, bytes | None]) -> None:

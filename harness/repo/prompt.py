@@ -80,7 +80,8 @@ def render_prompt(
         _sections([*notes, *index, *pinned]),
         _guides(project, workspace, _SMALL_GUIDE_BYTES if small else _GUIDE_BYTES),
     ]
-    changing = [facts, _sections(chosen), pointer, render_memories(memories)]
+    # The facts come last, so that what `harness compile` prints is the start of a run's prompt.
+    changing = [_sections(chosen), pointer, render_memories(memories), facts and f"# This run\n{facts}"]
     return Prompt(_join(stable), _join(changing), _keys([*notes, *index, *pinned, *chosen, *memories]))
 
 

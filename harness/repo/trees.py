@@ -39,6 +39,10 @@ def snapshot(repository: Repository) -> str:
         known, _, tree = (cache / "last").read_text(errors="replace").partition(" ")
         if known == state and repository.git.resolve(f"{tree}^{{tree}}"):
             return tree
+    for folder in (repository.folder, repository.top):
+        with suppress(FileNotFoundError):  # Under other attributes, an unchanged file gives another blob.
+            if (folder / ".gitattributes").stat().st_ctime_ns > (cache / "index").stat().st_ctime_ns:
+                (cache / "index").unlink()
     try:
         tree = _write_tree(repository, present, cache / "index")
     except GitError:  # the kept index is damaged or names pruned objects, or a file vanished meanwhile

@@ -44,6 +44,12 @@ def test_a_refused_key_exits_1_in_every_output_mode_without_a_retry(model, serve
     assert len(model.requests) == 1
 
 
+def test_a_run_that_cannot_begin_still_prints_json():
+    failed = harness("run", "Go.", "--json", "--model", "anthropic/claude-opus-5", expect=1).json
+    assert (failed["run"], failed["status"], failed["edits"]) == (None, "failed", [])
+    assert "ANTHROPIC_API_KEY" in failed["reason"] and failed["usage"]["input_tokens"] == 0
+
+
 @pytest.mark.parametrize(
     ("args", "words"),
     [

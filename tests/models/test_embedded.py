@@ -5,7 +5,9 @@ import fcntl
 import hashlib
 import json
 import os
+import shlex
 import signal
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -112,13 +114,21 @@ def test_a_model_is_fetched_once_shared_restarted_and_left_to_exit(host, hub):
     assert servers() == []
 
 
-def test_a_declined_download_gets_nothing(host, hub):
+@pytest.mark.parametrize(
+    ("silent", "stated"),
+    [((), "of 2 MB"), (("listing",), "of 2 MB"), (("listing", "file"), "does not state")],
+)
+def test_the_size_is_stated_and_a_declined_download_gets_nothing(host, hub, silent, stated):
     hub.publish("some/model", {"m-Q8_0.gguf": b"G" * 3_000_000, "m-Q4_K_M.gguf": b"G" * 2_000_000})
+    if "listing" in silent:
+        hub.pages["/api/models/some/model"]["siblings"][1]["size"] = 0
+    if "file" in silent:
+        del hub.pages[f"/some/model/resolve/{REVISION}/m-Q4_K_M.gguf"]
     questions = []
     host.models = Models(confirm=lambda question: bool(questions.append(question)))
     with pytest.raises(ModelError, match="Nothing was downloaded"):
         host.choose("local/some/model", hub.environ)
-    assert "2 MB" in questions[0] and hub.kept() == []
+    assert stated in questions[0] and hub.kept() == []
 
 
 def test_an_interrupted_download_leaves_nothing(host, hub):
@@ -148,8 +158,11 @@ def test_a_damaged_file_gets_its_cause(host, hub):
 
 def test_a_missing_extra_gets_the_install_command(host, monkeypatch):
     monkeypatch.setattr(weights, "find_spec", lambda _: None)
-    with pytest.raises(ModelError, match=r"pip install 'git-harness\[local\]'"):
+    with pytest.raises(ModelError) as caught:
         host.choose("local")
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    advised = shlex.split(str(caught.value).splitlines()[1])
+    assert advised[-4:] == project["optional-dependencies"]["local"]
 
 
 def test_a_small_model_starts_with_code_and_ends_once_it_repeats_a_cell_that_worked():

@@ -129,3 +129,25 @@ def test_waits_grow_vary_and_honour_retry_after():
     assert 7 <= failures.pause(Failure("", 429, "7"), 0) < 9
     assert 60 < failures.pause(Failure("", 429, formatdate(time.time() + 120, usegmt=True)), 0) < 150
     assert failures.pause(Failure("", 429, "soon"), 0) < 1
+
+
+CALL = {"function": {"name": "ipython", "arguments": {"code": "1"}}}
+PLAIN = {"content": "", "tool_calls": [CALL]}
+CHUNK = "data: " + json.dumps({"choices": [{"delta": PLAIN, "finish_reason": "stop"}]})
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Raw(200, {"choices": [{"message": PLAIN}]}),
+        Raw(200, f"{CHUNK}\r\n\r\ndata: [DONE]\r\n".encode()),
+        Raw(200, CHUNK.encode(), {"Content-Type": "text/event-stream"}),
+    ],
+    ids=["no stream", "an unlabelled stream", "no last newline"],
+)
+def test_a_bare_server_with_no_usage_ids_or_models_is_understood(host, serve, answer):
+    server = serve(OpenAI)
+    server.script(answer)
+    reply = host.ask(host.open("m", base_url=server.url, retries=0), on_text=print)
+    assert [call.code for call in reply.turn.calls] == ["1"] and reply.problem is None
+    assert reply.usage.input_tokens and reply.usage.output_tokens

@@ -36,3 +36,15 @@ def test_trust_lists_what_it_grants(repository):
     write(repository.folder, {"harness.yaml": "sandbox: off"})
     assert "run code with no sandbox" in call("trust", "-H", str(repository.folder))
     assert not call("trust", "--revoke", "-H", str(repository.folder), "--json")["trusted"]
+
+
+def test_compile_prints_the_start_of_a_runs_first_request(bench, model):
+    files = {f"memories/a{n}.md": f"Fact {n} is filler. " * 40 for n in range(20)}
+    files |= {"memories/p.md": "---\npinned: true\n---\nPINNED", "memories/z.md": "Invoices use RELEVANT."}
+    bench.configure(files=files)
+    model.script("Done.")
+    bench.run("Export the invoice")
+    place = ("-H", str(bench.folder), "-C", str(bench.workspace))
+    prompt = call("compile", "--task", "Export the invoice", "--json", *place)["system_prompt"]
+    assert "PINNED" in prompt and "RELEVANT" in prompt and "filler" not in prompt
+    assert model.requests[0].system.startswith(prompt)

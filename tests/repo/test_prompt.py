@@ -38,9 +38,17 @@ def test_the_prompt_goes_from_stable_to_changing(build, render):
     files |= {"memories/p.md": headed("pinned: true", "PINNED"), "memories/m.md": "RECALLED"}
     compiled = build(files | {"harness.yaml": "rules: RULE"})
     prompt = render(compiled, agent=compiled.find("agent", "a"), facts="FACTS")
-    order = ["IPython", "ROLE", "RULE", "NOTE", "INDEX", "PINNED", "GUIDE", "FACTS", "RECALLED"]
+    order = ["IPython", "ROLE", "RULE", "NOTE", "INDEX", "PINNED", "GUIDE", "RECALLED", "FACTS"]
     assert sorted(order, key=prompt.text.index) == order
-    assert prompt.changing.startswith("FACTS")
+    assert "RECALLED" in prompt.changing and "GUIDE" in prompt.stable
+
+
+def test_a_pinned_memory_past_the_budget_is_still_recalled(build, render):
+    files = {f"memories/a{n:02}.md": headed("pinned: true", "Mind the gap. " * 20) for n in range(40)}
+    files["memories/z.md"] = headed("pinned: true", "Invoices use semicolons. " * 20)
+    compiled = build(files | {"harness.yaml": "prompt: {budget: 300}"})
+    assert "memory/z" not in render(compiled, task="Sing").shown
+    assert "memory/z" in render(compiled, task="Export the invoice").shown
 
 
 def test_only_entries_that_apply_are_shown(build, render):

@@ -12,6 +12,7 @@ from harness.improve.edits.preparing import Author, Prepared, prepare_edit
 from harness.improve.edits.states import REJECTED_BY, remember
 from harness.text import one_line, printable
 from harness.trajectory.event import now
+from harness.trajectory.redaction import Redactor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +38,7 @@ def commit_edit(
 ) -> Edit:
     """With an objection the edit is kept as rejected, and never has a branch that could be adopted."""
     repository, config, edit_id = author.repository, author.config, new_id("e")
-    header = _header(edit_id, prepared, citation)
+    header = _header(edit_id, prepared, _redacted(citation, author.redactor))
     evidence = write_evidence(header, citation.events, author.redactor, config.evidence == "excerpt")
     files: dict[str, Content] = {repository.prefix + evidence_path(edit_id): ("100644", evidence)}
     for path, change in prepared.changes.items():
@@ -51,6 +52,14 @@ def commit_edit(
         return edit
     write_commit(repository.git, commit, {}, author.redactor.text(objection.message), ref=REJECTED + edit_id)
     return dataclasses.replace(edit, state="rejected", verdict=objection.reason, rejected_by=objection.by)
+
+
+def _redacted(citation: Citation, redactor: Redactor) -> Citation:
+    """The name of a recorded or embedded model, or of another agent's log, may be a path."""
+    run, origin, model = (
+        name and redactor.text(name) for name in (citation.run, citation.origin, citation.model)
+    )
+    return dataclasses.replace(citation, run=run, origin=origin, model=model)
 
 
 def _header(edit_id: str, prepared: Prepared, citation: Citation) -> Header:

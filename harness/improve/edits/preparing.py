@@ -14,6 +14,7 @@ from harness.improve.edits.edit import Blob, Change, Draft, Edit, Refused
 from harness.improve.edits.new_cases import check_new_cases
 from harness.improve.edits.patches import added_text, patch_of
 from harness.improve.edits.states import all_edits
+from harness.repo import lfs
 from harness.repo.entry import Compiled, Entry
 from harness.repo.frontmatter import read_entry
 from harness.repo.lock import added_entries
@@ -84,6 +85,7 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
     if not files:
         raise Refused(f"{path} already says this, so there is nothing to change.")
     _check_new_paths(repository, parent, [name for name in files if name not in present], bool(follows))
+    _check_not_lfs(repository, [name for name, data in files.items() if data is not None])
     check_new_cases(repository, parent, files)
     after = contents.loaded(draft, path, {**present, **files})
     modes = {name: blobs[name][0] if name in blobs else _mode(data) for name, data in files.items()}
@@ -221,6 +223,12 @@ def _check_new_paths(repository: Repository, parent: str, paths: list[str], stac
         if taken := [name for name in cases if name in existing]:
             raise Refused(f"{taken[0]} exists already. An edit can only add new files under evals/.")
         contents.check_apart([*existing, *cases])
+
+
+def _check_not_lfs(repository: Repository, names: list[str]) -> None:
+    """Committed as it is, such a file would look changed in every checkout."""
+    if names and (found := lfs.tracked(repository, (repository.prefix + name for name in names))):
+        raise Refused(f"{found[0]} belongs in Git LFS, which an edit does not write. Choose another name.")
 
 
 def _mode(data: bytes | None) -> str:

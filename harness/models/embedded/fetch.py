@@ -17,6 +17,7 @@ from harness.errors import HarnessError
 from harness.models.embedded.weights import stored
 from harness.text import one_line
 
+_STEP = 250_000_000  # bytes between reports, when the total is not known
 _QUANTS = ("q4_k_m", "q4_0", "q5_k_m", "q8_0", "")
 _CHECKPOINT = re.compile(r"(config|tokenizer|tokenizer_config)\.json|model(-\d+-of-\d+)?\.safetensors")
 
@@ -29,7 +30,7 @@ class Refused(HarnessError):
 class Plan:
     repo: str
     revision: str | None
-    sizes: dict[str, int]
+    sizes: dict[str, int]  # 0 where the hub does not say
 
 
 def tell(kind: str, text: str) -> None:
@@ -55,11 +56,21 @@ def plan(name: str) -> Plan:
     whole = [f for f in sizes if f.endswith(".gguf") and not re.search(r"mmproj|-\d+-of-\d+\.", f)]
     for wanted in (quant.lower(),) if quant else _QUANTS:
         if file := min((f for f in whole if wanted in f.lower()), key=len, default=None):
-            return Plan(repo, found.sha, {file: sizes[file]})
+            return _measured(repo, found.sha, {file: sizes[file]})
     files = {file: amount for file, amount in sizes.items() if _CHECKPOINT.fullmatch(file)}
     if quant or not any(file.endswith(".safetensors") for file in files):
         raise Refused(f"{name} matches no single .gguf file and no checkpoint on the hub.")
-    return Plan(repo, found.sha, files)
+    return _measured(repo, found.sha, files)
+
+
+def _measured(repo: str, revision: str | None, sizes: dict[str, int]) -> Plan:
+    """A mirror may list files without their sizes, and still give them for each file."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    for file in [file for file, amount in sizes.items() if not amount]:
+        with contextlib.suppress(Exception):  # The download names the cause, if it meets it too.
+            sizes[file] = get_hf_file_metadata(hf_hub_url(repo, file, revision=revision)).size or 0
+    return Plan(repo, revision, sizes)
 
 
 def download(wanted: Plan, staging: Path) -> dict[str, Path]:
@@ -78,7 +89,9 @@ def download(wanted: Plan, staging: Path) -> dict[str, Path]:
         )
     if not missing:
         return files
-    tell("ask", f"The embedded model {wanted.repo} is a download of {size(total)}, to {staging.parent}.")
+    total = total if all(wanted.sizes[file] for file in missing) else 0
+    amount = size(total) if total else "a size that the hub does not state (expect gigabytes)"
+    tell("ask", f"The embedded model {wanted.repo} is a download of {amount}, to {staging.parent}.")
     if sys.stdin.readline() != "yes\n":
         raise SystemExit(1)
     done = threading.Event()
@@ -106,9 +119,9 @@ def _report(staging: Path, total: int, done: threading.Event) -> None:
     while not done.wait(1):
         with contextlib.suppress(OSError):  # A file may be renamed as we look.
             have = sum(path.stat().st_blocks * 512 for path in staging.rglob("*"))
-            if (tenths := min(have * 10 // max(total, 1), 10)) > shown:
-                shown = tenths
-                tell("notice", f"Downloaded {tenths * 10}% of {size(total)}.")
+            if (steps := min(have * 10 // total, 10) if total else have // _STEP) > shown:
+                shown = steps
+                tell("notice", f"Downloaded {f'{steps * 10}% of {size(total)}' if total else size(have)}.")
 
 
 def fetch(name: str, folder: Path) -> None:

@@ -1,7 +1,11 @@
 import hashlib
 import json
+import os
+import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -13,19 +17,38 @@ from harness.improve.edits.citation import cite_events, cite_tool
 from harness.improve.edits.decisions import reject
 from harness.improve.edits.evidence import evidence_of, read_evidence, verify_evidence
 from harness.improve.edits.states import all_edits
+from harness.repo.compile import compile_tree
+from harness.repo.exports import export_skills
 from harness.repo.project import Project
+from harness.repo.trees import snapshot
 from harness.trajectory.events import CellFinished, Message
 from tests.improve.edits.conftest import NOTES, Desk
 from tests.support.shell import commit, git, write
 
 TOKEN = "ghp_" + "a1" * 18
+ROOT = Path(__file__).parents[3]
+RUNS_ATTRIBUTES = (ROOT / "runs/.gitattributes").read_text()
+# Three threads of one process each make and accept an edit, once every process is ready.
+AT_ONCE = """
+import pathlib, sys
+from concurrent.futures import ThreadPoolExecutor
+from tests.improve.edits.conftest import Desk
+desk = Desk(pathlib.Path(sys.argv[1]))
+print(flush=True)
+sys.stdin.read()
+ports = [sys.argv[2] + digit for digit in "012"]
+for edit in ThreadPoolExecutor(3).map(lambda n: desk.accept(desk.memory(f"m{n}", f"Port {n}.")), ports):
+    print(edit.id)
+"""
 
 
 def test_an_edit_is_one_commit_with_evidence_and_touches_nothing_of_the_persons(either):
     write(either.top, {"a.txt": "staged\n"})
     either.git("add", "a.txt")
+    os.utime(either.folder / "memories/notes.md", (1, 1))  # A plain `git status` would now rewrite the index.
     before = either.looks()
     edit = either.memory(reason="It failed.\n\nModel: forged", expect="It works.")
+    either.make("delete", "memory", "notes")
     assert either.looks() == before and either.git("rev-parse", f"{edit.branch}^") == before[0]
     data = either.repository.git.blobs([edit.evidence])[0]
     assert either.git("log", "-1", "--format=%(trailers)", edit.commit).splitlines() == [
@@ -111,6 +134,32 @@ def test_signing_is_a_setting_and_gits_own_error_is_shown(desk, tmp_path):
     assert "gpgsig scripted" in desk.git("cat-file", "commit", desk.memory().branch)
 
 
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="Git LFS is not installed")
+def test_with_lfs_evidence_holds_and_no_pointer_is_taken_for_its_file(desk):
+    desk.git("lfs", "install", "--local")
+    attributes = "".join(f"{name} filter=lfs -text\n" for name in ("*.jsonl", "*.csv", "big.md"))
+    files = {"skills/s/SKILL.md": "Does it.", "skills/s/rates.csv": "1,2\n", "memories/big.md": "Big."}
+    commit(desk.top, {".gitattributes": attributes, "runs/.gitattributes": RUNS_ATTRIBUTES, **files})
+    os.utime(desk.top / "memories/big.md", (1, 1))
+    compiled = compile_tree(desk.repository, snapshot(desk.repository))
+    assert [(problem.path, "LFS" in problem.cause) for problem in compiled.problems] == [
+        ("memories/big.md", True)
+    ]
+    store = desk.top / ".git/lfs"
+    away = store.rename(store.with_name("away"))
+    assert "sha256" in (export_skills(desk.repository, compiled)["s"] / "rates.csv").read_text()
+    shutil.copytree(away, store, dirs_exist_ok=True)
+    assert (export_skills(desk.repository, compiled)["s"] / "rates.csv").read_text() == "1,2\n"
+    with pytest.raises(HarnessError, match="belongs in Git LFS"):
+        desk.make("create", "skill", "t", "Does more.", files={"more.csv": "3,4\n"})
+    edit = desk.accept(desk.memory())
+    assert verify_evidence((desk.top / f"runs/evidence/{edit.id}.jsonl").read_bytes(), edit.id) == []
+    assert desk.git("add", "--renormalize", ".") == desk.git("status", "--short") == ""
+    write(desk.top, {".gitattributes": f"{attributes}big.md -filter\n"})
+    desk.git("add", "--renormalize", ".")
+    assert compile_tree(desk.repository, snapshot(desk.repository)).find("memory", "big").body == "Big."
+
+
 def test_a_shallow_clone_and_a_linked_worktree_make_and_adopt_edits(desk, tmp_path):
     commit(desk.top, {"b.txt": "b\n"})
     git(tmp_path, "clone", "-q", "--depth=1", desk.top.as_uri(), "shallow")
@@ -121,9 +170,16 @@ def test_a_shallow_clone_and_a_linked_worktree_make_and_adopt_edits(desk, tmp_pa
 
 
 def test_edits_made_and_adopted_at_once_each_land_once(desk):
-    with ThreadPoolExecutor(6) as pool:
-        made = list(pool.map(lambda n: desk.accept(desk.memory(f"m{n}", f"Port {n}.")), range(6)))
-    assert sorted(edit.id for edit in all_edits(desk.repository)) == sorted(edit.id for edit in made)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}
+    with ExitStack() as stack:
+        commands = ([sys.executable, "-c", AT_ONCE, desk.folder, digit] for digit in "12")
+        processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
+        for process in processes:
+            process.stdout.readline()
+        for process in processes:
+            process.stdin.close()
+        made = [edit for process in processes for edit in process.stdout.read().split()]
+    assert sorted(edit.id for edit in all_edits(desk.repository)) == sorted(made)
     assert desk.git("rev-list", "--count", "HEAD") == "7" and desk.git("status", "--short") == ""
     subprocess.run(["git", "-C", desk.top, "fsck", "--strict"], check=True, capture_output=True)
 
@@ -132,7 +188,10 @@ def test_evidence_is_redacted_bounded_and_keeps_the_persons_words(desk, isolated
     events = [Message(seq=1, source="user", text=f"See {isolated}/x, key hunter2hunter2 {TOKEN}")]
     events += [CellFinished(seq=n, call="c", status="ok", output="é" * 9000) for n in range(2, 200)]
     author = {"environ": {"HOME": str(isolated), "MY_SECRET": "hunter2hunter2"}}
-    edit = desk.memory(citation=cite_events("theirs", events, origin="other-agent"), author=author)
+    cited = replace(cite_events("theirs", events, origin="other-agent"), model=f"local/{isolated}/m.gguf")
+    edit = desk.memory(citation=cited, author=author)
+    shown = desk.git("show", edit.commit)
+    assert "Model: local/~/m.gguf" in shown and str(isolated) not in shown
     assert len(desk.repository.git.blobs([edit.evidence])[0]) <= 64_000 and edit.header.left_out > 100
     assert evidence_of(desk.repository, edit).events[0].text == "See ~/x, key [redacted MY_SECRET] [redacted]"
     commit(desk.top, {"harness.yaml": "format: 1\nevidence: hash-only\n"})

@@ -1,0 +1,26 @@
+"""What kernels cost their host, measured in a host process that does nothing else."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+PROGRAM = """
+import pathlib, resource, sys
+from tests.kernel.rig import Rig, spec_for
+files = resource.RLIMIT_NOFILE
+resource.setrlimit(files, (256, resource.getrlimit(files)[1]))
+rig = Rig(spec_for(pathlib.Path(sys.argv[1]))).fresh()
+rig.out("print('warm')")
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+rig.out("print('x' * 100_000_000)\\n!yes line | head -c 100000000")
+grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+rig.close()
+print(resource.getrlimit(files)[0], grown * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def test_the_descriptor_limit_is_raised_and_a_flood_leaves_memory_flat(tmp_path):
+    command = [sys.executable, "-c", PROGRAM, tmp_path]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2])
+    descriptors, grown = map(int, printed.split())
+    assert descriptors > 256 and grown < 10_000_000
