@@ -1,6 +1,8 @@
 """Questions for the person at the terminal."""
 
+import select
 import sys
+import termios
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -49,12 +51,19 @@ def trusting(
     return attempt()
 
 
-def ask_approval(client: "Client", run: str, asked: "ApprovalAsked") -> None:
-    """Its subject is on the screen already."""
+def ask_approval(client: "Client", run: str, asked: "ApprovalAsked", settled: Callable[[], bool]) -> None:
+    """Its subject is on the screen already. The question is dropped once it is `settled` elsewhere."""
     choices = ["y", "n", "always"] if asked.kind == "sandbox" else ["y", "n"]
-    answer = click.prompt(
-        "Allow it?", type=click.Choice(choices, case_sensitive=False), default="n", err=True
-    )
+    answer = ""
+    while answer not in choices:
+        click.echo(f"Allow it? ({', '.join(choices)}) [n]: ", nl=False, err=True)
+        while not select.select([sys.stdin], [], [], 0.25)[0]:
+            if settled():
+                termios.tcflush(sys.stdin, termios.TCIFLUSH)  # or half an answer goes to the next one
+                click.echo(err=True)
+                return
+        answer = sys.stdin.readline().strip().lower() or "n"
+        answer = {"yes": "y", "no": "n"}.get(answer, answer)
     try:
         client.call("decide", run=run, approval=asked.id, granted=answer != "n", always=answer == "always")
     except HarnessError as error:  # It was answered elsewhere in the meantime.

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from harness.repo.repository import Repository
     from harness.runtime.request import RunRequest, RunResult
     from harness.service.client import Client
+    from harness.trajectory.approval_events import ApprovalAsked
 
 _TERMS = (
     click.option(
@@ -166,9 +168,21 @@ class Session:
         for source, event in news:
             if isinstance(event, ApprovalAsked) and event.id not in decided:
                 if asking.attended() and not self.as_events:
-                    asking.ask_approval(self.client, source, event)
+                    asking.ask_approval(self.client, source, event, self._settled(source, event))
                 else:
                     note(f"Waiting for `harness approve {event.id}`.", "yellow")
+
+    def _settled(self, run: str, asked: "ApprovalAsked") -> Callable[[], bool]:
+        from harness.trajectory.approval_events import ApprovalDecided
+        from harness.trajectory.events import ACTIVE, StatusChanged
+        from harness.trajectory.follow import Follower
+
+        def settles(event: object) -> bool:
+            ended = isinstance(event, StatusChanged) and event.status not in ACTIVE
+            return ended or (isinstance(event, ApprovalDecided) and event.id == asked.id)
+
+        follower = Follower(self.store, run, asked.seq)
+        return lambda: any(source == run and settles(event) for source, event in follower.poll())
 
     def _count_pending(self) -> None:
         if not self.repository.git.maybe("for-each-ref", "--count=1", "refs/heads/refine/"):

@@ -36,6 +36,10 @@ def command(place: Place, task: str, context: tuple[str, ...], **flags: Any) -> 
       harness run "Make the tests pass" --until "pytest -q" --protect tests
     """
     repository = place.repository()
+    if task.lstrip().startswith("/"):
+        from harness.sharing.commands import expand_task
+
+        task = expand_task(repository, place.workspace, task)
     with tempfile.TemporaryDirectory(prefix="harness-stdin-") as scratch:
         given = _context(context, place.workspace, Path(scratch, "stdin"))
         with Session(repository, flags) as session:

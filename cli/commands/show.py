@@ -4,13 +4,15 @@ import click
 
 from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say
-from harness.trajectory.formats import FORMATS
+from harness.trajectory import formats
+
+_FORMATS = sorted([*formats.FORMATS, "html"])
 
 
 @click.command()
 @click.argument("run", default="last")
 @click.option("--prompt", is_flag=True, help="Print the system prompt too.")
-@click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Export it, redacted.")
+@click.option("--format", "form", type=click.Choice(_FORMATS), help="Export it, redacted.")
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the export to this file."
 )
@@ -30,7 +32,7 @@ def command(
     from harness.trajectory.store import Store
 
     if output and not form:
-        raise click.UsageError(f"-o needs --format, with one of: {', '.join(FORMATS)}.")
+        raise click.UsageError(f"-o needs --format, with one of: {', '.join(_FORMATS)}.")
     if form:
         _export(place, run, form, output, as_json)
         return
@@ -52,10 +54,17 @@ def command(
 
 def _export(place: Place, run: str, form: str, output: Path | None, as_json: bool) -> None:
     from harness.errors import UsageError
-    from harness.service.exporting import export_run
+    from harness.service.exporting import redactor_for
+    from harness.trajectory.store import Store
 
     repository, run = place.run(run)
-    text = export_run(repository, run, form)
+    store, redactor = Store(repository.runs), redactor_for(repository, run)
+    if form == "html":
+        from harness.cli.web.export import render_logs
+
+        text = render_logs(store, run, redactor)
+    else:
+        text = formats.render(form, store, run, redactor)
     if output is None:
         if as_json and not text.startswith("{"):
             print_json({"run": run, "format": form, "text": text})

@@ -69,6 +69,10 @@ class Tree:
             self._shared[make] = make(self)
         return self._shared[make]  # type: ignore[return-value]
 
+    def share(self, make: Callable[["Tree"], object], instance: object) -> None:
+        """Have `shared(make)` give this instance."""
+        self._shared[make] = instance
+
     def project_at(self, workspace: Path) -> Project:
         if workspace not in self._projects:
             is_root = workspace == self.root.workspace

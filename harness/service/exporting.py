@@ -1,4 +1,4 @@
-"""A run in another tool's format, without the secrets that its harness or its log names."""
+"""What an export of a run must leave out: the secrets that its harness or its log names."""
 
 import os
 
@@ -7,13 +7,12 @@ from harness.repo.compile import compile_tree
 from harness.repo.repository import Repository
 from harness.repo.trees import snapshot
 from harness.runtime.mcp.variables import secret_variables
-from harness.trajectory import formats
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.store import Store
 
 
-def export_run(repository: Repository, run: str, form: str) -> str:
+def redactor_for(repository: Repository, run: str) -> Redactor:
     store, config = Store(repository.runs), compile_tree(repository, snapshot(repository)).config
     used = {store.start(member).model.api_key_env or "" for member in store.family(run)}
     names = KEY_VARIABLES | config.key_variables | used | secret_variables(config.mcp.values())
-    return formats.render(form, store, run, Redactor(os.environ, names))
+    return Redactor(os.environ, names)

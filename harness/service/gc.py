@@ -10,6 +10,7 @@ from typing import Literal
 
 from harness import home
 from harness.errors import UsageError
+from harness.improve.evolve.state import CANDIDATES, folder_of
 from harness.kernel.detached import job_state
 from harness.kernel.scratch import remove_tree
 from harness.repo.git import Git
@@ -39,10 +40,17 @@ def collect(
     owners = {ref: ref.removeprefix(_REFS).partition("/")[0] for ref in refs}
     if unknown := {run for run in owners.values() if not (store.folder / run).exists()} - gone:
         gone |= _nowhere(repository, unknown)
-    refs = [ref for ref in refs if owners[ref] in gone]
+    refs = [*(ref for ref in refs if owners[ref] in gone), *_candidates(repository, before)]
     if refs and not dry_run:
         repository.git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())
     return [*freed, *(Freed("ref", ref) for ref in refs), *_caches(before, dry_run, models)]
+
+
+def _candidates(repository: Repository, before: float) -> Iterator[str]:
+    """Of searches that ended with a report. Their winners are on branches."""
+    for report in folder_of(repository).glob("*.md"):
+        if report.stat().st_mtime <= before:
+            yield from repository.git("for-each-ref", "--format=%(refname)", CANDIDATES + report.stem).split()
 
 
 def _nowhere(repository: Repository, runs: set[str]) -> set[str]:

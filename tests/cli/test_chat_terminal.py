@@ -6,7 +6,7 @@ import pytest
 
 from harness.improve.edits.states import all_edits
 from tests.support.scripted import code
-from tests.support.shell import wait_for, write
+from tests.support.shell import harness, wait_for, write
 from tests.support.terminal import Terminal, needs_tmux
 
 pytestmark = needs_tmux
@@ -114,3 +114,19 @@ def test_typing_unfolding_approving_and_a_limit_with_no_color(bench, model, open
     chat.press("C-o")
     wait_for(lambda: "120" in chat.scrollback().split())
     assert not re.search(r"\x1b\[(3[0-8]|9\d)", chat.screen("-e", "-S", "-"))
+
+
+def test_run_asks_for_approval_and_drops_the_question_when_it_is_answered_elsewhere(
+    bench, model, daemon, open_terminal
+):
+    asks = [code(f"await request_approval('touch {name}', 'Why not.')") for name in ("one", "two")]
+    model.script(*asks, "Both made.")
+    terminal = open_terminal("run", "Make them.")
+    terminal.expect("Allow it?")
+    (asked,) = harness("approve", "--json", "-H", bench.folder).json
+    harness("approve", asked["id"], "-H", bench.folder)
+    wait_for(lambda: terminal.screen().count("Allow it?") == 2)
+    assert not (bench.workspace / "two").exists()
+    terminal.enter("Y")
+    terminal.expect("exit=0")
+    assert (bench.workspace / "one").exists() and (bench.workspace / "two").exists()

@@ -17,12 +17,11 @@ from harness.improve.edits.states import all_edits
 from harness.improve.evals import results
 from harness.improve.evals.summary import CaseSummary, Summary
 from harness.repo.trees import tree_at
-from harness.service.exporting import export_run
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log
 from tests.support.mcp_server import PIXEL
 from tests.support.scripted import code
-from tests.support.shell import commit, git, wait_for
+from tests.support.shell import commit, git, harness, wait_for
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 PICTURE = f"import base64, IPython.display as d; d.display(d.Image(base64.b64decode({PIXEL!r})))"
@@ -165,7 +164,7 @@ def test_markup_stays_text_on_every_screen_and_in_a_saved_file(
     shows_the_run()
 
     saved, asked = tmp_path / "run.html", []
-    saved.write_text(export_run(bench.repository, run, "html"))
+    harness("show", run, "--format", "html", "-o", saved, "-H", bench.folder)
     assert "words-of-a-key" not in saved.read_text() and os.environ["HOME"] not in saved.read_text()
     page.goto("about:blank")
     page.on("request", lambda request: request.url.startswith("data:") or asked.append(request.url))

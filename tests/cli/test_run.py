@@ -91,3 +91,12 @@ def test_amounts_are_read_as_people_type_them(kind, good, bad):
     for text in bad:
         with pytest.raises(click.BadParameter):
             kind.convert(text, None, None)
+
+
+def test_a_task_may_be_one_of_the_harness_s_commands(bench, model):
+    command = "---\ndescription: Fix an issue.\ncommand: true\n---\nMend ticket $ARGUMENTS now.\n"
+    bench.configure(files={"prompts/fix.md": command})
+    model.script("Done.", "Done.")
+    for task in ("/fix 12", "/etc is full"):
+        harness("run", task, "-H", bench.folder, "--trust", cwd=bench.workspace)
+    assert "Mend ticket 12 now." in model.requests[0].text and "/etc is full" in model.requests[1].text

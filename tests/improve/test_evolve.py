@@ -76,6 +76,12 @@ def test_two_lessons_are_merged_into_a_branch_and_nothing_is_adopted(bench, mode
     assert [edit.state for edit in edits] == ["adopted"] * 2
     assert {bench.store.start(edit.header.run).name for edit in edits} == {"train:units", "train:dates"}
 
+    harness("gc", "-H", bench.folder)
+    assert git(bench.folder, "for-each-ref", "refs/harness/evolve")
+    harness("gc", "--older-than", "0", "-H", bench.folder)
+    assert not git(bench.folder, "for-each-ref", "refs/harness/evolve")
+    assert git(bench.folder, "branch", "--list", done["branch"])
+
 
 def test_a_search_that_an_outage_stopped_goes_on_without_repeating_work(bench, model):
     bench.configure(files=CASES)

@@ -96,6 +96,8 @@ class LiveEdits:
         outcome = Outcome(await asyncio.to_thread(commit_edit, author, prepared, citation, objection))
         try:
             if objection is None:
+                # Adoption writes the files, which an unsandboxed cell must not be blamed for.
+                tree.view.applied.update(outcome.edit.changes.items())
                 outcome = await when_made(Candidate(tree.repository, tree.config, outcome.edit, run))
         finally:
             edit, header = outcome.edit, outcome.edit.header

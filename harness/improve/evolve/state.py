@@ -15,6 +15,7 @@ from harness.repo.documents import decode_loosely
 from harness.repo.repository import Repository
 from harness.repo.storage import write_whole
 
+CANDIDATES = "refs/harness/evolve/"
 FORMAT = 1
 
 
@@ -86,7 +87,7 @@ class State:
         return f"evolve/{self.id}"
 
     def ref(self, candidate: Candidate) -> str:
-        return f"refs/harness/evolve/{self.id}/{candidate.number}"
+        return f"{CANDIDATES}{self.id}/{candidate.number}"
 
 
 def bare(url: str | None) -> str | None:

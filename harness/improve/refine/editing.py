@@ -28,7 +28,7 @@ class RefinerEdits(LiveEdits):
 
     def install(self) -> None:
         """Take the place of the tree's `LiveEdits`."""
-        self._tree._shared[LiveEdits] = self
+        self._tree.share(LiveEdits, self)
 
     async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Outcome:
         citation, assignment = await asyncio.to_thread(cite), self._tree.shared(Desk).assignment

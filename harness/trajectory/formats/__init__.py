@@ -10,7 +10,6 @@ if TYPE_CHECKING:
 # Each format's module has `render(transcript) -> str`. It is named here so that `--help` imports none.
 FORMATS = {
     "atif": "harness.trajectory.formats.atif",
-    "html": "harness.cli.web.export",  # the review page's view, which is made of events: see `render_logs`
     "ipynb": "harness.trajectory.formats.notebook",
     "md": "harness.trajectory.formats.markdown",
 }
@@ -19,10 +18,5 @@ FORMATS = {
 def render(name: str, store: "Store", run: str, redactor: "Redactor") -> str:
     from harness.trajectory.formats.transcript import transcript_of
 
-    module = importlib.import_module(FORMATS[name])
-    text: str = (
-        module.render_logs(store, run, redactor)
-        if hasattr(module, "render_logs")
-        else module.render(transcript_of(store, run, redactor))
-    )
+    text: str = importlib.import_module(FORMATS[name]).render(transcript_of(store, run, redactor))
     return text

@@ -76,7 +76,7 @@ def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(t
     team.push("main", {"harness.yaml": "format: 1\nadopt: pr\n"})
     ana = team.clone("ana")
     draft = LESSON.replace("semicolons", "commas")
-    monkeypatch.setattr("click.edit", lambda text, **_: text.replace(draft, LESSON))
+    monkeypatch.setattr("click.edit", lambda text, *_, **__: text.replace(draft, LESSON))
     edit, head = ana.memory("orders-export", draft), ana.git("rev-parse", "HEAD")
     assert draft not in told(ana, team, model)
     [row] = ana("accept", edit.id, "--edit", "--json").json
