@@ -108,6 +108,6 @@ def _pin(record: Json, line: int | None) -> Pin:
     except msgspec.ValidationError as error:
         raise UsageError(f"{LOCK}, line {line}: {error}. {_MEND}") from error
     parts = [part for place in pin.fixtures.values() for part in place.split("/")]
-    if "/" in pin.name or {"", ".", ".."} & {pin.name, *parts}:
+    if ("/" in pin.name and pin.kind != "case") or {"", ".", ".."} & {*pin.name.split("/"), *parts}:
         raise UsageError(f"{LOCK}, line {line}: the record names a path outside its folder. {_MEND}")
     return pin

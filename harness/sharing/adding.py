@@ -14,6 +14,7 @@ from harness.sharing.addresses import Address, is_remote, parse
 from harness.sharing.cases import served_by
 from harness.sharing.draft import Draft
 from harness.sharing.pieces import Piece, digest
+from harness.sharing.references import Renames, followed, needs, renames_among
 from harness.sharing.report import Item, Report
 from harness.sharing.shelf import usable
 from harness.sharing.upstream import Offer
@@ -27,7 +28,15 @@ def add(
     address, path = _located(parse(source, workspace), path)
     offer = upstream.offer(address, upstream.fetch(address), path)
     chosen = _chosen(offer, only)
-    items = [take(draft, offer, piece) for piece in chosen]
+    renames = renames_of(draft, offer)
+    for _ in range(len(chosen) + 1):  # An entry that follows a renamed one may then clash in its turn.
+        items = [take(draft, offer, followed(piece, renames)) for piece in chosen]
+        if (found := renames_of(draft, offer)) == renames:
+            break
+        draft, renames = Draft(repository), found
+    else:
+        raise UsageError("The names of these entries cannot be settled. Add fewer at once, with --only.")
+    items = [_with_lacks(draft, offer, chosen, *pair) for pair in zip(chosen, items, strict=True)]
     items += take_cases(draft, offer, offer.cases, chosen, every=not only)
     wanted = tuple(piece.origin.rpartition("/")[0] + "/" for piece in chosen if piece.kind == "skill")
     items += [item for item in offer.left if not only or item.origin.startswith((*wanted, "evals/"))]
@@ -49,6 +58,16 @@ def pin_of(draft: Draft, offer: Offer, piece: Piece) -> Pin | None:
         ),
         None,
     )
+
+
+def renames_of(draft: Draft, offer: Offer) -> Renames:
+    source = _identity(offer.address.url)
+    names = {
+        posixpath.join(pin.path, pin.origin): pin.name
+        for pin in draft.added.values()
+        if _identity(pin.url) == source
+    }
+    return renames_among((p, names.get(posixpath.join(offer.path, p.origin), p.name)) for p in offer.entries)
 
 
 def take(draft: Draft, offer: Offer, piece: Piece, serves: tuple[str, ...] = ()) -> Item:
@@ -76,13 +95,24 @@ def take(draft: Draft, offer: Offer, piece: Piece, serves: tuple[str, ...] = ())
 def take_cases(
     draft: Draft, offer: Offer, cases: list[Piece], chosen: list[Piece], every: bool
 ) -> list[Item]:
-    items = []
+    items, renames = [], renames_of(draft, offer)
     for case in cases:
         served = [entry for entry in served_by(case, offer.entries, offer.together) if entry in chosen]
         if served or every:
             pins = (pin_of(draft, offer, entry) for entry in served)
-            items.append(take(draft, offer, case, tuple(pin.label for pin in pins if pin)))
+            serves = tuple(pin.label for pin in pins if pin)
+            items.append(take(draft, offer, followed(case, renames), serves))
     return items
+
+
+def _with_lacks(draft: Draft, offer: Offer, chosen: list[Piece], piece: Piece, item: Item) -> Item:
+    needed = needs(piece)
+    notes = [
+        f"It names the {other.kind} {other.name}, which was not taken. Add that to --only."
+        for other in offer.entries
+        if (other.kind, other.name) in needed and other not in chosen and not pin_of(draft, offer, other)
+    ]
+    return replace(item, notes=(*item.notes, *notes))
 
 
 def _identity(url: str) -> str:

@@ -1,40 +1,47 @@
 """Another harness's cases and evidence, and the entries that they belong to."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from harness.improve.evals.case import File
+from harness.improve.evals.cases import may_be_case
 from harness.repo.documents import Unreadable, decode_loosely
 from harness.repo.git import Git
 from harness.repo.names import kind_of, name_of, python_name
-from harness.sharing.fixtures import named_by
+from harness.sharing.fixtures import named_by, within
 from harness.sharing.pieces import Files, Piece, slug
 from harness.sharing.report import Item, left_out
 from harness.sharing.shelf import Shelf, usable
 
-CASE = re.compile(r"evals/([^/.][^/]*)(\.ya?ml)")
-_NESTED = re.compile(r"evals/(?!fixtures/|hidden/|recordings/).+/.+\.ya?ml")
+
+def is_case(path: str) -> bool:
+    return path.startswith("evals/") and may_be_case(path, File(path, "100644", ""))
 
 
 def find_cases(shelf: Shelf) -> Iterator[Piece | Item]:
-    for path in filter(_NESTED.fullmatch, shelf.sizes):
-        yield left_out(path, "Only cases that lie directly in evals/ come along.")
-    for found in filter(None, map(CASE.fullmatch, shelf.sizes)):
+    paths = list(filter(is_case, shelf.sizes))
+    texts = {path: file.data for path, file in zip(paths, shelf.load(paths), strict=True)}
+    used = fixtures_in(texts)
+    for path, text in texts.items():
+        if any(within(path, f"evals/{place}") for place in used):
+            continue
         try:
-            text = shelf.read(found[0]).data
-            fixtures, extra = _fixtures(shelf, text)
+            fixtures, extra = _fixtures(shelf, text, path)
         except Unreadable as error:
-            yield left_out(found[0], str(error).strip())
+            yield left_out(path, str(error).strip())
             continue
         runs = re.search(r"\b(command|score|setup)[\"']?:", decode_loosely(text))
         notes = ("It runs a command when it is evaluated.",) if runs else ()
-        name = found[1] if re.fullmatch(r"\w[\w-]*", found[1]) else slug(found[1])
-        yield Piece("case", name, found[0], text, extra, notes, found[2], fixtures)
+        stem, _, suffix = path.removeprefix("evals/").rpartition(".")
+        folder, slash, last = stem.rpartition("/")
+        name = folder + slash + (last if re.fullmatch(r"\w[\w-]*", last) else slug(last))
+        yield Piece("case", name, path, text, extra, notes, f".{suffix.lower()}", fixtures)
 
 
-def _fixtures(shelf: Shelf, case: bytes) -> tuple[tuple[str, ...], Files]:
+def _fixtures(shelf: Shelf, case: bytes, origin: str) -> tuple[tuple[str, ...], Files]:
     fixtures, extra = [], Files()
-    for place, key in named_by(case).items():
+    for place, key in named_by(case, origin).items():
         if not usable(place):
             raise Unreadable(None, f"Its {key} is not inside evals/.", "")
         files = {f"{place}/{path}": file for path, file in shelf.under(f"evals/{place}/").items()}
@@ -48,11 +55,11 @@ def _fixtures(shelf: Shelf, case: bytes) -> tuple[tuple[str, ...], Files]:
     return tuple(fixtures), extra
 
 
-def fixtures_in(cases: list[bytes]) -> set[str]:
+def fixtures_in(cases: Mapping[str, bytes]) -> set[str]:
     found: set[str] = set()
-    for case in cases:
+    for path, case in cases.items():
         with suppress(Unreadable):  # a case that cannot be read names nothing
-            found.update(named_by(case))
+            found.update(place for place in named_by(case, path) if not within(path, f"evals/{place}"))
     return found
 
 
@@ -75,7 +82,7 @@ def companions(git: Git, commit: str, folder: str) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for change in log.split("\0"):
         paths = [line.removeprefix(prefix) for line in change.split("\n") if line]
-        others = {path for path in paths if CASE.fullmatch(path) or path.startswith("runs/evidence/")}
+        others = {path for path in paths if is_case(path) or path.startswith("runs/evidence/")}
         for path in paths if others else ():
             main = "/".join([*path.split("/")[:2], "SKILL.md"]) if path.startswith("skills/") else path
             if kind := kind_of(main):
@@ -86,5 +93,6 @@ def companions(git: Git, commit: str, folder: str) -> dict[str, set[str]]:
 def served_by(case: Piece, entries: list[Piece], together: dict[str, set[str]]) -> list[Piece]:
     """The entries that a case names; failing that, those that it was committed with."""
     words = set(re.findall(r"[\w-]+", decode_loosely(case.text)))
-    named = [e for e in entries if {e.name, python_name(e.name)} & words or f"-{e.name}-" in f"-{case.name}-"]
+    title = f"-{case.name.replace('/', '-')}-"
+    named = [e for e in entries if {e.name, python_name(e.name)} & words or f"-{e.name}-" in title]
     return named or [e for e in entries if case.origin in together.get(f"{e.kind}/{e.name}", ())]

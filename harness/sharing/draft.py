@@ -137,7 +137,8 @@ def _folded(path: str) -> str:
 def _choices(name: str, source: str) -> Iterator[str]:
     yield name
     tail = f"-{slug(source)[:24].strip('-')}"
-    yield from (slug(name, tail if n == 1 else f"{tail}-{n}") for n in count(1))
+    folder, slash, last = name.rpartition("/")  # a case stays in its folder, from which it names its files
+    yield from (folder + slash + slug(last, tail if n == 1 else f"{tail}-{n}") for n in count(1))
 
 
 def _message(subject: str, items: list[Item]) -> str:

@@ -10,21 +10,22 @@ from harness.repo.splice import splice
 _KEYS = ("workspace", "context", "hidden", "recording")
 
 
-def named_by(case: bytes) -> dict[str, str]:
-    """Each path, with the key that names it."""
-    return {_plain(path): key for key, value in _given(case).items() for path in _paths(value)}
+def named_by(case: bytes, path: str) -> dict[str, str]:
+    """Each file or folder, with the key that names it. `path` is the case's own, from the harness."""
+    return {_plain(named, path): key for key, value in _given(case).items() for named in _paths(value)}
 
 
 def with_places(case: bytes, path: str, places: Mapping[str, str]) -> bytes:
     """The case, pointing to where its files are in this harness."""
-    moved = {old: new for old, new in places.items() if old != new}
+    folder = posixpath.dirname(f"/{path}")
+    moved = {old: posixpath.relpath(f"/evals/{new}", folder) for old, new in places.items() if old != new}
 
     def move(value: Json) -> Json:
         if isinstance(value, dict):
             return {key: move(item) if key == "folder" else item for key, item in value.items()}
         if isinstance(value, list):
             return [move(item) for item in value]
-        return moved.get(_plain(value), value) if isinstance(value, str) else value
+        return moved.get(_plain(value, path), value) if isinstance(value, str) else value
 
     fields = (
         {key: move(value) for key, value in _given(case).items() if move(value) != value} if moved else {}
@@ -50,5 +51,6 @@ def _paths(value: Json) -> list[str]:
     return [item for item in items if isinstance(item, str)]
 
 
-def _plain(path: str) -> str:
-    return posixpath.normpath(path.strip().replace("\\", "/"))
+def _plain(named: str, case: str) -> str:
+    folder = posixpath.dirname(case.removeprefix("evals/"))
+    return posixpath.normpath(posixpath.join(folder, named.strip().replace("\\", "/")))

@@ -10,6 +10,7 @@ from harness.sharing.draft import Draft
 from harness.sharing.manifest import exported_under
 from harness.sharing.pieces import Piece, digest
 from harness.sharing.recognition import recognise
+from harness.sharing.references import followed, renames_among
 from harness.sharing.report import Item, Report
 from harness.sharing.servers import join_servers
 from harness.sharing.shelf import Shelf, in_folder
@@ -24,7 +25,7 @@ def import_path(repository: Repository, path: Path) -> Report:
     if not haul.pieces and not haul.servers:
         said = f"{path} has no skills, agents, commands, rules, memories or MCP servers to import."
         raise UsageError("\n".join([said, *(f"  {i.origin}: {' '.join(i.notes)}" for i in haul.left[:20])]))
-    items = [_take(draft, piece, shelf, root) for piece in haul.pieces]
+    draft, items = _take_all(draft, haul.pieces, shelf, root)
     present = draft.files([MCP_FILE])
     joined, servers = join_servers(present.get(MCP_FILE), draft.config.mcp, haul.servers)
     if joined:
@@ -39,6 +40,19 @@ def _shelf(repository: Repository, root: Path, only: str | None) -> Shelf:
         raise UsageError(f"There is no {root / (only or '')}.")
     own = {*repository.paths, home.home(), *exported_under(root)}
     return in_folder(root, own.__contains__, only)
+
+
+def _take_all(draft: Draft, pieces: list[Piece], shelf: Shelf, root: Path) -> tuple[Draft, list[Item]]:
+    known = {(pin.kind, pin.origin): pin.name for pin in draft.imported.values()}
+    renames = renames_among((piece, known.get((piece.kind, piece.origin), piece.name)) for piece in pieces)
+    taken = [followed(piece, renames) for piece in pieces]
+    for _ in range(len(pieces) + 1):  # An entry that follows a renamed one may then clash in its turn.
+        items = [_take(draft, piece, shelf, root) for piece in taken]
+        renames = renames_among(zip(pieces, (item.name for item in items), strict=True))
+        if (again := [followed(piece, renames) for piece in pieces]) == taken:
+            return draft, items
+        draft, taken = Draft(draft.repository), again
+    raise UsageError("The names of these entries cannot be settled. Import a folder at a time.")
 
 
 def _take(draft: Draft, piece: Piece, shelf: Shelf, root: Path) -> Item:

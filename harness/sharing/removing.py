@@ -6,7 +6,7 @@ from harness.errors import UsageError
 from harness.repo.lock import Pin
 from harness.repo.repository import Repository
 from harness.sharing.addresses import Address
-from harness.sharing.cases import CASE, fixtures_in
+from harness.sharing.cases import fixtures_in, is_case
 from harness.sharing.draft import Draft
 from harness.sharing.fixtures import within
 from harness.sharing.pieces import Files, digest, roots
@@ -46,10 +46,8 @@ def shared_files(draft: Draft, pin: Pin, files: Files) -> set[str]:
     """Those of a case's files that another case needs too."""
     if not pin.fixtures:
         return set()
-    others = [
-        path for path in draft.paths() if CASE.fullmatch(path) and path not in roots(pin.kind, pin.name)
-    ]
-    used = fixtures_in([file.data for file in draft.files(others).values()])
+    others = [path for path in draft.paths() if is_case(path) and path not in roots(pin.kind, pin.name)]
+    used = fixtures_in({path: file.data for path, file in draft.files(others).items()})
     return {path for path in files if any(within(path, f"evals/{place}") for place in used)}
 
 

@@ -8,12 +8,13 @@ from harness.errors import HarnessError
 from harness.repo.lock import Pin
 from harness.repo.repository import Repository
 from harness.sharing import upstream
-from harness.sharing.adding import pin_of, take_cases
+from harness.sharing.adding import pin_of, renames_of, take_cases
 from harness.sharing.addresses import Address
 from harness.sharing.draft import Draft
 from harness.sharing.fixtures import within
 from harness.sharing.merging import Side, difference, merge
 from harness.sharing.pieces import Files, Piece, digest
+from harness.sharing.references import Renames, followed
 from harness.sharing.removing import named, shared_files
 from harness.sharing.report import Item, Outcome, Report
 from harness.sharing.upstream import Offer
@@ -40,10 +41,12 @@ def update(
     def offers(url: str, ref: str, path: str) -> Offer:
         return upstream.offer(Address(url, ref), upstream.fetch(Address(url, ref)), path)
 
+    sources = {(pin.url, to or pin.ref, pin.path) for pin in pins}
+    renames = {source: renames_of(draft, offers(*source)) for source in sources}
     items, moves = [], dict[tuple[str, str, str, str], list[Piece]]()
     for pin in pins:
-        offer = offers(pin.url, to or pin.ref, pin.path)
-        items.append(_update(draft, pin, offer, offers, prefer))
+        offer = offers(*(source := (pin.url, to or pin.ref, pin.path)))
+        items.append(_update(draft, pin, offer, offers, renames[source], prefer))
         if offer.commit != pin.commit and (piece := _counterpart(offer, pin)):
             moves.setdefault((pin.url, to or pin.ref, pin.path, pin.commit), []).append(piece)
     if any(item.outcome == "conflict" for item in items):
@@ -65,8 +68,10 @@ def update(
     return replace(report, warnings=[*report.warnings, *sorted(warnings)])
 
 
-def _update(draft: Draft, pin: Pin, offer: Offer, offers: Offers, prefer: Side | None) -> Item:
-    piece = _counterpart(offer, pin)
+def _update(
+    draft: Draft, pin: Pin, offer: Offer, offers: Offers, renames: Renames, prefer: Side | None
+) -> Item:
+    piece = (found := _counterpart(offer, pin)) and followed(found, renames)
     if not piece and (broken := next((item for item in offer.left if item.origin == pin.origin), None)):
         cause = " ".join(broken.notes)
         raise HarnessError(f"{pin.origin} of {pin.url} cannot be read, so nothing was changed. {cause}")
@@ -77,7 +82,7 @@ def _update(draft: Draft, pin: Pin, offer: Offer, offers: Offers, prefer: Side |
             draft.added[pin.label] = replace(pin, ref=offer.address.ref, commit=offer.commit)
         return Item("unchanged", pin.origin, pin.kind, pin.name)
     ours = draft.files_of(replace(pin, fixtures=pin.fixtures | places))
-    base, notes = _base(pin, draft.files_of(pin), offers)
+    base, notes = _base(pin, draft.files_of(pin), offers, renames)
     if dropped := [place for place in pin.fixtures.values() if place not in places.values()]:
         kept = shared_files(draft, pin, base)
         theirs = {p: base[p] for p in kept if any(within(p, f"evals/{place}") for place in dropped)} | theirs
@@ -111,12 +116,12 @@ def _update(draft: Draft, pin: Pin, offer: Offer, offers: Offers, prefer: Side |
     )
 
 
-def _base(pin: Pin, ours: Files, offers: Offers) -> tuple[Files, tuple[str, ...]]:
+def _base(pin: Pin, ours: Files, offers: Offers, renames: Renames) -> tuple[Files, tuple[str, ...]]:
     if digest(ours) == pin.hash:
         return ours, ()
     earlier = _earlier(offers, pin.url, pin.commit, pin.path)
     if earlier and (piece := _counterpart(earlier, pin)):
-        return piece.files(pin.name, pin.fixtures), ()
+        return followed(piece, renames).files(pin.name, pin.fixtures), ()
     return {}, ("The pinned commit is gone from upstream, so every difference counts as a conflict.",)
 
 

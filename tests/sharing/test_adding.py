@@ -11,6 +11,7 @@ import pytest
 import harness
 from harness import home
 from harness.errors import HarnessError, UsageError
+from harness.improve.evals.cases import load_cases
 from harness.repo import trust
 from harness.repo.discovery import find_harness
 from harness.repo.documents import load_yaml
@@ -243,3 +244,49 @@ def test_credentials_reach_neither_the_lock_nor_the_history_of_a_nested_harness(
             server.shutdown()
     assert us.text(PATH) == SKILL and "127.0.0.1" in us.text("harness.lock")
     assert "hidden" not in git(us.folder, "log", "-p") + json.dumps(report)
+
+
+def test_cases_in_subfolders_come_along_with_the_files_that_they_name(team, them):
+    case = "task: tea\nworkspace: shop\nhidden: [../hidden/t.py]\ncheck: {contains: a}\n"
+    files = {"drinks/brew.yaml": case, "drinks/shop/stock.yaml": "tea: 1\n", "hidden/t.py": "1"}
+    commit(them.folder, {f"evals/{path}": text for path, text in files.items()})
+    own = {"evals/drinks/brew.yaml": "task: Mine\ncheck: {contains: b}\n", "evals/hidden/t.py": "own"}
+    us = team("us", own)
+    report = us("add", them.folder, "--only", "tea")
+    assert outcomes(report) == {"memory/tea": "added", "case/drinks/brew-them": "renamed"}
+    commit(them.folder, {"evals/hidden/t.py": "2", "evals/drinks/shop/stock.yaml": "tea: 2\n"})
+    us("update")
+    brew = load_cases(us.repository).select(["drinks/brew-them"])[0]
+    assert git(us.folder, "cat-file", "blob", brew.hidden[0].oid) == "2"
+    assert git(us.folder, "cat-file", "blob", f"{brew.fixture}:stock.yaml") == "tea: 2"
+    us("remove", "tea")
+    assert set(git(us.folder, "ls-files", "evals").split()) == set(own)
+
+
+def test_newcomers_follow_one_that_was_renamed(team, them):
+    helper = '---\nskills: csv\n---\nCall skills.csv.read(), not skills.csv_old.\nSee skills["csv"].\na\nb\n'
+    files = {
+        "agents/helper.md": helper,
+        "prompts/tone.md": "---\nagents: [helper]\n---\nBe kind.\n",
+        "evals/help.yaml": "task: Go\nagent: helper\ncheck: {contains: a}\n",
+        "skills/csv/notes.md": "skills.csv.read()\n",
+    }
+    commit(them.folder, files)
+    us = team("us", {PATH: SKILL + "own\n", "agents/helper.md": helper})
+    assert "notes.md still uses the old name" in us("add", them.folder, plain=True)
+    assert us("add", them.folder)["commit"] is None and us("update")["commit"] is None
+    commit(us.folder, {"agents/helper-them.md": us.text("agents/helper-them.md").replace("Call", "Use")})
+    commit(them.folder, {"agents/helper.md": helper + "c\n"})
+    assert outcomes(us("update"))["agent/helper-them"] == "merged"
+    theirs = us.compiled.find("agent", "helper-them")
+    assert theirs.skills == ("csv-them",) and us.text("agents/helper.md") == helper
+    assert (
+        theirs.body == 'Use skills.csv_them.read(), not skills.csv_old.\nSee skills["csv-them"].\na\nb\nc\n'
+    )
+    assert us.compiled.find("prompt", "tone").agents == ("helper-them",)
+    assert load_cases(us.repository).select(["help"])[0].agent == "helper-them"
+
+
+def test_an_entry_taken_without_one_that_it_names_says_so(us, them):
+    commit(them.folder, {"agents/helper.md": "---\nskills: [csv]\n---\nHelp.\n"})
+    assert "skill csv, which was not taken" in us("add", them.folder, "--only", "helper", plain=True)

@@ -135,3 +135,14 @@ def test_servers_arrive_without_secrets_and_wait_for_trust(us, tmp_path, wrapped
 )
 def test_a_command_takes_its_arguments(body, typed, expected):
     assert expand(Entry("prompt", "c", "", body, "", "", command=True), typed) == expected
+
+
+def test_an_imported_agent_keeps_its_skill_when_that_is_renamed(team, tmp_path):
+    us = team("us", {"skills/csv/SKILL.md": "Ours."})
+    files = {"skills/csv/SKILL.md": "Call skills.csv.", "agents/clerk.md": "---\nskills: csv\n---\nCount."}
+    for machine in ("mine", "yours"):
+        write(tmp_path / machine / "src/.claude", files)
+        us("import", tmp_path / machine / "src")
+    assert us.compiled.find("agent", "clerk").skills == ("csv-src",)
+    assert us.compiled.find("skill", "csv-src").body == "Call skills.csv_src.\n"
+    assert git(us.folder, "rev-list", "--count", "HEAD") == "2"
