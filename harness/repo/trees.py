@@ -7,6 +7,7 @@ import time
 import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import UsageError
@@ -21,20 +22,31 @@ _SETTINGS = (f"core.hooksPath={os.devnull}", *(f"core.{name}=false" for name in 
 _PRIVATE_INDEX = tuple(word for setting in _SETTINGS for word in ("-c", setting))
 
 
-def fingerprint(repository: Repository) -> str:
-    """A value that changes when one of the harness's files does. It reads none of them."""
-    return _digest(_on_disk(repository))
+@dataclass(frozen=True)
+class Look:
+    """One listing of the harness's files, none of which was read."""
+
+    started: int  # in nanoseconds
+    present: dict[str, os.stat_result]
+    fingerprint: str  # changes when one of them does
+    cost: float  # seconds of CPU
 
 
-def snapshot(repository: Repository) -> str:
+def look_at(repository: Repository) -> Look:
+    started, began = time.time_ns(), time.thread_time()
+    present = _on_disk(repository)
+    return Look(started, present, _digest(present), time.thread_time() - began)
+
+
+def snapshot(repository: Repository, look: Look | None = None) -> str:
     """The tree of the harness as it is on disk. The person's index is only read."""
-    started, present = time.time_ns(), _on_disk(repository)
-    deciders = {}
+    look = look or look_at(repository)
+    started, present, deciders = look.started, look.present, {}
     ignores = (folder / ".gitignore" for folder in (repository.folder, repository.top))
     for path in (*ignores, repository.common_dir / "info/exclude", repository.git_dir / "index"):
         with suppress(OSError):
             deciders[str(path)] = path.stat()
-    state, cache = _digest(present | deciders), cache_folder(repository, "snapshots")
+    state, cache = look.fingerprint + _digest(deciders), cache_folder(repository, "snapshots")
     with suppress(FileNotFoundError):
         known, _, tree = (cache / "last").read_text(errors="replace").partition(" ")
         if known == state and repository.git.resolve(f"{tree}^{{tree}}"):

@@ -32,6 +32,14 @@ from harness.trajectory.goal_events import GoalSet
 from harness.trajectory.store import ADDRESS, Store, mark_open, unmark_open
 
 
+@dataclasses.dataclass(frozen=True)
+class _Prepared:
+    repository: Repository
+    project: Project
+    compiled: Compiled
+    look: trees.Look | None
+
+
 class Host:
     def __init__(self, policies: Sequence[type[Policy]], models: Models) -> None:
         self.policies, self.models = tuple(policies), models
@@ -62,7 +70,8 @@ class Host:
         """Open a new tree and set its root to work. Call `release` when done with it."""
         if request.task is not None and not request.task.strip():
             raise UsageError('The task is empty. Say what to do: `harness run "TASK"`.')
-        repository, project, compiled = await asyncio.to_thread(_prepare, request, Path(request.workspace))
+        prepared = await asyncio.to_thread(_prepare, request, Path(request.workspace))
+        repository, compiled = prepared.repository, prepared.compiled
         agent = terms.agent_named(compiled, request.agent)
         agreed = terms.for_root(compiled.config, agent, request)
         named = request.model or terms.model_of(agent, compiled.config) or compiled.config.model
@@ -90,7 +99,7 @@ class Host:
                 fixed_tree=request.tree is not None,
                 system_prompt=request.system_prompt,
             )
-            tree = self._open_tree(run_id, repository, project, compiled, request)
+            tree = self._open_tree(run_id, prepared, request)
             run = tree.create(await first_event(tree, birth))
             for message in first_messages(birth):
                 run.post(message, wake=False)
@@ -121,10 +130,10 @@ class Host:
                     f"The workspace of run {run_id}, {root.workspace}, is gone. Put it back first."
                 )
             request = dataclasses.replace(request, tree=root.tree if root.fixed_tree else None)
-            repository, project, compiled = await asyncio.to_thread(_prepare, request, Path(root.workspace))
-            tree = self._open_tree(root.run, repository, project, compiled, request)
+            prepared = await asyncio.to_thread(_prepare, request, Path(root.workspace))
+            tree = self._open_tree(root.run, prepared, request)
             try:
-                await asyncio.to_thread(_hold, repository, root.run, compiled.tree)
+                await asyncio.to_thread(_hold, tree.repository, root.run, prepared.compiled.tree)
                 await asyncio.to_thread(tree.load, root.run)
                 await self._admit(tree, False)
             except BaseException:
@@ -185,11 +194,10 @@ class Host:
         await asyncio.gather(*(self.release(tree) for tree in list(self.trees.values())))
         await self.models.close()
 
-    def _open_tree(
-        self, root: str, repository: Repository, project: Project, compiled: Compiled, request: RunRequest
-    ) -> Tree:
-        self.trees[root] = tree = Tree(self, root, repository, project, compiled, request.environ)
-        tree.trusted = request.trust
+    def _open_tree(self, root: str, prepared: _Prepared, request: RunRequest) -> Tree:
+        repository = prepared.repository
+        tree = Tree(self, root, repository, prepared.project, prepared.compiled, request.environ)
+        self.trees[root], tree.trusted, tree.first_look = tree, request.trust, prepared.look
         (repository.runs / root / ADDRESS).write_text(str(self.address or ""))
         mark_open(tree.store, root)
         return tree
@@ -221,12 +229,13 @@ def _new_seed() -> int:
     return secrets.randbelow(2**32 - 1) + 1
 
 
-def _prepare(request: RunRequest, workspace: Path) -> tuple[Repository, Project, Compiled]:
+def _prepare(request: RunRequest, workspace: Path) -> _Prepared:
     repository = Repository.open(Path(request.harness))
-    compiled = compile_tree(repository, request.tree or trees.snapshot(repository))
+    look = None if request.tree else trees.look_at(repository)
+    compiled = compile_tree(repository, request.tree or trees.snapshot(repository, look))
     if not request.trust:
         trust.require(repository, compiled)
-    return repository, Project.at(workspace), compiled
+    return _Prepared(repository, Project.at(workspace), compiled, look)
 
 
 def _hold(repository: Repository, run: str, tree: str) -> str | None:

@@ -10,6 +10,7 @@ from harness.models.interface import Model, ModelChoice
 from harness.repo.entry import Compiled
 from harness.repo.project import Project
 from harness.repo.repository import Repository
+from harness.repo.trees import Look
 from harness.runtime.policy import Ending
 from harness.runtime.run import Run
 from harness.runtime.sandboxes import Sandboxes
@@ -48,6 +49,7 @@ class Tree:
         self.trusted = False  # by --trust, whatever the harness asks for
         self.watched = False  # someone wants the root's replies as they are written
         self.closing = False
+        self.first_look: Look | None = None  # at the disk, from which the view was made
         self._lock = Lock(repository.runs / root)
         self._models: dict[ModelSettings | str, Model] = {}
         self._projects: dict[Path, Project] = {}

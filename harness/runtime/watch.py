@@ -31,6 +31,9 @@ class Watch:
         self._hints: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
         self._lock = asyncio.Lock()
+        if look := tree.first_look:  # so the first turn need not repeat it
+            self._seen, tree.first_look = look.fingerprint, None
+            self._pace(look)
 
     async def cell_begins(self, run: str, exposed: set[str]) -> None:
         """Until it ends, a change under these top-level names is taken for the cell's, and not loaded."""
@@ -49,24 +52,26 @@ class Watch:
         async with self._lock:
             if self._switched() or (not now and time.monotonic() < self._next_look):
                 return
-            began = time.thread_time()
-            seen = trees.fingerprint(self._tree.repository)
-            if (cost := time.thread_time() - began) > _CHEAP:
-                self._next_look = time.monotonic() + cost * _SHARE
-                self._hints = self._hints or asyncio.create_task(self._listen())
-            if seen != self._seen:
-                await self._load()
-                self._seen = seen
+            look = trees.look_at(self._tree.repository)
+            self._pace(look)
+            if look.fingerprint != self._seen:
+                await self._load(look)
+                self._seen = look.fingerprint
+
+    def _pace(self, look: trees.Look) -> None:
+        if look.cost > _CHEAP:
+            self._next_look = time.monotonic() + look.cost * _SHARE
+            self._hints = self._hints or asyncio.create_task(self._listen())
 
     async def close(self) -> None:
         self._stop.set()
         if self._hints:
             await self._hints
 
-    async def _load(self) -> None:
+    async def _load(self, look: trees.Look) -> None:
         tree = self._tree
         try:
-            found = await asyncio.to_thread(trees.snapshot, tree.repository)
+            found = await asyncio.to_thread(trees.snapshot, tree.repository, look)
             if self._held or self._exposed:
                 found = await self._without_cells_changes(found)
             else:
