@@ -40,6 +40,16 @@ def _library() -> Any:
     return litellm
 
 
+@cache
+def _unlogged() -> Callable[[], contextlib.AbstractContextManager[object]]:
+    """litellm copies every message for loggers that we do not have, unless a call is one of its own."""
+    try:
+        marked: Callable[[], Any] = import_module("litellm._internal_context").internal_sub_call
+    except (ImportError, AttributeError):  # It is private, and only saves time.
+        return contextlib.nullcontext
+    return marked
+
+
 async def close_connections() -> None:
     if _library.cache_info().currsize:
         await _library().close_litellm_async_clients()
@@ -58,7 +68,8 @@ class ThroughLitellm:
     async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
         litellm = _library() if _library.cache_info().currsize else await asyncio.to_thread(_library)
         try:
-            response = await litellm.acompletion(**self._arguments(body))
+            with _unlogged()():
+                response = await litellm.acompletion(**self._arguments(body))
             reply = await _streamed(response, on_text) if on_text else read_reply(_plain(response))
         except Failure:
             raise
