@@ -159,6 +159,8 @@ class Stage:
             environ={**spec.environ, **self._editable_paths(project.root)},
             protected=(*spec.protected, *(path for path in mirrored if path != project.root / ".git")),
             readable=(*spec.readable, *real),
+            # The gate replays code that nobody has trusted, and later runs import what `%pip` added.
+            packages=None if self.recording.pinned else spec.packages,
         )
 
     def _editable_paths(self, root: Path) -> dict[str, str]:
