@@ -160,7 +160,8 @@ def _verified(
     if report.divergence:
         raise HarnessError(
             f"Run {report.run} cannot be pinned: {report.divergence}.\n\n{report.divergence.diff}\n\n"
-            "A pinned run is replayed on today's harness, with no network, secrets, ignored files or history."
+            "A pinned run is replayed on today's harness, with no network, secrets, ignored files, history "
+            "or packages from `%pip`."
         )
     recording = dataclasses.replace(recording, unstable=frozenset(report.unstable))
     save(recording)
@@ -190,7 +191,10 @@ def _workspace(
                 mover({snapshot.root: os.path.relpath(".", Path(path).parent)})(os.fsdecode(data))
             )
         write(evals / "fixtures" / name, str(Path(path).relative_to(inside)), mode, data)
-    return f"fixtures/{name}" if files else None, ()
+    folder = f"fixtures/{name}" if files else None
+    if snapshot.branch:  # The run was in a Git repository, and its task may count on one.
+        return ({"folder": folder} if folder else {}) | {"git": True}, ()
+    return folder, ()
 
 
 def _context(recording: Recording, evals: Path, name: str) -> list[str]:

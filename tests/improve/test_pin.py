@@ -7,12 +7,14 @@ import pytest
 from ruamel.yaml import YAML
 
 import harness
+from harness import home
 from harness.errors import HarnessError, UsageError
 from harness.improve.evals.cases import load_cases
 from harness.improve.pin import pin
 from harness.improve.replay import pinned, portable, replay_pinned
 from harness.repo.repository import Repository
 from harness.repo.trees import tree_at
+from tests.improve.evals.rig import suite
 from tests.improve.test_replay import play, skill
 from tests.runtime.test_family import by_task
 from tests.support.shell import commit, git, write
@@ -45,7 +47,7 @@ def test_a_pinned_tree_replays_in_a_shallow_clone_and_catches_a_broken_skill(ben
     assert git(bench.folder, "status", "--porcelain") == "A  staged.txt" and len(made.unstable) == 1
     assert YAML().load(bench.folder / made.case) == {
         "task": "root sum",
-        "workspace": "fixtures/root-sum",
+        "workspace": {"folder": "fixtures/root-sum", "git": True},
         "context": ["contexts/root-sum/input.txt"],
         "project": "project",
         "check": {"contains": "6"},
@@ -95,3 +97,32 @@ def test_a_large_workspace_in_the_harnesss_repository_is_named_by_its_commit(ben
     made = pin(bench.repository, run, trust=True)
     assert YAML().load(bench.folder / made.case)["workspace"] == {"repo": ".", "commit": head}
     assert head[:12] in made.warnings[0] and at_head(bench.folder).status == "identical"
+
+
+def test_a_pinned_replay_neither_reads_nor_changes_what_pip_added(bench):
+    folder = "import sys, os; added = next(p for p in sys.path if p.endswith(sys.implementation.cache_tag))"
+    plant = "os.makedirs(added, exist_ok=True); open(added + '/{}.py', 'w').close()"
+    bench.configure(files=skill("sum(numbers)"))
+    pin(bench.repository, play(bench, "finish(skills.calc.total([1]))"), trust=True)
+    changed = f"sum(numbers)\n{folder}\n{plant.format('planted')}"
+    commit(bench.folder, skill(changed))
+    assert at_head(bench.folder).status == "identical"
+    assert not list(home.home().rglob("planted.py"))
+
+    play(bench, f"{folder}\n{plant.format('only_here')}")
+    with pytest.raises(HarnessError, match="No module named 'only_here'"):
+        pin(bench.repository, play(bench, "import only_here; finish(1)"), name="needy", trust=True)
+
+
+def test_a_pinned_case_passes_eval_as_its_run_did(bench, tmp_path):
+    write(tmp_path, {"input/a.txt": "1", "input/more/b.txt": "2"})
+    write(bench.workspace, {"data/c.txt": "3"})
+    cell = (
+        "import subprocess\nopen('data/c.txt', 'a').write('4')\n"
+        "inside = subprocess.getoutput('git rev-parse --is-inside-work-tree')\n"
+        "finish([dict(context), open('data/c.txt').read(), inside])"
+    )
+    made = pin(bench.repository, play(bench, cell, context=(str(tmp_path / "input"),)), trust=True)
+    assert json.loads(made.check["equals"]) == [{"input/a.txt": "1", "input/more/b.txt": "2"}, "34", "true"]
+    (attempt,) = suite(bench).attempts
+    assert attempt.outcome == "passed", attempt.reason

@@ -57,6 +57,7 @@ class Case:
     project: str | None = None  # what an entry's `repos` is matched with
     limits: CaseLimits = CaseLimits()
     recording: str | None = None  # from the harness's folder
+    git: bool = False  # the workspace starts as a repository with one commit
 
     @property
     def digest(self) -> str:
@@ -65,7 +66,10 @@ class Case:
 
         import msgspec
 
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:32]
+        facts = msgspec.to_builtins(self)
+        if not self.git:  # Results on disk were saved under digests without this key.
+            del facts["git"]
+        return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:32]
 
     @property
     def scored(self) -> bool:

@@ -23,6 +23,7 @@ class _Workspace:
     repo: str | None = None
     commit: str | None = None
     setup: tuple[str, ...] = ()
+    git: bool = False
 
 
 class CaseFile:
@@ -76,6 +77,7 @@ class CaseFile:
             fixture=self._files[folder].oid if folder else None,
             checkout=Checkout(workspace.repo, workspace.commit or "") if workspace.repo else None,
             setup=workspace.setup,
+            git=workspace.git,
             context=tuple(self._files[path] for path in context),
             hidden=tuple(self._files[path] for path in hidden),
             recording=self._inside(recording, ("recording",)) if recording else None,

@@ -73,7 +73,7 @@ async def run_suite(
     """Arms take turns on each case, so that a provider's slow hour falls on all alike."""
     repository = local.repository
     if len({arm.label for arm in plan.arms}) < len(plan.arms):
-        raise UsageError("Two arms have the same label. Name each model once.")
+        raise UsageError("A model cannot be compared with itself. Name each --model once.")
     models, warnings = await _models(local, plan)
     jobs = await asyncio.to_thread(_jobs, repository, plan, models)
     attempts, due = await asyncio.to_thread(_resumed, repository, jobs) if plan.resume else ([], jobs)

@@ -31,7 +31,7 @@ def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
         source, tree = checked_out(repository, case.checkout)
         place(source, listing(source, tree), workspace)
     # Inside another repository, such as a home folder under Git, that one would count as the project.
-    if case.checkout or "/" in project or locate(workspace):
+    if case.git or case.checkout or "/" in project or locate(workspace):
         git = Git(workspace)
         git("init", "-q", "--template=", "-b", "main")
         git(*_PLAIN, "add", "--all", "--force")
