@@ -25,14 +25,15 @@ class Project:
     git_dirs: tuple[Path, ...]
     name: str  # such as github.com/acme/shop; with no remote, the folder's name
     aliases: tuple[str, ...] = ()  # its other remotes, and its folder
+    refusal: str = ""  # why Git will not read its repository, such as that another user owns it
 
     @classmethod
     def at(cls, workspace: Path) -> "Project":
         workspace = workspace.resolve()
         try:
             found = locate(workspace)
-        except UsageError:  # a repository that Git refuses to read is still a folder to work in
-            found = None
+        except UsageError as error:  # It is still a folder to work in.
+            return cls(workspace, (), workspace.name or "/", refusal=str(error))
         if found is None:
             return cls(workspace, (), workspace.name or "/")
         top, git_dir, common_dir = found

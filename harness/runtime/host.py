@@ -253,6 +253,8 @@ def _context(request: RunRequest, folder: Path) -> ev.Context | None:
 def _announce(run: Run, model: ModelInfo, request: RunRequest) -> None:
     if model.chosen_because:
         run.remark(f"Model: {model.name} ({model.chosen_because.rstrip('.')}).")
+    if refusal := run.tree.project.refusal:
+        run.remark(refusal, warning=True)
     if model.price is None and request.max_cost is not None:
         run.remark(
             f"--max-cost cannot hold: {model.name} has no known price. Set its `price` in harness.yaml, "

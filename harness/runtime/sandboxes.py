@@ -40,7 +40,7 @@ def template_spec(
     if not project.root.is_relative_to(repository.folder):
         protected.append(repository.folder)
     if config.sandbox.git == "readonly":
-        protected += project.git_dirs
+        protected += [project.root / ".git"] if project.refusal else project.git_dirs
     if repository.common_dir not in project.git_dirs:
         protected += [repository.git_dir, repository.common_dir]
     hidden = tuple(map(Path, terms.hide))

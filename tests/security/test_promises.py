@@ -53,6 +53,16 @@ def test_what_is_hidden_or_read_only_in_a_run(bench, isolated, layout):
 
 
 @needs_sandbox
+def test_a_repository_that_git_refuses_to_read_is_named_and_stays_read_only(bench):
+    git(bench.workspace, "config", "core.repositoryformatversion", "99")
+    hook = "open('.git/hook', 'w').close()"
+    stopped, committing = play(bench, hook, "await commit('Note', ['README.md'])")
+    assert stopped.status == "error" and "Git cannot read" in committing.output
+    assert "Git cannot read" in remarks(bench, bench.store.resolve("last"))[0]
+    assert play(bench, hook, sandbox="off")[0].status == "ok"
+
+
+@needs_sandbox
 def test_git_can_be_made_writable_while_the_harness_stays_read_only(bench):
     lay_out(bench, "nested", "sandbox: {git: writable}")
     made, forged = play(bench, "!git commit -qm Own --allow-empty", "open('.harness/harness.yaml', 'a')")

@@ -19,6 +19,8 @@ class Commits(Policy):
         if run.state.terms.sandbox == "readonly":
             advice = 'Ask with `await request_sandbox("workspace", reason)`.'
             raise Refusal(f"The readonly sandbox makes no commits. {advice}", "PermissionError")
+        if project.refusal:
+            raise Refusal(project.refusal)
         if not project.git_dirs:
             raise Refusal(f"{run.workspace} was in no Git repository when this run began. Use `git` itself.")
         if not message.strip() or not paths or any("\0" in text for text in (message, *paths)):
