@@ -1,9 +1,14 @@
 """Everything that is wrong with a harness's files. None of its code is run."""
 
+from dataclasses import replace
+
 from harness.repo.compile import compile_tree
-from harness.repo.entry import Compiled, Problem
+from harness.repo.documents import Unreadable
+from harness.repo.entry import FOLDERS, Compiled, Problem
+from harness.repo.lock import LOCK, parse_lock
 from harness.repo.prompt import standing_tokens
 from harness.repo.repository import CONFIG, Repository
+from harness.settings import Config
 from harness.text import estimate_tokens
 
 
@@ -12,9 +17,26 @@ def check_tree(repository: Repository, tree: str) -> tuple[Compiled, list[Proble
     problems, budgets = list(compiled.problems), compiled.config.prompt
     if (tokens := standing_tokens(compiled)) > budgets.budget:
         cause = f"Standing entries take {tokens:,} tokens, over the prompt's budget of {budgets.budget:,}."
-        problems.append(Problem(CONFIG, None, cause, "Shorten or unpin some, or raise `prompt.budget`."))
+        problems.append(Problem(CONFIG, None, cause, _budget_advice(compiled)))
+    try:
+        parse_lock(repository.git.blobs([f"{tree}:{LOCK}"])[0] or b"")
+    except Unreadable as error:
+        problems.append(Problem(LOCK, error.line, error.cause, error.fix))
     for entry in compiled.entries:
         if entry.kind == "memory" and not entry.pinned and 0 < budgets.recall < estimate_tokens(entry.body):
             cause = f"It is over `prompt.recall` ({budgets.recall:,} tokens), so only a search finds it."
             problems.append(Problem(entry.path, None, cause, "Split it, or pin it.", "warning"))
     return compiled, problems
+
+
+def _budget_advice(compiled: Compiled) -> str:
+    def cost(kind: str) -> int:
+        entries = tuple(entry for entry in compiled.entries if entry.kind == kind)
+        return standing_tokens(replace(compiled, config=Config(), entries=entries))
+
+    costs = sorted(((cost(kind), folder) for kind, folder in FOLDERS.items()), reverse=True)
+    shares = ", ".join(f"{folder}/ {tokens:,}" for tokens, folder in costs if tokens) or "none but the rules"
+    return (
+        f"By folder: {shares}. Runs still work, but list only the skills and agents that fit. "
+        "Delete, shorten or unpin some, or raise `prompt.budget`."
+    )

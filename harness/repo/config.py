@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 
+from harness.conversation import Json
 from harness.repo.documents import Document, Unreadable, load_yaml, read_text
 from harness.repo.entry import Problem
 from harness.repo.repository import CONFIG, MCP_FILE
@@ -60,14 +62,34 @@ def _settings(text: str) -> tuple[Config, list[Problem]]:
 
 
 def _servers(text: str) -> tuple[dict[str, McpServer], list[Problem]]:
+    repeated: list[str] = []
+
+    def mapping(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+        repeated.extend(key for key, uses in Counter(key for key, _ in pairs).items() if uses > 1)
+        return dict(pairs)
+
     try:
-        given = json.loads(text) if text.strip() else {}
+        given = json.loads(text, object_pairs_hook=mapping) if text.strip() else {}
     except (ValueError, RecursionError) as error:
         cause = f"This is not valid JSON: {getattr(error, 'msg', error)}."
-        raise Unreadable(getattr(error, "lineno", None), cause, "Mend it.") from error
+        raise Unreadable(
+            getattr(error, "lineno", None), cause, "Mend it: JSON has no comments or final commas."
+        ) from error
     values = Values(MCP_FILE, Document(given))
     servers = given.get("mcpServers", given) if isinstance(given, dict) else given
+    if isinstance(servers, dict):
+        servers = {name: each for name, each in servers.items() if name[:1] != "$" and not is_disabled(each)}
     found = values.mapping(str, McpServer, servers, ())
     # Other tools read this file too, so keys that only they know are no fault.
-    errors = [problem for problem in values.problems if problem.severity == "error"]
-    return {name: server for name, server in found.items() if server.command or server.url}, errors
+    values.problems = [problem for problem in values.problems if problem.severity == "error"]
+    for key in repeated:
+        values.warn((), f"`{key}` is set twice, and the last one counts.", "Keep one.")
+    usable = {name: server for name, server in found.items() if server.command or server.url}
+    for name in (name for name in found if name not in usable):
+        values.warn((), f"The MCP server {name} has no `command` or `url`, so it is unused.", "Add one.")
+    return usable, values.problems
+
+
+def is_disabled(server: Json) -> bool:
+    """As other tools switch a server off."""
+    return isinstance(server, dict) and (server.get("disabled") is True or server.get("enabled") is False)

@@ -24,6 +24,7 @@ _MARKS = (
 )
 _CONFLICT = re.compile(r"^<{7}(?: .*)?$", re.MULTILINE)
 _FENCED = re.compile(r"^(`{3,}|~{3,}).*?(?:^\1|\Z)", re.MULTILINE | re.DOTALL)
+_NO_BREAK = re.compile(r"^[ \t]*(?:-|[\w-]+:)?\xa0", re.MULTILINE)
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,18}\.[0-9]*|\.[0-9]+|[0-9]{1,18}(?=[eE]))([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -118,6 +119,9 @@ def load_yaml(text: str, first_line: int = 1) -> Document:
         fix = "Indent with spaces, close brackets and quotes, and quote a value that holds `: `."
         if text.lstrip().startswith("```"):
             fix = "Remove the Markdown code fence around it."
+        elif odd := _NO_BREAK.search(text):
+            line = text.count("\n", 0, odd.start()) + first_line
+            said, fix = "a no-break space is read as text", "Use a space."
         raise NotYaml(line, f"This is not valid YAML: {said}.", fix) from error
 
 

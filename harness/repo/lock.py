@@ -12,6 +12,7 @@ import msgspec
 
 from harness.conversation import Json
 from harness.errors import UsageError
+from harness.repo.documents import Unreadable, load_yaml, read_text
 from harness.repo.repository import Repository
 from harness.settings import Kind
 
@@ -61,22 +62,27 @@ def lock_at(repository: Repository, tree: str) -> Lock:
 
 
 def read_lock(data: bytes) -> Lock:
-    from harness.repo.documents import Unreadable, load_yaml, read_text
-
     try:
-        document = load_yaml(read_text(data)) if data else None
+        return parse_lock(data)
     except Unreadable as error:
         raise UsageError(f"{LOCK}, line {error.line or 1}: {error}") from error
+
+
+def parse_lock(data: bytes) -> Lock:
+    document = load_yaml(read_text(data)) if data else None
     if document is None or document.value is None:
         return Lock()
     given = document.value
-    if not isinstance(given, dict) or given.get("format") != FORMAT:
-        raise UsageError(f"{LOCK} is not in format {FORMAT}. Upgrade git-harness, or restore the file.")
+    if not isinstance(given, dict) or not str(given.get("format")).isdigit():
+        raise Unreadable(1, f"The file has no `format: {FORMAT}`.", _MEND)
+    if str(given["format"]) != str(FORMAT):
+        cause = f"The file is in format {given['format']}, and this version reads format {FORMAT}."
+        raise Unreadable(document.line(("format",)), cause, "Upgrade git-harness.")
 
     def section(name: str) -> tuple[Pin, ...]:
         records = given.get(name) or []
         if not isinstance(records, list):
-            raise UsageError(f"{LOCK}, line {document.line((name,))}: `{name}` is not a list. {_MEND}")
+            raise Unreadable(document.line((name,)), f"`{name}` is not a list.", _MEND)
         pins = [_pin(record, document.line((name, n))) for n, record in enumerate(records)]
         return tuple({pin.label: pin for pin in pins}.values())
 
@@ -106,8 +112,8 @@ def _pin(record: Json, line: int | None) -> Pin:
     try:
         pin = msgspec.convert(record, Pin)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{LOCK}, line {line}: {error}. {_MEND}") from error
+        raise Unreadable(line, f"{error}.", _MEND) from error
     parts = [part for place in pin.fixtures.values() for part in place.split("/")]
     if ("/" in pin.name and pin.kind != "case") or {"", ".", ".."} & {*pin.name.split("/"), *parts}:
-        raise UsageError(f"{LOCK}, line {line}: the record names a path outside its folder. {_MEND}")
+        raise Unreadable(line, "The record names a path outside its folder.", _MEND)
     return pin

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import shlex
 from difflib import get_close_matches
 from types import NoneType, UnionType
@@ -84,7 +85,7 @@ class Values:
 
     def number(self, shape: type, value: Json, where: Where) -> float:
         number = scalar(value.strip().replace("_", "")) if isinstance(value, str) else value
-        if isinstance(number, bool) or not isinstance(number, int | float) or number < 0:
+        if isinstance(number, bool) or not isinstance(number, int | float) or not 0 <= number < math.inf:
             raise self.wrong(where, value, "a number of 0 or more")
         if shape is int and number != int(number):
             raise self.wrong(where, value, "a whole number")

@@ -89,3 +89,22 @@ def test_servers_come_from_mcp_json_too(wrap):
     servers = wrap % '{"a": {"type": "stdio", "command": "one"}, "b": {"command": "two"}}'
     config, problems = read_config(b"mcp: {b: {command: mine}}", servers.encode())
     assert ({name: s.command for name, s in config.mcp.items()}, problems) == ({"a": "one", "b": "mine"}, [])
+
+
+@pytest.mark.parametrize(
+    ("servers", "said"),
+    [
+        ('{"a": {"comand": "one"}}', "a has no `command` or `url`"),
+        ('{"a": {"command": "one"}, "a": {"command": "two"}}', "`a` is set twice"),
+        ('{"a": {"command": "one", "timeout": NaN}}', "`a.timeout` is NaN"),
+        ('{"a": {"command": "one", "max_calls": {"*": Infinity}}}', "is Infinity"),
+    ],
+)
+def test_a_fault_in_mcp_json_is_not_passed_over(servers, said):
+    [problem] = read_config(b"", servers.encode())[1]
+    assert said in str(problem)
+
+
+def test_a_server_that_is_switched_off_is_not_offered():
+    config, problems = read_config(b"", b'{"$schema": "x", "a": {"command": "one", "disabled": true}}')
+    assert (config.mcp, problems) == ({}, [])

@@ -88,3 +88,8 @@ def test_an_unreadable_file_is_refused_with_its_cause(text, said):
 
 def test_conflict_markers_may_be_quoted_in_a_code_block():
     assert read("Markers:\n```\n<<<<<<< a\n=======\n>>>>>>> b\n```\n")[0]
+
+
+def test_a_no_break_space_that_breaks_yaml_is_named():
+    [problem] = read_entry("agent", "agents/a.yaml", "name: a\nsandbox:\xa0off\nprompt: Go.\n".encode())[1]
+    assert problem.line == 2 and "no-break space" in problem.cause
