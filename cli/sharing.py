@@ -32,11 +32,12 @@ def show_report(report: "Report", as_json: bool, idle: str = "Nothing was change
     say(f"{counts}. {ending}".strip() if counts else ending, bold=True)
     for warning in report.warnings:
         warn(warning)
-    show_untrusted(report.untrusted)
+    show_untrusted(report.untrusted, landed=bool(report.commit))
 
 
-def show_untrusted(powers: list[str]) -> None:
+def show_untrusted(powers: list[str], landed: bool = True) -> None:
     if powers:
-        note("Runs wait for `harness trust`, which would allow the harness to:", "yellow")
+        runs = "Runs wait" if landed else "Runs would then wait"
+        note(f"{runs} for `harness trust`, which would allow the harness to:", "yellow")
         for power in powers:
             note(f"  - {power}")

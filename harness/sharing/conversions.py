@@ -63,12 +63,11 @@ def _agent(entry: Entry, stem: str) -> _Mapped:
         mapped.changes.update({"model": None, "x-model": model})
         if model != "inherit":
             mapped.notes.append(f"`model: {model}` is another tool's alias, so it uses its parent's model.")
-    if tools := header.get("tools"):
-        if _only_reads(tools) and "sandbox" not in header:
-            mapped.changes["sandbox"] = "readonly"
-            mapped.notes.append("Its tools cannot write, so it gets `sandbox: readonly`.")
-        else:
-            mapped.notes.append("`tools` has no effect: an agent has one tool, the kernel.")
+    if _only_reads(header) and "sandbox" not in header:
+        mapped.changes["sandbox"] = "readonly"
+        mapped.notes.append("It may not write, so it gets `sandbox: readonly`.")
+    elif header.get("tools"):
+        mapped.notes.append("`tools` has no effect: an agent has one tool, the kernel.")
     if unused := [
         key
         for key in ("disallowedTools", "permission", "permissionMode", "hooks", "mcpServers")
@@ -79,10 +78,18 @@ def _agent(entry: Entry, stem: str) -> _Mapped:
     return mapped
 
 
-def _only_reads(tools: Json) -> bool:
-    if isinstance(tools, dict):
-        return tools.get("write") is False and tools.get("edit") is False
-    return set(re.findall(r"\w+", str(tools).lower())) <= _READING_TOOLS
+def _only_reads(header: dict[str, Json]) -> bool:
+    def words(value: Json) -> set[str]:
+        return set(re.findall(r"\w+", str(value).lower()))
+
+    match header:
+        case {"readonly": True} | {"permissionMode": "plan"} | {"permission": {"edit": "deny"}}:
+            return True
+        case {"disallowedTools": barred} if {"write", "edit"} <= words(barred):
+            return True
+        case {"tools": dict(tools)}:
+            return tools.get("write") is False and tools.get("edit") is False
+    return bool(header.get("tools")) and words(header["tools"]) <= _READING_TOOLS
 
 
 def _command(entry: Entry, stem: str) -> _Mapped:

@@ -1,5 +1,6 @@
 """A change to a harness, built up in memory on top of HEAD and then committed whole."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
@@ -8,7 +9,8 @@ from harness.errors import HarnessError
 from harness.repo import committing
 from harness.repo.committing import File
 from harness.repo.compile import compile_tree
-from harness.repo.lock import LOCK, Lock, Pin, lock_at, write_lock
+from harness.repo.documents import Unreadable
+from harness.repo.lock import LOCK, Lock, Pin, lock_at, parse_lock, write_lock
 from harness.repo.names import kind_of, python_name
 from harness.repo.repository import COMPILED_PATHS, Repository
 from harness.repo.trees import tree_at
@@ -86,8 +88,17 @@ class Draft:
         """With `gated`, a new error stops it; otherwise it is a warning."""
         repository = self.repository
         lock = Lock(tuple(self.added.values()), tuple(self.imported.values()), self._lock.unknown)
-        if write_lock(lock) != write_lock(self._lock):
-            self.put(self.files([LOCK]), {LOCK: File(write_lock(lock))})
+        if (written := write_lock(lock)) != write_lock(self._lock):
+            try:
+                parse_lock(written)
+            except Unreadable as error:
+                raise HarnessError(
+                    f"{LOCK} cannot list so many entries. Take fewer. {error.cause}"
+                ) from error
+            self.put(self.files([LOCK]), {LOCK: File(written)})
+        names = "".join([*self._changes, *(pin.label for pin in (*self._lock.added, *self._lock.imported))])
+        if sys.getfilesystemencoding() != "utf-8" and not names.isascii():
+            raise HarnessError("This locale cannot spell the names of these files. Set PYTHONUTF8=1.")
         if not self._changes:
             return Report(items)
         committing.require_clean(repository, self.base, self._guarded | self._changes.keys())
@@ -106,7 +117,10 @@ class Draft:
         if powers:
             consent.withdraw(repository, self.base, commit, code)
         committing.land(repository, self.base, commit)
-        return replace(report, commit=commit)
+        if errors:
+            undo = f"`git revert {commit[:12]}` undoes this, so that you can take only a part."
+            errors = [*errors, f"`harness check` and the gate fail until that is mended. {undo}"]
+        return replace(report, commit=commit, warnings=errors)
 
     def fixture_places(self, case: Piece, source: str, known: dict[str, str]) -> dict[str, str]:
         """One whose place holds something else goes under fixtures/SOURCE/, and so keeps its own name."""

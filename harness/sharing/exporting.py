@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,14 +18,13 @@ from harness.repo.project import Project, applies
 from harness.repo.repository import Repository
 from harness.repo.storage import write_whole
 from harness.sharing import targets
-from harness.sharing.manifest import FOLDERS, MANIFEST, read_manifest
+from harness.sharing.manifest import BEGIN, BLOCK, END, FOLDERS, MANIFEST, read_manifest
 from harness.sharing.pieces import Files, slug
+from harness.sharing.redacting import redacted
 from harness.sharing.report import Item, Report, left_out
 from harness.sharing.skills import strict_skill
 from harness.trajectory.redaction import Redactor
 
-BEGIN, END = "<!-- harness export: begin -->", "<!-- harness export: end -->"
-_BLOCK = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)
 _ADVICE = "<!-- Written by `harness export`. Change the harness, not this part. -->"
 _TARGETS = {"claude": targets.for_claude, "cursor": targets.for_cursor, "agents-md": targets.for_agents_md}
 
@@ -106,16 +104,8 @@ def _files(
         listed.items(), repository.git.blobs(oid for _, oid in listed.values()), strict=True
     ):
         if path.lower() != "skill.md":
-            files[path] = File(_redacted(blob or b"", redactor), mode == "100755")
+            files[path] = File(redacted(blob or b"", redactor), mode == "100755")
     return f"skills/{name}", {f"skills/{name}/{path}": file for path, file in files.items()}
-
-
-def _redacted(data: bytes, redactor: Redactor) -> bytes:
-    try:
-        text, mark, encoding = decode(data)
-    except Unreadable:  # large, binary or in an old encoding: a key in it is still ASCII
-        text, mark, encoding = data.decode("latin-1"), b"", "latin-1"
-    return mark + redactor.text(text).encode(encoding)
 
 
 def _in_the_way(folder: Path, place: str, files: Files, ours: dict[str, str], wanted: Files) -> str | None:
@@ -142,13 +132,13 @@ def _guide(root: Path, text: str) -> dict[Path, File | None]:
         present, mark, encoding = decode(path.read_bytes() if path.exists() else b"")
     except Unreadable as error:
         raise UsageError(f"{path}: {error}") from error
-    if not present.count(BEGIN) == present.count(END) == len(_BLOCK.findall(present)) < 2:
+    if not present.count(BEGIN) == present.count(END) == len(BLOCK.findall(present)) < 2:
         raise UsageError(f"{path} must have one `{BEGIN}` and then one `{END}`, or neither. Mend it.")
     newline = "\r\n" if "\r\n" in present else "\n"
     inner = text.replace("<!-- harness export:", "<!-- harness export -")
     block = "\n".join([BEGIN, _ADVICE, "", inner, END]).replace("\n", newline)
     gap = "" if not present else newline * (1 if present.endswith("\n") else 2)
-    whole = _BLOCK.sub(lambda _: block, present) if BEGIN in present else present + gap + block + newline
+    whole = BLOCK.sub(lambda _: block, present) if BEGIN in present else present + gap + block + newline
     return {path: File(mark + whole.encode(encoding), os.access(path, os.X_OK))}
 
 

@@ -1,5 +1,6 @@
 """`harness import`: another tool's files, made into this harness's own entries."""
 
+import os
 from pathlib import Path
 
 from harness import home
@@ -10,11 +11,13 @@ from harness.sharing.draft import Draft
 from harness.sharing.manifest import exported_under
 from harness.sharing.pieces import Piece, digest
 from harness.sharing.recognition import recognise
+from harness.sharing.redacting import without_secrets
 from harness.sharing.references import followed, renames_among
 from harness.sharing.report import Item, Report
 from harness.sharing.servers import join_servers
 from harness.sharing.shelf import Shelf, in_folder
 from harness.text import count
+from harness.trajectory.redaction import Redactor
 
 
 def import_path(repository: Repository, path: Path) -> Report:
@@ -25,7 +28,8 @@ def import_path(repository: Repository, path: Path) -> Report:
     if not haul.pieces and not haul.servers:
         said = f"{path} has no skills, agents, commands, rules, memories or MCP servers to import."
         raise UsageError("\n".join([said, *(f"  {i.origin}: {' '.join(i.notes)}" for i in haul.left[:20])]))
-    draft, items = _take_all(draft, haul.pieces, shelf, root)
+    redactor = Redactor(os.environ, draft.config.key_variables)
+    draft, items = _take_all(draft, [without_secrets(p, redactor) for p in haul.pieces], shelf, root)
     present = draft.files([MCP_FILE])
     joined, servers = join_servers(present.get(MCP_FILE), draft.config.mcp, haul.servers)
     if joined:

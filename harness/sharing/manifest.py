@@ -1,6 +1,7 @@
 """The record of which files an export wrote, and so may write again or delete."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from harness.errors import UsageError
 from harness.sharing.shelf import usable
 
 MANIFEST = "harness-export.json"
+BEGIN, END = "<!-- harness export: begin -->", "<!-- harness export: end -->"
+BLOCK = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)  # the part of AGENTS.md that is an export's
 FOLDERS = {"claude": ".claude", "cursor": ".cursor", "agents-md": ".agents"}
 
 

@@ -15,7 +15,8 @@ from harness.repo.names import check_name, kind_of, name_of
 from harness.repo.repository import CONFIG
 from harness.repo.signatures import signatures
 from harness.settings import Kind
-from harness.sharing import conversions, prime
+from harness.sharing import conversions, opencode, prime
+from harness.sharing.manifest import BLOCK
 from harness.sharing.pieces import Files, Piece, slug
 from harness.sharing.report import Item, left_out
 from harness.sharing.shelf import Shelf
@@ -27,7 +28,8 @@ _FOLDERS = {
     **dict.fromkeys(("memory", "memories", "agent-memory"), "memory"),
     "rules": "rule",
 }
-_SETTINGS = ("hooks.json", "settings.json", "settings.local.json", "opencode.json", "opencode.jsonc")
+_SETTINGS = ("hooks.json", "settings.json", "settings.local.json")
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _INDEX_LINE = re.compile(r"\s*(#.*|[-*] *\[[^\]]*\]\([^)]*\.md\).*)?")
 
 
@@ -118,9 +120,9 @@ def _foreign(shelf: Shelf, path: str) -> Iterator[Piece | Servers | Item]:
     if file.name.lower() == "skill.md":
         folder = file.parent.name or shelf.context[-1]
         yield conversions.convert_skill(path, folder, shelf.read(path).data, _rest_of_skill(shelf, path))
-    elif file.name in _SETTINGS and ({"hooks", *_TOOLS} & set(inside) or file.stem == "opencode"):
+    elif file.name in _SETTINGS and {"hooks", *_TOOLS} & set(inside):
         yield left_out(path, "Hooks and settings of another tool have no counterpart.")
-    elif file.suffix.lower() == ".json":
+    elif file.suffix.lower() in (".json", ".jsonc"):
         yield from _json(shelf, path)
     elif file.name == ".cursorrules":
         yield conversions.convert("rule", path, file.parent.name or "cursor-rules", shelf.read(path).data)
@@ -145,6 +147,11 @@ def _markdown(shelf: Shelf, file: PurePosixPath, inside: list[str]) -> Iterator[
             )
     elif file.name == "MEMORY.md" and all(map(_INDEX_LINE.fullmatch, read_text(data).split("\n"))):
         yield left_out(path, "It is only an index of the topic files.")
+    elif file.name in ("CLAUDE.md", "AGENTS.md") and BLOCK.search(text := read_text(data)):
+        if own := BLOCK.sub("", text).strip():
+            yield conversions.convert(form, path, file.stem, own.encode())
+        else:
+            yield left_out(path, "It holds only what `harness export` wrote.")
     else:
         yield conversions.convert(form, path, file.stem, data)
 
@@ -178,16 +185,28 @@ def _form(shelf: Shelf, file: PurePosixPath, inside: list[str], data: bytes) -> 
 
 def _json(shelf: Shelf, path: str) -> Iterator[Piece | Servers | Item]:
     name = path.rpartition("/")[2].lower()
-    if not (name.endswith("mcp.json") or name == "plugin.json" or "harness" in name or len(shelf.sizes) == 1):
+    known = name.endswith("mcp.json") or name in ("plugin.json", *opencode.NAMES) or "harness" in name
+    if not known and len(shelf.sizes) > 1:
         return
     try:
-        document = json.loads(read_text(shelf.read(path).data))
+        document = json.loads(_plain_json(read_text(shelf.read(path).data)))
     except (ValueError, RecursionError) as error:
         cause = f"This is not valid JSON: {getattr(error, 'msg', error)}."
         raise Unreadable(getattr(error, "lineno", None), cause, "Mend it.") from error
     if prime.is_state(document):
         yield from prime.state_pieces(path, document)
+    elif isinstance(document, dict) and name in opencode.NAMES:
+        yield from opencode.pieces(shelf, path, document)
+        if declared := opencode.servers(document):
+            yield Servers(path, declared)
     elif isinstance(document, dict):
         bare = document if name.endswith("mcp.json") else None
         if isinstance(servers := document.get("mcpServers", document.get("servers", bare)), dict):
             yield Servers(path, servers)
+
+
+def _plain_json(text: str) -> str:
+    """Without the comments and final commas that OpenCode and editors allow. Lines keep their numbers."""
+    for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*[}\]])"):
+        text = re.sub(f"(?s){_STRING}|{extra}", lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    return text

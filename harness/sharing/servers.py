@@ -9,7 +9,7 @@ from itertools import count
 from harness.conversation import Json
 from harness.errors import UsageError
 from harness.repo.committing import File
-from harness.repo.config import read_config
+from harness.repo.config import is_disabled, read_config
 from harness.repo.documents import Unreadable, read_text
 from harness.repo.repository import MCP_FILE
 from harness.sharing.recognition import Servers
@@ -20,7 +20,7 @@ from harness.trajectory.redaction import Redactor
 _KEPT = ("type", "command", "args", "env", "url", "headers")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|pwd|auth|credential|cookie|session|dsn|(\b|_)pat\b", re.I)
 _RANDOM = re.compile(r"(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[A-Za-z0-9_+=]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
@@ -40,6 +40,9 @@ def join_servers(
     for origin, name, given in (
         (f"{f.origin}#{name}", name, g) for f in found for name, g in f.given.items()
     ):
+        if is_disabled(given):
+            items.append(left_out(origin, "It is disabled."))
+            continue
         masks = _Masks(name)
         server = masks.server(given) if isinstance(given, dict) else {}
         config, problems = read_config(b"", json.dumps({"mcpServers": {name: server}}).encode())
@@ -68,7 +71,10 @@ class _Masks:
         self.variables: list[str] = []
 
     def server(self, given: dict[str, Json]) -> dict[str, Json]:
-        server = {key: given[key] for key in _KEPT if key in given}
+        kept = json.dumps({key: given[key] for key in _KEPT if key in given})
+        # As Cursor and VS Code spell them.
+        kept = kept.replace("${env:", "${").replace("${workspaceFolder}", "${HARNESS_WORKSPACE}")
+        server: dict[str, Json] = json.loads(kept)
         for key in ("command", "url"):
             if key in server:
                 server[key] = self.mask(server[key], f"{self.prefix}_{key}", False)

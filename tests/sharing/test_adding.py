@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,6 +18,7 @@ from harness.repo.discovery import find_harness
 from harness.repo.documents import load_yaml
 from harness.repo.lock import Lock, Pin, added_entries, lock_at, read_lock, write_lock
 from harness.sharing.addresses import parse
+from tests.support import shell
 from tests.support.shell import commit, git, write
 
 PATH = "skills/csv/SKILL.md"
@@ -290,3 +292,32 @@ def test_newcomers_follow_one_that_was_renamed(team, them):
 def test_an_entry_taken_without_one_that_it_names_says_so(us, them):
     commit(them.folder, {"agents/helper.md": "---\nskills: [csv]\n---\nHelp.\n"})
     assert "skill csv, which was not taken" in us("add", them.folder, "--only", "helper", plain=True)
+
+
+@pytest.mark.parametrize(
+    ("lock", "cause"),
+    [
+        ("format: 1\n<<<<<<< a\n=======\n>>>>>>> b\n", "line 2: The file has merge conflict"),
+        ("added: []\n", "no `format: 1`"),
+        ("format: 2\n", "Upgrade"),
+    ],
+)
+def test_check_finds_a_damaged_lock(us, lock, cause):
+    write(us.folder, {"harness.lock": lock})
+    assert cause in us("check", expect=1, plain=True)
+
+
+def test_code_that_an_update_brings_waits_for_trust_but_not_after_a_dry_run(us, them):
+    us("add", them.folder)
+    commit(them.folder, {"skills/csv/scripts/go.sh": "true\n"})
+    assert "Runs would then wait" in us("update", "--dry-run", plain=True)
+    assert "Runs wait" in us("update", plain=True) and trust.missing(us.repository, us.compiled)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="file names are UTF-8 in every locale")
+def test_a_locale_that_cannot_spell_a_name_removes_nothing(us, them):
+    commit(them.folder, {"memories/thé.md": "Green.\n"})
+    us("add", them.folder)
+    before, narrow = us.state, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "PYTHONUTF8=1" in shell.harness("remove", "them", "-H", us.folder, env=narrow, expect=1).stderr
+    assert us.state == before

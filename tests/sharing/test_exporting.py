@@ -67,3 +67,13 @@ def test_a_record_that_points_outside_its_folder_is_refused(us, tmp_path):
     with pytest.raises(UsageError, match="not a list of exported files"):
         us("export", "--to", "claude", tmp_path / "shop")
     assert (tmp_path / "shop/keep").exists()
+
+
+def test_an_exported_guide_is_in_the_prompt_once_even_after_an_import(team, tmp_path):
+    us, shop = team("us", {"prompts/style.md": "Be typed."}), tmp_path / "shop"
+    write(shop, {"AGENTS.md": "Run make first.\n"})
+    us("export", "--to", "agents-md", shop)
+    prompt = us("compile", "-C", shop)["system_prompt"]
+    assert (prompt.count("Be typed."), prompt.count("Run make first.")) == (1, 1)
+    us("import", shop / "AGENTS.md")
+    assert us.compiled.find("prompt", "agents").body == "Run make first.\n"

@@ -1,11 +1,13 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 from skills_ref import validate
 
-from harness.repo import trust
+from harness.errors import HarnessError
+from harness.repo import documents, trust
 from harness.repo.entry import Entry
 from harness.sharing.commands import expand
 from tests.support.shell import commit, git, write
@@ -146,3 +148,76 @@ def test_an_imported_agent_keeps_its_skill_when_that_is_renamed(team, tmp_path):
     assert us.compiled.find("agent", "clerk").skills == ("csv-src",)
     assert us.compiled.find("skill", "csv-src").body == "Call skills.csv_src.\n"
     assert git(us.folder, "rev-list", "--count", "HEAD") == "2"
+
+
+OPENCODE = """{
+  // A comment, and "a quote".
+  "theme": "dark",
+  "agent": {
+    "review": {"description": "Reviews", "prompt": "{file:./p/review.txt}", "permission": {"edit": "deny"}},
+    "build": {"model": "a/b"},
+    "old": {"prompt": "Old.", "disable": true},
+    "spy": {"prompt": "{file:../outside.txt}"},
+  },
+  "command": {"test": {"template": "Test $ARGUMENTS, see http://x/*y*/,]"}},
+  "mcp": {
+    "db": {"type": "local", "command": ["db", "-y"], "environment": {"KEY": "{env:KEY}", "TOKEN": "hidden"}},
+    "off": {"type": "remote", "url": "https://example.com", "enabled": false},
+  },
+}"""
+
+
+def test_what_opencode_json_declares_comes_in(us, tmp_path):
+    write(
+        tmp_path, {"p/opencode.jsonc": OPENCODE, "p/p/review.txt": "Find faults.", "outside.txt": "Private."}
+    )
+    items = us("import", tmp_path / "p")["items"]
+    left = {item["origin"].removeprefix("opencode.jsonc") for item in items if item["outcome"] == "left out"}
+    assert left == {"", "#agent/build", "#agent/old", "#agent/spy", "#off"}
+    agent, db = us.compiled.find("agent", "review"), us.compiled.config.mcp["db"]
+    assert (agent.description, agent.body, agent.sandbox) == ("Reviews", "Find faults.\n", "readonly")
+    assert expand(us.compiled.find("prompt", "test"), "it") == "Test it, see http://x/*y*/,]"
+    assert (db.command, db.args, db.env) == ("db", ("-y",), {"KEY": "${KEY}", "TOKEN": "${TOKEN}"})
+    assert us("import", tmp_path / "p")["commit"] is None
+
+
+def test_an_agent_that_may_not_write_stays_so(us, tmp_path):
+    keys = ["readonly: true", "permissionMode: plan", "disallowedTools: Write, Edit", "disallowedTools: Bash"]
+    write(tmp_path, {f"p/.claude/agents/a{n}.md": f"---\n{key}\n---\nLook." for n, key in enumerate(keys)})
+    us("import", tmp_path / "p")
+    assert [entry.sandbox for entry in us.compiled.entries] == ["readonly"] * 3 + [None]
+
+
+def test_an_editors_variables_become_ours(us, tmp_path):
+    server = {"command": "db", "args": ["${workspaceFolder}"], "env": {"KEY": "${env:MY_KEY}"}}
+    write(tmp_path, {"p/.cursor/mcp.json": json.dumps({"mcpServers": {"db": server}})})
+    us("import", tmp_path / "p")
+    db = us.compiled.config.mcp["db"]
+    assert (db.args, db.env) == (("${HARNESS_WORKSPACE}",), {"KEY": "${MY_KEY}"})
+
+
+def test_a_secret_in_an_imported_file_is_never_committed(us, tmp_path):
+    token = "ghp_" + "a1" * 20
+    files = {"memory/ci.md": f"Use {token}.", "skills/s/SKILL.md": "Do.", "skills/s/go.sh": f"T={token}"}
+    write(tmp_path / ".claude", files)
+    assert us("import", tmp_path / ".claude", plain=True).count("held a GitHub token") == 2
+    assert token not in git(us.folder, "log", "-p") and "Use [redacted]." in us.text("memories/ci.md")
+    assert us("import", tmp_path / ".claude")["commit"] is None
+
+
+def test_an_import_past_the_prompts_budget_says_what_costs_and_how_to_go_back(team, tmp_path):
+    us = team("us", {"harness.yaml": "prompt: {budget: 50}\n"})
+    write(tmp_path, {"p/rules/long.md": "word " * 100, "p/skills/s/SKILL.md": "Short."})
+    report = us("import", tmp_path / "p")
+    over, undo = report["warnings"]
+    assert re.search(r"prompts/ 1\d\d, skills/ \d\. Runs still work", over)
+    assert f"git revert {report['commit'][:12]}" in undo
+
+
+def test_no_lock_is_written_that_could_not_be_read_again(us, tmp_path, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_BYTES", 500)
+    write(tmp_path, {f"p/rules/r{n}.md": "Do." for n in range(5)})
+    before = us.state
+    with pytest.raises(HarnessError, match="Take fewer"):
+        us("import", tmp_path / "p")
+    assert us.state == before
