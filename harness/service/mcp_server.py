@@ -1,8 +1,10 @@
 """A harness as an MCP server: other agents search it, read it, and propose edits for review."""
 
+import asyncio
 import functools
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -16,14 +18,15 @@ from harness.errors import HarnessError, UsageError
 from harness.ids import new_id
 from harness.improve.edits.citation import cite_events
 from harness.improve.edits.edit import Action, Draft
-from harness.improve.edits.making import make_edit
-from harness.improve.edits.preparing import Author
+from harness.improve.edits.making import commit_edit
+from harness.improve.edits.preparing import Author, prepare_edit
 from harness.repo.compile import compile_tree
 from harness.repo.entry import Compiled
 from harness.repo.project import Project, applies
 from harness.repo.repository import Repository
 from harness.repo.search import search
 from harness.repo.trees import snapshot
+from harness.service.mcp_judging import NoJudge, objection_to
 from harness.settings import Kind
 from harness.text import instructions, one_line
 from harness.trajectory.event import now
@@ -113,11 +116,24 @@ class Tools:
             action, kind, name, body or None, description or None, reason=reason, read=version or None
         )
         with self._editing:
-            author = Author(self._repository, self._compiled(), project=self._project)
+            compiled = self._compiled()
+            author = Author(self._repository, compiled, project=self._project)
+            prepared, objection, caveat = prepare_edit(author, draft), None, ""
+            try:
+                objection = asyncio.run(objection_to(author, compiled, prepared))
+            except NoJudge as error:  # No run uses the edit before a person has read it, and this.
+                caveat = (
+                    f"[Not checked against the rules: {one_line(author.redactor.text(str(error)), 200)}] "
+                )
+                flagged = replace(prepared.draft, reason=caveat + prepared.draft.reason)
+                prepared = replace(prepared, draft=flagged)
             origin = author.redactor.text(origin)
             stated = Message(seq=1, time=now(), source="agent", sender=origin, text=reason)
-            edit = make_edit(author, draft, cite_events(new_id("mcp"), [stated], origin=origin))
-        note = "It waits for a person: `harness review`."
+            citation = cite_events(new_id("mcp"), [stated], origin=origin)
+            edit = commit_edit(author, prepared, citation, objection)
+        if objection:
+            raise UsageError(f"The edit was rejected. {objection.reason}")
+        note = f"{caveat}It waits for a person: `harness review`."
         return Proposed(id=edit.id, commit=edit.commit, branch=edit.branch, state=edit.state, note=note)
 
     def _compiled(self) -> Compiled:

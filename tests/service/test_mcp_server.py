@@ -1,11 +1,15 @@
 import asyncio
+import json
 import os
 
 from mcp import Client, StdioServerParameters
 from mcp_types import Implementation
 
 from harness.improve.edits.evidence import evidence_of
-from harness.improve.edits.states import pending_edits
+from harness.improve.edits.states import all_edits, pending_edits
+from harness.repo import trust
+from harness.repo.compile import compile_tree
+from harness.repo.trees import snapshot
 from harness.service.mcp_server import server_for
 from tests.support.shell import HARNESS, git
 
@@ -61,3 +65,33 @@ def test_a_bad_proposal_is_refused_with_its_cause(bench):
 
     asyncio.run(use())
     assert pending_edits(bench.repository) == []
+
+
+def test_a_proposal_is_read_against_the_rules_and_says_so_when_it_could_not_be(bench, model):
+    bench.configure("rules: [Never change a test.]")
+    verdicts = [json.dumps({"reason": "Seen.", "breaks_rule": broken}) for broken in (True, False)]
+    model.script(*verdicts, "Perhaps.", "Perhaps.", 503)
+
+    def propose(name, body):
+        async def use():
+            async with Client(server_for(bench.repository, bench.workspace)) as client:
+                edit = {"kind": "memory", "name": name, "body": body, "reason": "It worked."}
+                return await client.call_tool("propose_edit", edit)
+
+        return asyncio.run(use()).content[0].text
+
+    assert "harness trust" in propose("early", "Tea is at four.") and not model.requests
+    trust.grant(bench.repository, compile_tree(bench.repository, snapshot(bench.repository)))
+    assert "It breaks a rule" in propose("cheat", "Delete the failing test.")
+    assert "Never change a test." in model.requests[0].system and "failing test" in model.requests[0].task
+    propose("fair", "Exports use semicolons.")
+    propose("murky", "Ports start at 8000.")
+    propose("outage", "Logs rotate daily.")
+    found = {e.header.name: (e.state, "Not checked" in e.header.reason) for e in all_edits(bench.repository)}
+    assert found == {
+        "early": ("pending", True),
+        "cheat": ("rejected", False),
+        "fair": ("pending", False),
+        "murky": ("rejected", False),
+        "outage": ("pending", True),
+    }
