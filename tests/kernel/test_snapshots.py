@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from harness.errors import HarnessError
@@ -109,3 +111,14 @@ def test_variables_are_listed_with_rough_sizes(rig):
     rig.out("import os; rows = [str(n) * 1000 for n in range(1000)]")
     [rows] = rig.wait(rig.kernel.variables())
     assert (rows.name, rows.type) == ("rows", "list") and 1_000_000 < rows.size < 4_000_000
+
+
+def test_only_the_kernel_unpickles(rig, park):
+    rig.out("""
+class Marking:
+    def __reduce__(self):
+        return exec, ("import os; os.environ['UNPICKLED'] = 'here'",)
+value = Marking()""")
+    park()
+    assert rig.out("import os; os.environ['UNPICKLED']") == "'here'"
+    assert "UNPICKLED" not in os.environ

@@ -32,6 +32,11 @@ def test_a_workspaces_modules_and_a_long_home_break_nothing(start, tmp_path, mon
     assert not (rig.template.scratch.exists() or rig.template.alive or rig.kernel.alive)
 
 
+def test_the_persons_pager_never_holds_up_a_command(start, tmp_path):
+    rig = start(tmp_path, environ=dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "sleep 600"))
+    assert rig.out("%%bash\necho a | $PAGER | $MANPAGER | $(git var GIT_PAGER)") == "a"
+
+
 def test_without_a_sandbox_tool_there_is_a_warning_or_a_refusal(start, tmp_path):
     template = start(tmp_path, environ={"HARNESS_SANDBOX": "none"}).template
     assert template.isolation == "none" and "Install it: sudo" in template.warning

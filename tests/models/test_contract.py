@@ -128,6 +128,14 @@ def test_a_reply_cut_by_the_limit_runs_nothing(host, server, opened, watch):
     assert reply.turn.calls == () and "output limit" in reply.problem
 
 
+@only("direct", "litellm")
+@pytest.mark.parametrize("end", ["stop", "tool_calls"])
+def test_a_complete_call_is_acted_on_even_if_the_reply_says_stop(host, server, opened, watch, end):
+    server.script(Say(cells=("whole()",), end=end))
+    reply = host.ask(opened(), **watch)
+    assert ([call.code for call in reply.turn.calls], reply.problem) == (["whole()"], None)
+
+
 def test_a_stream_with_no_end_is_asked_for_again(host, server, opened):
     server.script(Say("Now", ("cut",), end=None), Say(cells=("whole",)))
     assert [call.code for call in host.ask(opened(), on_text=lambda _: None).turn.calls] == ["whole"]
