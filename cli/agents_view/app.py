@@ -13,13 +13,13 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from harness.cli.agents_view.actions import Actions
 from harness.cli.agents_view.board import Agent, Board
 from harness.cli.agents_view.dialogs import Choice, Line, Page, key_hints
 from harness.cli.agents_view.rows import brief, every_row
 from harness.cli.agents_view.tree import AgentTree, columns
 from harness.cli.chat import blocks
 from harness.cli.chat.paint import plain
+from harness.cli.steering import Steering
 from harness.cli.values import money
 from harness.errors import HarnessError
 from harness.text import count, one_line, printable
@@ -42,10 +42,10 @@ class AgentsView(App[None]):
         Binding("q,ctrl+c", "quit"),
     ]
 
-    def __init__(self, board: Board, actions: Actions) -> None:
+    def __init__(self, board: Board, steering: Steering) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
-        self._board, self._actions = board, actions
+        self._board, self._steering = board, steering
         self.agents = AgentTree()
         self._summary, self._header = Static("Reading…", id="summary", classes="bar"), Static(id="header")
 
@@ -82,16 +82,16 @@ class AgentsView(App[None]):
     @work
     async def action_message(self) -> None:
         if (agent := self._subject()) and (
-            text := await self.push_screen_wait(Line(f"Message to {one_line(agent.label, 60)}", "send"))
+            text := await self.push_screen_wait(Line(f"Message to “{one_line(agent.label, 60)}”", "send"))
         ):
-            await self._do(lambda: self._actions.message(agent.run, text), "Sent.")
+            await self._do(lambda: self._steering.send(agent.run, text), "Sent.")
 
     @work
     async def action_stop(self) -> None:
         if agent := self._subject():
-            question = f"Stop {one_line(agent.label, 60)}{', and all below it' * bool(agent.children)}?"
+            question = f"Stop “{one_line(agent.label, 60)}”{', and all below it' * bool(agent.children)}?"
             if await self.push_screen_wait(Choice(plain(question, "bold"), ("y", "stop"))):
-                await self._do(lambda: self._actions.stop(agent.run), "Stopped.")
+                await self._do(lambda: self._steering.stop(agent.run), "Stopped.")
 
     @work
     async def action_approve(self) -> None:
@@ -109,7 +109,7 @@ class AgentsView(App[None]):
         keys = [("y", "allow"), ("n", "deny"), *[("w", "always allow")] * (asked.kind == "sandbox")]
         if key := await self.push_screen_wait(Choice(body, *keys)):
             done = "Denied." if key == "n" else "Allowed."
-            await self._do(lambda: self._actions.decide(asked, key != "n", key == "w"), done)
+            await self._do(lambda: self._steering.decide(asked.id, key != "n", key == "w"), done)
 
     def _subject(self) -> Agent | None:
         return self.screen.agent if isinstance(self.screen, Page) else self.agents.chosen

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -14,6 +15,8 @@ from harness.trajectory.event import Event
 from harness.trajectory.log import FILE_NAME, Lock, scan
 from harness.trajectory.pending import Pending, pending_approvals
 from harness.trajectory.store import Store
+
+_EMPHASIS = re.compile(r"^#{1,6} +|\*\*(\w[^*\n]*)\*\*", re.MULTILINE)  # in Markdown
 
 
 @dataclass(frozen=True)
@@ -137,5 +140,5 @@ class Board:
 
 
 def _outcome(status: ev.Status, reason: str | None, answer: object) -> str:
-    said = reason or ("" if answer is None else as_text(answer))
+    said = reason or ("" if answer is None else _EMPHASIS.sub(r"\1", as_text(answer)[:1000]))
     return one_line(said, 200) or ("Thinking" if status == "running" else "")

@@ -29,11 +29,11 @@ def command(place: Place, as_json: bool, trust: bool) -> None:
     if as_json:
         print_json([rows.as_json(row) for row in rows.every_row(board.refresh())])
     elif asking.attended() and sys.stdout.isatty():
-        from harness.cli.agents_view.actions import Actions
         from harness.cli.agents_view.app import AgentsView
+        from harness.cli.steering import Steering
 
-        with contextlib.closing(Actions(repository, place.workspace, trust)) as actions:
-            AgentsView(board, actions).run()
+        with contextlib.closing(Steering(repository, place.workspace, trust)) as steering:
+            AgentsView(board, steering).run()
     elif roots := board.refresh():
         table(rows.HEADER, [rows.as_cells(row) for row in rows.every_row(roots)])
     else:

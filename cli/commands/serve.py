@@ -29,10 +29,10 @@ def command(
 
     require_person("open the review page")
 
+    from harness.cli.steering import Steering
     from harness.cli.web.browser import open_browser
     from harness.cli.web.door import Door
     from harness.cli.web.server import serving
-    from harness.cli.web.steering import Steering
 
     repository, door = place.repository(), Door(hosts)
 
@@ -53,5 +53,5 @@ def command(
                 open_browser(f"http://127.0.0.1:{bound}/?ticket={door.ticket}")
             await ended.wait()
 
-    with contextlib.closing(Steering(repository, place.workspace, trust)) as steering:
+    with contextlib.closing(Steering(repository, place.workspace, trust, note)) as steering:
         asyncio.run(serve(steering))

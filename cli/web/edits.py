@@ -4,7 +4,7 @@ import contextlib
 
 from harness.cli import edits as view
 from harness.cli.output import note
-from harness.cli.web.rows import row_of
+from harness.cli.web.rows import rows_of
 from harness.conversation import Json
 from harness.improve.edits import decisions, reverting
 from harness.improve.edits.adoption import FOR_A_PERSON, Candidate, when_accepted
@@ -34,7 +34,7 @@ def under_review(repository: Repository, reference: str) -> Json:
     return {
         **_brief(edit),
         "diff": printable(review.diff),
-        "rows": [row for event in review.events if (row := row_of(event))],
+        "rows": list(rows_of(review.events)),
         # A log's first event is never kept, and says nothing of what happened.
         "left_out": max(header.left_out - (header.span is not None and header.span[0] == 1), 0),
         "problems": [printable(problem) for problem in review.problems],

@@ -1,7 +1,7 @@
 """`show --format html`: a run and its descendants as one redacted file."""
 
 from harness.cli.web.document import saved
-from harness.cli.web.rows import row_of
+from harness.cli.web.rows import rows_of
 from harness.cli.web.runs import heading
 from harness.conversation import Json
 from harness.text import one_line
@@ -15,7 +15,7 @@ def render_logs(store: Store, run: str, redactor: Redactor) -> str:
 
 
 def _saved(store: Store, run: str, redactor: Redactor) -> dict[str, Json]:
-    rows = [row for event in store.events(run) if (row := row_of(event, redactor.text))]
+    rows = list(rows_of(store.events(run), redactor.text))
     about = heading(store, store.start(run))
     # The logged title may end in half a secret.
     title = one_line(next((row.text for row in rows if row.kind in ("user", "agent")), ""), 120)

@@ -1,7 +1,7 @@
 """An event as the page shows it: who it came from, and its text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
@@ -9,13 +9,14 @@ from harness.cli.lines import as_text, lines_of
 from harness.conversation import Image
 from harness.text import printable
 from harness.trajectory import events as ev
-from harness.trajectory.approval_events import ApprovalAsked, ApprovedCommandEnded
+from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided, ApprovedCommandEnded
 from harness.trajectory.event import Event
 from harness.trajectory.pending import spelled_out
 
 _PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 _TONES = {"red": "bad", "green": "good", "yellow": "warn"}
 _SPEAKERS = {"user": "User", "agent": "Another agent", "runner": "Runner"}
+_ASKED = {"command": "run a command", "sandbox": "widen the sandbox", "tool": "call a tool"}
 
 
 class Row(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,7 +36,16 @@ def is_shown(event: Event) -> bool:
     return _row(event) is not None
 
 
-def row_of(event: Event, redact: Callable[[str], str] = str) -> Row | None:
+def rows_of(events: Iterable[Event], redact: Callable[[str], str] = str) -> Iterator[Row]:
+    """An ending does not repeat the reply just above it."""
+    above = None
+    for row in filter(None, (_cleaned(event, redact) for event in events)):
+        repeats = row.kind == "ending" and above and (above.kind, above.text) == ("model", row.text)
+        yield msgspec.structs.replace(row, text="") if repeats else row
+        above = row
+
+
+def _cleaned(event: Event, redact: Callable[[str], str]) -> Row | None:
     if (row := _row(event)) is None:
         return None
     plain = spelled_out if isinstance(event, ApprovalAsked) else printable
@@ -64,7 +74,8 @@ def _of_conversation(event: Event) -> Row | None:
         case ev.CellStarted():
             return Row("code", "Cell", event.code)
         case ev.CellFinished(status="ok") if event.output.strip() or event.images:
-            return Row("output", "Cell output", event.output, images=event.images)
+            text = event.output.replace("[image]\n", "", len(event.images))
+            return Row("output", "Cell output", text, images=event.images)
         case ev.CellFinished() if event.status != "ok":
             return Row("output", f"Cell output: {event.status}", event.output, "bad", images=event.images)
     return None
@@ -84,13 +95,18 @@ def _of_runner(event: Event) -> Row | None:
         case ev.Rated():
             return Row("note", f"Rated {event.rating}", event.note, event.rating)
         case ApprovalAsked():
-            return Row("output", f"Asked to approve a {event.kind}", event.subject, "warn", event.reason)
+            return Row("output", f"Asked to {_ASKED[event.kind]}", event.subject, "warn", event.reason)
+        case ApprovalDecided(granted=True):
+            return Row("note", "Granted for always" if event.always else "Granted", event.note, "good")
+        case ApprovalDecided():
+            return Row("note", "Denied", event.note, "bad")
         case ApprovedCommandEnded():
             return Row("output", f"Approved command: {event.status}", event.output)
         case ev.StatusChanged() if event.status not in ev.ACTIVE:
             if event.status == "done":
                 return Row("ending", "Done", "" if event.answer is None else as_text(event.answer), "good")
-            return Row("ending", event.status.capitalize(), event.reason or "", "bad")
+            tone = "bad" if event.status in ("failed", "blocked") else "warn"
+            return Row("ending", event.status.capitalize(), event.reason or "", tone)
     lines = list(lines_of(event, None))
     text = "\n".join(line.text for line in lines)
     return Row("note", "", text, _TONES.get(lines[0].color or "", "")) if lines else None

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from harness.cli.values import money
-from harness.cli.web.rows import Row, is_shown, row_of
+from harness.cli.web.rows import Row, is_shown, rows_of
 from harness.conversation import Json, Usage
 from harness.errors import UsageError
 from harness.text import printable
@@ -52,10 +52,11 @@ class Runs:
         }
 
     def rows(self, run: str, start: int, end: int) -> list[Row]:
-        if not (offsets := self._index(run).offsets[start:end]):
+        above = min(start, 1)  # A row may depend on the one above it.
+        if not (offsets := self._index(run).offsets[start - above : end]):
             return []
-        rows = (row_of(event) for event, _ in scan(self._store.path(run), offsets[0]))
-        return list(itertools.islice(filter(None, rows), len(offsets)))
+        rows = rows_of(event for event, _ in scan(self._store.path(run), offsets[0]))
+        return list(itertools.islice(rows, above, len(offsets)))
 
     def _index(self, run: str) -> _Index:
         if not self._store.path(run).exists():
@@ -83,5 +84,5 @@ def heading(store: Store, start: ev.RunStarted, own: Usage | None = None) -> dic
         "name": printable(summary.name or ""),
         "title": printable(summary.title),
         "tokens": usage.tokens,
-        "cost": money(usage.cost_usd),
+        "cost": None if usage.cost_usd is None else money(usage.cost_usd),
     }

@@ -6,23 +6,24 @@ import json
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from harness.cli.steering import Steering
 from harness.cli.web import edits, history
 from harness.cli.web.document import served
 from harness.cli.web.door import Door
 from harness.cli.web.runs import Runs
-from harness.cli.web.steering import Steering
 from harness.conversation import Json
 from harness.errors import HarnessError, UsageError
 from harness.improve.edits.states import pending_edits, stamp
 from harness.repo.repository import Repository
 from harness.text import printable
+from harness.trajectory.pending import pending_approvals, spelled_out
 from harness.trajectory.store import Store
 
 _RUN = "/api/runs/{run:r-[0-9A-Za-z_-]+}"
@@ -74,7 +75,7 @@ async def serving(repository: Repository, steering: Steering, door: Door, port: 
 def _application(repository: Repository, steering: Steering, door: Door) -> web.Application:
     document, runs = served(), Runs(Store(repository.runs))
     reads: dict[str, Callable[[_Asked], Json]] = {
-        "/api/pulse": lambda _: _pulse(repository, steering),
+        "/api/pulse": lambda _: _pulse(repository),
         "/api/edits": lambda _: edits.listed(repository),
         "/api/edits/{edit}": lambda a: edits.under_review(repository, a.edit),
         "/api/history": lambda _: history.commits(repository),
@@ -84,9 +85,7 @@ def _application(repository: Repository, steering: Steering, door: Door) -> web.
     }
     deeds: dict[str, Callable[[_Asked], Json]] = {
         "/api/edits/{edit}/accept": lambda a: edits.accept(repository, a.edit, a.commit),
-        "/api/edits/{edit}/propose": lambda a: edits.propose(
-            repository, a.edit, a.commit, steering.request()
-        ),
+        "/api/edits/{edit}/propose": lambda a: edits.propose(repository, a.edit, a.commit, steering.request),
         "/api/edits/{edit}/reject": lambda a: edits.reject(repository, a.edit, a.commit, a.text),
         "/api/edits/{edit}/revert": lambda a: edits.revert(repository, a.edit, a.commit, a.text),
         f"{_RUN}/send": lambda a: steering.send(a.run, a.text, a.key),
@@ -149,12 +148,25 @@ def _handler(work: Callable[[_Asked], Json]) -> Handler:
     return handle
 
 
-def _pulse(repository: Repository, steering: Steering) -> Json:
+def _pulse(repository: Repository) -> Json:
     """What every screen shows, and a `stamp` that changes when the edits or the history may have."""
     return {
         "name": printable(repository.top.name),
         "branch": repository.git.maybe("symbolic-ref", "--quiet", "--short", "HEAD"),
         "stamp": stamp(repository),
         "pending": len(pending_edits(repository)),
-        "approvals": steering.approvals(),
+        "approvals": _approvals(Store(repository.runs)),
     }
+
+
+def _approvals(store: Store) -> list[Json]:
+    return [
+        {
+            **asdict(each),
+            "subject": spelled_out(each.subject),
+            "reason": printable(each.reason),
+            "root": (start := store.start(each.run)).root,
+            "title": printable(start.title),
+        }
+        for each in pending_approvals(store)
+    ]

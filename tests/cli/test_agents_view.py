@@ -5,9 +5,9 @@ import asyncio
 import msgspec
 
 from harness.cli.agents_view import board as boards
-from harness.cli.agents_view.actions import Actions
 from harness.cli.agents_view.app import AgentsView
 from harness.cli.agents_view.board import Board
+from harness.cli.steering import Steering
 from harness.conversation import Usage
 from harness.trajectory import events as ev
 from harness.trajectory.event import encode, now
@@ -20,7 +20,7 @@ def drive(bench, *steps):
     """A string is text to wait for, a list is keys to press, and a function is called."""
 
     async def play():
-        app = AgentsView(Board(bench.store), Actions(bench.repository, bench.workspace, True))
+        app = AgentsView(Board(bench.store), Steering(bench.repository, bench.workspace, True))
         async with app.run_test(size=(100, 24)) as pilot, asyncio.timeout(60):
             for step in steps:
                 if isinstance(step, list):
@@ -50,8 +50,8 @@ def test_an_agent_is_approved_opened_messaged_and_stopped(bench, model):
     drive(
         bench,
         *("? asking", ["a"], "Why not.", ["y"], "✓ done", ["enter"], "첫 답 [b]x[/b]"),
-        *(["m"], "Message to 한국어 작업", ["s", "q", "enter"], "Again.", ["escape"], "? asking"),
-        *(["s"], "Stop 한국어 작업?", ["y"], "■ stopped"),
+        *(["m"], "Message to “한국어 작업”", ["s", "q", "enter"], "Again.", ["escape"], "? asking"),
+        *(["s"], "Stop “한국어 작업”?", ["y"], "■ stopped"),
     )
     assert (bench.workspace / "granted").exists() and model.requests[2].last == "sq"
     assert wait_for(lambda: not pending_approvals(bench.store)) and bench.wait(run).status == "stopped"
@@ -83,9 +83,11 @@ def test_of_a_thousand_agents_only_the_log_that_grew_is_read_again(bench, model,
 
 
 def test_json_and_a_pipe_print_the_tree_once(bench, model):
-    model.script(code("finish(await (await rlm('Count.', name='counter')).result())"), "Three.")
+    model.script(
+        code("finish(await (await rlm('Count.', name='counter')).result())"), "## Rows\n\n**Three**."
+    )
     result = bench.run("Delegate.")
     root, child = harness("agents", "--json", "-H", bench.folder).json
-    assert (child["parent"], child["status"], child["activity"]) == (result.run, "done", "Three.")
+    assert (child["parent"], child["status"], child["activity"]) == (result.run, "done", "Rows Three.")
     assert root["usage"]["input_tokens"] == result.usage.input_tokens
     assert "└ counter: Count." in harness("agents", "-H", bench.folder).stdout

@@ -9,14 +9,16 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.cli.steering import Steering
 from harness.cli.web.door import Door
+from harness.cli.web.runs import Runs
 from harness.cli.web.server import serving
-from harness.cli.web.steering import Steering
 from harness.conversation import Usage
 from harness.improve.edits.states import all_edits
 from harness.improve.evals import results
 from harness.improve.evals.summary import CaseSummary, Summary
 from harness.repo.trees import tree_at
+from harness.runtime import grants
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log
 from tests.support.mcp_server import PIXEL
@@ -147,13 +149,13 @@ def test_markup_stays_text_on_every_screen_and_in_a_saved_file(
         assert page.locator("main b, main script, img[src=x]").count() == 0 and page.title() != "ran"
 
     def shows_the_run():
-        stays_text(".run h1", ".row.user", ".row.code", ".row.output", ".row.ending")
+        stays_text(".run h1", ".row.user", ".row.code", ".row.output", ".row.model")
         assert (
             page.locator(".picture img").evaluate("image => image.decode().then(() => image.naturalWidth)")
             == 1
         )
         page.locator(".family").get_by_text("scout").click()
-        expect(page.locator(".row.ending")).to_contain_text("Helped.")
+        expect(page.locator(".row.model")).to_contain_text("Helped.")
 
     page.goto(url)
     stays_text(".edit h1", ".item", "dd", ".diff", ".row.user", ".row.output")
@@ -186,7 +188,7 @@ def test_a_run_is_followed_answered_messaged_and_stopped(bench, model, page, url
     assert bench.wait(run).answer == "First answer." and "granted" in bench.outputs(run)[0]
 
     page.keyboard.press("2")
-    expect(page.locator(".row.ending")).to_contain_text("First answer.")
+    expect(page.locator(".row.model")).to_contain_text("First answer.")
     page.keyboard.type("mOnce more, 다시.\n")
     expect(page.locator(".row.user").last).to_contain_text("Once more, 다시.")
     expect(page.get_by_role("textbox")).to_have_value("")
@@ -194,6 +196,48 @@ def test_a_run_is_followed_answered_messaged_and_stopped(bench, model, page, url
     assert "Once more, 다시." in model.requests[-1].last
     button(page, "Stop").click()
     expect(page.locator(".meta .badge")).to_have_text("stopped")
+
+
+def test_a_childs_requests_are_denied_with_a_reason_and_granted_for_always(bench, model, page, url):
+    asks = code(
+        "await request_approval('touch no', 'Why not.')", "await request_sandbox('network', 'Rates.')"
+    )
+    model.script(code("await (await rlm('Fetch.')).result()"), asks, "Fetched.", "Done.")
+    run = bench.start(approvals="wait")
+    page.goto(f"{url}#/runs/{run}")
+    page.get_by_role("link", name="See the approval").click()
+    button(page, "Deny…").click()
+    page.keyboard.type("Use the mirror.\n")
+    expect(page.get_by_role("status")).to_have_text("Denied: touch no")
+    button(page, "Always grant").click()
+    expect(page.get_by_role("status")).to_contain_text("Granted for always: network")
+    assert bench.wait(run).status == "done" and "Use the mirror." in model.requests[2].last
+    assert [grant.profile for grant in grants.listed(bench.folder, bench.workspace)] == ["network"]
+    assert not (bench.workspace / "no").exists()
+
+
+def test_a_failed_run_is_resumed_and_its_answer_is_shown_once_with_its_table(bench, model, page, url):
+    model.script(
+        code(PICTURE), 401, f"Totals:\n\n| Who | Sum |\n|---|--:|\n| {MARKUP} | **12** |\n\nThat is all."
+    )
+    run = bench.run().run
+    page.goto(f"{url}#/runs/{run}")
+    button(page, "Resume").click()
+    expect(page.locator(".row.ending").last).to_contain_text("Done")
+    expect(page.locator(".row.model td")).to_have_text([MARKUP, "12"])
+    shown = page.inner_text(".run")
+    assert shown.count("That is all.") == 1 and "[image]" not in shown and "unknown" not in shown
+    total = Runs(bench.store).about(run)["total"]
+    assert [(row.label, row.text) for row in Runs(bench.store).rows(run, total - 1, total)] == [("Done", "")]
+
+
+def test_the_diff_stays_in_view_beside_long_evidence(bench, model, page, url):
+    model.script(code(*[f"print({number})" for number in range(12)], lesson("exports")), "Done.")
+    bench.run()
+    page.goto(url)
+    page.locator(".evidence .row").last.scroll_into_view_if_needed()
+    expect(page.locator(".edit h1")).not_to_be_in_viewport()
+    expect(page.locator(".line.added").last).to_be_in_viewport()
 
 
 def test_a_run_of_ten_thousand_events_is_drawn_a_window_at_a_time(bench, model, page, url):

@@ -9,13 +9,13 @@ const ASKS = {
 function approvalCard(approval, answered) {
   const [asking, trouble, node] = [h("div"), h(".trouble"), h("section.panel.approval")];
   const act = (deed, body) =>
-    attempt(node, trouble, async () => answered(approval, deed, await api(`approvals/${approval.id}/${deed}`, body)));
+    attempt(node, trouble, async () => answered(approval, deed, body, await api(`approvals/${approval.id}/${deed}`, body)));
   // The second half of a double click could land on the card that moved up.
   const grant = (body) => (event) => event.detail < 2 && act("grant", body);
   return fill(
     node,
     h("h2", ASKS[approval.kind]),
-    h(".meta", h("a", {href: link("runs", approval.run)}, approval.name || approval.run), h("span", approval.workspace), when(approval.asked)),
+    h(".meta", h("a", {href: link("runs", approval.run)}, approval.name || approval.title || approval.run), h("span", approval.workspace), when(approval.asked)),
     h("pre.block", approval.subject), // Never folded: all that would run is in view.
     h("dl", h("dt", "Its reason"), h("dd", approval.reason)),
     h(
@@ -34,9 +34,11 @@ function approvalsScreen(beat) {
   const none = empty("Nothing is waiting", "When an agent needs more than its sandbox allows, it asks here.");
   const title = h("h1", "Approvals");
   const cards = new Map();
-  function answered(approval, deed, active) {
+  function answered(approval, deed, {always}, active) {
     const later = !active && [" It takes effect when ", h("a", {href: link("runs", approval.run)}, "the run"), " is resumed."];
-    fill(said, h("p.notice.live", deed === "grant" ? "Granted." : "Denied.", later));
+    const verdict = always ? "Granted for always" : deed === "grant" ? "Granted" : "Denied";
+    const subject = approval.subject.length > 80 ? `${approval.subject.slice(0, 80)}…` : approval.subject;
+    fill(said, h("p.notice.live", `${verdict}: `, h("code", subject), later));
     return beat();
   }
 

@@ -26,7 +26,7 @@ function drawRow(row, linkTo) {
       h("span.seq", {title: new Date(row.time).toLocaleString()}, `#${row.seq}`),
     ),
     row.detail &&
-      h("details", h("summary", row.kind === "model" ? "Thinking" : "Details"), folded(".words", row.detail)),
+      h("details", h("summary", {model: "Thinking", output: "Its reason"}[row.kind] ?? "Details"), folded(".words", row.detail)),
     !note && row.text && rowBody(row),
     row.images?.map(picture),
   );

@@ -40,7 +40,7 @@ function liveRun(run, at, beat) {
   const drawControl = onChange((status) => {
     const active = isActive({status});
     box.placeholder = active ? "Message this run" : "Send a message, and the run goes on";
-    const deed = active ? "Stop" : ["interrupted", "limit"].includes(status) && "Resume";
+    const deed = active ? "Stop" : ["interrupted", "limit", "failed"].includes(status) && "Resume";
     fill(control, deed && h("button", {onclick: () => act(deed.toLowerCase(), {})}, deed));
   });
   const drawWaiting = onChange((asks) =>
@@ -50,7 +50,7 @@ function liveRun(run, at, beat) {
   async function refresh(pulse) {
     const about = await view.refresh();
     if (about) drawControl(about.status);
-    drawWaiting(pulse.approvals.some((approval) => approval.run === run));
+    drawWaiting(pulse.approvals.some((approval) => [approval.run, approval.root].includes(run)));
   }
   return {node: view.node, refresh, keys: {...view.keys, m: () => box.focus()}};
 }

@@ -12,6 +12,16 @@ const PYTHON = new RegExp(
   ].map((part) => part.source).join("|"),
   "g",
 );
+const MARKDOWN = new RegExp(
+  [
+    /^```\w*\n([^]*?)\n```$\n?/,
+    /^(\|.+\|\n\|[ :|-]+\|(?:\n\|.+\|)*)$\n?/,
+    /`([^`\n]+)`/,
+    /\*\*([^*\n]+)\*\*/,
+    /^#{1,4} (.+)/,
+  ].map((part) => part.source).join("|"),
+  "gm",
+);
 
 function decorated(text, pattern, wrap) {
   if (text.length > DECORATED) return [text];
@@ -28,12 +38,15 @@ function decorated(text, pattern, wrap) {
 const tagged = (...names) => names.map((name) => (text) => h(name, text));
 const python = (text) => decorated(text, PYTHON, tagged("span.comment", "span.string", "span.keyword", "span.number"));
 const inline = (text) => decorated(text, /`([^`\n]+)`/g, tagged("code"));
-const markdown = (text) =>
-  decorated(
-    text,
-    /^```\w*\n([^]*?)\n```$\n?|`([^`\n]+)`|\*\*([^*\n]+)\*\*|^#{1,4} (.+)/gm,
-    tagged("pre.block", "code", "strong", "strong"),
-  );
+const strong = (text) => h("strong", inline(text));
+const markdown = (text) => decorated(text, MARKDOWN, [...tagged("pre.block"), table, ...tagged("code"), strong, strong]);
+
+function table(text) {
+  const [head, rule, ...body] = text.split("\n").map((line) => line.slice(1, -1).split(/(?<!\\)\|/).map((cell) => cell.trim()));
+  const row = (tag) => (cells) =>
+    h("tr", cells.map((cell, at) => h(/^-+:$/.test(rule[at]) ? `${tag}.figure` : tag, markdown(cell.replaceAll("\\|", "|")))));
+  return h(".table", h("table", h("thead", row("th")(head)), h("tbody", body.map(row("td")))));
+}
 
 function folded(name, text, decorate = (plain) => plain, most = FOLD_LINES) {
   const lines = text.split("\n");
