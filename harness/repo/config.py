@@ -19,19 +19,17 @@ _ODD_INDENT = re.compile(r"^[ \t\xa0]*[\t\xa0]|^ *[\w-]+:\xa0", re.MULTILINE)
 def read_config(data: bytes, servers: bytes | None = None) -> tuple[Config, list[Problem]]:
     """The settings that could be read, and the problems. With an error in harness.yaml, do not run."""
     try:
-        config, problems = _settings(read_text(data))
+        found, more = _servers(read_text(servers or b""))
+    except Unreadable as error:
+        found, more = {}, [Problem(MCP_FILE, error.line, error.cause, error.fix)]
+    try:
+        config, problems = _settings(read_text(data), found)
     except Unreadable as error:
         config, problems = Config(), [Problem(CONFIG, error.line, error.cause, error.fix)]
-    if servers is not None:
-        try:
-            found, more = _servers(read_text(servers))
-        except Unreadable as error:
-            found, more = {}, [Problem(MCP_FILE, error.line, error.cause, error.fix)]
-        config, problems = replace(config, mcp=found | config.mcp), problems + more
-    return config, problems
+    return replace(config, mcp=found | config.mcp), problems + more
 
 
-def _settings(text: str) -> tuple[Config, list[Problem]]:
+def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Problem]]:
     if odd := next((found for found in _ODD_INDENT.finditer(text) if "\xa0" in found[0]), None):
         line = text.count("\n", 0, odd.start()) + 1
         raise Unreadable(line, "This line has a no-break space, which YAML reads as text.", "Use a space.")
@@ -46,6 +44,10 @@ def _settings(text: str) -> tuple[Config, list[Problem]]:
         cause = f"The file is in format {version}, and this version reads format {FORMAT}."
         raise Unreadable(document.line(("format",)), cause, fix)
     config: Config = values.record(Config, given, ())
+    for name, server in config.mcp.items():
+        if name in servers and not (server.command or server.url):  # It adds to the one in .mcp.json.
+            stated = {key: value for key, value in vars(server).items() if given["mcp"][name].get(key)}
+            config.mcp[name] = replace(servers[name], **stated)
     faults = [(where, f"`{dotted(where)}` is set twice.", "Keep one.") for where in document.repeated]
     faults += [
         (("limits", name), f"`limits.{name}` is 0, so nothing could run.", "Raise it.")

@@ -108,3 +108,10 @@ def test_a_fault_in_mcp_json_is_not_passed_over(servers, said):
 def test_a_server_that_is_switched_off_is_not_offered():
     config, problems = read_config(b"", b'{"$schema": "x", "a": {"command": "one", "disabled": true}}')
     assert (config.mcp, problems) == ({}, [])
+
+
+def test_harness_yaml_sets_what_a_server_of_mcp_json_may_do():
+    servers = b'{"a": {"command": "one", "args": ["x"], "default": "allow"}}'
+    config, problems = read_config(b"mcp: {a: {default: ask, tools: {read: allow}}}", servers)
+    assert (config.mcp["a"], problems) == (settings.McpServer("one", ("x",), tools={"read": "allow"}), [])
+    assert "no `command`" in read_config(b"mcp: {b: {default: allow}}", servers)[1][0].cause
