@@ -19,7 +19,7 @@ _GUIDES = ("AGENTS.md", "CLAUDE.md")
 _GUIDE_BYTES, _SMALL_GUIDE_BYTES = 32_000, 2_000
 _GUIDE_READ = 1_000_000
 # What `harness export` wrote there is in the prompt already, as entries.
-_EXPORTED = re.compile(rb"<!-- harness export: begin -->.*?(?:<!-- harness export: end -->|\Z)", re.DOTALL)
+_EXPORTED = re.compile(r"<!-- harness export: begin -->.*?(?:<!-- harness export: end -->|\Z)", re.DOTALL)
 _SMALL_SKILLS = 2
 _HEADINGS = {
     "prompt": "# Notes",
@@ -252,7 +252,7 @@ def _guides(project: Project, workspace: Path, room: int) -> str:
         name = path.relative_to(project.root)
         try:
             with path.open("rb") as file:
-                data = _EXPORTED.sub(b"", file.read(_GUIDE_READ))[: room + 1]
+                data = _EXPORTED.sub("", decode_loosely(file.read(_GUIDE_READ))).encode()[: room + 1]
         except OSError as error:
             sections.append(f"# {name}\n[It could not be read: {error.strerror}.]")
             continue

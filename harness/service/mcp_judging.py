@@ -18,16 +18,6 @@ class NoJudge(HarnessError):
     """No model could be asked, which says nothing about the edit."""
 
 
-class _Judge(RulesJudge):
-    async def objection_to(self, rules: tuple[str, ...], prepared: Prepared) -> Objection | None:
-        whole = prepared.whole if prepared.draft.action == "update" else {}
-        files = {path: decode_loosely(data) for path, data in whole.items()}
-        finding = await self._ask("", *question(rules, prepared.patch, files))
-        if finding.severity != "error":
-            return None
-        return Objection("the rules" if finding.check == "rule" else NO_VERDICT, finding.message)
-
-
 async def objection_to(author: Author, compiled: Compiled, prepared: Prepared) -> Objection | None:
     config = compiled.config
     if not config.rules:
@@ -36,10 +26,15 @@ async def objection_to(author: Author, compiled: Compiled, prepared: Prepared) -
         raise NoJudge("the harness waits for `harness trust`.")
     models = Models(confirm=lambda _: False)  # Nobody is there to agree to a download.
     choice = ModelChoice(config.roles.get("judge") or config.model, dict(os.environ), known=config.models)
+    whole = prepared.whole if prepared.draft.action == "update" else {}
+    files = {path: decode_loosely(data) for path, data in whole.items()}
     try:
-        judge = _Judge(await models.open(choice), config.limits.cost)
-        return await judge.objection_to(config.rules, prepared)
+        judge = RulesJudge(await models.open(choice), config.limits.cost)
+        finding = await judge.ask("", *question(config.rules, prepared.patch, files))
     except HarnessError as error:
         raise NoJudge(str(error)) from error
     finally:
         await models.close()
+    if finding.severity != "error":
+        return None
+    return Objection("the rules" if finding.check == "rule" else NO_VERDICT, finding.message)

@@ -98,17 +98,6 @@ class Redactor:
         return "[redacted]" if secret else self.json(value)
 
 
-def find_secrets(text: str) -> list[tuple[int, str]]:
-    """The line, from 1, and the kind of each thing that has a secret's shape."""
-    found, line, position, covered = [], 1, 0, 0
-    for start, end, what in sorted(_spans(text), key=lambda span: span[0]):
-        line, position = line + text.count("\n", position, start), start
-        if start >= covered:
-            found.append((line, what))
-        covered = max(covered, end)
-    return found
-
-
 def _is_secret(name: str, value: str) -> bool:
     looks_secret = _SECRET_NAME.search(name[:200]) and not _NOT_SECRET_NAME.search(name[:200])
     return bool(looks_secret) and len(value) >= _SHORTEST

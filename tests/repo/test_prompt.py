@@ -99,6 +99,13 @@ def test_a_guide_is_capped_and_never_read_from_outside_the_project(build, render
     assert "PRIVATE" not in render(build()).stable
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_what_was_exported_into_a_guide_is_left_out(build, render, shop, encoding):
+    text = "OURS\r\n<!-- harness export: begin -->\r\nCOPY\r\n<!-- harness export: end -->\r\n"
+    (shop.root / "AGENTS.md").write_bytes(text.encode(encoding))
+    assert render(build()).stable.endswith("# AGENTS.md\nOURS")
+
+
 def test_search_stems_reads_korean_and_chinese_and_takes_any_text(repository, build):
     texts = {"en": "Deploying needs approvals", "ko": "회의는 금요일마다 연다", "zh": "数据库每天晚上备份"}
     compiled = build({f"memories/{name}.md": text for name, text in texts.items()})

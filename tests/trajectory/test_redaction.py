@@ -1,6 +1,6 @@
 import pytest
 
-from harness.trajectory.redaction import Redactor, find_secrets
+from harness.trajectory.redaction import Redactor
 
 BODY = "a1B2" * 10
 KEY = "-----BEGIN RSA " + f"PRIVATE KEY-----\n{BODY}\n{BODY}\n"
@@ -21,7 +21,7 @@ KEY = "-----BEGIN RSA " + f"PRIVATE KEY-----\n{BODY}\n{BODY}\n"
 )
 def test_a_secrets_shape_is_found_and_removed(text):
     assert "a1B2" not in Redactor({}).text(text)
-    assert [line for line, _ in find_secrets(f"one\n{text}")] == [2]
+    assert Redactor({}).holds_secret(f"one\n{text}")
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,8 @@ def test_a_secrets_shape_is_found_and_removed(text):
     ["task-runner-for-the-whole-project-2", "token = read_token_from_file_v2(path)", "https://u:${PW}@h"],
 )
 def test_ordinary_text_is_left_alone(text):
-    assert Redactor({"TOKENIZERS_PARALLELISM": "task-runner"}).text(text) == text and not find_secrets(text)
+    redactor = Redactor({"TOKENIZERS_PARALLELISM": "task-runner"})
+    assert redactor.text(text) == text and not redactor.holds_secret(text)
 
 
 def test_values_of_secret_and_named_variables_and_the_home_path_go():

@@ -30,9 +30,9 @@ class RulesJudge:
 
     async def read(self, change: Change) -> None:
         for path, system, prompt in await asyncio.to_thread(lambda: list(_questions(change))):
-            self.findings.append(await self._ask(path, system, prompt))
+            self.findings.append(await self.ask(path, system, prompt))
 
-    async def _ask(self, path: str, system: str, prompt: str) -> Finding:
+    async def ask(self, path: str, system: str, prompt: str) -> Finding:
         info = self._model.info
         limit = min(_OUTPUT_TOKENS, info.max_output_tokens)
         most = Claim(byte_length(system + prompt) + _FRAMING, info, 0).cost(limit)
