@@ -13,6 +13,7 @@ from harness.improve.evals.suite import Plan, run_suite
 from harness.repo import trees
 from harness.repo.compile import compile_tree
 from harness.repo.repository import COMPILED_PATHS, CONFIG, Repository
+from harness.settings import Config
 
 _ROUNDS = 6  # confirmations that may fail before the case is called too noisy
 
@@ -180,7 +181,18 @@ class _Runs:
             or (agent and not compiled.find("agent", agent))
         ):
             return None
-        return replace(self._plan.arms[0], label=commit, tree=tree, commit=commit)
+        latest = self._plan.arms[0]
+        if self._lacks_the_model(compiled.config):
+            tree = trees.overlay(repository, tree, {CONFIG: trees.files(repository, latest.tree)[CONFIG]})
+        return replace(latest, label=commit, tree=tree, commit=commit)
+
+    def _lacks_the_model(self, config: Config) -> bool:
+        """A commit from before the model was set up would otherwise run on whichever one can be found."""
+        latest = self._plan.arms[0]
+        settings = compile_tree(self._local.repository, latest.tree).config
+        if latest.model:
+            return latest.model in settings.models and latest.model not in config.models
+        return bool(settings.model and not config.model)
 
 
 def _ranges(repository: Repository, case: Case, good: str | None, bad: str) -> list[list[str]]:

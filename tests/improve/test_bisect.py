@@ -65,3 +65,13 @@ def test_the_command_finds_the_commit_and_leaves_the_checkout_alone(bench, model
     assert before == [
         git(bench.folder, *asked) for asked in (("diff", "HEAD"), ("reflog",), ("status", "-s"))
     ]
+
+
+@pytest.mark.parametrize("flags", [(), ("--model", "worker")])
+def test_a_commit_from_before_the_model_was_named_runs_on_that_model(bench, model, flags):
+    good = commit(bench.folder, {"harness.yaml": "format: 1\n", **case("c")})
+    bad = commit(bench.folder, {"prompts/two.md": "---\ndescription: d\n---\nRefuse all.\n"})
+    bench.configure()
+    model.otherwise = lambda asked: "no" if "Refuse all." in asked.system else "yes"
+    flags += ("-H", bench.folder, "--trust", "--repeats", 1, "--good", good, "--json")
+    assert harness("bisect", "c", *flags, env={"HF_HUB_OFFLINE": "1"}).json["commit"] == bad
