@@ -57,7 +57,10 @@ def attempts(model, task):
 def test_two_lessons_are_merged_into_a_branch_and_nothing_is_adopted(bench, model):
     bench.configure("adopt: {memory: auto}", CASES)
     model.otherwise, head = school(), git(bench.folder, "rev-parse", "HEAD")
-    done = harness("evolve", "-H", bench.folder, "--trust", "--json", cwd=bench.workspace).json
+    ran = harness("evolve", "-H", bench.folder, "--trust", "--json", cwd=bench.workspace)
+    done = ran.json
+    assert "no known price" in ran.stderr and "--max-tokens" not in ran.stderr
+    assert f"against {head[:12]}.\n" in Path(done["report"]).read_text()
 
     assert [each["parents"] for each in done["candidates"]] == [[], [0], [0], [1, 2]]
     assert (done["winner"], done["stopped"], done["attempts"]) == (3, "every train case passes", 10)

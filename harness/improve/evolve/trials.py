@@ -167,8 +167,9 @@ class Trials:
 
     def _pass_on_warnings(self, store: Store, run: str) -> None:
         for event in store.events(run):
+            # A run's advice on a model with no price names a flag that a search does not have.
             if isinstance(event, Remarked) and event.warning:
-                self._warn(event.text)
+                self._warn(event.text.replace("--max-tokens", "--rounds"))
 
 
 def _result(attempts: list[Attempt]) -> Result:

@@ -73,6 +73,8 @@ def junit(report: Report) -> str:
 
 def _span(report: Report) -> str:
     since = f" (merge base {report.merge_base[:12]})" if report.merge_base else ""
+    if report.base_reason == report.merge_base:
+        return f"{report.head[:12]} against {report.base_reason[:12]}."
     return f"{report.head[:12]} against {report.base_reason}{since}."
 
 
