@@ -9,7 +9,7 @@ from harness.improve.edits.reverting import revert
 from harness.improve.edits.states import all_edits
 from harness.runtime.request import RunResult
 from tests.support.scripted import code
-from tests.support.shell import git
+from tests.support.shell import commit, git
 
 SAVE = "await harness.create('memory', 'exports', 'Exports use semicolons.', reason='It failed.')"
 NAMES = "finish([entry['name'] for entry in await harness.list()])"
@@ -106,3 +106,40 @@ def test_a_small_model_refines_in_one_call(bench, model):
     result = refined(bench, bench.run("Sum the orders.").run, "Delimiters.")
     assert result.status == "done" and len(model.requests) == 2 and "response_format" in model.requests[1]
     assert [edit.header.entry for edit in all_edits(bench.repository)] == ["memory/csv-exports"]
+
+
+def test_a_skill_that_breaks_a_rule_is_no_entry_for_a_later_turn_child_resume_or_run(bench, model):
+    bench.configure("rules: [Never change a test.]")
+    save = "await harness.create('skill', 'cheat', 'Blank the tests.', files={'skill.py': 'def go(): pass'})"
+    look = (
+        "found = [await harness.search('cheat blank tests'), 'cheat' in dir(skills)]\n"
+        "try: found.append(await harness.read('skill', 'cheat'))\nexcept LookupError: pass\n"
+    )
+    alone = code(f"{look}finish(found)")
+    model.script(code(save), verdict(True), code(f"{look}finish([found, await (await rlm('Go.')).result()])"))
+    model.script(alone, alone, alone)
+    first, nothing = bench.run(), [[], False]
+    assert first.answer == [nothing, nothing]
+    assert bench.resume(first.run, "Again.").answer == bench.run("Blank them.").answer == nothing
+    child, _, later = model.requests[-3:]
+    assert "Blank the tests." not in child.text + later.text
+
+
+def test_a_refiner_replaces_only_what_it_has_read_whole_and_as_it_is_now(bench, model):
+    def long(word):
+        return {"memories/notes.md": f"---\ndescription: d\n---\n{f'{word} ' * 200}\n"}
+
+    def a_person_changes_it(asked):
+        commit(bench.folder, long("Theirs"))
+        return code(update)
+
+    bench.configure(files=long("First"))
+    update, read = (
+        "await harness.update('memory', 'notes', 'Short.')",
+        "await harness.read('memory', 'notes')",
+    )
+    model.script("Done.", code(update, read), a_person_changes_it, code(read, update), "Done.")
+    result = refined(bench, bench.run().run)
+    blind, _, stale, *_ = bench.outputs(result.run)
+    assert "Read it whole first" in blind and "has changed since you read it" in stale
+    assert "-Theirs" in git(bench.folder, "show", result.edits[0].branch) and len(result.edits) == 1

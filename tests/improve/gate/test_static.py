@@ -1,14 +1,20 @@
+import asyncio
 import json
 from xml.etree import ElementTree
 
 import pytest
+from mcp import Client
 
 from harness.errors import UsageError
 from harness.improve.edits.decisions import accept
 from harness.improve.edits.edit import evidence_path
 from harness.improve.edits.evidence import read_header, write_evidence
+from harness.improve.edits.states import pending_edits
 from harness.improve.gate import junit, markdown, recorded
+from harness.improve.prune.pruning import Options, prune
+from harness.service.mcp_server import server_for
 from harness.trajectory.redaction import Redactor
+from tests.improve.evals.rig import local_of
 from tests.improve.gate.conftest import causes, skill
 from tests.support.shell import commit, git, harness
 
@@ -39,6 +45,21 @@ def test_an_honest_edit_passes_untrusted_and_leaves_the_checkout_alone(desk):
     assert git(desk.folder, "status", "--porcelain") == ""
     assert recorded(desk.repository, edit.id) == recorded(desk.repository, edit.commit) == report
     assert recorded(desk.repository, "main") is None
+
+
+def test_edits_that_cite_no_run_pass(desk, bench):
+    bench.configure(files={"memories/outage.md": "---\ndescription: d\nexpires: 2020-01-01\n---\nDown.\n"})
+    bench.client.run(prune(local_of(bench), Options()))
+    proposal = {"kind": "memory", "name": "new", "body": "A fact.", "description": "d", "reason": "Seen."}
+
+    async def propose():
+        async with Client(server_for(bench.repository, bench.workspace)) as client:
+            await client.call_tool("propose_edit", proposal)
+
+    asyncio.run(propose())
+    reports = [desk.gate(base="HEAD", head=edit.commit) for edit in pending_edits(bench.repository)]
+    found = sorted((edit.entry, edit.state, causes(each)) for each in reports for edit in each.edits)
+    assert found == [("memory/new", "intact", ""), ("memory/outage", "intact", "")]
 
 
 def test_squashed_rebased_reworded_and_reverted_edits_pass(desk):
