@@ -34,6 +34,16 @@ def hosting(repository: "Repository", trust: bool) -> "Iterator[tuple[InProcess,
 
 
 @contextlib.contextmanager
+def interruptible(resumable: bool = False) -> "Iterator[None]":
+    """Ctrl-C exits 130, since 1 would read as a failed check."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        note(f"\nInterrupted.{' Add --resume to go on from here.' if resumable else ''}")
+        sys.exit(130)
+
+
+@contextlib.contextmanager
 def progress() -> "Iterator[Watcher]":
     """A bar on a terminal; elsewhere, a line for each attempt."""
     if not sys.stderr.isatty():

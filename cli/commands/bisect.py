@@ -52,7 +52,7 @@ def command(
         workspace=place.workspace,
         **flags,
     )
-    with suites.hosting(repository, trust) as (client, local):
+    with suites.interruptible(), suites.hosting(repository, trust) as (client, local):
         found = asking.trusting(repository, lambda: client.run(bisect(local, plan, good, bad, tell)))
     if as_json:
         return print_json(found)

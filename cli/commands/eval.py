@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from harness.cli.options import Place, located, with_trust
-from harness.cli.output import note, print_json, warn
+from harness.cli.output import print_json, warn
 from harness.cli.values import Count, Dollars
 
 if TYPE_CHECKING:
@@ -58,11 +58,8 @@ def command(
             async with executor_for(local, ray) as executor:
                 return await run_suite(local, plan, executor, watch)
 
-        try:
+        with suites.interruptible(resumable=True):
             report = asking.trusting(repository, lambda: client.run(work()))
-        except KeyboardInterrupt:
-            note("\nInterrupted. Add --resume to go on from here.")
-            raise
     comparisons = {arm.label: compare(report.of(arms[0].label), report.of(arm.label)) for arm in arms[1:]}
     if as_json:
         print_json({"passed": report.passed, **vars(report), "comparisons": comparisons})

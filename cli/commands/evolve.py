@@ -54,10 +54,8 @@ def command(place: Place, as_json: bool, trust: bool, resume: bool, ray: str | N
                 return await see_through(means, state, resume)
 
         try:
-            outcome = asking.trusting(repository, lambda: client.run(work()))
-        except KeyboardInterrupt:
-            note("\nInterrupted. Add --resume to go on from here.")
-            raise
+            with suites.interruptible(resumable=True):
+                outcome = asking.trusting(repository, lambda: client.run(work()))
         except Exhausted as error:
             note(str(error), "yellow")
             sys.exit(3)

@@ -63,7 +63,7 @@ def command(
         _mention_uncommitted(repository)
     choices: dict[str, Any] = {"trust": trust, "model": model, "base_url": base_url}
     request = RunRequest(str(repository.folder), str(place.workspace), dict(os.environ), **choices)
-    with suites.hosting(repository, trust) as (client, _), suites.progress() as watch:
+    with suites.interruptible(), suites.hosting(repository, trust) as (client, _), suites.progress() as watch:
         report = client.run(gate(client.host, request, watch=watch, **scope))
     if output:
         _show(report, "json" if as_json else "text")

@@ -47,7 +47,11 @@ def command(
 
     repository = place.repository()
     options = Options(patience=Patience(since, min_age, min_runs), workspace=place.workspace, **flags)
-    with suites.hosting(repository, trust) as (client, local), suites.progress() as watch:
+    with (
+        suites.interruptible(),
+        suites.hosting(repository, trust) as (client, local),
+        suites.progress() as watch,
+    ):
         shown = watch if options.ablate else lambda *_: None
         pruned = asking.trusting(repository, lambda: client.run(prune(local, options, shown)))
     if as_json:

@@ -1,5 +1,8 @@
 import asyncio
 import json
+import signal
+import subprocess
+import threading
 from dataclasses import replace
 from importlib.resources import files
 
@@ -15,7 +18,7 @@ from harness.improve.evals.suite import arms_at
 from harness.improve.evals.summary import Summary
 from harness.repo import trees
 from tests.improve.evals.rig import case, suite
-from tests.support.shell import harness, write
+from tests.support.shell import HARNESS, harness, write
 
 
 def test_an_interrupted_suite_resumes_and_counts_no_attempt_twice(bench, model):
@@ -90,3 +93,23 @@ def test_the_command_sets_two_models_side_by_side_and_exits_1_on_a_failure(bench
     assert (printed["passed"], printed["resumed"], len(model.requests)) == (True, 1, 2)
     write(bench.folder, {"evals/b.yaml": "task: x\ncheck: 3\n"})
     assert "evals/b.yaml, line 2" in harness(*flags, expect=2).stderr
+
+
+@pytest.mark.parametrize("command", [["eval"], ["evolve"], ["gate", "--level", "live"]], ids=lambda c: c[0])
+def test_ctrl_c_is_not_taken_for_a_failure(bench, model, command):
+    bench.configure(files=case("a"))
+    bench.configure(files={"prompts/p.md": "---\ndescription: d\n---\nBe brief.\n"})
+    asked, over = threading.Event(), threading.Event()
+    model.otherwise = lambda _: asked.set() or (over.wait(60) and "no")
+    with subprocess.Popen(
+        [HARNESS, *command, "-H", bench.folder, "--trust"],
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+    ) as process:
+        assert asked.wait(60)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate()[1]
+    over.set()
+    assert process.returncode == 130 and ("--resume" in said) == (command[0] != "gate")
