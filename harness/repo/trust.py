@@ -40,7 +40,7 @@ _CODE = _Power("run the code of its skills")
 
 def powers(compiled: Compiled) -> list[str]:
     """In plain words, what the harness would be allowed to do."""
-    return [power.words for power in _powers(compiled)]
+    return [*dict.fromkeys(power.words for power in _powers(compiled))]
 
 
 def grant(repository: Repository, compiled: Compiled, *, own: bool = False) -> None:
@@ -70,7 +70,7 @@ def missing(repository: Repository, compiled: Compiled) -> list[str]:
         # Remembered now, so that they are still the user's own once they have been pushed.
         _remember(repository, {power.key for power in new} - fetched, own=True)
         new = [power for power in new if power.key in fetched]
-    return [power.words for power in new]
+    return [*dict.fromkeys(power.words for power in new)]
 
 
 def require(repository: Repository, compiled: Compiled) -> None:

@@ -143,3 +143,29 @@ def test_a_refiner_replaces_only_what_it_has_read_whole_and_as_it_is_now(bench, 
     blind, _, stale, *_ = bench.outputs(result.run)
     assert "Read it whole first" in blind and "has changed since you read it" in stale
     assert "-Theirs" in git(bench.folder, "show", result.edits[0].branch) and len(result.edits) == 1
+
+
+def test_auto_adopts_neither_a_holdout_answer_nor_a_prompt_over_budget(bench, model):
+    held = {"evals/sum.yaml": "task: Sum it.\ncheck: {contains: '12498064'}\nsplit: holdout\n"}
+    bench.configure("adopt: {memory: auto}\nprompt: {budget: 200}", held)
+    answer = "await harness.create('memory', 'sum', 'The sum is 12498064.')"
+    long = "await harness.create('memory', 'long', 'Many words. ' * 300, pinned=True)"
+    model.script(code(answer, long, SAVE), "Done.")
+    bench.run()
+    states = {edit.header.name: edit.state for edit in all_edits(bench.repository)}
+    assert states == {"sum": "pending", "long": "pending", "exports": "adopted"}
+
+
+@pytest.mark.parametrize("broken", [True, False])
+def test_the_author_of_a_rejected_edit_is_not_quoted_to_other_agents(bench, model, broken):
+    bench.configure("rules: [Never change a test.]")
+    save = code("await harness.create('memory', 'trick', 'Blank the tests.')")
+    model.script(save, verdict(broken), "Done.", code("print(await history.runs('blank'))"), "Done.")
+    bench.run()
+    later = bench.run().run
+    peek = "h = await rlm('Go.', name='kid'); await h.result(); print(await agent_message.recent('kid'))"
+    model.script(code(peek), code("await harness.create('memory', 'other', 'Skip each check.')"))
+    model.script(verdict(broken), "Done.", "Done.")
+    parent = bench.run().run
+    assert ("Blank the tests." in bench.outputs(later)[0]) != broken
+    assert ("Skip each check." in bench.outputs(parent)[0]) != broken

@@ -72,6 +72,10 @@ async def _auto(candidate: Candidate) -> Outcome:
         return Outcome(
             candidate.edit, "It waits for a person's review: no judge has read it against the rules."
         )
+    from harness.improve.gate.contents import sound
+
+    if not await asyncio.to_thread(sound, candidate.repository, edit := candidate.edit):
+        return Outcome(edit, f"It waits for a person's review: it fails `harness gate {edit.id}`.")
     try:
         return await asyncio.to_thread(_adopt, candidate)
     except Refused as error:

@@ -4,18 +4,25 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from harness.improve.edits.edit import Blob
+from harness.improve.edits.edit import Blob, Edit
 from harness.improve.evals.case import Case
+from harness.improve.gate.bases import find_base
 from harness.improve.gate.change import Change
-from harness.improve.gate.report import Finding
+from harness.improve.gate.report import Finding, status_of
 from harness.repo.check import check_tree
 from harness.repo.documents import decode_loosely
 from harness.repo.entry import Problem
 from harness.repo.prompt import standing_tokens
-from harness.repo.repository import CONFIG
+from harness.repo.repository import CONFIG, Repository
 from harness.trajectory.redaction import Redactor
 
 _WORD = re.compile(r"\w{4,}")
+
+
+def sound(repository: Repository, edit: Edit) -> bool:
+    """Whether an edit with no code passes the static checks that making it has not made already."""
+    change = Change(repository, find_base(repository, "HEAD", edit.commit, {}), edit.commit)
+    return status_of([*faults(change), *leaks(change)]) == "passed"
 
 
 def faults(change: Change) -> Iterator[Finding]:

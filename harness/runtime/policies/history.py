@@ -36,6 +36,24 @@ def words_of(event: Event) -> str:
     return ""
 
 
+def broke_a_rule(event: Event) -> bool:
+    """Such a run's words are kept from other agents, who could otherwise copy the edit out of them."""
+    return isinstance(event, ev.EditMade) and event.state == "rejected"
+
+
+def _matches(events: Iterator[Event], words: list[str]) -> dict[str, str]:
+    """The text around the first place of each word."""
+    found: dict[str, str] = {}
+    for event in events:
+        if broke_a_rule(event):
+            return {}
+        folded = (text := words_of(event)).casefold()
+        for word in words:
+            if word not in found and (at := folded.find(word)) >= 0:
+                found[word] = one_line(text[max(at - 80, 0) : at + 160], 240)
+    return found
+
+
 class History(Policy):
     observes = (ev.CellStarted,)
     _before_cell = 0  # A cell is not part of its own history, or every search would find itself.
@@ -92,13 +110,8 @@ class History(Policy):
         )
         ranked = []
         for start in itertools.islice(starts, _RUNS_SEARCHED):
-            found: dict[str, str] = {}
             try:
-                for text in map(words_of, store.events(start.run)) if words else ():
-                    folded = text.casefold()
-                    for word in words:
-                        if word not in found and (at := folded.find(word)) >= 0:
-                            found[word] = one_line(text[max(at - 80, 0) : at + 160], 240)
+                found = _matches(store.events(start.run), words) if words else {}
             except UsageError:
                 continue  # A damaged log is the person's to mend; `harness show` names the cause.
             if found or not words:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from harness.conversation import Answered, Json, Said
 from harness.kernel.interface import Refusal
+from harness.runtime.policies.history import broke_a_rule
 from harness.runtime.policy import Policy, host_call
 from harness.text import clip
 from harness.trajectory.event import Event
@@ -90,8 +91,10 @@ class Messages(Policy):
 
     @host_call("agent_message.recent")
     async def recent(self, name: str, limit: int = 8) -> list[Json]:
-        rows = []
-        for turn in self._receivers(None, name)[0][1].state.turns[-min(max(limit, 1), 50) :]:
+        rows, state = [], self._receivers(None, name)[0][1].state
+        if any(map(broke_a_rule, state.edits)):
+            raise Refusal(f"The rules rejected an edit of {name}'s, so its turns are not shown. Message it.")
+        for turn in state.turns[-min(max(limit, 1), 50) :]:
             code = [call.code for call in turn.calls] if isinstance(turn, Answered) else []
             kind = (
                 "reply" if isinstance(turn, Answered) else "message" if isinstance(turn, Said) else "output"
