@@ -118,7 +118,10 @@ def _of_runner(event: Event, whole: bool) -> RenderableType | None:
             head = Gutter(plain(f"Check failed: {event.command}"), "✗ ", style="red")
             return Group(head, output(event.output, whole=whole)) if event.output.strip() else head
         case ev.EditMade():
-            return remark(f"{event.id}: {event.action} {event.kind} {event.name} ({event.state})", "magenta")
+            state = (
+                "" if event.state == "pending" else f" ({event.state})"
+            )  # In a recap, it may no longer be.
+            return remark(f"Edit {event.id}: {event.action} {event.kind}/{event.name}{state}", "magenta")
         case ev.ChildStarted():
             return remark(f"Started {event.name}")
         case ev.Compacted():

@@ -1,6 +1,8 @@
 """A chat, whatever it is shown on: what a typed line does, and what the run's events lead to."""
 
 import contextlib
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -60,6 +62,24 @@ class Chat:
     def say(self, text: str, style: str = "") -> None:
         self.screen.show(blocks.remark(text, style))
 
+    def hand_to(self, *command: str) -> bool:
+        """Let one of our commands have the terminal. Whether it succeeded."""
+        link, codes = self.link, []
+        words = [
+            sys.executable,
+            "-P",
+            "-m",
+            "harness",
+            *command,
+            "-H",
+            link.harness,
+            "-C",
+            str(link.workspace),
+        ]
+        words += ["--trust"] * bool(link.flags.get("trust"))
+        self.screen.hand_over(lambda: codes.append(subprocess.run(words, check=False).returncode))
+        return codes == [0]
+
     def submit(self, line: str) -> None:
         from harness.cli.chat import slash
 
@@ -78,8 +98,9 @@ class Chat:
             self.screen.show(blocks.output(label), aside=True, close=True)
         asides = (*self.asides, *attached.asides)
         if self.link.run is None:
+            given_up = self.cancelled if self.screen.live else None
             with self.doing("Starting"):
-                self.link.start(text, attached.images, asides, **({"goal": goal} if goal else {}))
+                self.link.start(text, attached.images, asides, given_up, **({"goal": goal} if goal else {}))
             if self.cancelled.is_set():
                 self.interrupt()
         else:

@@ -1,8 +1,11 @@
 """The chat's hold on its run: starting it at the first message, keeping it open, and letting go."""
 
 import contextlib
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,7 @@ from harness.service.daemon.reach import DaemonClient
 from harness.trajectory.store import Store
 
 _LINGER = 3600.0  # seconds for which an idle chat keeps its kernel running
+_PATIENCE = 2.0  # seconds that an interrupted start gets to finish
 
 
 class Glance(msgspec.Struct):
@@ -73,11 +77,17 @@ class Link:
         return msgspec.convert(said, Glance) if said else None
 
     def start(
-        self, task: str | None, images: tuple[Image, ...] = (), asides: tuple[str, ...] = (), **more: Any
+        self,
+        task: str | None,
+        images: tuple[Image, ...] = (),
+        asides: tuple[str, ...] = (),
+        given_up: threading.Event | None = None,
+        **more: Any,
     ) -> str:
         fields = {**self.flags, **self.unattended, **more, "task": task, "images": images, "purpose": "chat"}
         request = request_for(self.repository, self.workspace, **fields)
-        run: str = self.call("start_chat", request=request, linger=_LINGER, asides=asides)
+        start = partial(self.call, "start_chat", request=request, linger=_LINGER, asides=asides)
+        run: str = self._unless(given_up, start) if given_up else start()
         self.run, self._opened = run, True
         self.flags["goal"] = None  # It was this conversation's, and no later one's.
         return run
@@ -133,6 +143,30 @@ class Link:
             self.release()
             self._client.close()
 
+    def _unless(self, given_up: threading.Event, start: Callable[[], str]) -> str:
+        """A start may wait minutes for a model to download. If it comes too late, its run is stopped."""
+        started: Future[str] = Future()
+
+        def attempt() -> None:
+            try:
+                started.set_result(start())
+            except Exception as error:
+                started.set_exception(error)
+
+        def stop(_: object) -> None:
+            if not started.exception():
+                with contextlib.suppress(HarnessError):  # A host that is gone holds nothing.
+                    self.call("stop", run=started.result())
+                    self.call("release", run=started.result())
+
+        threading.Thread(target=attempt, daemon=True).start()
+        while not (wait([started], 0.05).done or given_up.is_set()):
+            pass
+        if not wait([started], _PATIENCE).done:
+            started.add_done_callback(stop)
+            raise HarnessError("Interrupted before the model was ready. A download that has begun goes on.")
+        return started.result()
+
     def _resume(self, request: RunRequest, wake: bool) -> None:
         self.call("resume", run=self.run, request=request, linger=_LINGER, wake=wake)
 
@@ -142,4 +176,4 @@ class Link:
     def _confirm(self) -> Callable[[str], bool] | None:
         if not self._screen.attended:
             return None
-        return lambda text: self._screen.ask(Question(text, YES_OR_NO)) == "y"
+        return lambda text: self._screen.ask(Question(text, YES_OR_NO, sudden=True)) == "y"

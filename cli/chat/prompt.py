@@ -61,7 +61,10 @@ def application(chat: Chat, screen: TerminalScreen, buffer: Buffer, keyboard: Ke
 
     def above() -> StyleAndTextTuples:
         if asking := screen.asking:
-            return [("", "\n"), *status.keys_of(asking.question, asking.armed, bool(buffer.text))]
+            return [
+                ("", "\n"),
+                *status.keys_of(asking.question, asking.armed, bool(buffer.text), screen.width),
+            ]
         return [("", "\n"), *status.activity(chat)] if chat.working or chat.chore else []
 
     def below() -> StyleAndTextTuples:

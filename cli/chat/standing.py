@@ -64,8 +64,8 @@ class Standing:
                 if event.status == "done" and self.status in ev.ACTIVE:
                     self.goal = None
                 self.status, self.usage = event.status, event.usage
-                waiting = event.status == "waiting"
-                self.activity = (event.reason or "Waiting").rstrip(".") if waiting else "Thinking"
+                waiting = f"Waiting {event.reason or ''}".rstrip(". ")
+                self.activity = waiting if event.status == "waiting" else "Thinking"
             case ev.Message(source="user"):
                 self.unread.add(event.seq)
                 cut_in = self.status in (*ev.ACTIVE, "interrupted")

@@ -7,6 +7,7 @@ from prompt_toolkit.utils import get_cwidth
 
 from harness.cli.agents_view.rows import brief
 from harness.cli.chat.conversation import Chat
+from harness.cli.chat.paint import lines_of, plain
 from harness.cli.chat.screen import Question
 from harness.cli.chat.welcome import model_name
 from harness.cli.values import money
@@ -32,13 +33,17 @@ def activity(chat: Chat) -> StyleAndTextTuples:
     ]
 
 
-def keys_of(question: Question, armed: bool, typing: bool) -> StyleAndTextTuples:
-    line: StyleAndTextTuples = [("bold", printable(question.text))]
+def keys_of(question: Question, armed: bool, typing: bool, width: int) -> StyleAndTextTuples:
+    """The keys go on a line of their own, rather than break in the middle."""
+    rows = lines_of(plain(question.text), width, False)
+    keys: StyleAndTextTuples = []
     if typing and question.choices:
-        return [*line, ("class:quiet", "  Send or clear your line to answer.")]
-    for key, meaning in question.choices if armed else ():
-        line += [("class:accent bold", f"  {key}"), ("", f" {meaning}" if meaning else "")]
-    return line
+        keys = [("class:quiet", "  Send or clear your line to answer.")]
+    elif armed:
+        for key, meaning in question.choices:
+            keys += [("class:accent bold", f"  {key}"), ("", f" {meaning}" if meaning else "")]
+    fits = get_cwidth(rows[-1] + "".join(part[1] for part in keys)) <= width
+    return [("bold", "\n".join(rows) + ("" if fits else "\n")), *keys]
 
 
 def status_line(chat: Chat, width: int) -> StyleAndTextTuples:

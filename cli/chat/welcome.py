@@ -15,7 +15,7 @@ from harness.text import count
 
 _CHOICES: list[tuple[str, ...]] = [
     ("A provider", "set its key, such as ANTHROPIC_API_KEY, and start again"),
-    ("Your own server", "/model NAME URL (Ollama and its kin are found unasked)"),
+    ("Your own server", "/model NAME URL (Ollama and the like are detected)"),
     ("Neither", "just type: a small model runs here, after a download"),
 ]
 
@@ -38,7 +38,7 @@ def greet(chat: Chat, resuming: bool) -> None:
         where = (
             f"Folder   {_short(link.workspace)}\nHarness  {_short(link.repository.folder, link.workspace)}"
         )
-        show(Group(title, plain(where, "dim")), close=True)
+        show(Group(title, plain(where, "dim")))
     if not resuming and not model_name(chat):
         choices = Group(plain("No model is chosen yet.", "bold"), Gutter(grid(_CHOICES, "cyan", ""), "  "))
         show(choices, aside=True)

@@ -1,8 +1,4 @@
-"""What the chat draws, and the shell's completion."""
-
-import os
-import subprocess
-import sys
+"""What the chat draws."""
 
 import pytest
 from hypothesis import given
@@ -10,11 +6,15 @@ from hypothesis import strategies as st
 
 from harness.cli.chat import blocks
 from harness.cli.chat.paint import Prose, lines_of
+from harness.cli.chat.screen import YES_OR_NO, Question
+from harness.cli.chat.standing import Standing
+from harness.cli.chat.status import keys_of
 from harness.cli.chat.transcript import Transcript
 from harness.text import printable
 from harness.trajectory import events as ev
 from harness.trajectory.approval_events import ApprovalAsked
-from tests.support.shell import HARNESS, harness
+from harness.trajectory.event import now
+from tests.support.scripted import code
 
 HOSTILE = "[red]x[/red] List<String> \x1b]0;title\x07 &#27;[2J &#13; &#x202e; [a](http://example.com)"
 
@@ -59,30 +59,26 @@ def test_a_streamed_reply_is_shown_once_and_no_fence_is_split(cuts):
     assert "".join(shown).split() == text.split()
 
 
-@pytest.mark.parametrize(
-    ("typed", "offered"), [("rev", "review"), ("--cont", "--continue"), ("run --unt", "--until")]
-)
-def test_bash_completes_commands_and_options(typed, offered):
-    script = f"""eval "$(_HARNESS_COMPLETE=bash_source {HARNESS})"
-COMP_WORDS=(harness {typed}); COMP_CWORD={len(typed.split())}
-_harness_completion {HARNESS}; echo "${{COMPREPLY[@]}}" """
-    assert offered in subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout.split()
+def test_a_table_has_one_blank_line_around_it_and_loses_nothing_in_a_narrow_window():
+    drawn = lines_of(Prose(f"Before.\n\n| A | B |\n|---|---|\n| 1 | {'x' * 50} |\n\nAfter."), 30, False)
+    assert drawn.count("") == 2 and "".join(drawn).count("x") == 50
 
 
-@pytest.mark.parametrize("shell", ["zsh", "fish"])
-def test_other_shells_are_offered_commands(shell):
-    asked = {"COMP_WORDS": "harness rev", "COMP_CWORD": "rev" if shell == "fish" else "1"}
-    assert "revert" in harness(env={"_HARNESS_COMPLETE": f"{shell}_complete", **asked}).stdout
+def test_a_long_question_breaks_between_words_and_keeps_its_keys_together():
+    line = keys_of(Question("The model is a download of 1.1 GB. Download it?", YES_OR_NO), True, False, 24)
+    rows = "".join(text for _, text in line).split("\n")
+    assert rows == ["The model is a download", "of 1.1 GB. Download it?", "  y yes  n no"]
 
 
-@pytest.mark.parametrize("completing", [False, True])
-def test_help_and_completion_import_no_command(completing):
-    asked = {"_HARNESS_COMPLETE": "zsh_complete", "COMP_WORDS": "harness ", "COMP_CWORD": "1"}
-    program = "import atexit, sys\natexit.register(lambda: print(*sys.modules))\n"
-    program += "from harness.cli.main import main\nmain()"
-    environ = os.environ | (asked if completing else {})
-    said = subprocess.run(
-        [sys.executable, "-c", program, "--help"], env=environ, capture_output=True, text=True
+def test_a_wait_is_named_in_full():
+    standing = Standing("r-1")
+    standing.apply("r-1", ev.StatusChanged(status="waiting", reason="for 3 subagents", time=now()))
+    assert standing.activity == "Waiting for 3 subagents"
+
+
+def test_an_edit_that_may_have_been_decided_since_is_not_called_pending(bench, model):
+    model.script(
+        code('await harness.create("memory", "tabs", "Tabs.", description="T", reason="Told.")'), "Ok."
     )
-    assert "Adopt an edit" in said.stdout and "harness.cli.commands" not in said.stdout
-    assert not {"rich", "asyncio", "textual", "prompt_toolkit"} & set(said.stdout.split())
+    (made,) = bench.events(bench.run().run, "edit")
+    assert lines_of(blocks.block_of(made), 80, False) == [f"· Edit {made.id}: create memory/tabs"]

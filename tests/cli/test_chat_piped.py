@@ -1,15 +1,20 @@
 """The chat with lines on stdin, against the scripted model."""
 
 import base64
+import contextlib
 import json
+import threading
 
 import pytest
 from click.testing import CliRunner
 
+from harness.cli.chat.link import Link
+from harness.cli.chat.piped import PipedScreen
 from harness.cli.main import cli
+from harness.errors import HarnessError
 from harness.improve.edits.states import all_edits
 from tests.support.scripted import code
-from tests.support.shell import harness, write
+from tests.support.shell import harness, wait_for, write
 
 LEARN = code(
     'await harness.create("memory", "exports", "Exports use semicolons.", description="CSV", reason="Told.")'
@@ -134,7 +139,7 @@ def test_settings_goals_heartbeats_forks_and_new_conversations(chat, model, benc
         *("/usage", "/compact", "/effort high", f"/model other {model.url}", "/fork", "Second"),
         *("/new", "Third", "/resume", "/agents", "/exit", "Never sent"),
     )
-    for said in ("Goal (complete): It is tidy", "every 3600s", "has ended", "2 calls", "The context went"):
+    for said in ("Goal (complete): It is tidy", "every 1h  ", "has ended", "2 calls", "The context went"):
         assert said in done.stdout
     forked, fresh = model.requests[-2:]
     assert "Summary." in forked.text and forked["model"] == "other" and "First" not in fresh.text
@@ -150,3 +155,24 @@ def test_with_no_model_the_choices_are_explained(bench):
     write(bench.folder, {"harness.yaml": "format: 1\n"})
     said = harness("-H", bench.folder).stderr
     assert "No model is chosen yet" in said and "ANTHROPIC_API_KEY" in said and len(said.splitlines()) < 6
+
+
+def test_model_refuses_a_url_that_is_misplaced_or_malformed(chat, model):
+    model.script("Unchanged.")
+    done = chat(f"/model {model.url}", "/model qwen localhost:8080", "Hello.", expect=2)
+    assert f"/model NAME {model.url}" in done.stderr and "is not a base URL" in done.stderr
+    assert done.stdout == "Unchanged.\n"
+
+
+def test_a_start_that_was_given_up_on_does_no_work_when_it_comes(bench, model, monkeypatch):
+    ready, given_up, flags = threading.Event(), threading.Event(), {"trust": True}
+    model.script(code("import time; time.sleep(60)"))
+    with contextlib.closing(Link(bench.repository, bench.workspace, PipedScreen(), flags, False)) as link:
+        call = link.call
+        monkeypatch.setattr(link, "call", lambda *args, **named: ready.wait() and call(*args, **named))
+        given_up.set()
+        with pytest.raises(HarnessError, match="before the model was ready"):
+            link.start("Go.", given_up=given_up)
+        ready.set()
+        wait_for(lambda: [bench.store.summary(start).status for start in bench.store.starts()] == ["stopped"])
+        assert link.run is None

@@ -5,9 +5,11 @@ import re
 import pytest
 
 from harness.improve.edits.states import all_edits
+from harness.models.embedded.weights import DEFAULT
 from tests.support.scripted import code
-from tests.support.shell import harness, wait_for, write
+from tests.support.shell import commit, harness, wait_for, write
 from tests.support.terminal import Terminal, needs_tmux
+from tests.support.wire import SILENCE, Wire
 
 pytestmark = needs_tmux
 LEARN = 'await harness.create("memory", "exports", "세미콜론을 쓴다.", description="CSV", reason="Told so.")'
@@ -23,9 +25,9 @@ def until(name):
 def open_terminal(bench):
     opened = []
 
-    def open_one(*args, size=(80, 24), env=""):
+    def open_one(*args, size=(80, 24), env="", trust=True):
         opened.append(Terminal(bench.workspace, *size))
-        opened[-1].start(*args, "--trust", "-H", bench.folder, env=env)
+        opened[-1].start(*args, *["--trust"] * trust, "-H", bench.folder, env=env)
         return opened[-1]
 
     yield open_one
@@ -114,6 +116,68 @@ def test_typing_unfolding_approving_and_a_limit_with_no_color(bench, model, open
     chat.press("C-o")
     wait_for(lambda: "120" in chat.scrollback().split())
     assert not re.search(r"\x1b\[(3[0-8]|9\d)", chat.screen("-e", "-S", "-"))
+
+
+def test_a_review_rewords_and_asks_again_after_a_choice_that_failed(bench, model, open_terminal, tmp_path):
+    other = LEARN.replace("exports", "deploys").replace("세미콜론을 쓴다.", "Ship on Tuesdays.")
+    model.script(code(LEARN, other), "Done.")
+    bench.run()
+    write(tmp_path, {"editor": 'echo Reworded. >> "$1"'})
+    chat = open_terminal(env=f"VISUAL='sh {tmp_path}/editor'")
+    chat.expect("Describe a task")
+    chat.enter("/review")
+    chat.expect("(1 of 2)  a accept")
+    assert "┃ memories/exports.md" in chat.screen() and "/dev/null" not in chat.screen()
+    chat.type("p")
+    wait_for(lambda: "has no remote" in chat.screen("-J"))
+    chat.expect("(1 of 2)  a accept")
+    chat.type("r")
+    chat.expect("Why?")
+    chat.press("Escape")
+    chat.expect("(1 of 2)  a accept")
+    chat.type("e")
+    chat.expect("(2 of 2)  a accept")
+    assert "1 edit pending" in chat.screen().splitlines()[-1]
+    assert (bench.folder / "memories/exports.md").read_text().endswith("Reworded.\n")
+
+
+def test_trust_is_asked_at_the_start_and_again_when_the_harness_wants_more(bench, model, open_terminal):
+    model.script("Trusted now.")
+    chat = open_terminal(trust=False)
+    chat.expect("Trust it?")
+    chat.enter("y")
+    chat.expect("Describe a task")
+    bench.configure("sandbox: {profile: network}")
+    chat.enter("Go.")
+    chat.expect("Trust it?  y yes")
+    assert "let code use the network" in chat.screen() and not model.requests
+    chat.press("y")
+    chat.expect("Trusted now.")
+
+
+def test_with_no_model_a_download_is_asked_about_and_can_be_left(bench, model, open_terminal, request):
+    pytest.importorskip("xllamacpp")
+    hub, revision = Wire(), "a" * 40
+    request.addfinalizer(hub.close)
+    files = [{"rfilename": "m.gguf", "size": 5_000_000}]
+    hub.pages[f"/api/models/{DEFAULT}"] = {"id": DEFAULT, "sha": revision, "siblings": files}
+    hub.pages[f"/{DEFAULT}/resolve/{revision}/m.gguf"] = SILENCE
+    commit(bench.folder, {"harness.yaml": "format: 1\n"})
+    model.script("From your server.")
+    chat = open_terminal(env=f"HF_ENDPOINT={hub.url} HF_HUB_DISABLE_TELEMETRY=1")
+    chat.expect("No model is chosen yet.")
+    for key, outcome in (("n", "Nothing was downloaded."), ("y", "Starting")):
+        chat.enter("Hello.")
+        chat.expect("y yes  n no")
+        chat.press(key)
+        chat.expect(outcome)
+    chat.press("Escape")
+    chat.expect("Interrupted before the model was ready.")
+    chat.enter(f"/model scripted {model.url}")
+    chat.enter("Hello.")
+    chat.expect("From your server.")
+    chat.press("C-d")
+    chat.expect("exit=0")
 
 
 def test_run_asks_for_approval_and_drops_the_question_when_it_is_answered_elsewhere(

@@ -1,7 +1,7 @@
 """`/refine` and `/review`: making edits, and deciding on them."""
 
-import subprocess
-import sys
+import re
+from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -19,13 +19,13 @@ from harness.text import one_line
 from harness.trajectory import events as ev
 from harness.trajectory.follow import Follower
 
-_CHOICES = (("a", "accept"), ("r", "reject"), ("p", "propose"), ("e", "edit"), ("l", "later"))
+_CHOICES = (("a", "accept"), ("r", "reject"), ("p", "propose"), ("e", "reword"), ("l", "later"))
 _SOURCES = {
     "user": "your own words",
     "output": "cell output or the agent's own conclusion, not your words",
     "tool": "a tool, and no run",
 }
-_PREAMBLE = ("diff --git ", "index ", "new file mode 100644", "deleted file mode ")
+_PREAMBLE = ("index ", "new file mode 100644", "deleted file mode ", "--- ", "+++ ")
 
 
 def refine(chat: Chat, instructions: str) -> None:
@@ -115,32 +115,40 @@ def _go_through(chat: Chat, references: list[str]) -> None:
             chat.screen.show(blocks.remark(f"/refine rollback {edit.id} undoes it."), aside=True)
         elif edit.state == "pending":
             place = f" ({number} of {len(references)})" if len(references) > 1 else ""
-            key = chat.screen.ask(Question(f"Adopt it?{place}", _CHOICES)) if asking else None
-            asking = key is not None
-            try:
-                _act(chat, edit, key)
-            except HarnessError as error:
-                chat.screen.show(blocks.problem(str(error)), aside=True)
+            asking = _settle(chat, edit, Question(f"Adopt it?{place}", _CHOICES) if asking else None)
     chat.recount()
 
 
-def _act(chat: Chat, edit: Edit, key: str | None) -> None:
+def _settle(chat: Chat, edit: Edit, question: Question | None) -> bool:
+    """Whether the person answered. After a choice that failed, they choose again."""
+    while True:
+        key = chat.screen.ask(question) if question else None
+        try:
+            if _act(chat, edit, key):
+                return key is not None
+        except HarnessError as error:
+            chat.screen.show(blocks.problem(str(error)), aside=True)
+        if _find(chat, edit.id, "/review").state != "pending":
+            return True
+
+
+def _act(chat: Chat, edit: Edit, key: str | None) -> bool:
     if key == "a":
         accept(chat, edit.id)
     elif key == "r":
-        reject(chat, f"{edit.id} {_ask_why(chat)}")
+        why = chat.screen.ask(Question("Why? The refiner learns from it. Enter skips this; Esc goes back."))
+        if why is None:
+            return False
+        reject(chat, f"{edit.id} {why}")
     elif key in ("p", "e"):
         command = ["propose"] if key == "p" else ["accept", "--edit"]
-        place = ["-H", chat.link.harness, "-C", str(chat.link.workspace)]
-        words = [sys.executable, "-P", "-m", "harness", *command, edit.id, *place]
-        chat.screen.hand_over(lambda: subprocess.run(words, check=False))
+        succeeded = chat.hand_to(*command, edit.id)
+        chat.recount()
+        return succeeded
     else:
         advice = f"It stays pending: /accept {edit.id}, or /reject it."
         chat.screen.show(blocks.remark(advice), aside=True)
-
-
-def _ask_why(chat: Chat) -> str:
-    return chat.screen.ask(Question("Why? The refiner learns from it. Enter skips this.")) or ""
+    return True
 
 
 def _card(chat: Chat, edit: Edit) -> RenderableType:
@@ -155,7 +163,6 @@ def _card(chat: Chat, edit: Edit) -> RenderableType:
         "Note": FOR_A_PERSON.get(header.needs_person or ""),
         edit.state.capitalize(): edit.verdict,
     }
-    rows = [row for row in found.diff.rstrip("\n").split("\n") if not row.startswith(_PREAMBLE)]
     title = Text.assemble(
         plain(f"{header.action.capitalize()} {header.entry}", "bold"),
         (f"  {edit.id}", "magenta"),
@@ -166,9 +173,21 @@ def _card(chat: Chat, edit: Edit) -> RenderableType:
         grid([(label, text) for label, text in facts.items() if text], "dim", ""),
         *(blocks.problem(text, "yellow") for text in found.problems),
         Text(),
-        diff("\n".join(rows)),
+        *_patch(found.diff),
     )
     return Gutter(parts, "┃ ", "┃ ", "magenta") if chat.screen.live else parts
+
+
+def _patch(text: str) -> Iterator[Text]:
+    """Each file under its name. What Git says of a mode, a rename or a binary file stays."""
+    for part in filter(None, re.split(r"^diff --git ", text.rstrip("\n"), flags=re.MULTILINE)):
+        head, mark, hunks = part.rstrip("\n").partition("\n@@")
+        names, *facts = head.split("\n")
+        same = re.fullmatch(r"a/(.*) b/\1", names)
+        yield plain(same[1] if same else names, "bold")
+        yield from (plain(fact, "yellow") for fact in facts if not fact.startswith(_PREAMBLE))
+        if mark:
+            yield diff(f"@@{hunks}")
 
 
 def _find(chat: Chat, reference: str, command: str) -> Edit:

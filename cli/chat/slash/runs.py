@@ -1,8 +1,6 @@
 """Commands about the run itself: which one it is, how large, and what it has used."""
 
 import itertools
-import subprocess
-import sys
 
 from harness.cli.chat import blocks, past
 from harness.cli.chat.conversation import Chat
@@ -47,9 +45,7 @@ def usage(chat: Chat, _: str) -> None:
 
 def agents(chat: Chat, _: str) -> None:
     if chat.screen.live:
-        words = [sys.executable, "-P", "-m", "harness", "agents", "-H", chat.link.harness]
-        words += ["--trust"] * bool(chat.link.flags.get("trust"))
-        chat.screen.hand_over(lambda: subprocess.run(words, check=False))
+        chat.hand_to("agents")
     else:
         from harness.cli.agents_view.board import Board
         from harness.cli.agents_view.rows import HEADER, as_cells, every_row

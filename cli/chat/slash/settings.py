@@ -8,6 +8,8 @@ EFFORTS = ("off", "low", "medium", "high")
 
 
 def model(chat: Chat, arguments: str) -> None:
+    from harness.models.discovery import checked_url
+
     words = arguments.split()
     if len(words) > 2:
         raise UsageError("Give a model's name and, for a server of your own, its URL: /model NAME [URL].")
@@ -17,9 +19,12 @@ def model(chat: Chat, arguments: str) -> None:
         return chat.say(
             f"The model is {model_name(chat) or 'not chosen yet'}.{listed} /model NAME changes it."
         )
+    if "://" in words[0]:
+        raise UsageError(f"Give the model's name before its URL: /model NAME {words[0]}")
+    url = checked_url(words[1]) if words[1:] else None
     chat.recompile()
     with chat.doing("Changing the model"):
-        chat.link.change(model=words[0], base_url=words[1] if words[1:] else None)
+        chat.link.change(model=words[0], base_url=url)
     chat.catch_up()
     chat.say(f"The model is now {model_name(chat)}.")
 

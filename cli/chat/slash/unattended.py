@@ -11,6 +11,7 @@ from harness.cli.chat.paint import grid
 from harness.cli.values import Count, Dollars, Duration
 from harness.cli.working import request_for
 from harness.errors import UsageError
+from harness.runtime.durations import spelled
 
 _TERMS = click.Command(
     "/autonomous",
@@ -88,7 +89,9 @@ def heartbeat(chat: Chat, arguments: str) -> None:
             link.call("delete_heartbeat", run=link.run, id=name)
             chat.say(f"Heartbeat {name} has ended.")
     else:
-        rows: list[tuple[str, ...]] = [(b["id"], f"every {b['interval']:g}s", b["prompt"]) for b in beats]
+        rows: list[tuple[str, ...]] = [
+            (b["id"], f"every {spelled(b['interval'])}", b["prompt"]) for b in beats
+        ]
         chat.screen.show(grid(rows, "cyan", "dim", ""))
 
 
