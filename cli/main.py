@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 _OWN_OPTIONS = ("--help", "-h", "--version")
+_SHARED_OPTIONS = {"-H": 2, "--harness": 2, "-C": 2, "--workspace": 2, "--json": 1}  # the words each takes
 
 
 class Commands(click.Group):
@@ -27,11 +28,23 @@ class Commands(click.Group):
         module = "import_" if cmd_name == "import" else cmd_name
         command: click.Command = import_module(f"harness.cli.commands.{module}").command
         command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
+        if ctx.resilient_parsing:
+            from harness.cli.completion import offer_values
+
+            offer_values(command)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        chat = args[0].startswith("-") and args[0] not in _OWN_OPTIONS if args else not ctx.resilient_parsing
-        return super().parse_args(ctx, ["chat", *args] if chat else args)
+        """With no command it is a chat. `-H`, `-C` and `--json` may come before one, as with Git."""
+        at = 0
+        while args[at : at + 1] and args[at] in _SHARED_OPTIONS:
+            at += _SHARED_OPTIONS[args[at]]
+        if args[at:] and not args[at].startswith("-"):
+            args = [args[at], *args[:at], *args[at + 1 :]]
+            args = [*args[1 + at :], "--help"] if args[0] == "help" else args
+        elif args[0] not in _OWN_OPTIONS if args else not ctx.resilient_parsing:
+            args = ["chat", *args]
+        return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
         """From the catalogue: click would import every command for its line of help."""
@@ -48,7 +61,7 @@ class Commands(click.Group):
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            close = get_close_matches(args[0], COMMANDS, n=1)
+            close = get_close_matches(args[0], [*COMMANDS, "--help", "--version"], n=1)
             hint = f"Did you mean `harness {close[0]}`?" if close else 'For a task, use `harness run "TASK"`.'
             ctx.fail(f"No such command {args[0]!r}. {hint}")
         return super().resolve_command(ctx, args)
