@@ -47,6 +47,7 @@ class Runs:
         return {
             **heading(self._store, self._store.start(run), index.usage),
             "children": children,
+            "earlier_children": max(len(index.children) - _LISTED, 0),
             "total": len(index.offsets),
             "at": bisect.bisect_left(index.seqs, at),
         }

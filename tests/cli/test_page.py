@@ -231,6 +231,13 @@ def test_a_failed_run_is_resumed_and_its_answer_is_shown_once_with_its_table(ben
     assert [(row.label, row.text) for row in Runs(bench.store).rows(run, total - 1, total)] == [("Done", "")]
 
 
+def test_a_list_of_subagents_that_is_cut_short_says_so(bench, model, page, url, monkeypatch):
+    monkeypatch.setattr("harness.cli.web.runs._LISTED", 2)
+    model.script(code("await rlm.map(['One.', 'Two.', 'Three.'])"), *["Done."] * 4)
+    page.goto(f"{url}#/runs/{bench.run().run}")
+    expect(page.locator(".family .label")).to_have_text("Latest of 3 subagents")
+
+
 def test_the_diff_stays_in_view_beside_long_evidence(bench, model, page, url):
     model.script(code(*[f"print({number})" for number in range(12)], lesson("exports")), "Done.")
     bench.run()

@@ -16,6 +16,7 @@ function picture(image) {
 function drawRow(row, linkTo) {
   const href = (row.run && linkTo("runs", row.run)) || (row.edit && linkTo("edits", row.edit));
   const note = row.kind === "note";
+  const details = (title) => row.detail && h("details", h("summary", title), folded(".words", row.detail));
   return h(
     `article.row.${row.kind}.${row.tone ?? ""}`,
     {"data-seq": row.seq},
@@ -25,9 +26,9 @@ function drawRow(row, linkTo) {
       note && row.text && h(href ? "a.said" : "span.said", {href: href || null}, row.text),
       h("span.seq", {title: new Date(row.time).toLocaleString()}, `#${row.seq}`),
     ),
-    row.detail &&
-      h("details", h("summary", {model: "Thinking", output: "Its reason"}[row.kind] ?? "Details"), folded(".words", row.detail)),
+    row.kind === "model" && details("Thinking"),
     !note && row.text && rowBody(row),
+    row.kind !== "model" && details(note ? "Details" : "Its reason"),
     row.images?.map(picture),
   );
 }

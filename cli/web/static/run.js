@@ -33,10 +33,10 @@ function runView(source, run, at) {
       ),
     );
   });
-  const drawFamily = onChange((children) =>
+  const drawFamily = onChange(([earlier, children]) =>
     fill(
       family,
-      children.length > 0 && h("span.label", "Subagents"),
+      children.length > 0 && h("span.label", earlier ? `Latest of ${plural(earlier + children.length, "subagent")}` : "Subagents"),
       children.map(([id, name, status]) => h("a.chip", {href: source.linkTo("runs", id)}, dot(status), name || id)),
     ),
   );
@@ -46,7 +46,7 @@ function runView(source, run, at) {
       const about = await source.about(run, at);
       fill(trouble);
       drawHeading(about);
-      drawFamily(about.children.map((child) => [child.run, child.name, child.status]));
+      drawFamily([about.earlier_children, about.children.map((child) => [child.run, child.name, child.status])]);
       const position = at ? about.at : isActive(about) ? about.total : 0;
       const drawn = opened ? feed.grow(about.total) : feed.open(about.total, position, Boolean(at));
       opened = true;
