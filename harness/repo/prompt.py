@@ -70,7 +70,7 @@ def render_prompt(
         chosen = _fit(_by_relevance(repository, compiled, index, task, everything=True), room - 60)
         left_out = count(len(index) - len(chosen), "more skill or agent", "more skills and agents")
         index, pointer = [], f"`await harness.search(query)` finds {left_out}."
-    memories = _recall(repository, compiled, usable, task, _keys(pinned), fill=True)
+    memories = _recall(repository, compiled, usable, task, _keys(pinned), fill=not small)
 
     stable = [
         instructions("base-small" if small else "base"),

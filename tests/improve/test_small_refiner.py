@@ -1,9 +1,25 @@
 import json
 
-from harness.conversation import Answered, Call, Observed, Said
 from harness.improve.edits.states import all_edits
-from harness.models.embedded.model import allowed_reply
 from tests.support.scripted import code
+
+
+def test_a_small_refiner_is_pointed_at_the_correction_and_not_the_task(bench, model):
+    bench.configure(small=True)
+    model.script(code("finish(1)"), code("finish(2)"), '{"edits": []}')
+    run = bench.run("Sum the rates.").run
+    bench.resume(run, "No. Rates are per hour.")
+    bench.client.call("refine", request=bench.request(), run=run, instructions="")
+    asked = model.requests[-1].last
+    assert "Task: Sum the rates." in asked and "Take the fact from this:\nNo. Rates are per hour." in asked
+
+
+def test_a_small_model_is_shown_only_the_memories_that_match(bench, model):
+    memories = {f"memories/{name}.md": f"{name} are odd here.\n" for name in ("Rates", "Doors")}
+    bench.configure(files=memories, small=True)
+    model.script(code("finish(1)"))
+    bench.run("Sum the rates.")
+    assert "Rates are odd" in model.requests[0].system and "Doors" not in model.requests[0].system
 
 
 def test_a_small_refiner_reads_a_repeated_failure_once_and_gives_it_as_the_reason(bench, model):
@@ -14,8 +30,3 @@ def test_a_small_refiner_reads_a_repeated_failure_once_and_gives_it_as_the_reaso
     assert model.requests[-1].text.count("Code: print(rates)") == 1
     (edit,) = all_edits(bench.repository)
     assert edit.header.entry == "memory/rates" and "NameError" in edit.header.reason
-
-
-def test_a_small_model_cannot_begin_two_cells_in_a_row_as_the_example_does():
-    turns = [Said("Go."), Answered("", (Call("a", "answer = 7\nprint(answer)"),)), Observed("a", "7")]
-    assert allowed_reply(turns) == "another | words"

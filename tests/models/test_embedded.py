@@ -12,12 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from harness.conversation import Answered, Call, Observed, Said
+from harness.conversation import Observed, Said
 from harness.errors import UsageError
 from harness.home import home
 from harness.models.catalog import Models
 from harness.models.embedded import weights
-from harness.models.embedded.model import allowed_reply
 from harness.models.interface import ContextOverflow, ModelError
 from harness.text import estimate_tokens, instructions
 from tests.support.wire import SILENCE, Raw, Wire
@@ -163,13 +162,6 @@ def test_a_missing_extra_gets_the_install_command(host, monkeypatch):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     advised = shlex.split(str(caught.value).splitlines()[1])
     assert advised[-4:] == project["optional-dependencies"]["local"]
-
-
-def test_a_small_model_starts_with_code_and_ends_once_it_repeats_a_cell_that_worked():
-    step = [Answered("", (Call("a", "print(n)"),)), Observed("a", "7")]
-    failed = [step[0], Observed("a", "NameError: name 'n' is not defined")]
-    allowed = [allowed_reply([Said("Go."), *turns]) for turns in ([], step, step * 2, failed * 2)]
-    assert allowed == ["cell", "cell | words", "ending | words", "cell | words"]
 
 
 def test_the_small_prompt_is_short():

@@ -53,6 +53,7 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
     parts = [
         briefing,
         f"The run:\n{transcript}",
+        (told := redactor.text(_correction(events))) and f"Take the fact from this:\n{told}",
         asked and f"Instructions: {asked}",
         "Write the edits as JSON.",
     ]
@@ -72,6 +73,20 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
         )
     reason = redactor.text(asked or _trouble(events))
     return [_draft(item, reason, tree.view.compiled) for item in answer["edits"][:MOST]]
+
+
+def _correction(events: Sequence[Event]) -> str:
+    """What the agent was last told about its work. Unless pointed at it, a small model copies the task."""
+    task = next(filter(is_users, events), None)
+    for event in reversed(events):
+        match event:
+            case ev.Checked(passed=False) if event.output.strip():
+                return re.sub(r"^Exit code \d+\.", "", event.output).strip()[-600:]
+            case ev.Rated() if event.note:
+                return clip(event.note, 600)
+            case ev.Message(source="user") if event is not task:
+                return clip(event.text, 600)
+    return ""
 
 
 def _trouble(events: Sequence[Event]) -> str:
@@ -96,8 +111,9 @@ def _draft(item: Json, reason: str, compiled: Compiled) -> Draft:
 def _transcript(events: Sequence[Event], redactor: Redactor, tokens: int) -> str:
     """The person's words first, and then as much of the end as fits."""
     kept: dict[int, str] = {}
+    task = next(filter(is_users, events), None)
     for event in sorted(events, key=lambda each: (not is_users(each), -each.seq)):
-        if text := _as_text(event):
+        if text := _as_text(event, event is task):
             line = clip(redactor.text(text.strip()), 600)
             if line in kept.values():  # A stuck agent repeats itself.
                 continue
@@ -107,10 +123,10 @@ def _transcript(events: Sequence[Event], redactor: Redactor, tokens: int) -> str
     return "\n".join(kept[seq] for seq in sorted(kept))
 
 
-def _as_text(event: Event) -> str:
+def _as_text(event: Event, is_task: bool = False) -> str:
     match event:
         case ev.Message(source="user"):
-            return f"Person: {event.text}"
+            return f"{'Task' if is_task else 'Person'}: {event.text}"
         case ev.Reply() if not event.calls:
             return f"Agent: {event.text}"
         case ev.CellStarted():

@@ -1,0 +1,39 @@
+import pytest
+
+from harness.conversation import Answered, Call, Observed, Said
+from harness.models.embedded.grammar import grammar_for
+
+FAILED = "NameError: name 'n' is not defined"
+
+
+def rules(*steps):
+    turns = [Said("Go.")]
+    for cell, output in steps:
+        turns += [Answered("", (Call("a", cell),)), Observed("a", output)]
+    return dict(line.split(" ::= ") for line in grammar_for(turns).splitlines())
+
+
+@pytest.mark.parametrize(
+    ("steps", "allowed"),
+    [
+        ([], "cell"),
+        ([("print(n)", "7")], "another | ending | words"),
+        ([("print(n)", "7"), ("x = n; print(x)", "7")], "ending | words"),
+        ([("a = 1", ""), ("b = 2", "")], "another | ending | words"),
+        ([("print(n)", FAILED)], "cell | words"),
+        ([("print(n)", FAILED)] * 2, "another | words"),
+    ],
+)
+def test_it_starts_with_code_and_ends_once_a_cell_shows_nothing_new(steps, allowed):
+    assert rules(*steps)["root"] == allowed
+
+
+def test_the_next_cell_begins_otherwise_than_the_last():
+    assert rules(("from desk import code", ""))["opening"] == r'[^`# \ncf] | "c" [^o\n] | "f" [^ir\n]'
+
+
+@pytest.mark.parametrize(
+    ("output", "literal"), [("12.5", ' | "12.5"'), ("007", " | \"'007'\""), ('"a"\nb', "")]
+)
+def test_it_finishes_with_a_variable_that_it_made_or_the_figure_that_it_printed(output, literal):
+    assert rules(("n = 1\nn == m\n값 = 2", output))["result"] == '"True" | "False" | "n"' + literal
