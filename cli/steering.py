@@ -1,4 +1,4 @@
-"""What the review page and the agents view do to a run. Each deed goes to whichever process hosts it."""
+"""What a person does to a run. Each deed goes to whichever process hosts it."""
 
 import contextlib
 import threading

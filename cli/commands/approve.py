@@ -1,4 +1,3 @@
-import contextlib
 from typing import TYPE_CHECKING
 
 import click
@@ -77,27 +76,14 @@ def _show(pending: "Pending") -> None:
 
 
 def _answer(place: Place, as_json: bool, approval: str, granted: bool, always: bool, reason: str) -> None:
-    from harness.cli.working import request_for
-    from harness.runtime.marker import require_person
-    from harness.service.connect import connect
+    from harness.cli.steering import Steering
     from harness.trajectory.pending import pending_named
     from harness.trajectory.store import Store
 
-    require_person("answer an approval")
     repository = place.repository()
     store = Store(repository.runs)
     pending = pending_named(store, approval)
-    with contextlib.closing(connect(note, daemon=False, having=(store, pending.run))) as client:
-        active = client.call(
-            "decide",
-            run=pending.run,
-            approval=pending.id,
-            granted=granted,
-            always=always,
-            note=reason,
-            # Recording an answer runs none of the harness's code, so it needs no trust.
-            request=request_for(repository, place.workspace, trust=True),
-        )
+    active = Steering(repository, place.workspace, notice=note).decide(pending.id, granted, always, reason)
     if as_json:
         print_json({"id": pending.id, "run": pending.run, "granted": granted, "always": always})
         return

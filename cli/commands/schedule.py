@@ -21,6 +21,8 @@ _NO_DAEMON = (
 class _ListsByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """`-H`, `-C` and `--json` may come before the subcommand too."""
+        if ctx.resilient_parsing and not args:  # The shell is completing the subcommand.
+            return super().parse_args(ctx, args)
         at = 0
         while at < len(args) and args[at].startswith("-") and args[at] not in ("-h", "--help"):
             at += 2 if args[at] in ("-H", "--harness", "-C", "--workspace") else 1

@@ -1,5 +1,3 @@
-import contextlib
-
 import click
 
 from harness.cli.options import Place, located
@@ -16,15 +14,12 @@ def command(place: Place, as_json: bool, run: str) -> None:
     Example:
       harness stop last
     """
-    from harness.cli.working import request_for
-    from harness.service.connect import connect
+    from harness.cli.steering import Steering
     from harness.trajectory.store import Store
 
     repository, run = place.run(run)
     store = Store(repository.runs)
-    with contextlib.closing(connect(note, daemon=False, having=(store, run))) as client:
-        # Stopping runs none of the harness's code, so it needs no trust.
-        client.call("stop", run=run, request=request_for(repository, place.workspace, trust=True))
+    Steering(repository, place.workspace, notice=note).stop(run)
     summary = store.summary(store.start(run))
     if as_json:
         print_json(summary)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from harness.conversation import Usage
 from harness.models.interface import ModelInfo
 from harness.runtime.policy import Ending
+from harness.text import count
 from harness.trajectory.events import Spent
 from harness.trajectory.state import State
 
@@ -92,7 +93,9 @@ class Account:
         rooms = [(wanted, "")]
         if limits.turns is not None and claim.turns:
             taken = self._turns - since.turns + sum(other.turns for other, _ in held)
-            rooms.append((wanted if taken < limits.turns else 0, f"{limits.turns:,} turns (--max-turns)"))
+            rooms.append(
+                (wanted if taken < limits.turns else 0, f"{count(limits.turns, 'turn')} (--max-turns)")
+            )
         if limits.tokens is not None:
             taken = self.usage.tokens - since.tokens + sum(other.input_tokens + out for other, out in held)
             setting = "max_tokens" if self._parent else "--max-tokens"

@@ -60,7 +60,7 @@ def trigger_of(citation: Citation, lesson: str) -> Literal["user", "output", "to
     printed = [e.output for e in citation.events if isinstance(e, ev.CellFinished | ev.Checked)]
     wanted = _stems([lesson])
     users = wanted & _stems([citation.instructions, *said])
-    if not users or len(users) * 4 < len(wanted):
+    if not users or len(users) < max(min(len(wanted), 2), len(wanted) / 4):
         return "output"
     return "user" if len(users) >= len(wanted & _stems(printed) - users) else "output"
 

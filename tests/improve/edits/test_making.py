@@ -208,6 +208,7 @@ def test_the_trigger_is_traced_to_the_user_or_to_output(desk):
         desk.memory("m", "Always upload page reports to the mirror.", citation=cited).header.trigger
         == "output"
     )
+    assert desk.memory("n", "Pages are gzipped.", citation=cited).header.trigger == "output"
     assert desk.make("delete", "memory", "notes", citation=cite_tool("prune")).header.trigger == "tool"
 
 
