@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from harness.cli.output import note
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UsageError
 
 if TYPE_CHECKING:
     from harness.repo.repository import Repository
@@ -43,7 +43,7 @@ def trusting(
         listed = "".join(f"\n  - {power}" for power in powers)
         tell(f"The harness at {repository.folder} would be allowed to:{listed}")
         if not (confirm("Trust it?") if confirm else click.confirm("Trust it?", err=True)):
-            raise
+            raise UsageError("The harness is not trusted. `harness trust` asks again.") from error
     from harness.repo import trees, trust
     from harness.repo.compile import compile_tree
 

@@ -43,6 +43,15 @@ def _not_installed() -> str:
     return f"bubblewrap is not installed. Install it: sudo {command} bubblewrap"
 
 
+def _namespace_advice(switch: Path = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")) -> str:
+    if switch.exists() and switch.read_text().strip() == "1":  # as on Ubuntu since 23.10
+        return (
+            "AppArmor denies it user namespaces. Give bwrap an AppArmor profile that has `userns`, "
+            f"allow them to all programs with `sudo sysctl kernel.{switch.name}=0`"
+        )
+    return "Allow it unprivileged user namespaces"
+
+
 @functools.cache
 def _fault_of(program: str) -> str | None:
     darwin = program == SANDBOX_EXEC
@@ -55,7 +64,7 @@ def _fault_of(program: str) -> str | None:
         return f"{program} does not run here: {error}"
     if tried.returncode == 0:
         return None
-    advice = "" if darwin else " Allow it unprivileged user namespaces, or set sandbox.wrapper."
+    advice = "" if darwin else f" {_namespace_advice()}, or set sandbox.wrapper."
     return f"{program} does not work here ({tried.stderr.decode(errors='replace').strip()}).{advice}"
 
 

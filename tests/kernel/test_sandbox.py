@@ -173,3 +173,9 @@ def test_a_cell_cannot_replace_what_the_host_relies_on(box):
     box("workspace").error(f"Path('{scratch}/shared/new').touch()")
     box("workspace").error(f"os.rename('{scratch}/outbox', '{scratch}/moved')")
     assert not (scratch / "moved").exists()
+
+
+@pytest.mark.parametrize(("setting", "named"), [("1\n", True), ("0\n", False)])
+def test_apparmor_is_named_when_it_is_what_denies_namespaces(tmp_path, setting, named):
+    (switch := tmp_path / "switch").write_text(setting)
+    assert ("AppArmor" in sandbox._namespace_advice(switch)) == named
