@@ -48,12 +48,12 @@ def _closing(lines: list[str], start: int, ticks: str, *, python: bool) -> int:
     ]
     if python and len(ends) > 1:
         for end in ends[:20]:
-            if _parse(textwrap.dedent("\n".join(lines[start + 1 : end]))):
+            if parse_python(textwrap.dedent("\n".join(lines[start + 1 : end]))):
                 return end
     return ends[0] if ends else len(lines)
 
 
-def _parse(code: str) -> ast.Module | None:
+def parse_python(code: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(code)
@@ -63,7 +63,7 @@ def _parse(code: str) -> ast.Module | None:
 
 def _acts(code: str) -> bool:
     """`42`, `Paris` and `Paris (France)` parse too, but they are answers."""
-    tree = _parse(code)
+    tree = parse_python(code)
     if not tree or re.fullmatch(r"[\w.]+ \(.*\)", code):
         return False
     return any(isinstance(node, _ACTS) for node in ast.walk(tree))

@@ -33,7 +33,29 @@ def test_the_next_cell_begins_otherwise_than_the_last():
 
 
 @pytest.mark.parametrize(
-    ("output", "literal"), [("12.5", ' | "12.5"'), ("007", " | \"'007'\""), ('"a"\nb', "")]
+    ("output", "literal"),
+    [
+        ("12.5", '"12.5"'),
+        ("007", "\"'007'\""),
+        ("K7940", "\"'K7940'\""),
+        ("False", '"True" | "False"'),
+        ('"a"\nb', '"True" | "False"'),
+    ],
 )
 def test_it_finishes_with_a_variable_that_it_made_or_the_figure_that_it_printed(output, literal):
-    assert rules(("n = 1\nn == m\n값 = 2", output))["result"] == '"True" | "False" | "n"' + literal
+    assert rules(("n = 1\nn == m\n값 = 2", output))["result"] == f'"n" | {literal}'
+
+
+@pytest.mark.parametrize(
+    ("cell", "offered"),
+    [
+        ("from desk import code\nprint(code(7))", '"code(7)"'),
+        ('print(len(context.split("값")))', "\"len(context.split('값'))\""),
+        ('print("The code is", code(7))', None),
+        ("print(*codes)", None),
+        ("for room in rooms:\n    print(code(room))", None),
+        ("!echo 12", None),
+    ],
+)
+def test_it_may_finish_with_the_one_expression_that_it_printed(cell, offered):
+    assert rules((cell, "12"))["result"] == " | ".join(filter(None, ['"12"', offered]))

@@ -4,11 +4,13 @@ Left to itself, it guesses an answer, writes on after its code and invents the o
 with made-up data, repeats a cell for ever, or finishes with a variable that it never made.
 """
 
+import ast
 import json
 import re
 from collections.abc import Sequence
 
 from harness.conversation import Answered, Observed, Turn
+from harness.models.fences import parse_python
 
 # `other` is any line that does not start with `context =` or a comment, which costs seconds on a CPU.
 _RULES = r"""
@@ -21,6 +23,7 @@ ending ::= "```python\nfinish(" (result | ["'[{] rest) ")\n```"
 rest ::= [^\n]*
 words ::= [^`]+
 """
+_TRUTH = ("True", "False")
 _ASSIGNED = re.compile(r"^([A-Za-z_]\w*) *=(?!=)", re.MULTILINE | re.ASCII)
 _FIGURE, _NUMBER = re.compile(r"[\w.-]{1,40}", re.ASCII), re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 
@@ -48,11 +51,25 @@ def _allowed(cells: list[str], outputs: list[str]) -> str:
 
 
 def _results(cells: list[str], output: str) -> str:
-    """The variables that it has made, and the figure that it has just printed."""
-    names = ["True", "False", *(name for cell in cells for name in _ASSIGNED.findall(cell))]
-    if _FIGURE.fullmatch(output):
+    """The variables that it has made, and what it has just printed, as the figure or the expression.
+
+    Offered a truth value beside a figure, it takes `finish(True)` to mean "done", and drops the answer.
+    """
+    names = [name for cell in cells for name in _ASSIGNED.findall(cell)]
+    if _FIGURE.fullmatch(output) and output not in _TRUTH:
         names.append(output if _NUMBER.fullmatch(output) else f"'{output}'")
-    return " | ".join(map(json.dumps, dict.fromkeys(names)))
+    else:
+        names += _TRUTH
+    names += _printed(cells[-1]) if cells else []
+    return " | ".join(json.dumps(name, ensure_ascii=False) for name in dict.fromkeys(names))
+
+
+def _printed(cell: str) -> list[str]:
+    tree = parse_python(cell)
+    match tree.body if tree else []:
+        case [*_, ast.Expr(ast.Call(ast.Name("print"), [value], []))] if not isinstance(value, ast.Starred):
+            return [text] if (text := ast.unparse(value)).isprintable() else []
+    return []
 
 
 def _opening(previous: str) -> str:
