@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
@@ -21,7 +22,21 @@ from harness.models.wire import Failure, Reply, Stream, read_reply
 _LEAST_BUDGET, _MOST_BUDGET = 1024, 4096  # litellm's thinking budgets; the output limit must be larger
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """What the import makes lives for good, and searching it for garbage would take a second."""
+    if collecting := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if collecting:
+            gc.enable()
+
+
 @cache
+@_uncollected()
 def _library() -> Any:
     # Without these it goes online for its tables, and loads any `.env` that it finds.
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"

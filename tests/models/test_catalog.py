@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import subprocess
 import sys
 from dataclasses import replace
@@ -6,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from harness.errors import UsageError
-from harness.models import prices
+from harness.models import prices, through_litellm
 from harness.models.connections import Connections, proxy_for
 from harness.models.discovery import discover
 from harness.models.interface import MissingKey, ModelChoice, ModelError, Outage
@@ -146,3 +147,15 @@ assert "litellm" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_a_failed_import_of_litellm_leaves_the_collector_as_it_was(monkeypatch, collecting):
+    monkeypatch.setitem(sys.modules, "litellm", None)
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(ImportError):
+            through_litellm._library.__wrapped__()
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
