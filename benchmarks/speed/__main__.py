@@ -12,6 +12,7 @@ MEASURES = {
     "start": single.start,
     "turns": single.turns,
     "children": many.children,
+    "sandbox": many.sandbox,
     "memory": many.memory,
     "thousand": many.thousand,
     "help": single.help_,

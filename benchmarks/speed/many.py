@@ -33,6 +33,17 @@ def children(lab: Lab) -> Iterator[Row]:
     yield Row("32 children, one cell each", ours, bare, "s", "one bare ipykernel's start", 7)
 
 
+def sandbox(lab: Lab) -> Iterator[Row]:
+    def fork(profile: str) -> float:
+        child = lab.server.script(lambda turn: cell("finish(1)" if turn else "1"))
+        steps = [cell("1"), _spawn(child, 1, "finish(1)")]
+        lab.ours(lab.server.script(lambda turn: steps[turn]), "-q", "--sandbox", profile)
+        return (child.times[1] - child.times[0]) * 1000
+
+    inside, outside = lab.medians(lambda: fork("workspace"), lambda: fork("off"), repeats=15)
+    yield Row("A child's kernel and first cell", inside, outside, "ms", "no sandbox", 1.2)
+
+
 def memory(lab: Lab) -> Iterator[Row]:
     taken: dict[str, float] = {}
     everyone = asyncio.Barrier(32)
