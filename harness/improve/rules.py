@@ -9,6 +9,7 @@ from harness.conversation import Json
 from harness.errors import HarnessError
 from harness.improve.edits.making import Objection
 from harness.improve.edits.preparing import NO_VERDICT, Prepared
+from harness.models.replies import retold
 from harness.repo.documents import decode_loosely
 from harness.runtime.answers import fit
 from harness.runtime.policy import Ending
@@ -65,4 +66,4 @@ async def _ask(run: "Run", system: str, prompt: str) -> Json:
         verdict, problem = await asyncio.to_thread(fit, done.turn.text, VERDICT)
         if not (problem := done.problem or problem):
             return verdict
-    raise HarnessError(f"the judge's answer was no verdict ({problem}).")
+    raise HarnessError(f"the judge's answer was no verdict ({retold(problem)}).")

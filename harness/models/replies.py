@@ -19,6 +19,13 @@ _PROBLEMS = {
     LOOPING: "Your reply kept repeating itself, so none of it ran. Try again, briefly.",
 }
 _EMPTY = "Your reply was empty. Go on with the task, or give your answer."
+_RETOLD = {
+    _PROBLEMS["length"]: "it was cut at the output limit",
+    _PROBLEMS["content_filter"]: "the provider's content filter stopped it",
+    _PROBLEMS["malformed_function_call"]: "its tool call was malformed",
+    _PROBLEMS[LOOPING]: "it kept repeating itself",
+    _EMPTY: "it was empty",
+}
 _CARRIED = ("thinking_blocks", "reasoning_details", "reasoning_items", "extra_content")
 _TIDY_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
@@ -27,6 +34,11 @@ _REPEATS = 100
 
 def new_call_id() -> str:
     return f"call_{os.urandom(8).hex()}"
+
+
+def retold(problem: str | None) -> str:
+    """A reply's problem as a clause for a person. The problem itself is addressed to the model."""
+    return _RETOLD.get(problem, problem).rstrip(".") if problem else ""
 
 
 def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered, str, str | None]:

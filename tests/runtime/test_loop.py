@@ -47,6 +47,7 @@ def test_the_model_is_told_what_was_wrong_and_repeats_are_bounded(bench, model, 
     model.otherwise = lambda asked: reply
     result = bench.run()
     assert result.status == "failed" and "unusable replies" in result.reason
+    assert cause in result.reason and "Your" not in result.reason
     assert cause in model.requests[-1].last and not bench.events(result.run, "cell_started")
 
 

@@ -10,6 +10,7 @@ from harness.improve.gate.change import Change, root_of
 from harness.improve.gate.report import Finding
 from harness.improve.rules import VERDICT, question
 from harness.models.interface import Model, Request
+from harness.models.replies import retold
 from harness.repo.documents import decode_loosely
 from harness.runtime.answers import fit
 from harness.runtime.ledger import Claim
@@ -50,7 +51,7 @@ class RulesJudge:
                     return Finding("rule", path, f"It breaks a rule: {one_line(verdict['reason'], 800)}")
                 if not problem:
                     return Finding("rule", path, f"{info.name} found no rule broken.", "note")
-        return Finding("judge", path, f"It could not be checked against the rules: {problem}.")
+        return Finding("judge", path, f"It could not be checked against the rules: {retold(problem)}.")
 
 
 def _questions(change: Change) -> Iterator[tuple[str, str, str]]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from harness.conversation import Json
 from harness.improve.edits.citation import is_users
 from harness.improve.edits.edit import Draft
+from harness.models.replies import retold
 from harness.repo.entry import Compiled
 from harness.runtime.answers import fit
 from harness.runtime.policy import Ending
@@ -69,7 +70,7 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
     answer, problem = await asyncio.to_thread(fit, done.turn.text, _USABLE)
     if problem := done.problem or problem:
         raise Ending(
-            "failed", f"The model's answer is no list of edits: {problem} Try again, or use --model."
+            "failed", f"The model's answer is no list of edits: {retold(problem)}. Try again, or use --model."
         )
     reason = redactor.text(asked or _trouble(events))
     return [_draft(item, reason, tree.view.compiled) for item in answer["edits"][:MOST]]

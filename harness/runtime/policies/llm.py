@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from harness.conversation import Json
 from harness.kernel.interface import Refusal
+from harness.models.replies import retold
 from harness.runtime.answers import check_schema, fit
 from harness.runtime.policy import Policy, host_call
 
@@ -55,4 +56,4 @@ class PlainCalls(Policy):
                     if not problem:
                         return value
                     correction = f"\n\nYour previous answer could not be used: {problem}"
-        raise Refusal(f"The model gave no usable answer in {_TRIES} tries: {problem}")
+        raise Refusal(f"The model gave no usable answer in {_TRIES} tries: {retold(problem)}.")

@@ -1,5 +1,6 @@
 """Telling the model what was wrong with a reply, and ending a run that only repeats itself."""
 
+from harness.models.replies import retold
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.events import CellFinished, Reply
 
@@ -24,8 +25,8 @@ class Repairs(Policy):
         unusable = reply.calls and all(call.problem for call in reply.calls)
         problem = reply.problem or (reply.calls[0].problem if unusable else None)
         self._bad = self._bad + 1 if problem else 0
-        if self._bad >= _BAD_REPLIES:
-            reason = f"The model gave {self._bad} unusable replies in a row. The last: {problem}"
+        if problem and self._bad >= _BAD_REPLIES:
+            reason = f"The model gave {self._bad} unusable replies in a row. The last: {retold(problem)}."
             raise Ending("failed", reason)
         if reply.problem and not reply.calls:
             self.run.tell(reply.problem, "repairs", "steer")
