@@ -22,7 +22,7 @@ from harness.service.daemon.supervisor import next_pause
 from harness.service.inprocess import InProcess
 from harness.trajectory.log import Lock, RunBusy
 from tests.support.scripted import code
-from tests.support.shell import HARNESS, harness, wait_for
+from tests.support.shell import HARNESS, harness, holding, wait_for
 
 HOLD = "import os, time\nopen('began', 'a').write('x')\nwhile not os.path.exists('go'): time.sleep(0.02)"
 
@@ -151,6 +151,8 @@ def test_keys_stay_off_the_disk_and_come_back_only_from_their_owner(served, daem
     schema = json.loads((Path(package.__file__).parent / "schemas/hosted.json").read_text())
     jsonschema.validate(json.loads(hosted.path_of(run).read_text()), schema)
     assert hosted.path_of(run).stat().st_mode & 0o077 == 0
+    assert hosted.path_of(run) in holding("TEAM", home.home())
+    assert not holding("person-key", home.home(), served.folder)
     kill(daemon)
     wait_for(lambda: hosted.load(run).problem)
     row = harness("ps", "--json", *served.place).json[0]
@@ -159,8 +161,7 @@ def test_keys_stay_off_the_disk_and_come_back_only_from_their_owner(served, daem
     assert served.wait(run).answer == "Mine."
     keys = [asked.headers["Authorization"].split()[1] for asked in model.requests]
     assert keys == [mine["TEAM"], other["TEAM"], mine["TEAM"]]
-    files = [path for top in (home.home(), served.folder) for path in top.rglob("*") if path.is_file()]
-    assert not [path for path in files if b"person-key" in path.read_bytes()]
+    assert not holding("person-key", home.home(), served.folder)
 
 
 def test_a_spare_serves_the_next_run_unless_its_mounts_have_changed(served, daemon, model):

@@ -14,7 +14,7 @@ from harness.errors import UsageError
 from harness.repo import trust
 from harness.service.duties import schedules as duty
 from harness.service.schedules import book, declared, editing, listing, times
-from tests.support.shell import harness, wait_for, write
+from tests.support.shell import harness, holding, wait_for, write
 
 DAY = 86400
 NIGHTLY = "schedules: {nightly: {cron: '0 3 * * *', prompt: %s, timezone: UTC}}"
@@ -161,7 +161,7 @@ def test_a_key_stays_off_the_disk_and_a_tick_waits_for_it(bench, model, monkeypa
         sweep(bench, 100)
         assert "TEAM_PASS" in only_row(bench).problem and not model.requests
     bench.client.call("lend_keys", harness=str(bench.folder), environ=dict(os.environ))
-    assert not any(b"open-sesame" in path.read_bytes() for path in home.home().rglob("*") if path.is_file())
+    assert not holding("open-sesame", home.home())
     sweep(bench, 100)
     assert model.requests[0].headers["Authorization"] == "Bearer open-sesame-123"
 

@@ -1,5 +1,6 @@
 """Running Git and the installed command, and waiting on conditions."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -14,6 +15,17 @@ def git(folder, *args):
     done = subprocess.run(["git", "-C", str(folder), *map(str, args)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def holding(text, *folders):
+    """The files that hold `text`. A live process may remove one while they are read."""
+    found = []
+    for folder in folders:
+        for path in (Path(top, name) for top, _, names in os.walk(folder) for name in names):
+            with contextlib.suppress(FileNotFoundError):
+                if path.is_file() and text.encode() in path.read_bytes():
+                    found.append(path)
+    return found
 
 
 def write(folder, files):

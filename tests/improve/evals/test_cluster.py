@@ -1,6 +1,5 @@
 import itertools
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +10,7 @@ from harness.repo import trees
 from harness.repo.git import Git
 from tests.improve.evals.rig import case, suite
 from tests.support.scripted import code
-from tests.support.shell import commit, git
+from tests.support.shell import commit, git, holding
 
 KEY = "sk-only-in-memory-4f9d2c"
 
@@ -90,5 +89,4 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(
     assert next(calls) - 1 == 7, "one attempt was lost and made again"
     assert len(results.read(bench.repository, Attempt)) == 18
     assert {asked.headers["Authorization"] for asked in model.requests} == {f"Bearer {KEY}"}
-    written = [*tmp_path.rglob("*"), *Path(cluster.head_node.get_session_dir_path()).rglob("*")]
-    assert not [path for path in written if path.is_file() and KEY.encode() in path.read_bytes()]
+    assert not holding(KEY, tmp_path, cluster.head_node.get_session_dir_path())
