@@ -66,6 +66,8 @@ class SandboxSettings:
     devices: tuple[str, ...] = ()
     wrapper: tuple[str, ...] = ()
     git: Literal["readonly", "writable"] = "readonly"
+    memory: float | None = None  # gigabytes for a kernel, a check or a job; else most of what is free
+    processes: int = 1024
 
 
 @dataclass(frozen=True)

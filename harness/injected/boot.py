@@ -28,8 +28,9 @@ def borrow(libraries: str, tag: str) -> bool:
             sys.exit(f"It has no ipykernel. Install it: {sys.executable} -m pip install 'ipykernel>=7.4'")
         sys.path.append(libraries)
         return True
-    if importlib.util.find_spec("dill") is None:
-        load("dill", Path(libraries, "dill"))  # Pure Python, so it suits every version.
+    for name in ("dill", "psutil"):  # Pure Python and the stable ABI, so they suit every version.
+        if importlib.util.find_spec(name) is None:
+            load(name, Path(libraries, name))
     return False
 
 
@@ -50,7 +51,7 @@ def main(job: str, *arguments: str) -> None:
     if borrowed:
         sys.path.remove(settings["libraries"])
     kernel.open_imports(settings)
-    forks.serve(Path(settings["output"]))
+    forks.serve(settings)
 
 
 if __name__ == "__main__":

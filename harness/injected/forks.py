@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import kernel
+from . import ceiling, kernel
 from .capture import Capture
 from .commands import shell_command
 
@@ -25,8 +25,9 @@ def _signal_group(pid: int, number: int) -> None:
 
 
 class Forks:
-    def __init__(self, output: Path) -> None:
-        self._output = output
+    def __init__(self, output: Path, limits: ceiling.Ceiling) -> None:
+        self._output, self._limits = output, limits
+        self._excesses: dict[int, str] = {}  # why a process was killed, by its id
         self._orders, self._replies = os.dup(0), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
@@ -45,7 +46,8 @@ class Forks:
         self._send(process=0, event="ready")
         try:
             while True:
-                for key, _ in self._selector.select():
+                self._excesses |= self._limits.enforce(set(self._pids.values()))
+                for key, _ in self._selector.select(ceiling.SECONDS if self._pids else None):
                     if key.fd == self._woken:
                         self._reap()
                     elif key.fd == self._orders:
@@ -99,6 +101,7 @@ class Forks:
     def _become(self, order: dict[str, Any], reading: int, writing: int) -> NoReturn:
         try:
             os.setpgid(0, 0)
+            ceiling.volunteer()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.dup2(writing, 1)
@@ -127,7 +130,8 @@ class Forks:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 for process in [process for process, pid in self._pids.items() if pid == ended[0]]:
                     _signal_group(self._pids.pop(process), signal.SIGKILL)
-                    self._send(process=process, event="exit", code=os.waitstatus_to_exitcode(ended[1]))
+                    code, why = os.waitstatus_to_exitcode(ended[1]), self._excesses.pop(ended[0], "")
+                    self._send(process=process, event="exit", code=code, text=why)
 
     def _forget(self, process: int) -> None:
         if process in self._pids:
@@ -139,10 +143,10 @@ class Forks:
             os.close(capture.pipe)
 
 
-def serve(output: Path) -> NoReturn:
+def serve(settings: dict[str, Any]) -> NoReturn:
     with suppress(OSError):  # Kernels step into this group, so it needs an id that they can see.
         os.setpgid(0, 0)
-    forks = Forks(output)
+    forks = Forks(Path(settings["output"]), ceiling.Ceiling(settings["memory"], settings["processes"]))
     gc.freeze()  # A collection in a kernel would otherwise write to, and so copy, every shared page.
     with suppress(BrokenPipeError):
         forks.run()

@@ -36,7 +36,8 @@ def start_detached(spec: TemplateSpec, command: str, folder: Path, job_folder: P
     try:
         job_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         spec = replace(spec, hidden=(*spec.hidden, job_folder))
-        _supervise(sandbox.confine(spec, isolation, scratch, folder), command, folder, job_folder, scratch)
+        confinement = sandbox.confine(spec, isolation, scratch, folder)
+        _supervise(spec, confinement, command, folder, job_folder, scratch)
     except BaseException as error:
         scratch.remove()
         if isinstance(error, OSError | ValueError | subprocess.SubprocessError):
@@ -46,7 +47,12 @@ def start_detached(spec: TemplateSpec, command: str, folder: Path, job_folder: P
 
 
 def _supervise(
-    confinement: sandbox.Confinement, command: str, folder: Path, job_folder: Path, scratch: Scratch
+    spec: TemplateSpec,
+    confinement: sandbox.Confinement,
+    command: str,
+    folder: Path,
+    job_folder: Path,
+    scratch: Scratch,
 ) -> None:
     shell = shutil.which("bash", path=os.defpath) or "/bin/sh"
     with ExitStack() as opened:
@@ -56,9 +62,10 @@ def _supervise(
         os.mkfifo(job_folder / "stop", 0o600)
         stop = os.open(job_folder / "stop", os.O_RDWR)
         opened.callback(os.close, stop)
-        supervisor = (sys.executable, "-I", "-S", SUPERVISOR, str(job_folder.resolve()), str(scratch.root))
+        supervisor = (sys.executable, "-I", SUPERVISOR, str(job_folder.resolve()), str(scratch.root))
+        limits = (str(spec.sandbox.memory or 0), str(spec.sandbox.processes))
         subprocess.run(
-            [*supervisor, *confinement.prefix, shell, "-c", command],
+            [*supervisor, *limits, *confinement.prefix, shell, "-c", command],
             env=confinement.environ,
             cwd=folder,
             stdin=stop,

@@ -47,7 +47,9 @@ class Process:
         if not (await asyncio.wait([answer], timeout=PATIENCE))[0]:
             self._line.kill()
             return ""
-        return clip(answer.result(), self._limit + 500) or self._last_words
+        printed = clip(answer.result(), self._limit + 500)
+        last_words, self._last_words = self._last_words, ""
+        return "\n".join(filter(None, (printed.removesuffix("\n"), last_words))) if last_words else printed
 
     async def kill(self) -> None:
         self.signal(signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""The script that watches one background job, outside its sandbox. It needs only the standard library.
+"""The script that watches one background job, outside its sandbox.
 
 It holds the job's lock while it lives, writes `output.log`, and writes `exit` last.
 """
@@ -12,6 +12,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from harness.injected import ceiling
 
 LOG_LIMIT = 16 * 2**20
 KEPT = 2 * 2**20  # of the head and of the tail, each time the log is full
@@ -28,15 +30,19 @@ def _append(log: BinaryIO, data: bytes) -> None:
         log.write(data)
 
 
-def _watch(command: list[str], log: BinaryIO, stop: int) -> int:
+def _watch(command: list[str], log: BinaryIO, stop: int, limits: ceiling.Ceiling) -> int:
     ended, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     pipe, writing = os.pipe()  # Our own copy of the writing end stays open, so `pipe` never reads as ended.
-    job = subprocess.Popen(command, stdout=writing, stderr=writing, start_new_session=True)
+    job = subprocess.Popen(
+        command, stdout=writing, stderr=writing, start_new_session=True, preexec_fn=ceiling.volunteer
+    )
     while job.poll() is None:
-        ready = select.select([pipe, stop, ended], [], [])[0]
+        for excess in limits.enforce([job.pid]).values():
+            _append(log, f"\n{excess}\n".encode())
+        ready = select.select([pipe, stop, ended], [], [], ceiling.SECONDS)[0]
         if pipe in ready:
             _append(log, os.read(pipe, 2**16))
         if ended in ready:
@@ -51,14 +57,14 @@ def _watch(command: list[str], log: BinaryIO, stop: int) -> int:
     return code if code >= 0 else 128 - code
 
 
-def main(folder: Path, scratch: str, command: list[str]) -> None:
+def main(folder: Path, scratch: str, limits: ceiling.Ceiling, command: list[str]) -> None:
     stop = os.dup(0)  # The job's named pipe, opened by the host so that no request can come too early.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if os.fork():
         os._exit(0)  # The host waits for this one, and so is left no zombie.
     with (folder / "output.log").open("w+b", buffering=0) as log:
         try:
-            code = _watch(command, log, stop)
+            code = _watch(command, log, stop, limits)
         except OSError as error:
             _append(log, f"The job did not start: {error}\n".encode())
             code = 127
@@ -68,4 +74,4 @@ def main(folder: Path, scratch: str, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    main(Path(sys.argv[1]), sys.argv[2], ceiling.Ceiling(float(sys.argv[3]), int(sys.argv[4])), sys.argv[5:])

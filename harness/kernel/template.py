@@ -147,6 +147,8 @@ async def _spawn(spec: TemplateSpec, isolation: sandbox.Isolation, scratch: Scra
         "ipython": str(scratch.output / ".ipython"),
         "output": str(scratch.output),
         "outbox": str(scratch.outbox),
+        "memory": spec.sandbox.memory,
+        "processes": spec.sandbox.processes,
     }
     with (scratch.root / "log").open("wb") as log:
         process = await asyncio.create_subprocess_exec(
