@@ -4,6 +4,7 @@ Resource limits cannot do this alone: they count one process's address space, an
 """
 
 import os
+import resource
 import signal
 import time
 from collections import defaultdict
@@ -16,12 +17,7 @@ import psutil
 SECONDS = 0.1  # between two looks
 _TIMES_WHAT_IS_FREE = 4  # so by default a group ends at four fifths of the memory that it could have had
 _THREADS_PER_PROCESS = 4
-
-
-def volunteer() -> None:
-    """If memory runs out between two looks, or in a container, Linux then ends this process first."""
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+_SURGE = 64  # new tasks on the machine between two looks
 
 
 class Ceiling:
@@ -30,7 +26,19 @@ class Ceiling:
     def __init__(self, gigabytes: float | None, processes: int) -> None:
         self._gigabytes, self._processes = gigabytes, processes
         self._leaders: dict[int, int | None] = {}  # of every process seen; None for another's
-        self._due = time.monotonic() + SECONDS
+        self._due, self._tasks = time.monotonic() + SECONDS, _tasks()
+
+    def enter(self) -> None:
+        """In a group's new leader: have the system itself catch what happens between two looks."""
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        # This limit counts all of the user's threads, so it leaves much room for other programs.
+        most, (soft, hard) = (
+            self._tasks + 8192 + 8 * self._processes,
+            resource.getrlimit(resource.RLIMIT_NPROC),
+        )
+        if soft == resource.RLIM_INFINITY or soft > most:
+            resource.setrlimit(resource.RLIMIT_NPROC, (most, hard))
 
     def enforce(self, leaders: Collection[int]) -> dict[int, str]:
         """Kill each group that is over a limit, and say why, by its leader."""
@@ -38,11 +46,18 @@ class Ceiling:
             self._leaders, self._due = {}, time.monotonic() + SECONDS
         if time.monotonic() < self._due:
             return {}
+        # Among hundreds of new processes we would get no time to count, so they wait meanwhile.
+        before, self._tasks = self._tasks, _tasks()
+        paused = [-leader for leader in leaders] if self._tasks - before > _SURGE else []
+        _send(paused, signal.SIGSTOP)
         ended = {}
-        for leader, members in self._groups(leaders).items():
-            if excess := self._excess(members):
-                ended[leader] = f"[Ended, with all that it started: {excess}.]"
-                self._kill(leader, leaders)
+        try:
+            for leader, members in self._groups(leaders).items():
+                if excess := self._excess(members):
+                    ended[leader] = f"[Ended, with all that it started: {excess}.]"
+                    self._kill(leader, leaders)
+        finally:
+            _send(paused, signal.SIGCONT)
         self._due = time.monotonic() + SECONDS / 2
         return ended
 
@@ -85,13 +100,20 @@ class Ceiling:
 
     def _kill(self, leader: int, leaders: Collection[int]) -> None:
         """Those outside the group are stopped first, so that none forks a successor meanwhile."""
-        with suppress(OSError):
-            os.killpg(leader, signal.SIGSTOP)
+        _send([-leader], signal.SIGSTOP)
         stopped: set[int] = set()
         while running := set(self._groups(leaders)[leader]) - stopped:
             _send(running, signal.SIGSTOP)
             stopped |= running
         _send(stopped, signal.SIGKILL)
+
+
+def _tasks() -> int:
+    """How many processes and threads the whole machine has, where Linux says so."""
+    try:
+        return int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
+    except OSError:
+        return 0
 
 
 def _own_memory(pid: int) -> int:
@@ -104,6 +126,7 @@ def _own_memory(pid: int) -> int:
 
 
 def _send(pids: Collection[int], number: int) -> None:
+    """A negative id names a group."""
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, number)

@@ -101,7 +101,7 @@ class Forks:
     def _become(self, order: dict[str, Any], reading: int, writing: int) -> NoReturn:
         try:
             os.setpgid(0, 0)
-            ceiling.volunteer()
+            self._limits.enter()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.dup2(writing, 1)

@@ -37,7 +37,7 @@ def _watch(command: list[str], log: BinaryIO, stop: int, limits: ceiling.Ceiling
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     pipe, writing = os.pipe()  # Our own copy of the writing end stays open, so `pipe` never reads as ended.
     job = subprocess.Popen(
-        command, stdout=writing, stderr=writing, start_new_session=True, preexec_fn=ceiling.volunteer
+        command, stdout=writing, stderr=writing, start_new_session=True, preexec_fn=limits.enter
     )
     while job.poll() is None:
         for excess in limits.enforce([job.pid]).values():
