@@ -3,7 +3,8 @@
 import ast
 import re
 import textwrap
-import warnings
+
+from harness import syntax
 
 _OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([\w+-]*)[^`]*")
 _PYTHON = ("python", "python3", "py", "ipython")
@@ -55,8 +56,7 @@ def _closing(lines: list[str], start: int, ticks: str, *, python: bool) -> int:
 
 def parse_python(code: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code)
+        return syntax.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

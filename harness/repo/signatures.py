@@ -1,18 +1,15 @@
 """The public functions of a `skill.py`, read without running it."""
 
 import ast
-import warnings
 
+from harness import syntax
 from harness.repo.documents import Unreadable
 
 
 def signatures(source: bytes) -> tuple[str, ...]:
     """Such as `grep(pattern, path='.')` or `async fetch(url)`. Types are left to `help`, to save tokens."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            module = ast.parse(source)
-            compile(module, "skill.py", "exec", dont_inherit=True)  # finds what parsing lets through
+        module = syntax.parse(source, compiles=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = f"This is not valid Python: {getattr(error, 'msg', error)}."
         raise Unreadable(getattr(error, "lineno", None), cause, "Mend it, and save it as UTF-8.") from error
