@@ -19,6 +19,7 @@ from harness.kernel.calls import Calls
 from harness.kernel.interface import CommandResult, HostHandler, Kernel, KernelSetup, Template, TemplateSpec
 from harness.kernel.processes import LINE_LIMIT, Line
 from harness.kernel.scratch import Scratch, sweep
+from harness.source import install_command
 from harness.text import printable
 
 BOOT = str(sandbox.INJECTED / "boot.py")
@@ -117,7 +118,7 @@ def _allow_many_descriptors() -> None:
 def _library(name: str) -> Path:
     found = importlib.util.find_spec(name)
     if found is None or found.origin is None:
-        raise HarnessError(f"{name} is not installed. Install git-harness again.")
+        raise HarnessError(f"{name} is not installed. Install it with `{install_command()}`.")
     return Path(found.origin).parent
 
 

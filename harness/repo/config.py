@@ -11,6 +11,7 @@ from harness.repo.entry import Problem
 from harness.repo.repository import CONFIG, MCP_FILE
 from harness.repo.values import Values, dotted
 from harness.settings import Config, McpServer
+from harness.source import upgrade_advice
 
 FORMAT = 1
 _ODD_INDENT = re.compile(r"^[ \t\xa0]*[\t\xa0]|^ *[\w-]+:\xa0", re.MULTILINE)
@@ -40,7 +41,7 @@ def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Pr
         isinstance(given, dict)
         and (version := values.read(int, given.get("format", 1), ("format",))) != FORMAT
     ):
-        fix = "Upgrade git-harness." if version > FORMAT else "Write `format: 1`."
+        fix = f"{upgrade_advice()}." if version > FORMAT else "Write `format: 1`."
         cause = f"The file is in format {version}, and this version reads format {FORMAT}."
         raise Unreadable(document.line(("format",)), cause, fix)
     config: Config = values.record(Config, given, ())

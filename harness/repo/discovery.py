@@ -10,6 +10,7 @@ from harness import home
 from harness.errors import UsageError
 from harness.repo.repository import CONFIG, NESTED, Repository, personal_folder
 from harness.repo.storage import write_whole
+from harness.source import upgrade_advice
 
 _DEFAULT = "default.json"
 
@@ -74,5 +75,7 @@ def _record() -> dict[str, object]:
     except ValueError as error:
         raise UsageError(f"{path} is damaged ({error}). Choose a harness with `harness use`.") from error
     if not isinstance(record, dict) or record.get("format") != 1:
-        raise UsageError(f"{path} is not in format 1. Upgrade, or choose a harness with `harness use`.")
+        raise UsageError(
+            f"{path} is not in format 1. {upgrade_advice()}, or choose a harness with `harness use`."
+        )
     return record

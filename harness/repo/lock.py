@@ -15,6 +15,7 @@ from harness.errors import UsageError
 from harness.repo.documents import Unreadable, load_yaml, read_text
 from harness.repo.repository import Repository
 from harness.settings import Kind
+from harness.source import upgrade_advice
 
 LOCK = "harness.lock"
 FORMAT = 1
@@ -77,7 +78,7 @@ def parse_lock(data: bytes) -> Lock:
         raise Unreadable(1, f"The file has no `format: {FORMAT}`.", _MEND)
     if str(given["format"]) != str(FORMAT):
         cause = f"The file is in format {given['format']}, and this version reads format {FORMAT}."
-        raise Unreadable(document.line(("format",)), cause, "Upgrade git-harness.")
+        raise Unreadable(document.line(("format",)), cause, f"{upgrade_advice()}.")
 
     def section(name: str) -> tuple[Pin, ...]:
         records = given.get(name) or []

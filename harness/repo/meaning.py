@@ -15,6 +15,7 @@ from harness import home
 from harness.repo.entry import Compiled, Entry
 from harness.repo.repository import Repository
 from harness.repo.words import telling, words
+from harness.source import install_command
 from harness.text import encodable, one_line
 
 if TYPE_CHECKING:
@@ -139,7 +140,8 @@ def _encoder() -> tuple[Any, Any] | None:
         options.intra_op_num_threads = 1  # Its idle threads spin, and a text is too short to share out.
         return tokenizer, onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
     except ImportError as error:
-        _logger.warning("Searching by words only: install the `semantic` extra (%s).", error)
+        advice = f"Install the `semantic` extra with `{install_command('semantic')}`"
+        _logger.warning("Searching by words only (%s). %s.", error, advice)
     except Exception as error:  # The hub's and the runtime's errors share no base.
         _logger.warning("Searching by words only: %s did not load (%s).", MODEL, one_line(str(error), 200))
     return None

@@ -14,6 +14,7 @@ from harness.errors import HarnessError, UsageError
 from harness.repo.git import Git
 from harness.repo.project import Project
 from harness.repo.storage import write_whole
+from harness.source import upgrade_advice
 
 FORMAT = 1
 MAX_BYTES = 32 * 2**20
@@ -75,7 +76,7 @@ class Blobs:
         except (ValueError, msgspec.ValidationError) as error:
             raise UsageError(f"{self.folder / name} is not a snapshot ({error})") from error
         if snapshot.format > FORMAT:
-            raise UsageError(f"{self.folder / name} has format {snapshot.format}. Upgrade git-harness")
+            raise UsageError(f"{self.folder / name} has format {snapshot.format}. {upgrade_advice()}")
         return snapshot
 
 

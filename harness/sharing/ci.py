@@ -4,18 +4,15 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 
-from harness.conversation import Json
 from harness.repo.documents import decode_loosely
 from harness.repo.git import GitError
 from harness.repo.repository import COMPILED_PATHS, Repository
+from harness.source import DISTRIBUTION, installed_from, remote_requirement
 
 Forge = Literal["github", "gitlab"]
-DISTRIBUTION = "git-harness"
 _TEMPLATES = Path(__file__).parent / "templates"
 _GITHUB, _GITLAB, _INCLUDED = (
     ".github/workflows/harness-gate.yml",
@@ -30,41 +27,9 @@ class Installed:
     warnings: tuple[str, ...]  # what is left for a person to do
 
 
-def runner_source(direct_url: Json) -> str | None:
-    """A requirement for just what is installed, or None if CI could not reach it.
-
-    Never a bare name, which on an index may be a stranger's.
-    """
-    url = direct_url.get("url") if isinstance(direct_url, dict) else None
-    if not isinstance(url, str) or not re.fullmatch(r"(https?|ssh|git)://[\w.~:/@%+!=-]+", url, re.ASCII):
-        return None
-    parts = urlsplit(url)
-    if parts.hostname in ("localhost", "127.0.0.1"):
-        return None
-    user = "git@" if parts.netloc.startswith("git@") else ""  # Any other may be a token.
-    url = parts._replace(netloc=user + parts.netloc.rpartition("@")[2]).geturl()
-    inner = [f"subdirectory={folder}"] if (folder := direct_url.get("subdirectory")) else []
-    if (vcs := direct_url.get("vcs_info")) and vcs.get("commit_id"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
-    elif (archive := direct_url.get("archive_info")) is not None:
-        sha256 = archive.get("hashes", {}).get("sha256")
-        inner = [*filter(None, [f"sha256={sha256}" if sha256 else archive.get("hash")]), *inner]
-    else:
-        return None
-    return f"{DISTRIBUTION} @ {url}{'#' if inner else ''}{'&'.join(inner)}"
-
-
-def installed_from() -> Json:
-    """What the installer recorded. A checkout's own metadata, which may come first, has no such record."""
-    for found in metadata.distributions(name=DISTRIBUTION):
-        if text := found.read_text("direct_url.json"):
-            return json.loads(text)
-    return None
-
-
 def install(repository: Repository, forge: Forge) -> Installed:
     """Write and commit what is not there yet. No file is overwritten."""
-    top, source = repository.top, runner_source(installed_from())
+    top, source = repository.top, remote_requirement(installed_from())
     files, warnings = {}, []
     workflow = _workflow(forge, source, repository.prefix.rstrip("/") or ".")
     path = _GITHUB if forge == "github" else _INCLUDED

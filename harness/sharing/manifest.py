@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.conversation import Json
 from harness.errors import UsageError
 from harness.sharing.shelf import usable
+from harness.source import upgrade_advice
 
 MANIFEST = "harness-export.json"
 BEGIN, END = "<!-- harness export: begin -->", "<!-- harness export: end -->"
@@ -26,7 +27,9 @@ def read_manifest(folder: Path) -> tuple[dict[str, str], dict[str, Json]]:
         raise UsageError(f"{path} is damaged ({error}). Restore it with Git.") from error
     files = record.get("files") if isinstance(record, dict) and record.get("format") == 1 else None
     if not isinstance(files, dict) or not all(map(usable, files)):
-        raise UsageError(f"{path} is not a list of exported files in format 1. Upgrade, or restore it.")
+        raise UsageError(
+            f"{path} is not a list of exported files in format 1. {upgrade_advice()}, or restore it."
+        )
     return files, record
 
 

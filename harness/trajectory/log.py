@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from harness.errors import HarnessError, UsageError
+from harness.source import upgrade_advice
 from harness.trajectory.event import FORMAT, Event, decode, encode, now
 from harness.trajectory.events import RunStarted
 
@@ -94,7 +95,7 @@ def _check_first(path: Path, event: Event) -> None:
         raise UsageError(f"{path} is not a trajectory: its first line is not a `run_started` event.")
     if event.format > FORMAT:
         raise UsageError(
-            f"{path} has format {event.format}; this version reads {FORMAT}. Upgrade git-harness."
+            f"{path} has format {event.format}; this version reads {FORMAT}. {upgrade_advice()}."
         )
 
 

@@ -5,9 +5,7 @@ import fcntl
 import hashlib
 import json
 import os
-import shlex
 import signal
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -18,6 +16,7 @@ from harness.home import home
 from harness.models.catalog import Models
 from harness.models.embedded import weights
 from harness.models.interface import ContextOverflow, ModelError
+from harness.source import install_command
 from harness.text import estimate_tokens, instructions
 from tests.support.wire import SILENCE, Raw, Wire
 
@@ -159,9 +158,7 @@ def test_a_missing_extra_gets_the_install_command(host, monkeypatch):
     monkeypatch.setattr(weights, "find_spec", lambda _: None)
     with pytest.raises(ModelError) as caught:
         host.choose("local")
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    advised = shlex.split(str(caught.value).splitlines()[1])
-    assert advised[-4:] == project["optional-dependencies"]["local"]
+    assert install_command("local") in str(caught.value)
 
 
 def test_the_small_prompt_is_short():

@@ -6,6 +6,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from harness.sharing import ci
+from harness.source import remote_requirement
 from tests.support.shell import commit, git, write
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -29,7 +30,7 @@ WORKFLOW = ".github/workflows/harness-gate.yml"
     ],
 )
 def test_the_runner_is_pinned_to_its_source_and_never_to_a_name(record, source):
-    assert ci.runner_source(record) == source
+    assert remote_requirement(record) == source
 
 
 def test_an_existing_harness_gets_a_workflow_with_least_privilege_and_owners(us, monkeypatch):

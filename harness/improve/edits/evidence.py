@@ -14,6 +14,7 @@ from harness.improve.edits.citation import is_users
 from harness.improve.edits.edit import Edit, Header, evidence_path
 from harness.repo.documents import decode_loosely
 from harness.repo.repository import Repository
+from harness.source import upgrade_advice
 from harness.text import clip, encodable
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, from_json, to_json
@@ -81,7 +82,7 @@ def evidence_of(repository: Repository, edit: Edit) -> Evidence:
 def _header(record: Json, where: str) -> Header:
     found = record.get("format") if isinstance(record, dict) else None
     if isinstance(found, int) and found > FORMAT:
-        raise UsageError(f"{where} has format {found}; this version reads {FORMAT}. Upgrade git-harness.")
+        raise UsageError(f"{where} has format {found}; this version reads {FORMAT}. {upgrade_advice()}.")
     try:
         return msgspec.convert(record, Header)
     except msgspec.ValidationError as error:

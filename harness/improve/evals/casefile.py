@@ -11,6 +11,7 @@ from harness.improve.evals.case import Case, CaseLimits, Check, CheckKind, Check
 from harness.repo.documents import Document, Unreadable, Where, load_yaml, read_text
 from harness.repo.entry import Problem
 from harness.repo.values import Values, dotted, suggestion
+from harness.source import upgrade_advice
 
 FORMAT = 1
 _KINDS: list[CheckKind] = list(get_args(CheckKind))
@@ -52,7 +53,7 @@ class CaseFile:
         given = {key: value for key, value in known.items() if value is not None}
         if (version := values.read(int, given.get("format", FORMAT), ("format",))) != FORMAT:
             cause = f"The case is in format {version}, and this version reads format {FORMAT}."
-            raise self._fault(("format",), cause, "Upgrade git-harness, or write `format: 1`.")
+            raise self._fault(("format",), cause, f"{upgrade_advice()}, or write `format: 1`.")
         for where in document.repeated:
             raise self._fault(where, f"`{dotted(where)}` is set twice.", "Keep one, or make a list.")
         workspace = self._workspace(given.get("workspace", {}))

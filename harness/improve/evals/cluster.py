@@ -17,6 +17,7 @@ from harness.improve.evals.jobs import Attempt, Job, Lost
 from harness.models.keys import KEY_VARIABLES
 from harness.repo.compile import compile_tree
 from harness.repo.repository import Repository
+from harness.source import install_command
 from harness.text import one_line
 from harness.trajectory.store import Store
 
@@ -41,7 +42,7 @@ def _connect(address: str) -> tuple[Any, bool]:
     try:
         import ray
     except ImportError as error:
-        raise UsageError("--ray needs Ray. Install it: pip install 'git-harness[ray]'") from error
+        raise UsageError(f"--ray needs Ray. Install it with:\n  {install_command('ray')}") from error
     if ray.is_initialized():
         return ray, False
     try:
@@ -82,7 +83,10 @@ class Cluster:
             raise
         except faults.RayTaskError as error:
             said = f"{type(error.cause).__name__}: {one_line(str(error.cause), 300)}"
-            raise HarnessError(f"A worker failed ({said}). Each needs git-harness {__version__}.") from error
+            raise HarnessError(
+                f"A worker failed ({said}). Each needs version {__version__}, "
+                f"as `{install_command('ray')}` installs it here."
+            ) from error
         except faults.RayError as error:
             raise Lost(f"The worker was lost: {one_line(str(error), 300)}") from error
         attempt, files = returned

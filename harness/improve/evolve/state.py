@@ -14,6 +14,7 @@ from harness.improve.evals.comparison import Comparison
 from harness.repo.documents import decode_loosely
 from harness.repo.repository import Repository
 from harness.repo.storage import write_whole
+from harness.source import upgrade_advice
 
 CANDIDATES = "refs/harness/evolve/"
 FORMAT = 1
@@ -134,7 +135,7 @@ def unfinished(repository: Repository) -> State:
         data = json.loads(decode_loosely(path.read_bytes()))
         found = data.get("format") if isinstance(data, dict) else None
         if isinstance(found, int) and found > FORMAT:
-            raise UsageError(f"{path} has format {found}; this version reads {FORMAT}. Upgrade git-harness.")
+            raise UsageError(f"{path} has format {found}; this version reads {FORMAT}. {upgrade_advice()}.")
         state = msgspec.convert(data, State)
     except FileNotFoundError as error:
         raise UsageError(f"There is no search to resume. {afresh}") from error

@@ -11,6 +11,7 @@ from harness.errors import UsageError
 from harness.improve.replay.recording import Edits, NotReplayable, Recording
 from harness.repo.repository import Repository
 from harness.repo.workspace import Blobs
+from harness.source import upgrade_advice
 from harness.trajectory.event import Event, decode, encode, moment
 from harness.trajectory.events import RunStarted
 
@@ -84,7 +85,7 @@ def load(folder: Path) -> Recording:
     try:
         data = json.loads(_text(path))
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-            raise NotReplayable(f"{path} has format {data['format']}, not {FORMAT}. Upgrade git-harness")
+            raise NotReplayable(f"{path} has format {data['format']}, not {FORMAT}. {upgrade_advice()}")
         manifest = msgspec.convert(data, _Manifest)
         if not manifest.runs or not all(re.fullmatch(r"[\w-]+", run) for run in manifest.runs):
             raise ValueError("`runs` must list the ids of runs")

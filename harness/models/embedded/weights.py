@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import re
-import shlex
 import sys
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
@@ -13,21 +12,17 @@ from pathlib import Path
 from harness import home
 from harness.errors import UsageError
 from harness.models.interface import ModelError
+from harness.source import install_command
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-# The extra's own packages. No registry's `git-harness` is this project, so advice must not name that.
-_PACKAGES = ("gguf>=0.19", "huggingface-hub>=1", "numpy>=2", "xllamacpp>=2026.10")
 
 
 def require(*modules: str) -> None:
     if missing := [module for module in modules if not find_spec(module)]:
-        # An environment that uv made has no pip.
-        pip = [sys.executable, "-m", "pip", "install"]
-        installer = pip if find_spec("pip") else ["uv", "pip", "install", "--python", sys.executable]
         raise ModelError(
             f"The embedded model needs the `local` extra ({missing[0]} is missing). Install it with:\n"
-            f"  {shlex.join([*installer, *_PACKAGES])}\n"
+            f"  {install_command('local')}\n"
             "Or set a provider's key, or give --base-url."
         )
 

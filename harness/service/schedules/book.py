@@ -15,6 +15,7 @@ from harness.errors import UsageError
 from harness.repo.documents import Unreadable, read_text
 from harness.repo.storage import draft_beside
 from harness.service.schedules.times import next_tick
+from harness.source import upgrade_advice
 
 MAX_SCHEDULES = 100
 Moment = Annotated[float, msgspec.Meta(ge=0, le=10**11)]
@@ -102,7 +103,7 @@ def _read(path: Path) -> tuple[Book | None, Any]:
     except (ValueError, RecursionError, Unreadable, msgspec.ValidationError) as error:
         cause = error.cause if isinstance(error, Unreadable) else error
         raise UsageError(
-            f"The schedules in {path} cannot be read ({cause}). Mend or remove it, or upgrade git-harness."
+            f"The schedules in {path} cannot be read ({cause}). {upgrade_advice()}, or mend or remove it."
         ) from error
 
 

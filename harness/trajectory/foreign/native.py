@@ -1,6 +1,7 @@
 """One of our own trajectories, from another machine or harness. Its events keep their numbers."""
 
 from harness.errors import UsageError
+from harness.source import upgrade_advice
 from harness.trajectory.event import FORMAT, Unknown, from_json
 from harness.trajectory.events import RunStarted
 from harness.trajectory.foreign.records import Record, number
@@ -15,7 +16,7 @@ def recognises(record: Record) -> bool:
 
 def translate(records: list[Record], into: Translation) -> None:
     if (given := number(records[0].get("format"))) > FORMAT:
-        raise UsageError(f"The log has format {given}; this version reads {FORMAT}. Upgrade git-harness.")
+        raise UsageError(f"The log has format {given}; this version reads {FORMAT}. {upgrade_advice()}.")
     for place, record in enumerate(records, 1):
         try:
             event = from_json(record)
