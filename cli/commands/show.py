@@ -54,11 +54,11 @@ def command(
 
 def _export(place: Place, run: str, form: str, output: Path | None, as_json: bool) -> None:
     from harness.errors import UsageError
-    from harness.service.exporting import redactor_for
+    from harness.service.exporting import redactor_of_run
     from harness.trajectory.store import Store
 
     repository, run = place.run(run)
-    store, redactor = Store(repository.runs), redactor_for(repository, run)
+    store, redactor = Store(repository.runs), redactor_of_run(repository, run)
     if form == "html":
         from harness.cli.web.export import render_logs
 

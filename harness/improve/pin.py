@@ -25,6 +25,7 @@ from harness.repo.compile import compile_tree
 from harness.repo.git import GitError
 from harness.repo.repository import Repository
 from harness.repo.workspace import FILE, LINK
+from harness.runtime.secrets import redactor_for
 from harness.trajectory import events as ev
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.replay_events import WorkspaceRecorded
@@ -61,7 +62,7 @@ def pin(
     store, tree = Store(repository.runs), trees.snapshot(repository)
     start = store.start(run)
     summary, task = store.summary(start), _task(store, start)
-    redactor = Redactor(environ, compile_tree(repository, tree).config.key_variables)
+    redactor = redactor_for(compile_tree(repository, tree).config, start.workspace, environ)
     name = _free_name(repository, name, start.name or redactor.text(task), run)
     with scratch_folder() as draft:
         (folder := draft / FOLDER / name).mkdir(parents=True)

@@ -14,11 +14,13 @@ from harness.repo.trees import Look
 from harness.runtime.policy import Ending
 from harness.runtime.run import Run
 from harness.runtime.sandboxes import Sandboxes
+from harness.runtime.secrets import Secrets
 from harness.runtime.slots import Slots
 from harness.runtime.view import View
 from harness.settings import ModelSettings
 from harness.trajectory.events import RunStarted
 from harness.trajectory.log import Lock, Log, LogFull
+from harness.trajectory.redaction import Redactor
 from harness.trajectory.store import Store
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Tree:
         self.host, self.id, self.repository, self.project = host, root, repository, project
         self.environ = environ  # its client's, with that client's keys
         self.config = compiled.config  # as it was trusted when the tree opened; only entries reload
+        self.secrets = Secrets(self.config, project.root)
         self.store = Store(repository.runs)
         self.view = View(repository, project, root, compiled)
         self.sandboxes = Sandboxes(self)
@@ -60,6 +63,12 @@ class Tree:
     @property
     def root(self) -> Run:
         return self.runs[self.id]
+
+    @property
+    def redactor(self) -> Redactor:
+        """It knows the workspace's `.env` files as they stand now, so ask again after a cell."""
+        used = {run.state.model.api_key_env or "" for run in self.runs.values() if run.parent is None}
+        return self.secrets.redactor(self.environ, used)
 
     @property
     def busy(self) -> bool:

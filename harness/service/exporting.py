@@ -1,18 +1,16 @@
-"""What an export of a run must leave out: the secrets that its harness or its log names."""
+"""What an export of a run must leave out: the secrets of its harness, its workspace and its models."""
 
 import os
 
-from harness.models.keys import KEY_VARIABLES
 from harness.repo.compile import compile_tree
 from harness.repo.repository import Repository
 from harness.repo.trees import snapshot
-from harness.runtime.mcp.variables import secret_variables
+from harness.runtime.secrets import redactor_for
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.store import Store
 
 
-def redactor_for(repository: Repository, run: str) -> Redactor:
+def redactor_of_run(repository: Repository, run: str) -> Redactor:
     store, config = Store(repository.runs), compile_tree(repository, snapshot(repository)).config
     used = {store.start(member).model.api_key_env or "" for member in store.family(run)}
-    names = KEY_VARIABLES | config.key_variables | used | secret_variables(config.mcp.values())
-    return Redactor(os.environ, names)
+    return redactor_for(config, store.start(run).workspace, os.environ, used)

@@ -17,6 +17,7 @@ from harness.repo.entry import Compiled, Entry
 from harness.repo.project import Project, applies
 from harness.repo.repository import Repository
 from harness.repo.storage import write_whole
+from harness.runtime.secrets import redactor_for
 from harness.sharing import targets
 from harness.sharing.manifest import BEGIN, BLOCK, END, FOLDERS, MANIFEST, read_manifest
 from harness.sharing.pieces import Files, slug
@@ -34,7 +35,7 @@ def export(repository: Repository, target: str, root: Path, *, check: bool = Fal
     root, compiled = root.resolve(), compile_tree(repository, trees.snapshot(repository))
     if errors := [str(problem) for problem in compiled.problems if problem.severity == "error"]:
         raise UsageError("\n  ".join(["The copy would lack what cannot be read. Mend this first:", *errors]))
-    redactor, folder = Redactor(os.environ, compiled.config.key_variables), root / FOLDERS[target]
+    redactor, folder = redactor_for(compiled.config, root, os.environ), root / FOLDERS[target]
     entries, items = _entries(compiled, root, redactor)
     ours, record = read_manifest(folder)
     wanted: Files = {}

@@ -7,6 +7,7 @@ from harness import home
 from harness.errors import UsageError
 from harness.repo.lock import Pin
 from harness.repo.repository import MCP_FILE, Repository
+from harness.runtime.secrets import redactor_for
 from harness.sharing.draft import Draft
 from harness.sharing.manifest import exported_under
 from harness.sharing.pieces import Piece, digest
@@ -17,7 +18,6 @@ from harness.sharing.report import Item, Report
 from harness.sharing.servers import join_servers
 from harness.sharing.shelf import Shelf, in_folder
 from harness.text import count
-from harness.trajectory.redaction import Redactor
 
 
 def import_path(repository: Repository, path: Path) -> Report:
@@ -28,7 +28,7 @@ def import_path(repository: Repository, path: Path) -> Report:
     if not haul.pieces and not haul.servers:
         said = f"{path} has no skills, agents, commands, rules, memories or MCP servers to import."
         raise UsageError("\n".join([said, *(f"  {i.origin}: {' '.join(i.notes)}" for i in haul.left[:20])]))
-    redactor = Redactor(os.environ, draft.config.key_variables)
+    redactor = redactor_for(draft.config, root, os.environ)
     draft, items = _take_all(draft, [without_secrets(p, redactor) for p in haul.pieces], shelf, root)
     present = draft.files([MCP_FILE])
     joined, servers = join_servers(present.get(MCP_FILE), draft.config.mcp, haul.servers)

@@ -12,9 +12,10 @@ from harness.repo.committing import File
 from harness.repo.config import is_disabled, read_config
 from harness.repo.documents import Unreadable, read_text
 from harness.repo.repository import MCP_FILE
+from harness.runtime.secrets import Secrets
+from harness.settings import Config
 from harness.sharing.recognition import Servers
 from harness.sharing.report import Item, left_out
-from harness.trajectory.redaction import Redactor
 
 # Not `default` or `tools`: what a server may do unasked is for this harness to say.
 _KEPT = ("type", "command", "args", "env", "url", "headers")
@@ -67,7 +68,7 @@ class _Masks:
     """Puts a variable in the place of anything that may be a secret. It would rather mask too much."""
 
     def __init__(self, server: str) -> None:
-        self.prefix, self.redactor = server, Redactor(os.environ)
+        self.prefix, self.redactor = server, Secrets(Config()).redactor(os.environ)
         self.variables: list[str] = []
 
     def server(self, given: dict[str, Json]) -> dict[str, Json]:

@@ -1,5 +1,4 @@
 import json
-import os
 
 import atif
 import nbformat
@@ -7,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from harness.trajectory.foreign import read_foreign
 from harness.trajectory.formats import FORMATS, render
-from harness.trajectory.redaction import Redactor
+from harness.trajectory.redaction import Redactor, Secret
 from tests.support.mcp_server import PIXEL
 from tests.support.scripted import code
 from tests.support.shell import harness
@@ -21,7 +20,7 @@ def test_a_run_and_its_child_are_exported_validly_and_without_secrets(bench, mod
     cells = [f"print({ESCAPE!r}, {SECRET!r})", picture, "1 / 0", "await (await rlm('Help.')).result()"]
     model.script(code(*cells), code("finish(7)"), f"{ESCAPE} {SECRET}")
     result = bench.run(f"Use {SECRET}.")
-    redactor = Redactor({"SHOP_TOKEN": SECRET})
+    redactor = Redactor([Secret("SHOP_TOKEN", SECRET)])
     texts = {name: render(name, bench.store, result.run, redactor) for name in FORMATS}
     for text in texts.values():
         assert SECRET not in text and "[redacted SHOP_TOKEN]" in text and "\x1b" not in text
@@ -61,6 +60,6 @@ def test_a_run_and_its_child_are_exported_validly_and_without_secrets(bench, mod
 
 
 def test_a_run_with_no_steps_is_still_valid(bench):
-    run, redactor = bench.run(None).run, Redactor(os.environ)
+    run, redactor = bench.run(None).run, Redactor()
     assert len(atif.Trajectory.model_validate_json(render("atif", bench.store, run, redactor)).steps) == 1
     nbformat.validate(json.loads(render("ipynb", bench.store, run, redactor)))

@@ -44,7 +44,13 @@ class LiveEdits:
                 raise Refused(f"A refinement makes at most {self.most} edits. Finish now.")
             view = tree.view
             author = Author(
-                tree.repository, view.compiled, tree.environ, self.project, set(view.edits), tree.config
+                tree.repository,
+                view.compiled,
+                tree.environ,
+                self.project,
+                set(view.edits),
+                tree.config,
+                tree.redactor,
             )
             citation = await asyncio.to_thread(cite)
             prepared = await asyncio.to_thread(prepare_edit, author, draft)

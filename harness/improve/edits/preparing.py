@@ -21,6 +21,7 @@ from harness.repo.lock import added_entries
 from harness.repo.names import entry_path
 from harness.repo.project import Project
 from harness.repo.repository import Repository
+from harness.runtime.secrets import redactor_for
 from harness.settings import Config
 from harness.trajectory.redaction import Redactor
 
@@ -37,6 +38,7 @@ class Author:
     project: Project | None = None  # a new memory is scoped to it, if the harness lies outside
     pending: Collection[str] = ()  # the edits that `compiled` includes
     trusted_config: Config | None = None  # a run keeps the configuration that it began with
+    run_redactor: Redactor | None = dataclasses.field(default=None, repr=False)
 
     @property
     def config(self) -> Config:
@@ -44,7 +46,8 @@ class Author:
 
     @functools.cached_property
     def redactor(self) -> Redactor:
-        return Redactor(self.environ, self.config.key_variables)
+        workspace = self.project.root if self.project else self.repository.top
+        return self.run_redactor or redactor_for(self.config, workspace, self.environ)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from harness.improve.gate.skills import try_skills
 from harness.repo.repository import CONFIG, Repository
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest
+from harness.runtime.secrets import redactor_for
 from harness.text import count, encodable
 from harness.trajectory.event import now
 from harness.trajectory.redaction import Redactor
@@ -137,7 +138,7 @@ def _unreadable_policy(change: Change) -> bool:
 
 
 def _redactor(change: Change, request: RunRequest) -> Redactor:
-    return Redactor(request.environ, change.policy.key_variables)
+    return redactor_for(change.policy, request.workspace, request.environ)
 
 
 def _fit_to_post(value: object, redactor: Redactor) -> object:

@@ -21,10 +21,10 @@ from harness.repo.repository import Repository
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
+from harness.runtime.secrets import Secrets
 from harness.runtime.tree import Tree
 from harness.settings import Config, ModelSettings
 from harness.trajectory.events import RunResumed, RunStarted
-from harness.trajectory.redaction import Redactor
 
 _TURNS = 40
 
@@ -58,10 +58,10 @@ async def start_refiner(
     live = host.find(subject.run)
     scratch = Path(tempfile.mkdtemp(prefix="harness-refine-")).resolve()
     try:
+        roots = {subject.project_of(record.run).root for record in subject.records}
+        secrets = await asyncio.to_thread(Secrets, config, *roots)
         (scratch / "work").mkdir()
-        await asyncio.to_thread(
-            subject.write, scratch / "context", Redactor(request.environ, config.key_variables)
-        )
+        await asyncio.to_thread(subject.write, scratch / "context", secrets.redactor(request.environ))
         whose = "The person's" if by_person else "The agent's own"
         asked = f"\n\n{whose} instructions: {instructions.strip()}" if instructions.strip() else ""
         own = RunRequest(
@@ -91,6 +91,7 @@ async def start_refiner(
         shutil.rmtree(scratch, ignore_errors=True)
         raise
     # The run takes its first step only when this function next waits.
+    run.tree.secrets = secrets
     run.tree.shared(Desk).assignment = Assignment(subject, instructions, by_person, model.small, scratch)
     edits = editing(run.tree)
     edits.install()

@@ -47,7 +47,7 @@ _USABLE: Json = {
 
 async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str) -> list[Draft]:
     model, tree = await run.voice.model(), run.tree
-    redactor = Redactor(tree.environ, tree.config.key_variables)
+    redactor = tree.redactor
     transcript = await asyncio.to_thread(
         _transcript, events, redactor, min(_TOKENS, model.info.context_window // 3)
     )

@@ -15,6 +15,7 @@ from harness.improve.team.remote import Remote, push
 from harness.improve.team.wording import body_of, title_of
 from harness.repo.repository import Repository
 from harness.runtime.request import RunRequest
+from harness.runtime.secrets import redactor_for
 from harness.settings import Config
 from harness.trajectory.redaction import Redactor
 
@@ -44,7 +45,8 @@ async def prepare(
     host: "Host", request: RunRequest, config: Config, remote: Remote, bundle: Bundle, level: LevelName | None
 ) -> Proposal:
     """Nothing of it leaves the machine, and the checkout is not touched."""
-    repository, redactor = Repository.open(request.harness), Redactor(request.environ, config.key_variables)
+    repository = Repository.open(request.harness)
+    redactor = redactor_for(config, request.workspace, request.environ)
     built = await asyncio.to_thread(build, repository, remote, bundle, config.sign)
     files, diff = await asyncio.to_thread(_changes, repository, built, redactor)
     report = await gate(host, request, base=remote.base, head=built.commit, level=level)

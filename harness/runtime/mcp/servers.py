@@ -13,7 +13,6 @@ from harness.runtime.mcp.tools import setting_for
 from harness.runtime.mcp.variables import expanded, secret_variables
 from harness.settings import McpServer
 from harness.text import count
-from harness.trajectory.redaction import Redactor
 
 if TYPE_CHECKING:
     from harness.runtime.mcp.connection import Connection
@@ -69,11 +68,12 @@ class Servers:
         environ = {**tree.environ, "HARNESS_WORKSPACE": str(tree.root.workspace)}
         own = tree.config.mcp.get(name)
         server = expanded(name, own, environ) if own else self.lent[name]
+        tree.secrets.add_server(server)
         return Connection(
             name,
             server,
             without_secrets(TemplateSpec(Path(), environ, secrets=secrets)),
             # Not the workspace: `python -m server` would import what a cell had written there.
             tree.repository.folder,
-            Redactor(server.env | server.headers | environ, secrets).text,
+            tree.redactor.text,
         )

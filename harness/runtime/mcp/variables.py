@@ -32,7 +32,10 @@ def expanded(name: str, server: McpServer, environ: Mapping[str, str]) -> McpSer
     )
 
 
+def variables_in(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(found[1] for text in texts for found in _VARIABLE.finditer(text))
+
+
 def secret_variables(servers: Iterable[McpServer]) -> frozenset[str]:
     """The variables that go into headers, which are credentials whatever they are called."""
-    headers = (text for server in servers for text in server.headers.values())
-    return frozenset(found[1] for text in headers for found in _VARIABLE.finditer(text))
+    return variables_in(text for server in servers for text in server.headers.values())

@@ -70,10 +70,8 @@ class Notifications(Policy):
             task.add_done_callback(self._sending.discard)
 
     def _notice(self, event: str, words: str, detail: str, approval: str | None) -> notices.Notice:
-        from harness.trajectory.redaction import Redactor
-
         run, root = self.run, self.run.tree.root
-        redact = Redactor(run.tree.environ, run.tree.config.key_variables).text
+        redact = run.tree.redactor.text
         # The title was cut short, perhaps in the middle of a secret, whose rest would not be recognised.
         title = root.start.title
         task = redact(title.rpartition(" ")[0] + " …" if title.endswith("…") else title)

@@ -7,6 +7,7 @@ from harness.errors import HarnessError
 from harness.repo import trust
 from harness.repo.repository import Repository
 from harness.runtime import notices
+from harness.runtime.secrets import redactor_for
 from harness.service.schedules import declared
 from harness.service.schedules.book import Schedule
 from harness.settings import Config
@@ -17,13 +18,11 @@ _logger = logging.getLogger(__name__)
 
 async def sound(harness: str, name: str, schedule: Schedule, environ: dict[str, str], event: str) -> None:
     """`schedule.problem` is the cause."""
-    from harness.trajectory.redaction import Redactor
-
     try:
         repository, config = await asyncio.to_thread(_trusted, harness)
     except (HarnessError, OSError):
         return  # `harness schedule` still shows the cause.
-    redact = Redactor(environ, config.key_variables).text
+    redact = redactor_for(config, schedule.setting.workspace, environ).text
     task, detail = one_line(redact(schedule.prompt), 80), redact(schedule.problem or "")
     text = f"Schedule {name} could not run: {task}\n{detail}"
     workspace = redact(schedule.setting.workspace)

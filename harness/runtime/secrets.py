@@ -1,0 +1,111 @@
+"""The one list of what is secret for a harness, a workspace and an environment."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from harness import env_files
+from harness.kernel.environment import without_secrets
+from harness.kernel.interface import TemplateSpec
+from harness.models.keys import KEY_VARIABLES
+from harness.repo.documents import decode_loosely
+from harness.repo.git import Git
+from harness.runtime.mcp.variables import variables_in
+from harness.settings import Config, McpServer
+from harness.trajectory.redaction import Redactor, Secret, is_words, secrets_among, secrets_written_in
+
+_LARGEST_FILE = 2**20
+
+
+def redactor_for(
+    config: Config, workspace: str | Path, environ: Mapping[str, str], names: Iterable[str] = ()
+) -> Redactor:
+    """`names` are further variables that hold keys. In a run, use `tree.redactor`."""
+    return Secrets(config, workspace).redactor(environ, names)
+
+
+class Secrets:
+    """It forgets no value, so one stays masked after its file has changed or gone."""
+
+    def __init__(self, config: Config, *workspaces: str | Path) -> None:
+        self._config = config
+        self._search = env_files.Search()
+        self._tops: list[Path] = []
+        self._known: dict[Secret, Secret] = {}  # as it was found, and as it is to be masked
+        self._sources: object = None
+        self._redactor = Redactor()
+        for workspace in workspaces:
+            self.add_workspace(Path(workspace))
+        for server in config.mcp.values():
+            self.add_server(server)
+
+    def add_workspace(self, workspace: Path) -> None:
+        """A cell can read the whole repository that its workspace is in."""
+        above = (folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists())
+        self._tops.append(next(above, workspace))
+        self._search.add(workspace)
+        self._search.add(self._tops[-1])
+
+    def add_server(self, server: McpServer) -> None:
+        written = (*server.env.items(), *server.headers.items())
+        self.add(secrets_among(each for each in written if "${" not in each[1]))
+
+    def add(self, secrets: Iterable[Secret]) -> None:
+        for secret in secrets:
+            if secret not in self._known:
+                doubtful = not secret.common and is_words(secret.value)
+                used = doubtful and any(_in_source(top, secret.value) for top in self._tops)
+                self._known[secret] = secret._replace(common=True) if used else secret
+        self._sources = None
+
+    def redactor(self, environ: Mapping[str, str], names: Iterable[str] = ()) -> Redactor:
+        """As the files stand now."""
+        files = {path: version for path in self._search.files() if (version := _version(path))}
+        if (sources := (files, dict(environ), set(names))) != self._sources:
+            named = sources[2] | _named(self._config, environ)
+            self.add([*secrets_among(environ.items(), named), *_in_files(files, named)])
+            self._sources, self._redactor = sources, Redactor(self._known.values(), environ.get("HOME", ""))
+        return self._redactor
+
+
+def _named(config: Config, environ: Mapping[str, str]) -> set[str]:
+    """The variables that hold secrets whatever they are called."""
+    given = (text for each in config.mcp.values() for text in (*each.env.values(), *each.headers.values()))
+    # A pattern such as `AWS_*` also fits the region, which needs no pass.
+    withheld = environ.keys() - without_secrets(TemplateSpec(Path(), environ)).keys()
+    passed = {name for name in withheld for pattern in config.sandbox.env if fnmatchcase(name, pattern)}
+    return {*KEY_VARIABLES, *config.key_variables, *config.sandbox.env, *passed, *variables_in(given)}
+
+
+def _in_source(top: Path, words: str) -> bool:
+    """The words go in on standard input, where other users cannot see them."""
+    untracked = () if (top / ".git").exists() else ("--no-index", "--max-depth=2")  # It may be a whole home.
+    found = Git(top).attempt("grep", *untracked, "-IlwFz", "-f", "-", stdin=words.encode()).stdout
+    return not all(env_files.is_env_file(os.fsdecode(path)) for path in found.split(b"\0") if path)
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    """None for what cannot be read at once: some password managers serve `.env` as a pipe."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return (status.st_ctime_ns, status.st_size) if stat.S_ISREG(status.st_mode) else None
+
+
+def _in_files(paths: Iterable[Path], named: set[str]) -> Iterator[Secret]:
+    """A value that a template has too is a default, which the project's source may repeat."""
+    found: dict[bool, list[Secret]] = {True: [], False: []}
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                text = decode_loosely(file.read(_LARGEST_FILE))
+        except OSError:  # What we cannot read, a cell cannot.
+            continue
+        loaded = secrets_among(env_files.settings_in(text), named)
+        found[env_files.is_env_template(path)] += [*loaded, *secrets_written_in(text)]
+    defaults = {secret.value for secret in found[True]}
+    for secret in found[False]:
+        yield secret._replace(common=True) if secret.value in defaults else secret
