@@ -1,15 +1,20 @@
 """Git Harness from Python: in this process, with no daemon."""
 
 import asyncio
+import contextlib
+import contextvars
 import logging
 import os
+import resource
 import tempfile
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from concurrent import futures
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
 
 from harness.conversation import Json
+from harness.models import litellm_library
 from harness.repo import trees
 from harness.repo.discovery import find_harness
 from harness.repo.repository import Repository
@@ -66,10 +71,13 @@ class Harness:
 
     def run(self, task: str, **options: Unpack[RunOptions]) -> RunResult:
         """Do a task. As `context`, a `str` is the text itself, and a `Path` or a list names files."""
-        return _wait(self.arun(task, **options))
+        return _wait(self._do(task, options))
 
     async def arun(self, task: str, **options: Unpack[RunOptions]) -> RunResult:
-        """`run`, on the caller's event loop. Cancelling it interrupts the run."""
+        """`run`, without blocking the caller's event loop. Cancelling it interrupts the run."""
+        return await _await(self._do(task, options))
+
+    async def _do(self, task: str, options: RunOptions) -> RunResult:
         with tempfile.TemporaryDirectory(prefix="harness-context-") as scratch:
             request = self._request(task=task, **_fields(options, Path(scratch, "context")))
             return await _hosted(lambda host: host.run(request))
@@ -148,12 +156,74 @@ async def _hosted(work: Callable[[Host], Awaitable[Result]]) -> Result:
 
 
 def _wait(work: Coroutine[Any, Any, Result]) -> Result:
-    """Also where a loop is running already, as in a notebook."""
+    apart = _Apart(work)
     try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, work).result()
-    return asyncio.run(work)
+        return apart.outcome.result()
+    except KeyboardInterrupt:
+        apart.cancel()
+        futures.wait([apart.outcome])
+        raise
+
+
+async def _await(work: Coroutine[Any, Any, Result]) -> Result:
+    apart = _Apart(work)
+    outcome = asyncio.wrap_future(apart.outcome)
+    try:
+        return await asyncio.shield(outcome)
+    except asyncio.CancelledError:
+        apart.cancel()
+        await asyncio.gather(outcome, return_exceptions=True)
+        raise
+
+
+class _Apart(Generic[Result]):
+    """Work on a thread and an event loop of its own, so that it shares no client or task with the caller."""
+
+    def __init__(self, work: Coroutine[Any, Any, Result]) -> None:
+        self.outcome: futures.Future[Result] = futures.Future()
+        self.outcome.set_running_or_notify_cancel()
+        self._loop = asyncio.new_event_loop()
+        context = contextvars.copy_context()
+        context.run(litellm_library.GUEST.set, True)
+        self._task = self._loop.create_task(work, context=context)
+        threading.Thread(target=self._see_through, name="harness-api").start()
+
+    def cancel(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It has just ended, and its loop is closed.
+            self._loop.call_soon_threadsafe(self._task.cancel)
+
+    def _see_through(self) -> None:
+        try:
+            with _process.borrowed(), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                result = runner.get_loop().run_until_complete(self._task)
+        except BaseException as error:
+            self.outcome.set_exception(error)
+        else:
+            self.outcome.set_result(result)
+
+
+class _Process:
+    """A host raises the limit on open files, and hides a warning. The last call to end undoes both."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._before = threading.Lock(), 0, (0, 0)
+        self._filter: object = None
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        with self._lock:
+            if not self._calls:
+                self._before = resource.getrlimit(resource.RLIMIT_NOFILE)
+                self._filter = litellm_library.quiet()
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    resource.setrlimit(resource.RLIMIT_NOFILE, self._before)
+                    litellm_library.unfilter(self._filter)
+
+
+_process = _Process()

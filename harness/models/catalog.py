@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 
-from harness.models import recorded, routes, through_litellm
+from harness.models import litellm_library, recorded, routes
 from harness.models.connections import Connections
 from harness.models.discovery import checked_url, discover
 from harness.models.interface import Model, ModelChoice
@@ -29,6 +29,7 @@ class Models:
         self._opened: dict[Hashable, tuple[float, asyncio.Task[Model]]] = {}
 
     async def open(self, choice: ModelChoice) -> Model:
+        litellm_library.use(self)
         known, environ = frozenset(choice.known.items()), frozenset(choice.environ.items())
         key, now = (choice.name, choice.base_url, choice.thinking, known, environ), time.monotonic()
         if key not in self._opened or _spent(*self._opened[key], now):
@@ -44,7 +45,7 @@ class Models:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._connections.close()
-        await through_litellm.close_connections()
+        await litellm_library.release(self)
 
     async def _open(self, choice: ModelChoice) -> Model:
         settings, because = await self._settings(choice)
@@ -63,6 +64,8 @@ class Models:
         because = None
         if name := (choice.name or "").strip():
             settings = choice.known.get(name) or ModelSettings(name)
+            if choice.base_url and choice.base_url != settings.base_url:
+                settings = replace(settings, local=None)
             if url := choice.base_url or settings.base_url:
                 settings = replace(settings, base_url=checked_url(url))
         else:

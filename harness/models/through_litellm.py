@@ -1,18 +1,15 @@
 """The litellm client, for every provider that has a protocol or an address of its own."""
 
-import asyncio
 import contextlib
-import gc
-import os
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from harness.conversation import Json
+from harness.models import litellm_library
 from harness.models.interface import ModelInfo
 from harness.models.keys import Key
 from harness.models.providers import CLOUD_VARIABLES
@@ -20,39 +17,6 @@ from harness.models.replies import LOOPING
 from harness.models.wire import Failure, Reply, Stream, read_reply
 
 _LEAST_BUDGET, _MOST_BUDGET = 1024, 4096  # litellm's thinking budgets; the output limit must be larger
-
-
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """What the import makes lives for good, and searching it for garbage would take a second."""
-    if collecting := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        if collecting:
-            gc.enable()
-
-
-@cache
-@_uncollected()
-def _library() -> Any:
-    # Without these it goes online for its tables, and loads any `.env` that it finds.
-    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-    os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
-    os.environ["LITELLM_MODE"] = "PRODUCTION"
-    os.environ.setdefault("LITELLM_LOG", "CRITICAL")
-    warnings.filterwarnings("ignore", message=".*`ReadOnly` qualifier", module="pydantic")
-    litellm: Any = import_module("litellm")
-    litellm.suppress_debug_info = True
-    litellm.telemetry = False
-    litellm.disable_hf_tokenizer_download = True
-    # Its first request imports these, which would stall the event loop for a second.
-    for late in ("proxy.openai_files_endpoints.common_utils", "litellm_core_utils.default_encoding"):
-        with contextlib.suppress(ImportError):
-            import_module(f"litellm.{late}")
-    return litellm
 
 
 @cache
@@ -65,12 +29,6 @@ def _unlogged() -> Callable[[], contextlib.AbstractContextManager[object]]:
     return marked
 
 
-async def close_connections() -> None:
-    if _library.cache_info().currsize:
-        await _library().close_litellm_async_clients()
-        _library().in_memory_llm_clients_cache.flush_cache()
-
-
 @dataclass(frozen=True)
 class ThroughLitellm:
     provider: str
@@ -81,7 +39,7 @@ class ThroughLitellm:
     environ: Mapping[str, str] = field(repr=False)
 
     async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
-        litellm = _library() if _library.cache_info().currsize else await asyncio.to_thread(_library)
+        litellm = await litellm_library.load()
         try:
             with _unlogged()():
                 response = await litellm.acompletion(**self._arguments(body))

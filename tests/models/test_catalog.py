@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from harness.errors import UsageError
-from harness.models import prices, through_litellm
+from harness.models import litellm_library, prices
 from harness.models.connections import Connections, proxy_for
 from harness.models.discovery import discover
 from harness.models.interface import MissingKey, ModelChoice, ModelError, Outage
@@ -152,10 +152,11 @@ assert "litellm" not in sys.modules
 @pytest.mark.parametrize("collecting", [True, False])
 def test_a_failed_import_of_litellm_leaves_the_collector_as_it_was(monkeypatch, collecting):
     monkeypatch.setitem(sys.modules, "litellm", None)
+    monkeypatch.setattr(litellm_library, "_library", None)
     (gc.enable if collecting else gc.disable)()
     try:
         with pytest.raises(ImportError):
-            through_litellm._library.__wrapped__()
+            asyncio.run(litellm_library.load())
         assert gc.isenabled() == collecting
     finally:
         gc.enable()
