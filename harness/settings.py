@@ -41,6 +41,7 @@ class ModelSettings:
     fallback: str | None = None
     timeout: float = 600
     retries: int = 5
+    local: bool | None = None  # whether its requests stay on this machine; unset, its address decides
 
 
 @dataclass(frozen=True)

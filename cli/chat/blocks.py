@@ -20,6 +20,7 @@ _ASKS = {
     "command": "Run this outside the sandbox, as you?",
     "sandbox": "Widen the sandbox to this profile?",
     "tool": "Call this tool?",
+    "model": "Let it send to this remote model?",
 }
 
 

@@ -16,7 +16,12 @@ from harness.trajectory.pending import spelled_out
 _PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 _TONES = {"red": "bad", "green": "good", "yellow": "warn"}
 _SPEAKERS = {"user": "User", "agent": "Another agent", "runner": "Runner"}
-_ASKED = {"command": "run a command", "sandbox": "widen the sandbox", "tool": "call a tool"}
+_ASKED = {
+    "command": "run a command",
+    "sandbox": "widen the sandbox",
+    "tool": "call a tool",
+    "model": "use a remote model",
+}
 
 
 class Row(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 def is_loopback(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
         return host == "localhost"
+    return address.is_loopback or address.is_unspecified  # Servers print 0.0.0.0, which reaches this machine.
 
 
 def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:

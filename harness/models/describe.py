@@ -1,5 +1,7 @@
 """What is known of a model, from its settings first and then from its server or the price table."""
 
+from dataclasses import replace
+
 from harness.models.interface import ModelInfo
 from harness.models.prices import Listing
 from harness.settings import ModelSettings
@@ -13,7 +15,7 @@ def describe(settings: ModelSettings, listing: Listing, *, local: bool) -> Model
     output = min(MOST_OUTPUT, max(window // 4, 1), listing.max_output_tokens or MOST_OUTPUT)
     return ModelInfo(
         name=settings.name,
-        settings=settings,
+        settings=replace(settings, local=local),
         context_window=window,
         max_output_tokens=settings.max_output_tokens or output,
         fenced=settings.actions == "fenced" or (settings.actions is None and bool(settings.small)),

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from harness.errors import UsageError
 from harness.models import ollama, prices, providers
-from harness.models.connections import Connections, is_loopback, proxy_for
+from harness.models.connections import Connections, proxy_for
 from harness.models.describe import describe
 from harness.models.direct import Direct
 from harness.models.discovery import checked_url, offers
 from harness.models.interface import ModelError
 from harness.models.keys import Key
+from harness.models.locality import served_locally
 from harness.models.served import ServedModel
 from harness.models.through_litellm import ThroughLitellm
 from harness.models.wire import Transport
@@ -25,6 +26,7 @@ async def connect(
     provider, model = _protocol(settings, listing)
     url = settings.base_url or providers.address(provider, environ)
     url = checked_url(url) if url else None
+    local = served_locally(settings, url)
     key = Key(settings, provider, environ)
     await key.load()
     cuts = provider == "ollama_chat"
@@ -37,7 +39,7 @@ async def connect(
         if offer := next((offer for offer in served if offer.id == model or len(served) == 1), None):
             listing = replace(listing, context_window=offer.context_window or listing.context_window)
             cuts = offer.ollama
-    info = describe(settings, listing, local=bool(url and is_loopback(url)))
+    info = describe(settings, listing, local=local)
     transport: Transport
     if settings.via == "direct" or (settings.base_url and provider == "openai" and not settings.via):
         if not url or not (settings.base_url or provider == "openai"):

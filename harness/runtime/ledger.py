@@ -13,6 +13,7 @@ from harness.trajectory.events import Spent
 from harness.trajectory.state import State
 
 _LEAST_OUTPUT = 64  # tokens; with less room than this a reply is of no use
+UNPRICED_TOKENS = 5_000_000  # stands in for the cost limit on models that are free or have no known price
 ANOTHERS_LIMIT = " of the run above it"  # in the reason of an ending that a resume of that run undoes
 
 
@@ -40,17 +41,19 @@ class Account:
         self._settled: asyncio.Event = parent._settled if parent else asyncio.Event()
         self.usage = Usage()
         self._cost, self._turns = 0.0, 0  # the cost that is known, even when the whole is not
+        self._unpriced = 0
         self._held: list[tuple[Claim, int]] = []
 
     @property
     def spent(self) -> Spent:
-        return Spent(self.usage.tokens, self._cost, self._turns, self._state.seconds)
+        return Spent(self.usage.tokens, self._cost, self._turns, self._state.seconds, self._unpriced)
 
     def add(self, usage: Usage, turns: int) -> None:
         for account in self._chain():
             account.usage += usage
             account._cost += usage.cost_usd or 0.0
             account._turns += turns
+            account._unpriced += 0 if usage.cost_usd else usage.tokens
 
     @contextlib.asynccontextmanager
     async def reserve(self, claim: Claim, output_tokens: int) -> AsyncIterator[int]:
@@ -104,6 +107,11 @@ class Account:
                 f"and the call's input alone may take {claim.input_tokens:,}"
             )
             rooms.append((limits.tokens - taken - claim.input_tokens, words))
+        elif limits.cost is not None and not claim.cost(1):
+            taken = self._unpriced - since.unpriced
+            taken += sum(other.input_tokens + out for other, out in held if not other.cost(1))
+            words = f"{UNPRICED_TOKENS:,} tokens on models that have no price. --max-tokens sets another"
+            rooms.append((UNPRICED_TOKENS - taken - claim.input_tokens, words))
         if limits.cost is not None:
             left = limits.cost - (self._cost - since.cost) - sum(other.cost(out) for other, out in held)
             left -= claim.cost(0)

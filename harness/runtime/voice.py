@@ -9,6 +9,7 @@ from harness.conversation import Answered, Json, Said, Turn
 from harness.errors import UsageError
 from harness.models.interface import Completion, Model, Request
 from harness.runtime.ledger import Claim
+from harness.runtime.policies.privacy import Privacy
 from harness.text import byte_length, estimate_tokens
 from harness.trajectory.events import ModelCalled, Reply
 
@@ -26,13 +27,26 @@ class Voice:
         self._run = run
         self.partial = ""  # the reply so far, while someone watches
 
-    async def model(self, role: Role | None = None, name: str | None = None) -> Model:
-        """The model named, else the role's, else the run's own."""
+    async def model(
+        self, role: Role | None = None, name: str | None = None, *, by_person: bool = False
+    ) -> Model:
+        """The model named, else the role's, else the run's own. A `name` is the agent's choice by default."""
+        configured = self._run.tree.config.roles.get(role) if role else None
+        if not name or name == configured:
+            return await self._configured(configured)
+        model = await self._chosen(name)
+        if not by_person:
+            await self._run.policy(Privacy).allow(model.info)
+        return model
+
+    async def _configured(self, name: str | None) -> Model:
         tree, own = self._run.tree, self._run.state.model
-        configured = tree.config.roles.get(role) if role else None
-        if name is None or name == own.name or name in tree.config.models:
-            name = name or configured
-            return await (tree.model(own) if name in (None, own.name) else tree.model_named(name or ""))
+        return await (tree.model_named(name) if name and name != own.name else tree.model(own))
+
+    async def _chosen(self, name: str) -> Model:
+        tree, own = self._run.tree, self._run.state.model
+        if name == own.name or name in tree.config.models:
+            return await self._configured(name)
         if name.startswith(("local/", "recorded/")):  # These would have the host open any file, or download.
             raise UsageError(f"An agent can use {name!r} only under a name in `models` of harness.yaml.")
         if own.base_url and name.rpartition("/")[0] in ("", own.name.rpartition("/")[0]):

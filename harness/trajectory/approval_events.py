@@ -4,11 +4,11 @@ from typing import Literal
 
 from harness.trajectory.event import Event
 
-ApprovalKind = Literal["command", "sandbox", "tool"]
+ApprovalKind = Literal["command", "sandbox", "tool", "model"]
 
 
 class ApprovalAsked(Event, frozen=True, kw_only=True, tag="approval_asked"):
-    """`subject` is the exact command, the profile, or the tool with its arguments."""
+    """`subject` is the exact command, the profile, the tool with its arguments, or the remote model."""
 
     id: str
     kind: ApprovalKind

@@ -1,5 +1,6 @@
 """The events of the loop and of a tree of runs. A feature's own go in a sibling named `*_events`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -50,6 +51,7 @@ class Spent:
     cost: float = 0.0
     turns: int = 0
     seconds: float = 0.0
+    unpriced: int = 0  # the tokens that added nothing to `cost`
 
 
 class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
@@ -86,6 +88,11 @@ class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):
     model: ModelSettings
     terms: Terms
     since: Spent | None = None
+
+
+def models_of(events: Iterable[Event]) -> list[ModelSettings]:
+    """The models that a run has been on, in order."""
+    return [event.model for event in events if isinstance(event, RunStarted | RunResumed)]
 
 
 class StatusChanged(Event, frozen=True, kw_only=True, tag="status"):

@@ -1,6 +1,5 @@
 """Refining from many runs, and the refiner's choice of model and project. The model is scripted."""
 
-import dataclasses
 import json
 import os
 import re
@@ -68,27 +67,15 @@ def test_a_period_says_what_it_leaves_out(bench, model, monkeypatch):
     assert subject.run == latest and "not 2 more" in subject.title
 
 
-def test_a_named_model_wins_over_the_role_and_a_remote_one_is_announced_first(bench, model, monkeypatch):
+def test_a_named_model_wins_over_the_role(bench, model):
     model.otherwise = "Done."
-    teacher = {"name": "openai/teacher", "base_url": model.url}
+    teacher = {"name": "openai/teacher", "base_url": model.url, "local": False}
     bench.configure(f"  teacher: {json.dumps(teacher)}\nroles: {{refine: teacher}}")
-    run, opener = bench.run().run, bench.client.host.models.open
-
-    async def remote_teacher(choice):
-        """The scripted server is on loopback, so the teacher is only labelled as remote."""
-        opened = await opener(choice)
-        if opened.info.name == teacher["name"]:
-            return dataclasses.replace(opened, info=dataclasses.replace(opened.info, local=False))
-        return opened
-
-    monkeypatch.setattr(bench.client.host.models, "open", remote_teacher)
-    private = refine(bench, run, model="worker")["run"]
+    run = bench.run().run
+    refine(bench, run, model="worker")
     assert model.requests[-1]["model"] == "scripted"
-    assert not [e for e in bench.events(private, "remark") if "local model" in e.text]
-    taught = refine(bench, run)["run"]
-    [warning] = [e for e in bench.events(taught, "remark") if "goes to openai/teacher" in e.text]
+    refine(bench, run)
     assert model.requests[-1]["model"] == "teacher"
-    assert warning.warning and warning.seq < bench.events(taught, "delivered")[0].seq
 
 
 def test_an_edit_and_its_case_belong_to_the_project_of_the_run_that_it_cites(bench, model, tmp_path):

@@ -4,6 +4,7 @@ const ASKS = {
   command: "Run this command outside the sandbox, once, as you?",
   sandbox: "Widen its sandbox to this profile?",
   tool: "Call this tool?",
+  model: "Let it send to this remote model?",
 };
 
 function approvalCard(approval, answered) {

@@ -15,6 +15,7 @@ from harness.improve.evals import checks, workspaces
 from harness.improve.evals.jobs import Attempt, Finding, Job
 from harness.improve.evals.judge import Judge, Unaffordable
 from harness.kernel.interface import Template
+from harness.models import locality
 from harness.models.interface import ModelChoice
 from harness.repo import trust
 from harness.repo.compile import compile_tree
@@ -188,14 +189,16 @@ class _Trial:
                     findings.append(checks.of_command(check, done))
         criteria = [check.value for check in due if check.kind == "judge"]
         if criteria and all(finding.passed for finding in findings):
-            findings += await self._judge(criteria, answer)
+            findings += await self._judge(criteria, answer, result.run)
         return findings
 
-    async def _judge(self, criteria: list[str], answer: str) -> list[Finding]:
+    async def _judge(self, criteria: list[str], answer: str, run: str) -> list[Finding]:
         referee, config, allowance = self.job.referee, self.config, self.job.allowance
         role = config.roles.get("judge")
         name, url = (role, None) if role else (referee.model or config.model, referee.base_url)
         model = await self.host.models.open(ModelChoice(name, self.local.environ, url, known=config.models))
+        if not role and locality.would_leave([Store(self.repository.runs).start(run).model], model.info):
+            raise locality.refusal("The attempt", model.info, "judge", "`roles.judge`")
         judge = Judge(model, None if allowance is None else allowance - (self.attempt.usage.cost_usd or 0))
         self.judge_name = model.info.name
         try:

@@ -13,7 +13,7 @@ from harness.improve.refine.assignment import Assignment, Desk
 from harness.improve.refine.editing import RefinerEdits
 from harness.improve.refine.small import MOST
 from harness.improve.refine.subject import Subject
-from harness.models.connections import is_loopback
+from harness.models import locality
 from harness.models.interface import ModelChoice, ModelInfo
 from harness.repo import trees, trust
 from harness.repo.compile import compile_tree
@@ -24,7 +24,7 @@ from harness.runtime.run import Run
 from harness.runtime.secrets import Secrets
 from harness.runtime.tree import Tree
 from harness.settings import Config, ModelSettings
-from harness.trajectory.events import RunResumed, RunStarted
+from harness.trajectory.events import models_of
 
 _TURNS = 40
 
@@ -55,6 +55,10 @@ async def start_refiner(
     name, base_url = _model(config, request, subject.model)
     choice = ModelChoice(name, request.environ, base_url, request.thinking, config.models)
     model = (await host.models.open(choice)).info
+    if not (request.model or request.base_url or config.roles.get("refine")):
+        for record in subject.records:  # Another agent's log does not say where its model was.
+            if record.store and locality.would_leave(models_of(record.events), model):
+                raise locality.refusal(f"Run {record.run}", model, "refiner", "--model or `roles.refine`")
     live = host.find(subject.run)
     scratch = Path(tempfile.mkdtemp(prefix="harness-refine-")).resolve()
     try:
@@ -96,10 +100,6 @@ async def start_refiner(
     edits = editing(run.tree)
     edits.install()
     edits.project, edits.also, edits.most = subject.project, live, MOST
-    if not model.local and (local := _ran_locally(subject)):
-        which = local[0] + (f" (and {len(local) - 1:,} more)" if local[1:] else "")
-        for told in filter(None, (run, live)):
-            told.remark(f"{which} ran on a local model. Its trajectory now goes to {model.name}.", True)
     return run
 
 
@@ -124,22 +124,6 @@ def _model(config: Config, request: RunRequest, used: ModelSettings | None) -> t
     )
     same = key is not None and config.models[key].base_url == used.base_url
     return key or used.name, request.base_url or (None if same else used.base_url)
-
-
-def _ran_locally(subject: Subject) -> list[str]:
-    """Another agent's log does not say where its model was."""
-    return [
-        record.run
-        for record in subject.records
-        if record.store
-        and any(isinstance(e, RunStarted | RunResumed) and _is_local(e.model) for e in record.events)
-    ]
-
-
-def _is_local(model: ModelSettings) -> bool:
-    if model.base_url:
-        return is_loopback(model.base_url)
-    return model.name.partition("/")[0] in ("local", "ollama", "ollama_chat")
 
 
 def _system_prompt(model: ModelInfo, focus: str | None) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 from harness.conversation import Json
 from harness.errors import UsageError
 from harness.kernel.interface import Refusal
+from harness.models.interface import ModelInfo
+from harness.models.locality import would_leave
 from harness.runtime.policy import Policy, host_call
 from harness.text import clip, one_line
 from harness.trajectory import events as ev
@@ -98,9 +100,10 @@ class History(Policy):
     async def runs(self, query: str = "", limit: int = 10) -> list[Json]:
         if self.run.state.terms.hide:
             return []  # An attempt at a case must not learn from other attempts.
-        return (await asyncio.to_thread(self._earlier, query.casefold().split()))[: max(limit, 0)]
+        reader = (await self.run.voice.model()).info
+        return (await asyncio.to_thread(self._earlier, query.casefold().split(), reader))[: max(limit, 0)]
 
-    def _earlier(self, words: list[str]) -> list[Json]:
+    def _earlier(self, words: list[str], reader: ModelInfo) -> list[Json]:
         store, root = self.run.tree.store, self.run.tree.root.start
         starts = (
             start
@@ -111,6 +114,8 @@ class History(Policy):
         ranked = []
         for start in itertools.islice(starts, _RUNS_SEARCHED):
             try:
+                if not reader.local and would_leave(ev.models_of(store.events(start.run)), reader):
+                    continue
                 found = _matches(store.events(start.run), words) if words else {}
             except UsageError:
                 continue  # A damaged log is the person's to mend; `harness show` names the cause.

@@ -1,21 +1,25 @@
 """Telling the model what was wrong with a reply, and ending a run that only repeats itself."""
 
+import time
+
 from harness.models.replies import retold
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.events import CellFinished, Reply
 
 _BAD_REPLIES = 4
-_SAME_FAILURES = 8
-_SAME_FOR_SMALL_MODEL = 4
+_LONGEST_LOOP = 4  # turns
+_A_WAIT = 30  # seconds; a turn that takes so long is watching for a change, and is no loop
 
 
 class Repairs(Policy):
     _bad = _repeats = 0
-    _previous: object = None
+    _began = 0.0
+    _recent: tuple[object, ...] = ()
     _results: tuple[tuple[str, str], ...] = ()
 
     async def started(self) -> None:
         self._bad = self._repeats = 0
+        self._began, self._recent = time.monotonic(), ()
 
     async def after_cell(self, cell: CellFinished) -> None:
         self._results += ((cell.status, cell.output),)
@@ -31,18 +35,25 @@ class Repairs(Policy):
         if reply.problem and not reply.calls:
             self.run.tell(reply.problem, "repairs", "steer")
         turn = ([call.code for call in reply.calls], results)
-        self._repeats = self._repeats + 1 if results and turn == self._previous else 1
-        self._previous = turn
+        failing = all(status != "ok" for status, _ in results)
+        waited = time.monotonic() - self._began - reply.seconds >= _A_WAIT
+        repeated = results and turn in self._recent and (failing or not waited)
+        self._repeats = self._repeats + 1 if repeated else 1
+        self._recent = (*self._recent, turn)[-_LONGEST_LOOP:]
+        self._began = time.monotonic()
         if self._repeats > 1 and not self.run.state.proposal:
-            await self._repeated(failing=all(status != "ok" for status, _ in results))
+            await self._repeated(failing)
 
     async def _repeated(self, failing: bool) -> None:
-        """A capable model may well poll with the same cell; a small one is stuck."""
-        small = (await self.run.voice.model()).info.small
-        if not (failing or small):
-            return
-        if self._repeats >= (_SAME_FOR_SMALL_MODEL if small else _SAME_FAILURES):
+        """A capable model may well poll for a while with the same cell; a small one is stuck."""
+        if (await self.run.voice.model()).info.small:
+            warn_at, stop_at = 2, 4
+            advice = "If that is the answer, call finish(answer)."
+        else:
+            warn_at, stop_at = (2, 8) if failing else (5, 20)
+            advice = f"If you are waiting for something, wait at least {_A_WAIT} seconds in each cell."
+        if self._repeats >= stop_at:
             raise Ending("failed", f"The model ran the same code with the same result {self._repeats} times.")
-        if self._repeats == 2:
-            advice = "Write different code." if failing else "If that is the answer, call finish(answer)."
+        if self._repeats == warn_at:
+            advice = "Write different code." if failing else advice
             self.run.tell(f"That is the same code with the same result. {advice}", "repairs")

@@ -50,7 +50,10 @@ class Spawning(Policy):
         spec = terms.agent_named(tree.view.compiled, agent)
         if schema is not None:
             await asyncio.to_thread(check_schema, schema)
-        info = (await run.voice.model(name=model or terms.model_of(spec, tree.config))).info
+        named = terms.model_of(spec, tree.config)
+        edited = any(spec.path in changes for changes in tree.view.edits.values()) if spec else False
+        by_person = model in (None, named) and not edited
+        info = (await run.voice.model(name=model or named, by_person=by_person)).info
         profile = sandbox or (spec.sandbox if spec else None) or run.state.terms.sandbox
         if terms.is_wider(profile, than=run.state.terms.sandbox):
             await run.policy(Approvals).allow_profile(profile, f"For a subagent: {one_line(task, 300)}")
