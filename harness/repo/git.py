@@ -21,6 +21,9 @@ _KEPT = (
     *("GIT_CONFIG_SYSTEM", "GIT_CONFIG_VALUE_", "GIT_EXEC_PATH", "GIT_HTTP_", "GIT_SSH", "GIT_SSL_"),
 )
 _SET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
+# Killed half-way, these leave lock files that stop the person's own Git. They run in a session of their own,
+# where a signal to our process group does not reach them.
+_LOCKING = frozenset({"update-ref", "fast-import", "merge", "init"})
 
 
 class GitError(HarnessError):
@@ -38,14 +41,28 @@ class Git:
     """Git, run in `folder`. It holds no state, so any thread may use it."""
 
     folder: Path
+    options: tuple[str, ...] = ()  # Git's own, which come before the command's name
+
+    @property
+    def command(self) -> list[str]:
+        return ["git", "-C", str(self.folder), "-c", "core.fsmonitor=false", *self.options]
+
+    @property
+    def environ(self) -> dict[str, str]:
+        return {**without_git_variables(os.environ), **_SET}
 
     def attempt(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        environ = {**without_git_variables(os.environ), **_SET, **(env or {})}
-        command = ["git", "-C", str(self.folder), "-c", "core.fsmonitor=false", *args]
         try:
-            return subprocess.run(command, input=stdin, capture_output=True, env=environ, check=False)
+            return subprocess.run(
+                [*self.command, *args],
+                input=stdin,
+                capture_output=True,
+                env={**self.environ, **(env or {})},
+                start_new_session=_verb(args) in _LOCKING,
+                check=False,
+            )
         except FileNotFoundError as error:
             raise GitError("git is not on the PATH. Install Git 2.38 or later.") from error
 
@@ -53,8 +70,7 @@ class Git:
         done = self.attempt(*args, stdin=stdin, env=env)
         if done.returncode:
             said = (done.stderr or done.stdout).decode(errors="replace").strip()
-            verb = next((arg for arg in args if not arg.startswith("-") and "=" not in arg), "")
-            raise GitError(f"git {verb} failed in {self.folder}: {said}")
+            raise GitError(f"git {_verb(args)} failed in {self.folder}: {said}")
         return done.stdout
 
     def __call__(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
@@ -99,3 +115,7 @@ class Git:
         return {
             f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in fallback.items()
         }
+
+
+def _verb(args: Iterable[str]) -> str:
+    return next((arg for arg in args if not arg.startswith("-") and "=" not in arg), "")

@@ -1,0 +1,100 @@
+"""The one way to write a commit. It uses no index, no work tree and no hooks."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from harness.repo.git import Git
+from harness.text import encodable
+
+NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
+Blob: TypeAlias = tuple[str, str]  # mode and object id
+Content: TypeAlias = tuple[str, bytes | str] | None  # a mode with the bytes or a blob's id; None deletes
+_UNNAMED = "refs/harness/unnamed"  # fast-import needs a name to build under; this one is never written
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    executable: bool = False
+
+    @property
+    def content(self) -> Content:
+        return "100755" if self.executable else "100644", self.data
+
+
+def whole(tree: str) -> dict[str, Content]:
+    """The `files` of a commit that holds just this tree."""
+    return {"": ("040000", tree)}
+
+
+def blob_id(data: bytes, like: str) -> str:
+    """`like` is any object id of the repository, and shows which hash it uses."""
+    return hashlib.new(
+        "sha1" if len(like) == 40 else "sha256", b"blob %d\0%b" % (len(data), data)
+    ).hexdigest()
+
+
+def listed(git: Git, commit: str, paths: Iterable[str], *options: str) -> dict[str, Blob]:
+    """The files at or under these paths."""
+    found = {}
+    for record in git.fields("ls-tree", "-z", "-r", *options, commit, "--", *paths):
+        facts, _, path = record.partition("\t")
+        mode, _, oid = facts.split()
+        found[path] = (mode, oid)
+    return found
+
+
+def write_commit(
+    git: Git,
+    parent: str | None,
+    files: Mapping[str, Content],
+    message: str,
+    *,
+    ref: str | None = None,
+    sign: bool = False,
+    author: str | None = None,
+    committer: str | None = None,
+    merged: str | None = None,
+) -> str:
+    """A commit of `parent`'s files with these changed. Paths are from the top, and a `ref` must be new.
+
+    `merged` is a second parent. `author` and `committer` have the form `Name <address> SECONDS +0000`.
+    """
+    if sign:
+        unsigned = write_commit(git, parent, files, message)
+        parents = [word for each in (parent, merged) if each for word in ("-p", each)]
+        arguments = ("commit-tree", "-S", *parents, f"{unsigned}^{{tree}}")
+        commit = git(*arguments, stdin=encodable(message).encode(), env=git.identity())
+        if ref:
+            git(*NO_HOOKS, "update-ref", ref, commit, "")
+        return commit
+    committer = committer or git.maybe("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")
+    committer = committer or f"Git Harness <harness@localhost> {int(time.time())} +0000"
+    stream = [
+        os.fsencode(f"commit {ref or _UNNAMED}\nmark :1\nauthor {author or committer}\n"),
+        os.fsencode(f"committer {committer}\n"),
+        _data(encodable(message).replace("\0", "").encode()),
+        *(f"{word} {each}\n".encode() for word, each in (("from", parent), ("merge", merged)) if each),
+    ]
+    for path, content in sorted(files.items(), key=lambda item: item[1] is not None):
+        if content is None:
+            stream.append(b"D %b\n" % _quoted(path))
+        elif isinstance(content[1], bytes):
+            stream.append(b"M %b inline %b\n%b" % (content[0].encode(), _quoted(path), _data(content[1])))
+        else:
+            stream.append(b"M %b %b %b\n" % (content[0].encode(), content[1].encode(), _quoted(path)))
+    stream.append(b"\nget-mark :1\n" + (b"" if ref else f"reset {_UNNAMED}\n\n".encode()) + b"done\n")
+    return git(*NO_HOOKS, "fast-import", "--quiet", "--done", stdin=b"".join(stream))
+
+
+def _data(data: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(data), data)
+
+
+def _quoted(path: str) -> bytes:
+    escaped = (b"\\%03o" % byte if byte in b'"\\\n' else bytes([byte]) for byte in os.fsencode(path))
+    return b'"%b"' % b"".join(escaped)
