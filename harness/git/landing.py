@@ -11,7 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 from harness.errors import HarnessError
 from harness.git import switch
 from harness.git.commits import NO_HOOKS, Blob, Content, write_commit
-from harness.repo.git import Git
+from harness.repo.git import Git, GitError
 
 EDIT_BRANCHES = "refs/heads/refine/"
 _UNDER_WAY = {
@@ -97,20 +97,21 @@ class Checkout:
     def land(self, commit: str, reflog: str, *, from_files: bool = False) -> None:
         """Move from `head` to `commit`. With `from_files` the commit was made of the files, which stay."""
         old, new = self._difference(commit)
-        try:
-            for _ in range(_TRIES):
-                with self._scratch() as scratch:
-                    plan = self._prepare(scratch, old, new, from_files)
-                    if self._switch({**plan, "head": self.head, "commit": commit, "reflog": reflog}):
-                        return
-        except OSError as error:
-            raise NotLanded(str(error)) from error
+        for _ in range(_TRIES):
+            with self._scratch() as scratch:
+                plan = self._prepare(scratch, old, new, from_files)
+                if self._switch({**plan, "head": self.head, "commit": commit, "reflog": reflog}):
+                    return
         raise NotLanded(f"another program keeps changing {self._git.folder}. Try again when it has ended")
 
-    def check(self, commit: str) -> None:
-        """Refuse as `land` would if the person's work is in the way, and change nothing."""
+    def check(self, commit: str, folders: Collection[str] = ()) -> None:
+        """Refuse as `land` would, or if any other file in `folders` is uncommitted. It changes nothing."""
+        old, new = self._difference(commit)
+        status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *folders)
+        if folders:
+            _refuse_dirty({row[3:] for row in self._git.fields(*status)} - new.keys())
         with self._scratch() as scratch:
-            self._require_clean(scratch, *self._difference(commit))
+            self._require_clean(scratch, old, new)
 
     def _difference(self, commit: str) -> tuple[_Side, _Side]:
         base = self.head or self._git("mktree")
@@ -128,9 +129,12 @@ class Checkout:
         scratch = self._git_dir / "harness-landing"
         shutil.rmtree(scratch, ignore_errors=True)  # left by a command that was killed
         # A Git process of that command may still be writing, so each landing has a folder of its own.
-        (own := scratch / os.urandom(4).hex()).mkdir(parents=True)
+        own = scratch / os.urandom(4).hex()
         try:
+            own.mkdir(parents=True)
             yield own
+        except (OSError, GitError) as error:
+            raise NotLanded(str(error).rstrip(".")) from error
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -184,9 +188,7 @@ class Checkout:
         for path in (path for path in new if _is_file(new[path]) and not _lies_at(top / path)):
             inside = (place for place in (top / path).rglob("*") if _lies_at(place))
             dirty |= {place.relative_to(top).as_posix() for place in inside} - new.keys()
-        if dirty:
-            listed = ", ".join(sorted(dirty)[:10])
-            raise NotLanded(f"there are uncommitted changes in {listed}. Commit or undo them first")
+        _refuse_dirty(dirty)
 
     def _unlike(self, index: Path, side: _Side) -> set[str]:
         """The paths whose files differ. Unlike `git status`, it sees ignored and assume-unchanged files."""
@@ -223,6 +225,17 @@ class Checkout:
         if done.returncode not in (0, switch.STALE):
             raise NotLanded(os.fsdecode(done.stderr).strip().rstrip("."))
         return done.returncode == 0
+
+
+def cause_of(error: HarnessError) -> str:
+    """What went wrong, as a clause for a caller's own sentence."""
+    return error.cause if isinstance(error, NotLanded) else str(error).rstrip(".")
+
+
+def _refuse_dirty(paths: set[str]) -> None:
+    if paths:
+        listed = ", ".join(sorted(paths)[:10])
+        raise NotLanded(f"there are uncommitted changes in {listed}. Commit or undo them first")
 
 
 def _git_dir(git: Git) -> Path:

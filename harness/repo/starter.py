@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import UsageError
+from harness.git.commits import File
+from harness.git.landing import NotLanded, commit_files
 from harness.repo.compile import compile_tree
 from harness.repo.entry import FOLDERS
-from harness.repo.git import Git, GitError
+from harness.repo.git import Git
 from harness.repo.repository import CONFIG, NESTED, Repository, locate, personal_folder
 from harness.repo.trees import snapshot
 from harness.repo.trust import grant
@@ -19,7 +21,6 @@ _RUNS = {
     "runs/.gitattributes": b"# Evidence is cited by hash, so Git must not convert it.\n"
     b"evidence/** -text -filter -ident -working-tree-encoding\n",
 }
-_UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
 def place_for(workspace: Path) -> Path:
@@ -41,16 +42,18 @@ def init(folder: Path) -> Repository:
     folder.mkdir(parents=True, exist_ok=True)
     personal, existed = folder == personal_folder(), os.path.lexists(folder / CONFIG)
     found = locate(folder)
-    if found and existed:
+    if found and existed and (found[0] != folder or Git(folder).resolve("HEAD")):
         return Repository.open(folder)
-    if found is None or (found[0] != folder and (personal or _ignored(folder))):
-        Git(folder)("init", "--quiet")
-    elif any((found[1] / name).exists() for name in _UNDER_WAY):
-        raise UsageError(f"A merge or rebase is under way in {found[0]}. Finish it, then run `harness init`.")
-    written = _write(folder, _RUNS if existed else _starter_files(personal))
+    top = folder if found is None or personal or _ignored(folder) else found[0]
+    if found is None or found[0] != top:
+        Git(top)("init", "--quiet")
+    if files := _lacking(folder, _RUNS if existed else _starter_files(personal)):
+        contents = {(folder / n).relative_to(top).as_posix(): File(d).content for n, d in files.items()}
+        try:
+            commit_files(Git(top), contents, "Start a harness\n", anywhere=True)
+        except NotLanded as error:
+            raise UsageError(f"No harness was made in {folder}: {error.cause}.") from error
     repository = Repository.open(folder)
-    if written:
-        _commit(repository, written)
     if not existed:
         compiled = compile_tree(repository, snapshot(repository))
         # A .mcp.json that was lying in the folder is no part of what the user has just made.
@@ -74,32 +77,18 @@ def _starter_files(personal: bool) -> dict[str, bytes]:
     config = (_STARTER / CONFIG).read_bytes()
     if personal:
         config = config.replace(b"memory: review", b"memory: auto")
-    return {**found, **_RUNS, CONFIG: config}  # last, so that half a starter is not taken for a harness
+    return {**found, **_RUNS, CONFIG: config}
 
 
-def _write(folder: Path, files: dict[str, bytes]) -> list[str]:
-    """Write what is not there yet. A skill is one thing: none of ours is mixed into one of theirs."""
+def _lacking(folder: Path, files: dict[str, bytes]) -> dict[str, bytes]:
+    """What is not there yet. A skill is one thing: none of ours is mixed into one of theirs."""
     owners = {name: folder.joinpath(*name.split("/")[:2]) for name in files}
-    new = [name for name, owner in owners.items() if not (os.path.lexists(owner) or _linked(owner, folder))]
-    for name in new:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("xb") as file:
-            file.write(files[name])
-    return new
+    return {
+        name: files[name]
+        for name, owner in owners.items()
+        if not (os.path.lexists(owner) or _linked(owner, folder))
+    }
 
 
 def _linked(path: Path, folder: Path) -> bool:
     return path.parent != folder and path.parent.is_symlink()
-
-
-def _commit(repository: Repository, names: list[str]) -> None:
-    git, paths = repository.git, [repository.prefix + name for name in names]
-    plain = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.safecrlf=false")
-    message = ("-m", "Start a harness")
-    try:
-        git(*plain, "add", "--force", "--", *paths)
-        git(
-            *plain, "commit", "--quiet", "--no-gpg-sign", *message, "--only", "--", *paths, env=git.identity()
-        )
-    except GitError as error:
-        raise GitError(f"{error}\nThe starter is in {repository.folder}; commit it with Git.") from error

@@ -8,17 +8,15 @@ import os
 import shutil
 import stat
 import tempfile
-import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from harness.git.commits import whole, write_commit
+from harness.git.landing import NotLanded, checkout
 from harness.kernel.interface import Refusal
 from harness.repo.git import Git
 from harness.repo.project import Project
-
-_UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-_committing = threading.Lock()
 
 
 class InertGit:
@@ -53,32 +51,34 @@ def commit_paths(
     project: Project, message: str, paths: Sequence[str], spared: Sequence[str], skip_filtered: bool = False
 ) -> str | None:
     """Commit the changes under `paths` but not under `spared`, both from the root. None if there are none."""
-    git = InertGit(project)
-    with _committing, tempfile.TemporaryDirectory(prefix="harness-commit-") as folder:
-        if any((git.git_dir / name).exists() for name in _UNDER_WAY):
-            raise Refusal("A merge, rebase or the like is under way here. A person must finish it first.")
-        head = Git(project.root).resolve("HEAD^{commit}")
-        base = head or git("mktree")[0]
+    try:
+        return _commit(InertGit(project), message.strip(), paths, spared, skip_filtered)
+    except NotLanded as error:
+        raise Refusal(str(error)) from error
+
+
+def _commit(
+    git: InertGit, message: str, paths: Sequence[str], spared: Sequence[str], skip_filtered: bool
+) -> str | None:
+    place = (f"--git-dir={git.git_dir}", f"--work-tree={git.root}")
+    inert = Git(git.root, (*git.options, *place))
+    with (
+        checkout(inert, anywhere=True) as here,
+        tempfile.TemporaryDirectory(prefix="harness-commit-") as folder,
+    ):
+        base = here.head or git("mktree")[0]
         names = git("diff-index", "-z", "--name-only", "--ignore-submodules=all", base, "--", *paths)
         names += git("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
         # Git lists a nested repository as a folder.
         names = [name for name in dict.fromkeys(names) if not name.endswith("/") and not within(name, spared)]
         tree = _tree_with(git, base, names, Path(folder, "files"), skip_filtered)
-        rows = git("diff-tree", "-z", "-r", "--no-renames", base, tree)
-        changes = {name: row.split() for row, name in zip(rows[::2], rows[1::2], strict=True)}
+        changes = git("diff-tree", "-z", "-r", "--name-only", "--no-renames", base, tree)
         if not changes:
             return None
         if lost := next((name for name in changes if within(name, spared)), None):
             raise Refusal(f"That commit would remove {lost}, which is protected.", "PermissionError")
-        made = Git(project.root)(
-            *("commit-tree", "--no-gpg-sign", *(("-p", head) if head else ()), tree),
-            stdin=f"{message.strip()}\n".encode(errors="replace"),
-            env=Git(project.root).identity(),
-        )
-        # The index goes first: if a person's Git has it locked, nothing has happened yet.
-        staged = (f"{row[1]} {row[3]}\t{name}" for name, row in changes.items())
-        git("update-index", "-z", "--replace", "--index-info", stdin=staged)
-        git("update-ref", "-m", f"commit (agent): {message.strip()[:72]}", "HEAD", made, head or "")
+        made = write_commit(inert, here.head, whole(tree), f"{message}\n")
+        here.land(made, f"commit (agent): {message[:72]}", from_files=True)
         return made
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.errors import HarnessError
+from harness.git.switch import stamp
 from harness.repo import trees, trust
 from harness.repo.compile import compile_tree
 
@@ -26,6 +27,7 @@ class Watch:
         self._disk = tree.view.base
         self._exposed: dict[str, set[str]] = {}  # run -> the harness's paths that its running cell can write
         self._held: dict[str, tuple[str, str] | None] = {}  # path -> what it was before a cell changed it
+        self._asked: tuple[object, str] = (None, "")
         self._branch = self._told = self._head()
         self._next_look = 0.0
         self._hints: asyncio.Task[None] | None = None
@@ -117,11 +119,13 @@ class Watch:
         return [trees.files(repository, tree) if tree else {} for tree in (self._disk, found, head)]
 
     def _head(self) -> str:
-        try:
-            head = (self._tree.repository.git_dir / "HEAD").read_text(errors="replace").strip()
-        except OSError:
-            head = ""
-        return head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else "a detached HEAD"
+        """Git is asked only when a file that may hold HEAD has changed, since this runs at every turn."""
+        repository = self._tree.repository
+        stamps = [stamp(repository.git_dir / name) for name in ("HEAD", "reftable/tables.list")]
+        if stamps != self._asked[0]:
+            ref = repository.git.maybe("symbolic-ref", "--quiet", "HEAD")
+            self._asked = stamps, ref.removeprefix("refs/heads/") if ref else "a detached HEAD"
+        return self._asked[1]
 
     def _switched(self) -> bool:
         if (now := self._head()) != self._told:

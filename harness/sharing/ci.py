@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from harness.git.commits import File
+from harness.git.landing import commit_files
 from harness.repo.documents import decode_loosely
-from harness.repo.git import GitError
 from harness.repo.repository import COMPILED_PATHS, Repository
 from harness.source import DISTRIBUTION, installed_from, remote_requirement
 
@@ -49,25 +50,10 @@ def install(repository: Repository, forge: Forge) -> Installed:
         warnings.append(f"Add `- local: {_INCLUDED}` under `include:` in your {_GITLAB}.")
     owners, advice = _owners(repository, forge)
     files |= owners
-    for name, text in files.items():
-        (top / name).parent.mkdir(parents=True, exist_ok=True)
-        (top / name).write_text(text, encoding="utf-8")
     if files:
-        _commit(repository, list(files))
+        contents = {name: File(text.encode()).content for name, text in files.items()}
+        commit_files(repository.git, contents, "Gate changes to the harness in CI\n", anywhere=True)
     return Installed(tuple(files), (*warnings, *advice))
-
-
-def _commit(repository: Repository, paths: list[str]) -> None:
-    """Only these paths, whatever else is staged."""
-    git, plain = repository.git, ("-c", f"core.hooksPath={os.devnull}", "-c", "core.safecrlf=false")
-    message = ("-m", "Gate changes to the harness in CI")
-    try:
-        git(*plain, "add", "--force", "--", *paths)
-        git(*plain, "commit", "-q", "--no-gpg-sign", *message, "--only", "--", *paths, env=git.identity())
-    except GitError as error:
-        raise GitError(
-            f"{error}\nThe files are written ({', '.join(paths)}); commit them with Git."
-        ) from error
 
 
 def _workflow(forge: Forge, source: str | None, folder: str) -> str:

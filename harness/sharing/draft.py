@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, count
 
 from harness.errors import HarnessError
-from harness.repo import committing
-from harness.repo.committing import File
+from harness.git.commits import File, write_commit
+from harness.git.landing import Checkout, NotLanded, checkout, settled_head
 from harness.repo.compile import compile_tree
 from harness.repo.documents import Unreadable
 from harness.repo.lock import LOCK, Lock, Pin, lock_at, parse_lock, write_lock
@@ -25,14 +26,15 @@ _LISTED = 100  # items in a commit's message
 
 class Draft:
     def __init__(self, repository: Repository) -> None:
-        self.repository, self.base = repository, committing.starting_point(repository)
+        if (base := settled_head(repository.git)) is None:
+            raise HarnessError(f"{repository.top} has no commit yet. Commit the harness, then try again.")
+        self.repository, self.base = repository, base
         tree = tree_at(repository, self.base)
         self.config = compile_tree(repository, tree, strict=False).config
         self._lock = lock_at(repository, tree)
         self.added = {pin.label: pin for pin in self._lock.added}
         self.imported = {pin.label: pin for pin in self._lock.imported}
         self._changes: dict[str, File | None] = {}
-        self._guarded: set[str] = set()
         self._committed: dict[str, tuple[str, str]] = {}
         self._paths: dict[str, set[str]] = {}  # by the folded name of each file and folder above them
         prefix = repository.prefix
@@ -65,7 +67,6 @@ class Draft:
         for path in old.keys() | new.keys():
             if old.get(path) != new.get(path):
                 self._changes[path] = new.get(path)
-                self._guarded.add("/".join(path.split("/")[:2]) if path.startswith("skills/") else path)
                 self._index(path)
 
     def place(self, piece: Piece, source: str) -> tuple[Item, Files, dict[str, str]]:
@@ -101,10 +102,12 @@ class Draft:
             raise HarnessError("This locale cannot spell the names of these files. Set PYTHONUTF8=1.")
         if not self._changes:
             return Report(items)
-        committing.require_clean(repository, self.base, self._guarded | self._changes.keys())
-        commit = committing.prepare(
-            repository, self.base, self._changes, _message(subject, items), self.config.sign
-        )
+        git, prefix = repository.git, repository.prefix
+        files = {prefix + path: file and file.content for path, file in self._changes.items()}
+        commit = write_commit(git, self.base, files, _message(subject, items), sign=self.config.sign)
+        skills = {prefix + "/".join(p.split("/")[:2]) for p in self._changes if p.startswith("skills/")}
+        with self._checkout() as here:
+            here.check(commit, skills)
         errors = vet(repository, self.base, commit, gated)
         if errors and gated:
             raise HarnessError(
@@ -116,7 +119,8 @@ class Draft:
             return report
         if powers:
             consent.withdraw(repository, self.base, commit, code)
-        committing.land(repository, self.base, commit)
+        with self._checkout() as here:
+            here.land(commit, "harness: share")
         if errors:
             undo = f"`git revert {commit[:12]}` undoes this, so that you can take only a part."
             errors = [*errors, f"`harness check` and the gate fail until that is mended. {undo}"]
@@ -135,6 +139,13 @@ class Draft:
             )
 
         return {fixture: known.get(fixture) or place(fixture) for fixture in case.fixtures}
+
+    @contextmanager
+    def _checkout(self) -> Iterator[Checkout]:
+        with checkout(self.repository.git) as here:
+            if here.head != self.base:
+                raise NotLanded(f"another commit was made in {self.repository.top} meanwhile. Try again")
+            yield here
 
     def _index(self, path: str) -> None:
         parts = path.split("/")

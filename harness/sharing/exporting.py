@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness import home
 from harness.errors import UsageError
+from harness.git.commits import File
 from harness.repo import trees
-from harness.repo.committing import File
 from harness.repo.compile import compile_tree
 from harness.repo.documents import Unreadable, decode
 from harness.repo.entry import Compiled, Entry

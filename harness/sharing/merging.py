@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
-from harness.repo.committing import File
+from harness.git.commits import File
 from harness.repo.git import Git
 from harness.sharing.pieces import Files
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.repo.committing import File
+from harness.git.commits import File
 from harness.repo.entry import FOLDERS
 from harness.repo.frontmatter import read_entry
 from harness.repo.names import MAX_NAME, entry_path

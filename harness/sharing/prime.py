@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from harness.conversation import Json
 from harness.errors import UsageError
-from harness.repo.committing import File
+from harness.git.commits import File
 from harness.repo.signatures import signatures
 from harness.repo.splice import new_entry
 from harness.settings import Kind

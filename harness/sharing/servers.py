@@ -8,7 +8,7 @@ from itertools import count
 
 from harness.conversation import Json
 from harness.errors import UsageError
-from harness.repo.committing import File
+from harness.git.commits import File
 from harness.repo.config import is_disabled, read_config
 from harness.repo.documents import Unreadable, read_text
 from harness.repo.repository import MCP_FILE

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import UsageError
-from harness.repo.committing import File
+from harness.git.commits import File
 from harness.repo.documents import Unreadable
 from harness.repo.git import Git
 from harness.repo.sources import list_items

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable
 
 from harness.errors import HarnessError
-from harness.improve.edits.commits import NO_HOOKS, Content, write_commit
+from harness.git.commits import NO_HOOKS, Content, write_commit
+from harness.git.landing import cause_of, checkout
 from harness.improve.edits.edit import BRANCHES, REJECTED, Edit, Refused, evidence_path
 from harness.improve.edits.evidence import verify_evidence
 from harness.improve.edits.history import PLAIN_LOG
-from harness.improve.edits.landing import Conflict, between, land, locked, merged
 from harness.improve.edits.making import Objection
+from harness.improve.edits.merging import Conflict, between, merged
 from harness.improve.edits.states import all_edits, find_edit
 from harness.repo.documents import decode_loosely
 from harness.repo.frontmatter import read_entry
@@ -54,7 +55,9 @@ def accept(repository: Repository, edit: Edit, *, sign: bool = False, reword: Re
         _check_evidence(repository, edit, own)
         tip = _reworded(repository, edit, own, reword) if reword else edit.commit
         changes = between(git, own.base, tip, own.paths)
-        with locked(repository) as head:
+        with checkout(git) as here:
+            if (head := here.head) is None:
+                raise Refused(f"this branch of {repository.top} has no commit. Switch to the one you work on")
             edits = {other.id: other for other in all_edits(repository, head)}
             if edits.get(edit.id, edit).state == "adopted":  # another process was first
                 return edits[edit.id]
@@ -64,11 +67,11 @@ def accept(repository: Repository, edit: Edit, *, sign: bool = False, reword: Re
             else:
                 files = merged(git, head, changes)
                 commit = write_commit(git, head, files, own.message, sign=sign, author=own.author)
-            land(repository, head, commit, list(changes), f"harness accept {edit.id}")
+            here.land(commit, f"harness accept {edit.id}")
     except Conflict as error:
         raise Conflict(f"{edit.id} stays pending: {error}. Rebase {edit.branch}, or reject it.") from error
     except HarnessError as error:
-        raise Refused(f"{edit.id} stays pending: {str(error).rstrip('.')}.") from error
+        raise Refused(f"{edit.id} stays pending: {cause_of(error)}.") from error
     return find_edit(all_edits(repository, commit), edit.id)
 
 

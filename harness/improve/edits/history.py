@@ -10,7 +10,7 @@ import msgspec
 
 from harness import __version__
 from harness.errors import UsageError
-from harness.improve.edits.commits import listed
+from harness.git.commits import listed
 from harness.improve.edits.edit import EVIDENCE, Blob, Edit, Header, State
 from harness.improve.edits.evidence import read_header
 from harness.repo.entry import FOLDERS

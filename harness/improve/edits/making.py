@@ -3,9 +3,9 @@
 import dataclasses
 import hashlib
 
+from harness.git.commits import Content, blob_id, write_commit
 from harness.ids import new_id
 from harness.improve.edits.citation import Citation, trigger_of
-from harness.improve.edits.commits import Content, blob_id, write_commit
 from harness.improve.edits.edit import BRANCHES, REJECTED, Draft, Edit, Header, evidence_path
 from harness.improve.edits.evidence import read_header, write_evidence
 from harness.improve.edits.preparing import Author, Prepared, prepare_edit

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from harness.improve.edits.commits import blob_id, listed
+from harness.git.commits import blob_id, listed
 from harness.improve.edits.edit import Refused
 from harness.improve.evals.case import File
 from harness.improve.evals.casefile import CaseFile

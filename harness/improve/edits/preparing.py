@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from harness.git.commits import blob_id, listed
 from harness.improve.edits import contents
-from harness.improve.edits.commits import blob_id, listed
 from harness.improve.edits.duplicates import digest_of, restated
 from harness.improve.edits.edit import Blob, Change, Draft, Edit, Refused
 from harness.improve.edits.new_cases import check_new_cases

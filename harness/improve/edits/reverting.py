@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import partial
 
 from harness.errors import HarnessError
-from harness.improve.edits.commits import NO_HOOKS, Content, listed, write_commit
+from harness.git.commits import NO_HOOKS, Content, listed, write_commit
+from harness.git.landing import cause_of, checkout
 from harness.improve.edits.edit import EVIDENCE, Edit, Refused, evidence_path
 from harness.improve.edits.evidence import evidence_of
 from harness.improve.edits.history import PLAIN_LOG
-from harness.improve.edits.landing import Conflict, between, land, locked, merged
+from harness.improve.edits.merging import Conflict, between, merged
 from harness.improve.edits.states import all_edits, find_edit
 from harness.repo.repository import Repository
 
@@ -23,19 +24,18 @@ def revert(repository: Repository, edit: Edit, reason: str = "", *, sign: bool =
     title = f'Revert "{edit.header.kind}: {edit.header.summary}"'
     message = "\n\n".join(filter(None, [title, reason.strip(), f"This reverts edit {edit.id}.\n"]))
     try:
-        with locked(repository) as head:
+        with checkout(repository.git) as here:
+            head = here.head
             edits = all_edits(repository, head)
-            if find_edit(edits, edit.id).state != "adopted":
+            if head is None or find_edit(edits, edit.id).state != "adopted":
                 raise Refused("it is no longer adopted")
             kin = [e for e in edits if e.header.entry == edit.header.entry and e.id != edit.id]
             files = _undone(repository, head, edit, kin)
             files[repository.prefix + evidence_path(edit.id)] = None
             commit = write_commit(repository.git, head, files, message, sign=sign)
-            land(repository, head, commit, list(files), f"harness revert {edit.id}")
+            here.land(commit, f"harness revert {edit.id}")
     except HarnessError as error:
-        raise Refused(
-            f"{edit.id} was not reverted, and nothing changed: {str(error).rstrip('.')}."
-        ) from error
+        raise Refused(f"{edit.id} was not reverted, and nothing changed: {cause_of(error)}.") from error
     return find_edit(all_edits(repository, commit), edit.id)
 
 

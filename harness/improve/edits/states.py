@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.errors import UsageError
-from harness.improve.edits.commits import NO_HOOKS, blob_id
+from harness.git.commits import NO_HOOKS, blob_id
 from harness.improve.edits.edit import BRANCHES, REJECTED, Edit, evidence_path
 from harness.improve.edits.history import ID, described, history
 from harness.repo.repository import Repository

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.git.commits import whole, write_commit
 from harness.improve.evals.case import File
 from harness.repo.git import Git
 
@@ -21,8 +22,7 @@ def pack(sources: Sequence[Git], files: Sequence[File]) -> bytes:
         Path(scratch, "objects/info/alternates").write_bytes(os.fsencode("\n".join(stores)))
         rows = (f"{f.mode} {'tree' if f.is_folder else 'blob'} {f.oid}\t{n}\n" for n, f in enumerate(files))
         tree = git("mktree", stdin="".join(rows).encode())
-        commit = git("commit-tree", "--no-gpg-sign", "-m", "Parcel", tree, env=git.identity())
-        git("-c", f"core.hooksPath={os.devnull}", "update-ref", _REF, commit)
+        write_commit(git, None, whole(tree), "Parcel\n", ref=_REF)
         return git.raw("bundle", "create", "-q", "-", _REF)
 
 

@@ -5,9 +5,9 @@ import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from harness.git.commits import NO_HOOKS, whole, write_commit
 from harness.improve.edits.adoption import FOR_A_PERSON, Outcome
 from harness.improve.edits.citation import Citation
-from harness.improve.edits.commits import NO_HOOKS
 from harness.improve.edits.edit import BRANCHES, Draft, Edit, Refused
 from harness.improve.edits.making import Objection, commit_edit
 from harness.improve.edits.preparing import Author, Prepared, prepare_edit
@@ -94,8 +94,7 @@ def merge(repository: Repository, one: str, other: str, message: str, sign: bool
         raise Refused(f"both changed {min(both)}")
     if (tree := git.maybe("merge-tree", "--write-tree", "--no-messages", one, other)) is None:
         raise Refused("their files conflict")
-    options = ("-S" if sign else "--no-gpg-sign", "-p", one, "-p", other)
-    return git("commit-tree", *options, tree, stdin=message.encode(), env=git.identity())
+    return write_commit(git, one, whole(tree), message, sign=sign, merged=other)
 
 
 def _changed(repository: Repository, tip: str, other: str) -> set[str]:

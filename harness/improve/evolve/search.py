@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from harness.errors import HarnessError, UsageError
+from harness.git.commits import NO_HOOKS
 from harness.ids import new_id
-from harness.improve.edits.commits import NO_HOOKS
 from harness.improve.edits.edit import Refused
 from harness.improve.evals.case import Case
 from harness.improve.evals.cases import load_cases

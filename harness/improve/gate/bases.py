@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from harness.errors import UsageError
-from harness.improve.edits.commits import NO_HOOKS
+from harness.git.commits import NO_HOOKS
 from harness.repo.repository import Repository
 from harness.text import one_line
 

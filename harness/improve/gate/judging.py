@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from harness.conversation import Said, Usage
-from harness.improve.edits.commits import listed
+from harness.git.commits import listed
 from harness.improve.edits.patches import patch_of
 from harness.improve.gate.change import Change, root_of
 from harness.improve.gate.report import Finding

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from harness.errors import UsageError
-from harness.improve.edits.commits import listed
+from harness.git.commits import listed
 from harness.improve.edits.edit import EVIDENCE, Header, evidence_path
 from harness.improve.edits.evidence import read_header, verify_evidence
 from harness.improve.gate.change import Change, Commit

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.errors import UsageError
-from harness.improve.edits.commits import NO_HOOKS, write_commit
+from harness.git.commits import NO_HOOKS, write_commit
 from harness.improve.edits.decisions import own_commits
 from harness.improve.edits.edit import REJECTED, Edit, Refused, evidence_path
 from harness.improve.edits.history import described, history
-from harness.improve.edits.landing import Conflict, between, merged
 from harness.improve.edits.making import message_of
+from harness.improve.edits.merging import Conflict, between, merged
 from harness.improve.edits.states import all_edits, find_edit
 from harness.improve.team.remote import Remote, edits_in, refs_under
 from harness.improve.team.wording import inert

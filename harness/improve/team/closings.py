@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from harness.improve.edits.commits import NO_HOOKS, write_commit
+from harness.git.commits import NO_HOOKS, write_commit
 from harness.improve.edits.decisions import reject
 from harness.improve.edits.edit import BRANCHES, REJECTED, Edit, Refused
 from harness.improve.edits.history import ID

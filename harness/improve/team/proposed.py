@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harness.improve.edits.edit import Blob, Refused
-from harness.improve.edits.landing import between
+from harness.improve.edits.merging import between
 from harness.improve.edits.states import pending_edits
 from harness.improve.team.branches import PROPOSED, put
 from harness.improve.team.remote import refs_under

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.errors import HarnessError, UsageError
-from harness.improve.edits.commits import NO_HOOKS, listed
+from harness.git.commits import NO_HOOKS, listed
 from harness.improve.edits.edit import BRANCHES, EVIDENCE
 from harness.improve.edits.history import ID
 from harness.repo.git import Git

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from harness.improve.edits.commits import NO_HOOKS
+from harness.git.commits import NO_HOOKS
+from harness.git.landing import NotLanded, checkout
 from harness.improve.edits.edit import BRANCHES, Edit
 from harness.improve.edits.history import history
 from harness.improve.edits.states import all_edits
@@ -106,7 +107,11 @@ def _fast_forward(repository: Repository, remote: Remote) -> str | None:
             f"Bring the team's work in with `git -C {repository.top} rebase {remote.tracking}`."
         )
     carefully = ("--ff-only", "--quiet", "--no-autostash", "--no-overwrite-ignore")
-    done = git.attempt(*NO_HOOKS, "merge", *carefully, remote.base, env=git.identity())
+    try:
+        with checkout(git):  # Git's own fast-forward, which knows of sparse checkouts and submodules
+            done = git.attempt(*NO_HOOKS, "merge", *carefully, remote.base, env=git.identity())
+    except NotLanded as error:
+        return f"{remote.default} was left as it is: {error.cause}."
     said = done.stderr.decode(errors="replace").strip()
     return f"{remote.default} was left as it is. Git said:\n{said}" if done.returncode else None
 

@@ -4,8 +4,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from harness.cli import asking
+from harness.git.commits import write_commit
 from harness.improve.edits.citation import cite_events
-from harness.improve.edits.commits import write_commit
 from harness.improve.team import proposing
 from harness.improve.team.forge import Forge
 from harness.improve.team.remote import Remote
