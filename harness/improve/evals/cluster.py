@@ -15,6 +15,7 @@ from harness.improve.evals import bundles, worker, workspaces
 from harness.improve.evals.case import File
 from harness.improve.evals.jobs import Attempt, Job, Lost
 from harness.models.keys import KEY_VARIABLES
+from harness.models.providers import PROVIDERS
 from harness.repo.compile import compile_tree
 from harness.repo.repository import Repository
 from harness.source import install_command
@@ -54,6 +55,27 @@ def _connect(address: str) -> tuple[Any, bool]:
     return ray, True
 
 
+def variables_for(repository: Repository, job: Job, environ: Mapping[str, str]) -> dict[str, str]:
+    """Only what the models and the harness name. The rest of a worker's environment is its own."""
+    named, models = set(KEY_VARIABLES), list(PROVIDERS)
+    for arm in (job.arm, job.referee):
+        compiled = compile_tree(repository, arm.tree)
+        config = compiled.config
+        named |= {*config.key_variables, *config.sandbox.env}
+        given = [
+            arm.model,
+            config.model,
+            *config.roles.values(),
+            *(entry.model for entry in compiled.entries),
+        ]
+        given += [name for model in config.models.values() for name in (model.name, model.fallback)]
+        models += filter(None, given)
+    stems = {model.partition("/")[0].removesuffix("_chat").upper() for model in models}
+    # A key without its address would go to the provider, in place of the person's own server.
+    named |= {f"{stem}_{end}" for stem in stems for end in ("API_KEY", "API_BASE", "BASE_URL", "API_VERSION")}
+    return {name: value for name, value in environ.items() if name in named}
+
+
 class Cluster:
     def __init__(self, ray: Any, repository: Repository, environ: Mapping[str, str]) -> None:
         self._ray, self._repository, self._environ = ray, repository, environ
@@ -75,7 +97,7 @@ class Cluster:
     async def _send(self, order: worker.Order, parts: list[Any]) -> Attempt:
         faults = self._ray.exceptions
         # An argument of their own, and small, so that Ray never puts the keys in a store that spills to disk.
-        pending = self._task.remote(order, self._keys(order.job), *parts)
+        pending = self._task.remote(order, variables_for(self._repository, order.job, self._environ), *parts)
         try:
             returned: tuple[Attempt, worker.RunFiles] = await pending
         except asyncio.CancelledError:
@@ -114,15 +136,6 @@ class Cluster:
             replace(job, case=case), job.case.digest, home.key_of(repository.folder), __version__
         )
         return order, parts
-
-    def _keys(self, job: Job) -> dict[str, str]:
-        """Only what the models and the harness name. The rest of a worker's environment is its own."""
-        configs = [compile_tree(self._repository, arm.tree).config for arm in (job.arm, job.referee)]
-        named = KEY_VARIABLES.union(*({*config.key_variables, *config.sandbox.env} for config in configs))
-        endings = ("_API_KEY", "_API_BASE", "_API_VERSION")
-        return {
-            name: value for name, value in self._environ.items() if name in named or name.endswith(endings)
-        }
 
     def _keep(self, files: worker.RunFiles) -> None:
         store = Store(self._repository.runs)
