@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from harness.conversation import Answered, Observed, Turn
 from harness.models.fences import parse_python
+from harness.text import instructions
 
 # `other` is any line that does not start with `context =` or a comment, which costs seconds on a CPU.
 _RULES = r"""
@@ -32,8 +33,13 @@ def grammar_for(turns: Sequence[Turn]) -> str:
     cells = [call.code for turn in turns if isinstance(turn, Answered) for call in turn.calls]
     outputs = [turn.text.strip() for turn in turns if isinstance(turn, Observed)]
     told = bool(turns) and not isinstance(turns[-1], Observed)
+    root = "cell | words" if cells and told else _allowed(cells, outputs)
+    if told and instructions("files-read") in turns[-1].text:
+        root = "words"
+    elif told and instructions("files-open") in turns[-1].text:
+        root = "cell"
     return (
-        f"root ::= {'cell | words' if cells and told else _allowed(cells, outputs)}\n"
+        f"root ::= {root}\n"
         f"opening ::= {_opening(cells[-1] if cells else '')}\n"
         f"result ::= {_results(cells, outputs[-1] if outputs else '')}{_RULES}"
     )
