@@ -3,16 +3,20 @@
 import builtins
 import getpass
 import hashlib
+import os
+import re
 import shlex
 import subprocess
 import sys
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any, NoReturn
 
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
+from IPython.core.inputtransformer2 import leading_empty_lines
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import no_var_expand
 from IPython.utils.text import SList
 from traitlets.config import Config
 
@@ -20,6 +24,12 @@ from . import commands, hints, images, namespace, packages, tracebacks
 from .names.finish import Finished
 
 IMAGE_TYPES = ("image/png", "image/jpeg")
+# These reach no shell, so IPython may put Python's values in their arguments.
+_EXPANDING = {"cd", "pushd", "writefile", "file", "run", "load", "env", "set_env", "pip"}
+_ON_PATHS = re.compile(r"\b(?:rm|mv|cp|cd|rsync|find|chmod|chown)\s[^;&|\n]*")
+_AS_WRITTEN = (
+    "The shell does not see Python's `{0}`. Set os.environ[{0!r}] and write ${0}, or use subprocess."
+)
 
 
 def _show(bundle: dict[str, Any]) -> None:
@@ -78,20 +88,62 @@ class Shell(InteractiveShell):
     def showindentationerror(self) -> None:
         self.showtraceback()
 
+    def transform_cell(self, raw_cell: str) -> str:
+        """IPython's tidying of pasted code also empties lines of spaces, even in a here-document."""
+        manager: Any = self.input_transformer_manager
+        usual = manager.cleanup_transforms
+        if not re.match(r"(?:\s*\n)?(?:[ \t]+\S|>>>|In \[)", raw_cell):
+            manager.cleanup_transforms = [leading_empty_lines]
+        try:
+            return str(super().transform_cell(raw_cell))  # type: ignore[no-untyped-call]
+        finally:
+            manager.cleanup_transforms = usual
+
+    def _find_with_lazy_load(self, /, type_: Any, magic_name: str) -> Any:
+        """Every magic is looked up here, aliases too. Its line stays as written, but for `_EXPANDING`."""
+        magic = super()._find_with_lazy_load(type_, magic_name)
+        if magic is None or magic_name in _EXPANDING:
+            return magic
+        return no_var_expand(update_wrapper(partial(magic), magic))
+
     def system(self, cmd: str) -> None:
-        self._exited(commands.run(self.var_expand(cmd, depth=1)))  # type: ignore[no-untyped-call]
+        _check_paths(cmd)
+        self._exited(cmd, commands.run(cmd))
+
+    system_piped = system_raw = system
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> SList | str:
-        command = commands.shell_command(self.var_expand(cmd, depth=depth + 1))  # type: ignore[no-untyped-call]
+        _check_paths(cmd)
+        command = commands.shell_command(cmd)
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
-        self._exited(done.returncode)
+        self._exited(cmd, done.returncode)
         text = done.stdout.decode("utf-8", "replace")
         return SList(text.splitlines()) if split else text
 
-    def _exited(self, code: int) -> None:
+    def _exited(self, cmd: str, code: int) -> None:
         self.user_ns["_exit_code"] = code
         if code:
             print(f"[exit code {code}]", file=sys.stderr)
+            braced = [name for name in re.findall(r"(?<!\$)\{(\w+)\}", cmd) if name in namespace.variables()]
+            for name in [*braced, *_only_in_python(cmd, cmd)][:1]:
+                print(f"[hint: {_AS_WRITTEN.format(name)}]", file=sys.stderr)
+
+
+def _only_in_python(part: str, script: str) -> list[str]:
+    """The `$names` in a part of the script that are a cell's variables, and that the shell never sets."""
+    return [
+        name
+        for name in re.findall(r"\$\{?(\w+)", part)
+        if name in namespace.variables()
+        and name not in os.environ
+        and not re.search(rf"\b{name}\+?=|\b(?:for|read|select|mapfile)\s[^;&|$\n]*\b{name}\b", script)
+    ]
+
+
+def _check_paths(script: str) -> None:
+    """To the shell such a name is empty, which makes `rm -r $folder/*` into `rm -r /*`."""
+    if names := _only_in_python(" ".join(_ON_PATHS.findall(script)), script):
+        raise commands.CommandFailed(f"The command was not run. {_AS_WRITTEN.format(names[0])}")
 
 
 def _bash(line: str, cell: str) -> None:

@@ -86,8 +86,8 @@ def test_a_traceback_is_plain_and_has_no_frame_of_ours(rig):
 
 
 def test_a_failed_shell_command_shows_its_exit_code(rig):
-    assert rig.out("word = 'hi'\n!echo {word}; exit 3") == "hi\n[exit code 3]"
-    assert rig.out("lines = !echo $word; exit 4\nlines") == "[exit code 4]\n['hi']"
+    assert rig.out("!echo hi; exit 3") == "hi\n[exit code 3]"
+    assert rig.out("lines = !echo hi; exit 4\nlines") == "[exit code 4]\n['hi']"
     assert rig.error("%%bash\necho a\nexit 5") == "a\n[exit code 5]"
 
 
