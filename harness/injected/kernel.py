@@ -28,7 +28,7 @@ _cells: Cells
 def _load_context(kind: str, paths: dict[str, str]) -> None:
     value: object = context.Files(paths)
     if kind == "text":
-        value = context.read_text(*paths.values())
+        value = context.read(*paths.values())
     elif kind == "value":
         with Path(*paths.values()).open("rb") as file:
             value = pickling.load(file)
