@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from fnmatch import translate
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from harness import home
 from harness.errors import UsageError
 from harness.repo.entry import Entry
 from harness.repo.git import Git
@@ -17,15 +18,24 @@ from harness.repo.repository import locate
 
 _MAX_WALKED = 20_000  # outside a repository, the workspace may be a whole home folder
 _MAX_ALTERNATIVES = 256
+_IDS = re.compile(r"(?:@(?:path-)?[0-9a-f]{16})+\Z")
+_LOCAL = ("/", "./", "../", "~", "file://")
 
 
 @dataclass(frozen=True)
 class Project:
+    """Its `name` is its remote, such as github.com/acme/shop.
+
+    With none on a network it is `shop@ID`, of which only the id counts: the start of its first commit, which
+    a move or a clone keeps, or with no commit, `path-` and a hash of where it is.
+    """
+
     root: Path
     git_dirs: tuple[Path, ...]
-    name: str  # such as github.com/acme/shop; with no remote, the folder's name
+    name: str
     aliases: tuple[str, ...] = ()  # its other remotes, and its folder
     refusal: str = ""  # why Git will not read its repository, such as that another user owns it
+    _commits: dict[str, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def at(cls, workspace: Path) -> "Project":
@@ -33,23 +43,49 @@ class Project:
         try:
             found = locate(workspace)
         except UsageError as error:  # It is still a folder to work in.
-            return cls(workspace, (), workspace.name or "/", refusal=str(error))
+            return cls(workspace, (), _by_place(workspace), refusal=str(error))
         if found is None:
-            return cls(workspace, (), workspace.name or "/")
+            return cls(workspace, (), _by_place(workspace))
         top, git_dir, common_dir = found
         listed = (Git(top).maybe("config", "--get-regexp", r"^remote\..*\.url$") or "").splitlines()
         listed.sort(key=lambda line: not line.startswith("remote.origin.url "))
-        remotes = [normalise(line.partition(" ")[2]) for line in listed]
+        urls = [line.partition(" ")[2].strip() for line in listed]
         # Every linked worktree is the same project as the main one.
-        folder = common_dir.parent.name if common_dir.name == ".git" else top.name
-        name, *aliases = [*filter(None, remotes), folder]
-        return cls(top, tuple(dict.fromkeys((top / ".git", git_dir, common_dir))), name, tuple(aliases))
+        main = common_dir.parent if common_dir.name == ".git" else top
+        aliases = (*filter(None, map(normalise, urls)), _by_place(main))
+        name = next((normalise(url) for url in urls if ":" in url and not url.startswith(_LOCAL)), None)
+        if name is None:  # A remote that is a path ends in a folder's name, and so tells no more than one.
+            first = _first_commit(top)
+            name = f"{without_id(aliases[0])}@{first}" if first else aliases[-1]
+        return cls(top, tuple(dict.fromkeys((top / ".git", git_dir, common_dir))), name, aliases)
 
     def matches(self, repos: Iterable[str]) -> bool:
-        """Whether an entry with these `repos` applies. A URL, `owner/name` and `name` all do."""
-        wanted = [normalise(repo).casefold() for repo in repos]
-        names = [f"/{name}".casefold() for name in (self.name, *self.aliases)]
-        return not wanted or any(name.endswith(f"/{repo}") for repo in wanted for name in names)
+        """Whether an entry with these `repos` applies. A URL, `owner/name`, `name` and `name@ID` all do."""
+        wanted = list(repos)
+        return not wanted or any(map(self._answers_to, wanted))
+
+    def _answers_to(self, repo: str) -> bool:
+        names = (self.name, *self.aliases)
+        if ids := _ids(repo):
+            return any(each in _ids(*names) or self._has_commit(each) for each in ids)
+        ending = f"/{normalise(repo)}".casefold()
+        return any(f"/{without_id(name)}".casefold().endswith(ending) for name in names)
+
+    def _has_commit(self, commit: str) -> bool:
+        """It need not be the first, so a new remote, an orphan branch or a deeper fetch changes nothing."""
+        if self.git_dirs and not commit.startswith("path-") and commit not in self._commits:
+            self._commits[commit] = Git(self.root).resolve(f"{commit}^{{commit}}") is not None
+        return self._commits.get(commit, False)
+
+    def lend_ids(self, name: str) -> str:
+        """`name` with this project's ids, for a stand-in that has neither its place nor its history."""
+        first = _first_commit(self.root) if self.git_dirs else ""
+        ids = filter(None, [*_ids(name), first, *_ids(self.name, *self.aliases)])
+        return "@".join([normalise(without_id(name)), *dict.fromkeys(ids)])
+
+    def known_as(self, name: str | None) -> "Project":
+        """As a stand-in for the project of that name."""
+        return replace(self, name="@".join([normalise(without_id(name)), *_ids(name)])) if name else self
 
     def has(self, globs: Iterable[str]) -> bool:
         """Whether any file matches. A `*` also crosses folders, and a bare name matches at any depth."""
@@ -70,10 +106,26 @@ class Project:
         return [path.relative_to(self.root).as_posix() for path in islice(walked, _MAX_WALKED)]
 
 
+def without_id(name: str) -> str:
+    return _IDS.sub("", name)
+
+
+def _ids(*names: str) -> list[str]:
+    return [each for name in names for each in name.removeprefix(without_id(name)).split("@")[1:]]
+
+
+def _by_place(folder: Path) -> str:
+    return f"{folder.name or '/'}@path-{home.key_of(folder)}"
+
+
+def _first_commit(top: Path) -> str:
+    return (Git(top).maybe("rev-list", "--first-parent", "--max-parents=0", "HEAD", "--") or "")[:16]
+
+
 def normalise(remote: str) -> str:
     """`git@github.com:acme/shop.git` and its other forms as `github.com/acme/shop`."""
     remote = remote.strip().rstrip("/").removesuffix(".git").rstrip("/")
-    if remote.startswith(("/", "./", "../", "~", "file://")):
+    if remote.startswith(_LOCAL):
         return remote.rpartition("/")[2]
     if "://" in remote:
         host, _, path = remote.partition("://")[2].rpartition("@")[2].partition("/")

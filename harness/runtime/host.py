@@ -235,7 +235,7 @@ def _prepare(request: RunRequest, workspace: Path) -> _Prepared:
     compiled = compile_tree(repository, request.tree or trees.snapshot(repository, look))
     if not request.trust:
         trust.require(repository, compiled)
-    return _Prepared(repository, Project.at(workspace), compiled, look)
+    return _Prepared(repository, Project.at(workspace).known_as(request.project), compiled, look)
 
 
 def _hold(repository: Repository, run: str, tree: str) -> str | None:

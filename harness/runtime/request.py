@@ -24,6 +24,7 @@ class RunRequest:
     name: str | None = None
     agent: str | None = None
     purpose: Purpose = "task"
+    project: str | None = None  # that the workspace stands in for, as an attempt at a case does
     trust: bool = False
 
     model: str | None = None

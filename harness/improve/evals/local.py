@@ -119,6 +119,7 @@ class _Trial:
             name=f"{case.split}:{case.name}",
             agent=case.agent,
             purpose="eval",
+            project=case.project,
             trust=self.local.trusted,
             model=job.arm.model,
             base_url=job.arm.base_url,

@@ -140,12 +140,17 @@ def _jobs(repository: Repository, plan: Plan, models: dict[Arm, str]) -> list[Jo
 def _settled(repository: Repository, case: Case, here: Project) -> Case:
     """With what depends on where the command runs filled in."""
     if (checkout := case.checkout) is None:
-        return replace(case, project=case.project or here.name)
+        return replace(case, project=_named(case, here))
     if checkout.repo == "." and not repository.git.resolve(f"{checkout.commit}^{{commit}}"):
         checkout = replace(checkout, repo=str(here.root))  # The harness is a repository of its own.
     local = repository.top / Path(checkout.repo).expanduser()
-    project = Project.at(local).name if local.is_dir() else normalise(checkout.repo)
-    return replace(case, checkout=checkout, project=case.project or project)
+    project = _named(case, Project.at(local)) if local.is_dir() else case.project or normalise(checkout.repo)
+    return replace(case, checkout=checkout, project=project)
+
+
+def _named(case: Case, project: Project) -> str:
+    name = case.project or project.name
+    return project.lend_ids(name) if project.matches([name]) else name
 
 
 def _resumed(repository: Repository, jobs: list[Job]) -> tuple[list[Attempt], list[Job]]:

@@ -12,7 +12,7 @@ from harness.errors import HarnessError
 from harness.improve.evals.case import Case, Checkout, File
 from harness.improve.evals.cases import listing
 from harness.repo.git import Git
-from harness.repo.project import normalise
+from harness.repo.project import normalise, without_id
 from harness.repo.repository import NESTED, Repository, locate
 
 _BATCH = 200  # files in memory at once
@@ -21,7 +21,7 @@ _PLAIN = ("-c", f"core.hooksPath={os.devnull}", "-c", "commit.gpgSign=false", "-
 
 def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
     """The folder bears the project's name, and its remote if it has one, so that `repos` can match."""
-    project = normalise(case.project or "")
+    project = normalise(without_id(case.project or ""))
     name = project.rpartition("/")[2]
     workspace = scratch / "work" / (name if name.strip(".") else "workspace")
     workspace.mkdir(parents=True)

@@ -1,0 +1,65 @@
+import pytest
+
+from harness.improve.edits.decisions import accept
+from harness.improve.edits.states import all_edits
+from harness.repo.project import Project
+from tests.support.scripted import code
+from tests.support.shell import commit, git, write
+
+
+def outside_git(folder):
+    write(folder, {"README.md": str(folder)})
+
+
+def unborn(folder):
+    outside_git(folder)
+    git(folder, "init", "-q")
+
+
+def no_remote(folder):
+    commit(folder, {"README.md": str(folder)})
+
+
+def path_remote(folder):
+    no_remote(folder)
+    git(folder, "remote", "add", "origin", folder.parent / "remotes/api.git")
+
+
+@pytest.mark.parametrize("make", [outside_git, unborn, no_remote, path_remote])
+def test_a_lesson_is_not_shown_in_another_project_of_the_same_name(bench, model, tmp_path, make):
+    ours, theirs = tmp_path / "a/api", tmp_path / "b/api"
+    make(ours)
+    make(theirs)
+    model.script(code("await harness.create('memory', 'port', 'The port is 8123.')"), *["Done."] * 3)
+    bench.run(workspace=str(ours))
+    accept(bench.repository, all_edits(bench.repository)[0])
+    for workspace in (ours, theirs):
+        bench.run("Which port?", workspace=str(workspace))
+    assert ["8123" in asked.text for asked in model.requests[-2:]] == [True, False]
+
+
+def test_a_project_stays_itself_through_a_clone_a_move_and_a_new_remote(tmp_path):
+    no_remote(first := tmp_path / "api")
+    repos = [Project.at(first).name]
+    git(tmp_path, "clone", "-q", first, "copy")
+    git(tmp_path / "copy", "remote", "set-url", "origin", "git@example.com:acme/service.git")
+    moved = first.rename(tmp_path / "moved")
+    git(moved, "commit", "-q", "--amend", "-m", "Reworded")
+    no_remote(first / "new")
+    assert Project.at(tmp_path / "copy").matches(repos)
+    assert Project.at(moved).matches(repos)
+    assert not Project.at(first).matches(repos)
+
+
+def test_a_folder_stays_itself_when_it_becomes_a_repository(tmp_path):
+    outside_git(tmp_path / "api")
+    repos = [Project.at(tmp_path / "api").name]
+    no_remote(tmp_path / "api")
+    assert Project.at(tmp_path / "api").matches(repos)
+
+
+@pytest.mark.parametrize("make", [outside_git, unborn, no_remote, path_remote])
+def test_a_plain_name_still_means_any_project_of_that_name(tmp_path, make):
+    make(tmp_path / "api")
+    assert Project.at(tmp_path / "api").matches(["api"])
+    assert not Project.at(tmp_path / "api").matches(["web"])
