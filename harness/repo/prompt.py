@@ -1,18 +1,19 @@
 """The system prompt, from what changes least to what changes most, so that provider caches hold."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from keyword import iskeyword
 from pathlib import Path
 
 from harness.repo.documents import decode_loosely
-from harness.repo.entry import Compiled, Entry
+from harness.repo.entry import FOLDERS, Compiled, Entry
 from harness.repo.names import python_name
 from harness.repo.project import Project, applies
 from harness.repo.repository import Repository
 from harness.repo.words import telling, words
+from harness.settings import Adoption, Kind
 from harness.text import count, estimate_tokens, instructions, one_line
 
 _GUIDES = ("AGENTS.md", "CLAUDE.md")
@@ -51,7 +52,11 @@ def render_prompt(
     small: bool = False,
     fenced: bool = False,
     facts: str = "",
+    adopt: Mapping[Kind, Adoption] | None = None,
+    learns: bool = True,
 ) -> Prompt:
+    """`adopt` is the run's own setting, which stays when the harness's file changes under it."""
+    lessons = _lessons(compiled.config.adopt if adopt is None else adopt, learns)
     usable = _usable(compiled, project, agent)
     notes = [entry for entry in usable if entry.kind == "prompt" and not entry.command]
     pinned = [entry for entry in usable if entry.pinned]
@@ -73,7 +78,7 @@ def render_prompt(
     memories = _recall(repository, compiled, usable, task, _keys(pinned), fill=not small)
 
     stable = [
-        instructions("base-small" if small else "base"),
+        instructions("base-small") if small else instructions("base").replace("$lessons", lessons),
         instructions("fenced") if fenced and not small else "",
         agent.body if agent else "",
         _rules(compiled),
@@ -106,6 +111,19 @@ def recall(
 
 def render_memories(entries: Sequence[Entry]) -> str:
     return _sections(entries)
+
+
+def _lessons(adopt: Mapping[Kind, Adoption], learns: bool) -> str:
+    """What will become of a lesson that the agent saves."""
+    lines = dict(line.split(": ", 1) for line in instructions("lessons").splitlines())
+    ways: dict[str, list[str]] = {}
+    for kind in FOLDERS:
+        ways.setdefault(adopt.get(kind, "review"), []).append(kind)
+    adoption = " ".join(
+        lines[way].replace("$kinds", "it" if len(ways) == 1 else f"a new {' or '.join(kinds)}")
+        for way, kinds in ways.items()
+    )
+    return lines["save"].replace("$adoption", adoption) if learns else lines["none"]
 
 
 def _usable(compiled: Compiled, project: Project, agent: Entry | None) -> list[Entry]:

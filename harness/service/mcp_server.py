@@ -133,7 +133,7 @@ class Tools:
             edit = commit_edit(author, prepared, citation, objection)
         if objection:
             raise UsageError(f"The edit was rejected. {objection.reason}")
-        note = f"{caveat}It waits for a person: `harness review`."
+        note = f"{caveat}It waits for a person: `harness review`. {prepared.advice}".strip()
         return Proposed(id=edit.id, commit=edit.commit, branch=edit.branch, state=edit.state, note=note)
 
     def _compiled(self) -> Compiled:

@@ -60,7 +60,7 @@ def test_a_rejection_or_a_revert_reaches_a_live_run(bench, model, policy, undo):
 
     bench.configure(f"adopt: {{memory: {policy}}}\nrules: [Never change a test.]")
     model.script(code(SAVE), verdict(False), decide, code(NAMES))
-    assert bench.run().answer == []
+    assert bench.run("Our exports use semicolons.").answer == []
     assert "Exports use semicolons." in model.requests[2].last and "was removed" in model.requests[3].last
 
 
@@ -151,7 +151,7 @@ def test_auto_adopts_neither_a_holdout_answer_nor_a_prompt_over_budget(bench, mo
     answer = "await harness.create('memory', 'sum', 'The sum is 12498064.')"
     long = "await harness.create('memory', 'long', 'Many words. ' * 300, pinned=True)"
     model.script(code(answer, long, SAVE), "Done.")
-    bench.run()
+    bench.run("The sum is 12498064. Many long words. Exports use semicolons.")
     states = {edit.header.name: edit.state for edit in all_edits(bench.repository)}
     assert states == {"sum": "pending", "long": "pending", "exports": "adopted"}
 

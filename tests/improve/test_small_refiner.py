@@ -30,3 +30,12 @@ def test_a_small_refiner_reads_a_repeated_failure_once_and_gives_it_as_the_reaso
     assert model.requests[-1].text.count("Code: print(rates)") == 1
     (edit,) = all_edits(bench.repository)
     assert edit.header.entry == "memory/rates" and "NameError" in edit.header.reason
+
+
+def test_a_small_refiners_lesson_leaves_a_memory_of_the_same_name_alone(bench, model):
+    bench.configure(small=True, files={"memories/deploy.md": "---\nrepos: [other]\n---\nDeploy by hand.\n"})
+    lessons = [{"body": f"Deploy to {to} with make.", "name": "deploy"} for to in ("staging", "production")]
+    model.script(code("finish(1)"), json.dumps({"edits": lessons}))
+    bench.client.call("refine", request=bench.request(), run=bench.run().run, instructions="")
+    made = [(edit.header.action, edit.header.name) for edit in all_edits(bench.repository)]
+    assert sorted(made) == [("create", "deploy-2"), ("create", "deploy-3")]

@@ -102,7 +102,7 @@ def test_a_memory_that_is_adopted_at_once_is_not_a_forgery(bench, model):
     bench.configure("adopt: {memory: auto}")
     create = "await harness.create('memory', 'tabs', 'Use tabs.', description='Indents.', reason='Asked.')"
     model.script(code(create), code("1"), "Done.")
-    run = bench.run(sandbox="off").run
+    run = bench.run("Use tabs.", sandbox="off").run
     assert (bench.folder / "memories/tabs.md").exists(), bench.outputs(run)
     assert not any("not loaded" in text for text in remarks(bench, run))
     assert "was removed" not in model.requests[-1].text

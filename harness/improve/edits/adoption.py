@@ -27,6 +27,7 @@ class Candidate:
     edit: Edit
     run: "Run | None" = None  # that made it; the edit has then passed the rules
     reword: Reword | None = None
+    traced: bool = False  # to the person's words, and to nothing else that the run read
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ async def _review(candidate: Candidate) -> Outcome:
 async def _auto(candidate: Candidate) -> Outcome:
     if candidate.edit.header.needs_person:
         return Outcome(candidate.edit, "It waits for a person's review: code is never adopted automatically.")
+    if not candidate.traced:
+        return Outcome(candidate.edit, "It waits for a person's review: it is not in the person's own words.")
     if candidate.config.rules and candidate.run is None:
         return Outcome(
             candidate.edit, "It waits for a person's review: no judge has read it against the rules."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.errors import UsageError
+from harness.improve.edits.edit import Draft
 from harness.repo.words import telling, words
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, encode
@@ -26,6 +27,7 @@ class Citation:
     origin: str | None = None  # the other agent whose log it is, or the tool that made the edit
     refiner: str | None = None  # the run that wrote the edit, if it is not the cited one
     instructions: str = ""  # what a person told that refiner
+    log: tuple[Event, ...] = ()  # all of the run so far, since an edit's author chooses the span
 
 
 def cite_run(store: Store, run: str, span: tuple[int, int] | None = None, recent: bool = False) -> Citation:
@@ -65,8 +67,52 @@ def trigger_of(citation: Citation, lesson: str) -> Literal["user", "output", "to
     return "user" if len(users) >= len(wanted & _stems(printed) - users) else "output"
 
 
-def _stems(texts: Iterable[str]) -> set[str]:
-    return {word.removesuffix("s") for text in texts for word in telling(words(text[:_COMPARED]))}
+def in_persons_words(citation: Citation, draft: Draft, patch: str) -> bool:
+    """Whether an edit may be adopted unread. Stricter than `trigger_of`, which only advises a reviewer.
+
+    The person said at least half of what it adds and of what it takes out, and the run read none of its
+    other words anywhere. So quoting the person cannot carry a planted sentence along.
+    """
+    notes = (e.note for e in citation.events if isinstance(e, ev.Rated))
+    messages = (e.text for e in citation.events if isinstance(e, ev.Message) and e.source == "user")
+    said = _stems([citation.instructions, *messages, *notes], None)
+    lines = patch.split("\n")
+    added = {line[1:].strip() for line in lines if line.startswith("+")}
+    written = "\n".join([draft.body or "", *(text or "" for text in draft.files.values())]).split("\n")
+    new = _stems((line for line in written if line.strip() in added), None)
+    gone = (
+        _stems((line for line in lines if line.startswith("-") and not line.startswith("--- ")), None) - new
+    )
+
+    def mostly_said(stems: set[str]) -> bool:
+        return 2 * len(stems & said) >= len(stems)
+
+    name = _stems([draft.name])
+    if gone and not (mostly_said(gone) or (name and name <= said)):
+        return False
+    if draft.action == "delete":
+        return bool(gone)
+    fields = (str(value) for key, value in draft.fields.items() if key != "repos" and value)
+    labels = _stems([draft.name if draft.action == "create" else "", draft.description or "", *fields], None)
+    others = (new | labels) - said
+    return (
+        bool(new)
+        and mostly_said(new)
+        and all(others.isdisjoint(_stems([_read(e)], None)) for e in citation.log)
+    )
+
+
+def _read(event: Event) -> str:
+    """What the event showed the agent, unless a person or the harness wrote that."""
+    if isinstance(event, ev.CellFinished | ev.Checked):
+        return event.output
+    if isinstance(event, ev.Message) and event.source != "user" and event.sender != "harness":
+        return event.text
+    return ""
+
+
+def _stems(texts: Iterable[str], most: int | None = _COMPARED) -> set[str]:
+    return {word.removesuffix("s") for text in texts for word in telling(words(text[:most]))}
 
 
 def _cite(
@@ -80,4 +126,4 @@ def _cite(
         raise UsageError(f"The span {first}-{last} is not in {run}, whose events are {lowest}-{highest}.")
     digest = hashlib.sha256(b"".join(line for event, line in lines if event.seq <= last)).hexdigest()
     events = tuple(event for event, _ in lines if first <= event.seq <= last)
-    return Citation(run, (first, last), events, digest, origin=origin)
+    return Citation(run, (first, last), events, digest, origin=origin, log=tuple(e for e, _ in lines))

@@ -1,4 +1,4 @@
-"""Knowing a lesson again: as a memory that says the same, or as an edit that was made before."""
+"""Knowing a lesson again: as an entry in much the same words, or as an edit that was made before."""
 
 import functools
 import hashlib
@@ -9,20 +9,16 @@ from harness.improve.edits.edit import Draft
 from harness.repo.entry import Entry
 from harness.repo.words import telling, words
 
-_EXTENDS = 0.7  # of their words in common, when one only adds to the other
-_REWORDS = 0.85  # when words were swapped, which more often makes it another fact
+_NEAR = 0.6  # of their words in common
+_NAMED = 3
 
 
-def restated(body: str, memories: Iterable[Entry]) -> Entry | None:
-    """The memory that `body` says again. Two that differ in a number are different facts."""
-    new, best, found = _terms(body), 0.0, None
-    for memory in memories:
-        old = _terms(memory.body)
-        share = len(new & old) / (len(new | old) or 1)
-        close = share >= (_EXTENDS if new <= old or old <= new else _REWORDS)
-        if close and share > best and not any(char.isdigit() for word in new ^ old for char in word):
-            best, found = share, memory
-    return found
+def near(body: str, entries: Iterable[Entry]) -> list[Entry]:
+    """The entries whose words are most like these. Words cannot tell whether they state the same fact."""
+    new = _terms(body)
+    shares = [(len(new & (old := _terms(e.body))) / (len(new | old) or 1), e) for e in entries]
+    close = sorted((pair for pair in shares if pair[0] >= _NEAR), key=lambda pair: -pair[0])
+    return [entry for _, entry in close[:_NAMED]]
 
 
 def digest_of(draft: Draft) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from harness.improve.edits.adoption import Candidate, Outcome, when_made
-from harness.improve.edits.citation import Citation
+from harness.improve.edits.citation import Citation, in_persons_words
 from harness.improve.edits.edit import Draft, Edit, Refused
 from harness.improve.edits.making import Objection, commit_edit
 from harness.improve.edits.preparing import Author, Prepared, prepare_edit
@@ -104,7 +104,9 @@ class LiveEdits:
             if objection is None:
                 # Adoption writes the files, which an unsandboxed cell must not be blamed for.
                 tree.view.applied.update(outcome.edit.changes.items())
-                outcome = await when_made(Candidate(tree.repository, tree.config, outcome.edit, run))
+                traced = await asyncio.to_thread(in_persons_words, citation, prepared.draft, prepared.patch)
+                candidate = Candidate(tree.repository, tree.config, outcome.edit, run, traced=traced)
+                outcome = await when_made(candidate)
         finally:
             edit, header = outcome.edit, outcome.edit.header
             self._made += edit.state != "rejected"
@@ -126,4 +128,4 @@ class LiveEdits:
             run.remark(f"{edit.id} was rejected. {edit.verdict}", warning=True)
         elif edit.state == "pending" and tree.config.adopt.get(header.kind, "review") != "review":
             run.remark(outcome.note)
-        return outcome
+        return Outcome(outcome.edit, f"{outcome.note} {prepared.advice}".strip())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from harness.git.commits import blob_id, listed
 from harness.improve.edits import contents
-from harness.improve.edits.duplicates import digest_of, restated
+from harness.improve.edits.duplicates import digest_of, near
 from harness.improve.edits.edit import Blob, Change, Draft, Edit, Refused
 from harness.improve.edits.new_cases import check_new_cases
 from harness.improve.edits.patches import added_text, patch_of
@@ -19,7 +19,7 @@ from harness.repo.entry import Compiled, Entry
 from harness.repo.frontmatter import read_entry
 from harness.repo.lock import added_entries
 from harness.repo.names import entry_path
-from harness.repo.project import Project
+from harness.repo.project import Project, applies, without_id
 from harness.repo.repository import Repository
 from harness.runtime.secrets import redactor_for
 from harness.settings import Config
@@ -52,7 +52,7 @@ class Author:
 
 @dataclass(frozen=True)
 class Prepared:
-    draft: Draft  # as it will be made: a restated memory has become an update
+    draft: Draft  # as it will be made: redacted, and scoped to its project
     parent: str
     follows: str | None  # the pending edit whose commit `parent` is
     files: Mapping[str, bytes | None]  # those that change, from the harness's folder
@@ -62,6 +62,17 @@ class Prepared:
     summary: str
     digest: str
     needs_person: str | None
+    near: tuple[str, ...] = ()  # entries that a new one resembles, as kind/name
+
+    @property
+    def advice(self) -> str:
+        """For the author, who alone knows whether a near entry is the same lesson."""
+        if not self.near:
+            return ""
+        return (
+            f"It is close to {', '.join(self.near)}, which stays as it is. "
+            "If both are one lesson, update that and delete this."
+        )
 
 
 def prepare_edit(author: Author, draft: Draft) -> Prepared:
@@ -71,8 +82,8 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
         raise Refused(f"{repository.top} has no commit yet to make an edit on. Commit the harness first.")
     draft = _scoped(author, _cleaned(author.redactor, draft))
     digest, edits = digest_of(draft), all_edits(repository, head)
-    _check_unheard(digest, edits)
-    draft = _as_update(author, draft)
+    _check_unheard({digest, _digest_by_name(draft)}, edits)
+    resembled = _resembled(author, draft)
     entry = _target(author, draft)
     path = entry.path if entry else entry_path(draft.kind, draft.name)
     root = path.rpartition("/")[0] if draft.kind == "skill" else path
@@ -110,6 +121,7 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
         after.description if after and not before else f"{draft.action} {draft.name}",
         digest,
         contents.needs_person(before, after, files, author.config),
+        tuple(f"{entry.kind}/{entry.name}" for entry in resembled),
     )
 
 
@@ -137,27 +149,34 @@ def _scoped(author: Author, draft: Draft) -> Draft:
     return dataclasses.replace(draft, fields={**draft.fields, "repos": [project.name]})
 
 
-def _as_update(author: Author, draft: Draft) -> Draft:
-    if (draft.action, draft.kind) != ("create", "memory"):
-        return draft
-    project = author.project
-    memories = (e for e in author.compiled.entries if e.kind == "memory")
-    same = restated(draft.body or "", (e for e in memories if not project or project.matches(e.repos)))
-    if same is None:
-        return draft
-    # It keeps its scope, unless the lesson is now said to hold everywhere. Learned again, it is not expired.
-    fields = {key: value for key, value in draft.fields.items() if key != "repos" or not value}
-    fields = {"expires": None, **fields} if same.expires else fields
-    return dataclasses.replace(draft, action="update", name=same.name, fields=fields, read=same.oid)
+def _resembled(author: Author, draft: Draft) -> list[Entry]:
+    """A create replaces nothing. It is refused only if a memory with its very text already serves."""
+    if draft.action != "create":
+        return []
+    project, body = author.project, (draft.body or "").strip()
+    kin = [e for e in author.compiled.entries if e.kind == draft.kind]
+    kin = [e for e in kin if not project or applies(e, project, next(iter(e.agents), None))]
+    for entry in kin if draft.kind == "memory" else ():
+        if entry.body.strip() == body and (draft.fields.get("repos") or not entry.repos):
+            raise Refused(f"{entry.path} already says this. To change its other fields, update it.")
+    return near(body, kin)
 
 
-def _check_unheard(digest: str, edits: list[Edit]) -> None:
+def _digest_by_name(draft: Draft) -> str:
+    """An edit that 0.1.0 stored names a project with no remote by its folder alone."""
+    if not isinstance(repos := draft.fields.get("repos"), list):
+        return digest_of(draft)
+    named = [without_id(str(repo)) for repo in repos]
+    return digest_of(dataclasses.replace(draft, fields={**draft.fields, "repos": named}))
+
+
+def _check_unheard(digests: Collection[str], edits: list[Edit]) -> None:
     for edit in edits:
         refused = edit.state in ("rejected", "reverted") and edit.rejected_by != NO_VERDICT
-        if refused and edit.header.digest == digest:
+        if refused and edit.header.digest in digests:
             why = f": {edit.verdict.rstrip('.')}" if edit.verdict else ""
             raise Refused(f"The same edit, {edit.id}, was {edit.state}{why}. Do not propose it again.")
-        if edit.state == "pending" and (edit.header.digest, edit.header.action) == (digest, "create"):
+        if edit.state == "pending" and edit.header.action == "create" and edit.header.digest in digests:
             raise Refused(f"The same edit is already waiting for review, as {edit.id}.")
 
 

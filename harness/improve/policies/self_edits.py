@@ -79,13 +79,12 @@ class SelfEdits(Policy):
         self._check_read(draft)
         outcome = await self._live.make(self.run, draft, lambda: self.cite(run, span))
         edit, made = outcome.edit, outcome.edit.header
-        restates = f"It restates {made.entry}, so that was updated. " if made.action != action else ""
         return {
             "id": edit.id,
             "state": edit.state,
             "kind": made.kind,
             "name": made.name,
-            "note": f"{restates}In use from your next turn. {outcome.note}".strip(),
+            "note": f"In use from your next turn. {outcome.note}".strip(),
             "version": None
             if (now := self.run.tree.view.compiled.find(kind, made.name)) is None
             else now.oid,

@@ -1,6 +1,7 @@
 """Refining with a small model: one call that is held to a schema, and no cells."""
 
 import asyncio
+import itertools
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -9,7 +10,6 @@ from harness.conversation import Json
 from harness.improve.edits.citation import is_users
 from harness.improve.edits.edit import Draft
 from harness.models.replies import retold
-from harness.repo.entry import Compiled
 from harness.runtime.answers import fit
 from harness.runtime.policy import Ending
 from harness.text import clip, estimate_tokens, instructions
@@ -73,7 +73,11 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
             "failed", f"The model's answer is no list of edits: {retold(problem)}. Try again, or use --model."
         )
     reason = redactor.text(asked or _trouble(events))
-    return [_draft(item, reason, tree.view.compiled) for item in answer["edits"][:MOST]]
+    taken = {entry.name.casefold() for entry in tree.view.compiled.entries if entry.kind == "memory"}
+    return [
+        Draft("create", "memory", _free_name(item["name"], taken), item["body"].strip(), reason=reason)
+        for item in answer["edits"][:MOST]
+    ]
 
 
 def _correction(events: Sequence[Event]) -> str:
@@ -99,14 +103,13 @@ def _trouble(events: Sequence[Event]) -> str:
     return next((_as_text(event) for event in reversed(events) if is_users(event)), "")
 
 
-def _draft(item: Json, reason: str, compiled: Compiled) -> Draft:
-    body = item["body"].strip()
-    name = re.sub(r"[\W_]+", "-", item["name"].lower())[:48].strip("-") or "lesson"
-    if (entry := compiled.find("memory", item["name"]) or compiled.find("memory", name)) is None:
-        return Draft("create", "memory", name, body, reason=reason)
-    # It has seen only the entry's description, so it may add to the text but not replace it.
-    text = entry.body if body in entry.body else f"{entry.body.rstrip()}\n\n{body}"
-    return Draft("update", "memory", entry.name, text, reason=reason, read=entry.oid)
+def _free_name(wanted: str, taken: set[str]) -> str:
+    """It joins `taken`. A memory of the same name may hold another fact, or another project's."""
+    stem = re.sub(r"[\W_]+", "-", wanted.lower())[:48].strip("-") or "lesson"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return name
 
 
 def _transcript(events: Sequence[Event], redactor: Redactor, tokens: int) -> str:

@@ -19,7 +19,7 @@ class Entries:
         await harness.update("memory", "csv-exports", entry["body"] + "They are Latin-1.", reason="...")
         await harness.delete(kind, name, reason="..."); await harness.search("csv"); await harness.list()
 
-    Each edit is a Git commit that people review. You and your subagents use it from the next turn.
+    Each edit is a Git commit, and its note says who adopts it. You and your subagents use it next turn.
     An edit also takes `expect` (what should now go better), `span=(first, last)` (the events in `history`
     that justify it), `evals` (new files under evals/), and front matter, which None removes:
     memory: tags, pinned, expires="YYYY-MM-DD"; prompt: agents, globs; agent: model, skills, mcp, sandbox,
@@ -29,7 +29,7 @@ class Entries:
     async def create(
         self, kind: str, name: str, body: str, description: str | None = None, **options: Any
     ) -> Any:
-        """A memory that restates another updates it instead. Returns the edit's id, state and name."""
+        """It never replaces an entry. Returns the edit's id and state, and a note on near entries."""
         return await _edit("create", kind, name, body, {"description": description, **options})
 
     async def update(self, kind: str, name: str, body: str | None = None, **options: Any) -> Any:

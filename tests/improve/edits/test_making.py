@@ -41,6 +41,8 @@ for edit in ThreadPoolExecutor(3).map(lambda n: desk.accept(desk.memory(f"m{n}",
     print(edit.id)
 """
 
+DEPLOY = "To deploy to {}, build the image, run migrations, push the tag, watch the rollout, then read logs."
+
 
 def test_an_edit_is_one_commit_with_evidence_and_touches_nothing_of_the_persons(either):
     write(either.top, {"a.txt": "staged\n"})
@@ -212,12 +214,44 @@ def test_the_trigger_is_traced_to_the_user_or_to_output(desk):
     assert desk.make("delete", "memory", "notes", citation=cite_tool("prune")).header.trigger == "tool"
 
 
-def test_a_restated_memory_becomes_an_update_but_another_fact_does_not(desk):
-    desk.accept(desk.memory(body="The billing exports in this project use semicolons on port 80."))
-    again = desk.memory("again", "In this project, billing exports always use semicolons on port 80.")
-    assert (again.header.action, again.header.name) == ("update", "exports")
-    other = desk.memory("other", "The billing exports in this project use semicolons on port 81.")
-    assert other.header.action == "create"
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (DEPLOY.format("staging"), DEPLOY.format("production")),
+        ("Service A calls service B.", "Service B calls service A."),
+        ("Retry the upload.", "Do not retry the upload."),
+    ],
+)
+def test_a_create_leaves_a_near_memory_as_it_is(desk, first, second):
+    desk.accept(desk.memory("first", first))
+    desk.accept(desk.memory("second", second))
+    assert first in (desk.folder / "memories/first.md").read_text()
+    assert second in (desk.folder / "memories/second.md").read_text()
+
+
+def test_only_identical_text_is_a_duplicate(desk):
+    desk.accept(desk.memory())
+    with pytest.raises(HarnessError, match=r"memories/exports\.md already says this"):
+        desk.memory("again", fields={"tags": ["csv"]})
+
+
+@pytest.mark.parametrize("kind", ["memory", "prompt", "skill", "agent"])
+def test_of_two_creates_with_one_name_the_second_never_replaces_the_first(desk, kind):
+    first, second = (desk.make("create", kind, "deploy", DEPLOY.format(to)) for to in ("staging", "live"))
+    desk.accept(first)
+    before = desk.looks()
+    with pytest.raises(HarnessError):
+        desk.accept(second)
+    with pytest.raises(HarnessError, match="already"):
+        desk.make("create", kind, "deploy", "Something else.")
+    assert desk.looks() == before
+
+
+def test_a_rejection_that_names_the_project_by_its_folder_still_holds(desk, tmp_path):
+    (tmp_path / "shop").mkdir()
+    reject(desk.repository, desk.memory(fields={"repos": ["shop"]}), "They use commas.")
+    with pytest.raises(HarnessError, match="was rejected"):
+        desk.memory(author={"project": Project.at(tmp_path / "shop")})
 
 
 def test_a_rejected_edit_is_refused_under_any_name(desk):
