@@ -6,6 +6,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "run": "Do one task and print the answer",
         "resume": "Continue a run, with a new message if you like",
         "fork": "Start a new run from a copy of another",
+        "undo": "Put back the files that an agent changed",
     },
     "Watch": {
         "agents": "Watch every run and child, live",
@@ -59,7 +60,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "schedule": "Run prompts later or repeatedly",
         "status": "Show the daemon",
         "doctor": "Check the set-up and say how to mend it",
-        "gc": "Free old runs, snapshots and caches",
+        "gc": "Free old runs, checkpoints and caches",
         "shutdown": "End the daemon",
     },
 }

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -6,7 +7,7 @@ from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say
 from harness.trajectory import formats
 
-_FORMATS = sorted([*formats.FORMATS, "html"])
+_FORMATS = sorted([*formats.FORMATS, "diff", "html"])
 
 
 @click.command()
@@ -25,6 +26,7 @@ def command(
     \b
     Example:
       harness show last
+      harness show last --format diff
       harness show last --format ipynb -o run.ipynb
     """
     from harness.cli.lines import lines_of
@@ -58,16 +60,22 @@ def _export(place: Place, run: str, form: str, output: Path | None, as_json: boo
     from harness.trajectory.store import Store
 
     repository, run = place.run(run)
-    store, redactor = Store(repository.runs), redactor_of_run(repository, run)
-    if form == "html":
+    store = Store(repository.runs)
+    if form == "diff":
+        from harness.service.undo import diff
+
+        text = diff(repository, run)
+    elif form == "html":
         from harness.cli.web.export import render_logs
 
-        text = render_logs(store, run, redactor)
+        text = render_logs(store, run, redactor_of_run(repository, run))
     else:
-        text = formats.render(form, store, run, redactor)
+        text = formats.render(form, store, run, redactor_of_run(repository, run))
     if output is None:
         if as_json and not text.startswith("{"):
             print_json({"run": run, "format": form, "text": text})
+        elif form == "diff" and sys.stdout.isatty():  # A file's content must not steer the terminal.
+            say(text.removesuffix("\n"))
         else:
             click.echo(text.encode(), nl=False)
         return

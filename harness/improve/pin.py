@@ -18,18 +18,18 @@ from harness.improve.replay.pinned import FOLDER, load, save
 from harness.improve.replay.portable import MAX_BYTES, portable, too_large
 from harness.improve.replay.rebuild import write
 from harness.improve.replay.recording import NotReplayable, Recording, of_run
+from harness.improve.replay.redacting import redactor_of_past
 from harness.improve.replay.replaying import replay, scratch_folder
 from harness.kernel.scratch import remove_tree
 from harness.repo import trees
 from harness.repo.compile import compile_tree
 from harness.repo.git import GitError
 from harness.repo.repository import Repository
-from harness.repo.workspace import FILE, LINK
-from harness.runtime.secrets import redactor_for
 from harness.trajectory import events as ev
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.replay_events import WorkspaceRecorded
 from harness.trajectory.store import Store, Summary
+from harness.workspace.snapshots import FILE, LINK
 
 Split = Literal["train", "holdout"]
 
@@ -62,17 +62,18 @@ def pin(
     store, tree = Store(repository.runs), trees.snapshot(repository)
     start = store.start(run)
     summary, task = store.summary(start), _task(store, start)
-    redactor = redactor_for(compile_tree(repository, tree).config, start.workspace, environ)
+    redactor = redactor_of_past(compile_tree(repository, tree).config, store, run, environ)
     name = _free_name(repository, name, start.name or redactor.text(task), run)
     with scratch_folder() as draft:
         (folder := draft / FOLDER / name).mkdir(parents=True)
         try:
             source = of_run(repository, run)
             check = _check(source, summary, contains, commands, redactor)
-            recording = _verified(
-                repository, portable(repository, source, folder, redactor), tree, trust, environ
-            )
+            left_out: dict[str, str] = {}
+            copy = portable(repository, source, folder, redactor, left_out)
+            recording = _verified(repository, copy, tree, trust, environ)
             workspace, warnings = _workspace(repository, recording, draft / "evals", name)
+            warnings += tuple(f"{path} {why}, so it is left out." for path, why in sorted(left_out.items()))
         except NotReplayable as error:
             raise UsageError(f"Run {run} cannot be pinned: {error}.") from error
         case = {
@@ -161,8 +162,8 @@ def _verified(
     if report.divergence:
         raise HarnessError(
             f"Run {report.run} cannot be pinned: {report.divergence}.\n\n{report.divergence.diff}\n\n"
-            "A pinned run is replayed on today's harness, with no network, secrets, ignored files, history "
-            "or packages from `%pip`."
+            "A pinned run is replayed on today's harness, with no network, secrets, `.env`, ignored files, "
+            "history or packages from `%pip`."
         )
     recording = dataclasses.replace(recording, unstable=frozenset(report.unstable))
     save(recording)

@@ -2,15 +2,14 @@
 
 import os
 
+from harness.improve.replay.redacting import redactor_of_past
 from harness.repo.compile import compile_tree
 from harness.repo.repository import Repository
 from harness.repo.trees import snapshot
-from harness.runtime.secrets import redactor_for
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.store import Store
 
 
 def redactor_of_run(repository: Repository, run: str) -> Redactor:
     store, config = Store(repository.runs), compile_tree(repository, snapshot(repository)).config
-    used = {store.start(member).model.api_key_env or "" for member in store.family(run)}
-    return redactor_for(config, store.start(run).workspace, os.environ, used)
+    return redactor_of_past(config, store, run, os.environ)

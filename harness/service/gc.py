@@ -18,13 +18,15 @@ from harness.repo.repository import CONFIG, Repository, locate
 from harness.service.daemon import hosted
 from harness.trajectory.log import Lock, RunBusy
 from harness.trajectory.store import Store, open_trees, unmark_open
+from harness.workspace import collecting
+from harness.workspace.store import folder as checkpoints_folder
 
 _REFS = "refs/harness/runs/"
 
 
 @dataclass(frozen=True)
 class Freed:
-    kind: Literal["run", "worktree", "ref", "cache", "model"]
+    kind: Literal["run", "worktree", "ref", "checkpoints", "cache", "model"]
     name: str
     bytes: int = 0
 
@@ -43,6 +45,8 @@ def collect(
     refs = [*(ref for ref in refs if owners[ref] in gone), *_candidates(repository, before)]
     if refs and not dry_run:
         repository.git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())
+    if size := collecting.collect(gone, before, dry_run):
+        freed.append(Freed("checkpoints", str(checkpoints_folder()), size))
     return [*freed, *(Freed("ref", ref) for ref in refs), *_caches(before, dry_run, models)]
 
 

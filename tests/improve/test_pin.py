@@ -126,3 +126,19 @@ def test_a_pinned_case_passes_eval_as_its_run_did(bench, tmp_path):
     assert json.loads(made.check["equals"]) == [{"input/a.txt": "1", "input/more/b.txt": "2"}, "34", "true"]
     (attempt,) = suite(bench).attempts
     assert attempt.outcome == "passed", attempt.reason
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_a_pin_holds_no_env_file_ignored_file_or_value_from_one(bench, tmp_path, in_git):
+    folder = tmp_path / "shop"
+    files = {".env": "HOST=inner.shop.test\nDB_PASSWORD=Tr0ub4dor&3xyz\n", ".gitignore": "private/\n"}
+    (commit if in_git else write)(folder, files | {".env.example": "HOST=\n"})
+    write(folder, {"api/.env.local": "MODE=backstage\n", "private/notes": "dear diary"})
+    write(folder, {"db.txt": "Log in with Tr0ub4dor&3xyz\n", "data.bin": bytes(6 * 2**20)})
+    run = play(bench, "!rm .env\nfinish(1)", workspace=str(folder))
+    made = pin(bench.repository, run, name="shop", trust=True)
+    everything = git(bench.folder, "show", "--text", "HEAD")
+    assert [text for text in ("inner.shop", "Tr0ub4dor", "backstage", "diary") if text in everything] == []
+    carried = {path.name for path in (bench.folder / "evals/fixtures/shop").rglob("*")}
+    assert carried == {".env.example", ".gitignore", "db.txt"}
+    assert [warning.split()[0] for warning in made.warnings] == [".env", "api/.env.local", "data.bin"]

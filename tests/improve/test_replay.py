@@ -7,6 +7,7 @@ from harness.improve.replay import player, replay_run
 from harness.repo import trees
 from harness.repo.trust import Untrusted
 from tests.runtime.test_family import by_task
+from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, write
 
 
@@ -167,15 +168,28 @@ def test_cells_that_timed_out_or_died_are_run_and_not_compared(bench):
     assert (report.cells, report.uncompared) == (2, 2)
 
 
-def test_a_changed_context_or_too_large_a_workspace_is_not_replayable(bench, tmp_path):
+def test_a_changed_context_is_not_replayable(bench, tmp_path):
     write(tmp_path, {"input.txt": "one"})
     run = play(bench, "print(context)", context=(str(tmp_path / "input.txt"),))
     write(tmp_path, {"input.txt": "two"})
     assert "input.txt, is gone or has changed" in replayed(bench, run).reason
+
+
+@pytest.mark.parametrize("megabytes", [40, 70])
+def test_a_large_file_does_not_keep_a_run_from_replaying(bench, megabytes):
     with (bench.workspace / "big.bin").open("wb") as file:
-        file.truncate(2**30)
-    report = replayed(bench, play(bench, "1"))
-    assert report.exit_code == 2 and str(report).startswith("not replayable") and "32 MB" in report.reason
+        file.truncate(megabytes * 2**20)
+    run = play(bench, "!wc -c big.bin; rm big.bin")
+    assert identical(bench, run).cells == 1
+
+
+def test_what_a_person_changed_between_two_cells_is_replayed(bench, model):
+    def by_hand(_):
+        write(bench.workspace, {"README.md": "By hand.\n"})
+        return code("!cat README.md")
+
+    model.script(code("!cat README.md"), by_hand, "Done.")
+    assert identical(bench, bench.run().run).cells == 2
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def test_gc_frees_whole_trees_and_spares_what_lives_or_matters(bench, model):
     planned = collect(bench.repository, 0, dry_run=True)
     assert set(bench.store.ids()) == {*family, live}
     assert collect(bench.repository, 0) == planned
-    assert {item.kind for item in planned} == {"run", "worktree", "ref"}
+    assert {item.kind for item in planned} == {"run", "worktree", "ref", "checkpoints"}
     assert bench.store.ids() == [live]
     assert "agent/" in git(bench.workspace, "branch")
     bench.client.close()

@@ -60,6 +60,8 @@ COMMANDS = {
     "heartbeat": Command(
         unattended.heartbeat, "[15m TEXT]", "Repeat a prompt; `clear` ends that", ("clear",)
     ),
+    "diff": Command(runs.diff, "", "Show what this conversation changed in the workspace"),
+    "undo": Command(runs.undo, "[--to SEQ]", "Put back what the agent changed since your last message"),
     "compact": Command(runs.compact, "[FOCUS]", "Summarise the conversation to make room"),
     "model": Command(settings.model, "[NAME [URL]]", "Show or change the model"),
     "effort": Command(settings.effort, "[LEVEL]", "How hard it thinks", settings.EFFORTS),

@@ -1,14 +1,18 @@
 """Commands about the run itself: which one it is, how large, and what it has used."""
 
 import itertools
+import re
 
 from harness.cli.chat import blocks, past
 from harness.cli.chat.conversation import Chat
+from harness.cli.chat.paint import diff as painted
 from harness.cli.chat.paint import grid
 from harness.cli.chat.screen import Question
+from harness.cli.undoing import lines_of
 from harness.cli.values import ago, money, spending
 from harness.conversation import Usage
 from harness.errors import UsageError
+from harness.runtime.marker import require_person
 from harness.text import count, one_line
 from harness.trajectory.event import moment
 from harness.trajectory.usage import usage_by
@@ -26,6 +30,30 @@ def compact(chat: Chat, focus: str) -> None:
         chat.say("It will be compacted at the end of this turn.")
     elif before and chat.glance:
         chat.say(f"The context went from {before.window_used:,} to {chat.glance.window_used:,} tokens.")
+
+
+def diff(chat: Chat, _: str) -> None:
+    from harness.service.undo import diff
+
+    if patch := diff(chat.link.repository, _run(chat)):
+        chat.screen.show(painted(patch.removesuffix("\n")))
+    else:
+        chat.say("No file has changed.")
+
+
+def undo(chat: Chat, arguments: str) -> None:
+    from harness.service.undo import Asked, undo
+
+    words = re.sub(r"--to[\s=]+", "", arguments).split()
+    numbers = [word for word in words if word not in ("--dry-run", "--force")]
+    if len(numbers) > 1 or not all(word.isdecimal() for word in numbers):
+        raise UsageError("/undo takes --to SEQ, --dry-run and --force.")
+    require_person("undo a run")
+    asked = Asked(int(numbers[0]) if numbers else None, "--dry-run" in words, "--force" in words)
+    with chat.doing("Undoing"):
+        undone = undo(chat.link.repository, _run(chat), asked, chat.link.call)
+    for text, color in lines_of(undone, "/undo"):
+        chat.say(text, color or "")
 
 
 def usage(chat: Chat, _: str) -> None:

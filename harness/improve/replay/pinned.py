@@ -10,10 +10,10 @@ import msgspec
 from harness.errors import UsageError
 from harness.improve.replay.recording import Edits, NotReplayable, Recording
 from harness.repo.repository import Repository
-from harness.repo.workspace import Blobs
 from harness.source import upgrade_advice
 from harness.trajectory.event import Event, decode, encode, moment
 from harness.trajectory.events import RunStarted
+from harness.workspace.store import Blobs
 
 FORMAT = 1
 FOLDER = "evals/recordings"

@@ -2,35 +2,45 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import msgspec
 
+from harness.env_files import is_env_file
 from harness.improve.replay.paths import mover, rewritten
 from harness.improve.replay.pinned import BLOBS, HOME, WORKSPACES
 from harness.improve.replay.recording import Edits, NotReplayable, Recording, own_edits
 from harness.repo.git import Git
 from harness.repo.repository import NESTED, Repository
-from harness.repo.workspace import Blobs, Snapshot
 from harness.settings import ModelSettings
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, from_json, to_json
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.replay_events import WorkspaceRecorded
+from harness.workspace.ignoring import kept_out_of_git
+from harness.workspace.snapshots import Snapshot, save
+from harness.workspace.store import Blobs
 
 MAX_BYTES = 5 * 2**20
 _CARRIED_BYTES, _CARRIED_FILES = 2 * 2**20, 500  # A larger commit is named, not carried.
 
 
-def portable(repository: Repository, source: Recording, folder: Path, redactor: Redactor) -> Recording:
-    """Its blobs are written under `folder`."""
+def portable(
+    repository: Repository, source: Recording, folder: Path, redactor: Redactor, left_out: dict[str, str]
+) -> Recording:
+    """Its blobs are written under `folder`. Files that it does not carry go in `left_out`, with why."""
     recorded = [e for events in source.logs.values() for e in events if isinstance(e, WorkspaceRecorded)]
     snapshots = {event.snapshot: source.snapshot(event) for event in recorded}
     roots = dict.fromkeys(snapshot.root for snapshot in snapshots.values())
     moves = {root: f"{WORKSPACES}/{number}/{Path(root).name}" for number, root in enumerate(roots)}
     copier = _Copier(
-        repository, source, Blobs(folder / BLOBS), mover({str(Path.home()): HOME, **moves}), redactor
+        repository,
+        source,
+        Blobs(folder / BLOBS),
+        mover({str(Path.home()): HOME, **moves}),
+        redactor,
+        left_out,
     )
     names = {name: copier.snapshot(snapshot) for name, snapshot in snapshots.items()}
     logs = {
@@ -63,6 +73,7 @@ class _Copier:
     blobs: Blobs
     move: Callable[[str], str]
     redactor: Redactor
+    left_out: dict[str, str]
 
     def clean(self, data: bytes) -> bytes:
         """Text is redacted however it was saved, and other bytes pass through."""
@@ -90,10 +101,13 @@ class _Copier:
         own = [str(path.relative_to(root)) for path in self.repository.paths if path.is_relative_to(root)]
         left_out = tuple(f"{path}/" for path in own)
         committed = self._committed(snapshot, left_out)
-        changed = {path: (mode, self.source.blobs.get(blob)) for path, (mode, blob) in snapshot.files.items()}
-        files = {
-            p: item for p, item in ((committed or {}) | changed).items() if not f"{p}/".startswith(left_out)
-        }
+        changed = {path: item for path, item in snapshot.files.items() if not f"{path}/".startswith(left_out)}
+        withheld = self._withheld(snapshot, changed, committed or {})
+        self.left_out.update(withheld)
+        files = {path: item for path, item in (committed or {}).items() if path not in withheld}
+        for path, (mode, blob) in changed.items():
+            if path not in withheld:
+                files[path] = mode, self.source.blobs.get(blob)
         if sum(len(data) for _, data in files.values()) > MAX_BYTES:
             raise too_large("its workspace")
         folders = [path for path in snapshot.folders if not f"{path}/".startswith(left_out)]
@@ -105,7 +119,17 @@ class _Copier:
             deleted=snapshot.deleted if committed is None else (),
             folders=(*folders, *(path for path in own if path.endswith(NESTED))),
         )
-        return self.blobs.put_snapshot(copy)
+        return save(self.blobs, copy)
+
+    def _withheld(
+        self, snapshot: Snapshot, changed: dict[str, tuple[str, str]], committed: Collection[str]
+    ) -> dict[str, str]:
+        blobs, root = self.source.blobs, Path(snapshot.root)
+        found = {path: "is too large" for path, (_, blob) in changed.items() if blobs.size(blob) > MAX_BYTES}
+        if root.is_dir():  # It may have been ignored only later, or been recorded by 0.1.0.
+            in_git = bool(snapshot.git_dir) and (root / ".git").exists()
+            found |= dict.fromkeys(kept_out_of_git(root, changed, in_git), "is ignored")
+        return found | dict.fromkeys(filter(is_env_file, (*changed, *committed)), "may hold secrets")
 
     def _committed(
         self, snapshot: Snapshot, left_out: tuple[str, ...]
@@ -137,6 +161,8 @@ class _Copier:
             raise too_large("its context")
         files = []
         for file in start.context.files:
+            if is_env_file(file.path):
+                raise NotReplayable(f"its context holds {file.path}, and such a file is never pinned")
             data = self.clean(self._original(start.run, file))
             moved = self.move(file.path)
             path = moved if moved.startswith(WORKSPACES) else Path(file.path).name

@@ -8,7 +8,8 @@ from pathlib import Path
 from harness.improve.replay.recording import NotReplayable
 from harness.kernel.scratch import remove_tree
 from harness.repo.git import Git
-from harness.repo.workspace import EXECUTABLE, LINK, Blobs, Snapshot, survey
+from harness.workspace.snapshots import EXECUTABLE, LINK, Snapshot, survey
+from harness.workspace.store import Blobs, is_linked
 
 MAX_COPIED = 2**30  # bytes of ignored files, where no sandbox can make them read-only
 _SETTINGS = (
@@ -33,7 +34,9 @@ def rebuild(
     for path in snapshot.folders:
         _inside(folder, path).mkdir(parents=True, exist_ok=True)
     for path, (mode, blob) in snapshot.files.items():
-        write(folder, path, mode, blobs.get(blob))
+        write(folder, path, mode, b"" if is_linked(blob) else blobs.get(blob))
+        if is_linked(blob) and mode != LINK:  # It may not fit in memory.
+            shutil.copyfile(blobs.path(blob), folder / path)
     for path, (mode, _) in (tracked | snapshot.files).items():
         if mode == LINK and (link := _inside(folder, path)).is_symlink():
             write(folder, path, LINK, os.fsencode(move(str(link.readlink()))))

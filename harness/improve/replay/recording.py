@@ -8,13 +8,15 @@ from harness.errors import UsageError
 from harness.repo import trees
 from harness.repo.entry import FOLDERS
 from harness.repo.repository import Repository
-from harness.repo.workspace import Blobs, Snapshot
-from harness.runtime.policies.recording import BLOBS
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.replay_events import WorkspaceRecorded
 from harness.trajectory.store import Store
+from harness.workspace import snapshots
+from harness.workspace.snapshots import Snapshot
+from harness.workspace.store import Blobs
 
+_OWN_BLOBS = "workspace"  # in the folder of a root run that 0.1.0 recorded
 _PLAYED = (
     *(ev.RunStarted, ev.RunResumed, ev.HarnessChanged, ev.EditMade, ev.KernelStarted, ev.KernelParked),
     *(ev.CellStarted, ev.CellFinished, ev.HostCalled, ev.HostAnswered, WorkspaceRecorded),
@@ -57,7 +59,7 @@ class Recording:
     def snapshot(self, event: WorkspaceRecorded) -> Snapshot:
         if event.snapshot is None:
             raise NotReplayable(f"its workspace was not recorded: {event.problem}")
-        return self.blobs.snapshot(event.snapshot)
+        return snapshots.load(self.blobs, event.snapshot)
 
     def timeline(self) -> list[tuple[str, Event]]:
         """Every run's events in the order in which they happened."""
@@ -84,7 +86,9 @@ def of_run(repository: Repository, run: str) -> Recording:
     root = store.start(run).root
     logs = {member: _played(store.events(member)) for member in store.family(root)}
     return Recording(
-        {run: log for run, log in logs.items() if log}, store.folder, Blobs(store.folder / root / BLOBS)
+        {run: log for run, log in logs.items() if log},
+        store.folder,
+        Blobs.shared(store.folder / root / _OWN_BLOBS),
     )
 
 

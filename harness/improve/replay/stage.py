@@ -27,13 +27,13 @@ from harness.kernel.scratch import remove_tree
 from harness.kernel.template import start_template
 from harness.repo.project import Project
 from harness.repo.repository import Repository
-from harness.repo.workspace import Snapshot
 from harness.runtime import context
 from harness.runtime.sandboxes import template_spec
 from harness.runtime.view import bindings_of
 from harness.settings import Config
 from harness.trajectory import events as ev
 from harness.trajectory.replay_events import WorkspaceRecorded
+from harness.workspace.snapshots import Snapshot
 
 
 class Stage:

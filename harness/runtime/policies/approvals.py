@@ -9,6 +9,7 @@ from harness.ids import new_id
 from harness.kernel.interface import Refusal
 from harness.runtime import grants
 from harness.runtime.grants import Grant
+from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Ending, Policy
 from harness.settings import Profile
 from harness.text import one_line
@@ -68,7 +69,9 @@ class Approvals(Policy):
                 self.decide(asked.id, False, note=_nobody_there(instead))
             else:
                 with run.waiting(f"for approval {asked.id}"):
+                    await run.policy(Checkpoints).look()  # What changes between these is the person's work.
                     await run.tree.until(lambda: asked.id not in self.pending)
+                    await run.policy(Checkpoints).look()
         finally:
             self._withdraw(asked.id)
             self._awaited.discard(asked.id)

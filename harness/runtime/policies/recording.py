@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.errors import HarnessError
-from harness.repo.workspace import Blobs, capture
+from harness.runtime.policies.checkpoints import Checkpoints, uncovered, workspace_of
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.event import Event
 from harness.trajectory.events import HostCalled, KernelStarted
 from harness.trajectory.replay_events import WorkspaceRecorded
+from harness.workspace import snapshots, store
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
     from harness.runtime.tree import Tree
 
-BLOBS = "workspace"  # in the root run's folder
 INHERITED = "inherited.pickle"  # in a fork's folder: the variables that it began with
 # Replay answers these from the log, so the log must also hold what they did to the workspace.
 _WRITING_CALLS = ("commit", "request_approval", "job.wait")
@@ -53,17 +53,14 @@ class Recording(Policy):
     async def after_call(self, called: HostCalled) -> None:
         await self._settled()
         if called.name in _WRITING_CALLS and self.run.busy:
-            others = (run for run in self._workspace.working if run is not self.run)
-            # Half of another cell's work in the snapshot would be done twice in a replay.
-            if not any(run.state.status == "running" and run.state.open_calls for run in others):
-                self._workspace.capturing = task = asyncio.create_task(self._record(called.seq))
-                await asyncio.shield(task)
+            await self._again(called.seq)
 
     async def started(self) -> None:
         """While nobody worked here, a person may have."""
         run, workspace = self.run, self._workspace
         if not workspace.working:
-            workspace.unlogged = asyncio.create_task(asyncio.to_thread(self._capture))
+            run.policy(Checkpoints).begin()  # It goes first, and then no file is read twice.
+            workspace.unlogged = asyncio.create_task(self._capture())
         workspace.working.add(run)
         if run.start.forked_from and run.kernel.parked and not self._had_kernel:
             with contextlib.suppress(OSError):  # Without it, replay says that the variables are gone.
@@ -71,6 +68,9 @@ class Recording(Policy):
 
     async def before_cell(self) -> None:
         await self._log()
+        await self.run.policy(Checkpoints).look()
+        if workspace_of(self.run).strayed:
+            await self._again(None)
 
     async def ending(self, ending: Ending) -> None:
         try:
@@ -78,9 +78,17 @@ class Recording(Policy):
         finally:
             self._workspace.working.discard(self.run)
 
-    async def _record(self, call: int) -> None:
+    async def _again(self, call: int | None) -> None:
+        await self._settled()
+        others = (run for run in self._workspace.working if run is not self.run)
+        # Half of another cell's work in the snapshot would be done twice in a replay.
+        if not any(run.state.status == "running" and run.state.open_calls for run in others):
+            self._workspace.capturing = task = asyncio.create_task(self._record(call))
+            await asyncio.shield(task)
+
+    async def _record(self, call: int | None) -> None:
         try:
-            self.run.record(await asyncio.to_thread(self._capture, call))
+            self.run.record(await self._capture(call))
         finally:
             self._workspace.capturing = None
 
@@ -97,11 +105,19 @@ class Recording(Policy):
                 workspace.unlogged = None
                 self.run.record(event)
 
-    def _capture(self, call: int | None = None) -> WorkspaceRecorded:
-        run, tree = self.run, self.run.tree
-        blobs = Blobs(tree.root.folder / BLOBS)
+    async def _capture(self, call: int | None = None) -> WorkspaceRecorded:
+        workspace, skipped = workspace_of(self.run), uncovered(self.run.tree.repository)
+
+        def take() -> WorkspaceRecorded:
+            with store.locked():
+                snapshot = snapshots.capture(*workspace.extent(), workspace.keeper, skipped)
+                name = snapshots.save(workspace.keeper.blobs, snapshot)
+                workspace.keeper.keep([name, *(blob for _, blob in snapshot.files.values())])
+            return WorkspaceRecorded(snapshot=name, commit=snapshot.commit, call=call)
+
         try:
-            snapshot = capture(tree.project_at(run.workspace), run.workspace, blobs, tree.repository.runs)
-            return WorkspaceRecorded(snapshot=blobs.put_snapshot(snapshot), commit=snapshot.commit, call=call)
+            async with workspace.lock:
+                workspace.strayed = False
+                return await asyncio.to_thread(take)
         except (HarnessError, OSError) as error:
             return WorkspaceRecorded(problem=str(error), call=call)

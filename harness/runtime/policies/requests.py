@@ -8,6 +8,7 @@ from harness.conversation import Json
 from harness.kernel.interface import Refusal
 from harness.runtime.outside import run_outside
 from harness.runtime.policies.approvals import Approvals
+from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Policy, host_call
 from harness.runtime.terms import is_wider
 from harness.settings import Profile
@@ -103,7 +104,8 @@ class Requests(Policy):
         run.record(ApprovedCommandStarted(id=approval), durable=True)
         try:
             with run.excused():
-                done = await run_outside(spec, command, run.state.terms.limits.cell_seconds)
+                async with run.policy(Checkpoints).acting():
+                    done = await run_outside(spec, command, run.state.terms.limits.cell_seconds)
         except asyncio.CancelledError:
             run.record(ApprovedCommandEnded(id=approval, status="interrupted"), durable=True)
             raise

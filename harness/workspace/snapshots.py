@@ -1,6 +1,5 @@
-"""A snapshot of a workspace: its commit, and how its files differ. The workspace is only read."""
+"""A workspace as replay and pin rebuild it: its commit, and how its files differ."""
 
-import hashlib
 import json
 import os
 import stat
@@ -13,15 +12,13 @@ import msgspec
 from harness.errors import HarnessError, UsageError
 from harness.repo.git import Git
 from harness.repo.project import Project
-from harness.repo.storage import write_whole
 from harness.source import upgrade_advice
+from harness.workspace.ignoring import CACHES, MARKS, REBUILDABLE, ignored_among, kept_out_of_git
+from harness.workspace.store import Blobs, Keeper
 
 FORMAT = 1
-MAX_BYTES = 32 * 2**20
-MAX_FILES = 5000
+MAX_FILES = 100_000
 FILE, EXECUTABLE, LINK = "100644", "100755", "120000"
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
-_INSTALLED = {".venv", "node_modules", ".tox"}  # what counts as ignored where there is no Git to ask
 
 
 class TooLarge(HarnessError):
@@ -45,62 +42,53 @@ class Snapshot:
     ignored: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Blobs:
-    """A folder of files named for their SHA-256."""
-
-    folder: Path
-
-    def put(self, data: bytes) -> str:
-        name = hashlib.sha256(data).hexdigest()
-        if not (self.folder / name).exists():
-            self.folder.mkdir(mode=0o700, exist_ok=True)
-            write_whole(self.folder / name, data)
-        return name
-
-    def get(self, name: str) -> bytes:
-        path = self.folder / name
-        if not (name.isalnum() and path.is_file()):
-            raise UsageError(f"{path} is gone")
-        if hashlib.sha256(data := path.read_bytes()).hexdigest() != name:
-            raise UsageError(f"{path} has changed since it was recorded")
-        return data
-
-    def put_snapshot(self, snapshot: Snapshot) -> str:
-        # Unlike msgspec's, this JSON can hold a file name that is not UTF-8.
-        return self.put(json.dumps(vars(snapshot), indent=1, sort_keys=True).encode())
-
-    def snapshot(self, name: str) -> Snapshot:
-        try:
-            snapshot = msgspec.convert(json.loads(self.get(name)), Snapshot)
-        except (ValueError, msgspec.ValidationError) as error:
-            raise UsageError(f"{self.folder / name} is not a snapshot ({error})") from error
-        if snapshot.format > FORMAT:
-            raise UsageError(f"{self.folder / name} has format {snapshot.format}. {upgrade_advice()}")
-        return snapshot
+def save(blobs: Blobs, snapshot: Snapshot) -> str:
+    # Unlike msgspec's, this JSON can hold a file name that is not UTF-8.
+    return blobs.put(json.dumps(vars(snapshot), indent=1, sort_keys=True).encode())
 
 
-def capture(project: Project, workspace: Path, blobs: Blobs, skipped: Path) -> Snapshot:
-    """Raises TooLarge before it copies anything. `skipped` is the harness's runs/."""
-    snapshot, paths = survey(project.root, bool(project.git_dirs), [skipped])
+def load(blobs: Blobs, name: str) -> Snapshot:
+    try:
+        snapshot = msgspec.convert(json.loads(blobs.get(name)), Snapshot)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise UsageError(f"{blobs.folder / name} is not a snapshot ({error})") from error
+    if snapshot.format > FORMAT:
+        raise UsageError(f"{blobs.folder / name} has format {snapshot.format}. {upgrade_advice()}")
+    return snapshot
+
+
+def extent(project: Project, workspace: Path) -> tuple[Path, bool]:
+    """The folder that checkpoints cover, and whether it is a repository's top."""
     inside = workspace.resolve()
-    if any(inside.is_relative_to(project.root / path) for path in snapshot.ignored):
-        snapshot, paths = survey(inside, False, [skipped])  # Its repository knows nothing of it.
-    elif project.git_dirs:
-        common = Git(project.root)("rev-parse", "--path-format=absolute", "--git-common-dir")
-        snapshot = replace(snapshot, git_dir=common)
-    root = Path(snapshot.root)
+    if not project.git_dirs:
+        return project.root, False
+    below = str(inside.relative_to(project.root))
+    if inside != project.root and kept_out_of_git(project.root, [below], True):
+        return inside, False  # Its repository knows nothing of it.
+    return project.root, True
+
+
+def capture(root: Path, in_git: bool, keeper: Keeper, skipped: Collection[Path]) -> Snapshot:
+    """Raises TooLarge before it copies anything. A file that the store cannot take counts as ignored."""
+    snapshot, paths = survey(root, in_git, skipped)
+    if in_git:
+        snapshot = replace(
+            snapshot, git_dir=Git(root)("rev-parse", "--path-format=absolute", "--git-common-dir")
+        )
     found = {path: status for path in paths if (status := _file_status(root, path))}
-    if sum(status.st_size for status in found.values()) > MAX_BYTES:
-        raise TooLarge(root, f"{MAX_BYTES >> 20} MB of files")
-    files = {}
-    for path, status in found.items():
-        if stat.S_ISLNK(status.st_mode):
-            files[path] = LINK, blobs.put(os.fsencode((root / path).readlink()))
-        elif os.access(root / path, os.R_OK):
-            mode = EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
-            files[path] = mode, blobs.put((root / path).read_bytes())
-    return replace(snapshot, files=files, deleted=tuple(sorted(set(paths) - found.keys())))
+    held = keeper.hold({root / path: status for path, status in found.items()})
+    files = {
+        path: (git_mode(status.st_mode), blob)
+        for path, status in found.items()
+        if isinstance(blob := held[root / path], str)
+    }
+    unheld = sorted(path for path in found.keys() - files.keys() if os.access(root / path, os.R_OK))
+    deleted = tuple(sorted(set(paths) - found.keys()))
+    return replace(snapshot, files=files, deleted=deleted, ignored=(*snapshot.ignored, *unheld))
+
+
+def git_mode(mode: int) -> str:
+    return LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else FILE
 
 
 def survey(root: Path, in_git: bool, skipped: Collection[Path] = ()) -> tuple[Snapshot, list[str]]:
@@ -111,10 +99,12 @@ def survey(root: Path, in_git: bool, skipped: Collection[Path] = ()) -> tuple[Sn
     paths = [path for path in paths if not path.startswith(below)]
     folders: list[str] = []
     ignored: list[str] = []
+    has_rules = in_git
     # Level by level, so that a home folder is given up long before it has been walked.
     while listed := {path: kind for path, kind in listed.items() if not f"{path}/".startswith(below)}:
-        unwanted = _ignored_among(git, root, listed)
-        ignored += (path for path in unwanted if _CACHES.isdisjoint(path.split("/")))
+        has_rules = has_rules or any(path.rpartition("/")[2] == ".gitignore" for path in listed)
+        unwanted = _unwanted(root, listed, in_git, has_rules)
+        ignored += (path for path in unwanted if CACHES.isdisjoint(path.split("/")))
         paths += [path for path, is_folder in listed.items() if not is_folder and path not in unwanted]
         level = [path for path, is_folder in listed.items() if is_folder and path not in unwanted]
         folders += level
@@ -170,16 +160,13 @@ def _list(root: Path, folders: list[str], room: int) -> dict[str, bool]:
     return listed
 
 
-def _ignored_among(git: Git | None, root: Path, listed: dict[str, bool]) -> set[str]:
+def _unwanted(root: Path, listed: dict[str, bool], in_git: bool, has_rules: bool) -> set[str]:
     found = {path for path in listed if path.rpartition("/")[2] == ".git"}
-    if git is None:
-        found |= {path for path in listed if path.rpartition("/")[2] in _INSTALLED | _CACHES}
-        return found | {path for path in listed if listed[path] and os.access(root / path / "pyvenv.cfg", 0)}
-    asked = b"".join(os.fsencode(f"./{path}\0") for path in listed.keys() - found)
-    done = git.attempt(
-        "check-ignore", "-z", "--no-index", "--stdin", stdin=asked, env={"GIT_LITERAL_PATHSPECS": "0"}
-    )
-    return found | {os.fsdecode(path[2:]) for path in done.stdout.split(b"\0") if path}
+    if not in_git:
+        folders = [path for path in listed if listed[path]]
+        found |= {path for path in listed if path.rpartition("/")[2] in REBUILDABLE}
+        found |= {path for path in folders if any(os.access(root / path / mark, 0) for mark in MARKS)}
+    return found | (ignored_among(root, listed.keys() - found, in_git) if has_rules else set())
 
 
 def _file_status(root: Path, path: str) -> os.stat_result | None:

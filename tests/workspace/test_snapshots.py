@@ -3,16 +3,17 @@ import os
 import pytest
 
 from harness.improve.replay.rebuild import rebuild
-from harness.repo import workspace
 from harness.repo.project import Project
-from harness.repo.workspace import Blobs, TooLarge, capture
+from harness.workspace import snapshots, store
+from harness.workspace.snapshots import TooLarge, capture, extent
 from tests.support.shell import commit, git, write
 
 
 def taken(folder, tmp_path):
-    blobs = Blobs(tmp_path / "blobs")
-    snapshot = capture(Project.at(folder), folder, blobs, folder / "runs")
-    return blobs.snapshot(blobs.put_snapshot(snapshot)), blobs
+    keeper = store.Keeper(tmp_path / "r-1")
+    with store.locked():
+        snapshot = capture(*extent(Project.at(folder), folder), keeper, [folder / "runs"])
+    return snapshots.load(keeper.blobs, snapshots.save(keeper.blobs, snapshot)), keeper.blobs
 
 
 def listing(folder):
@@ -56,8 +57,8 @@ def test_ignored_folders_and_runs_are_never_copied(tmp_path):
 
 
 def test_too_many_files_are_given_up_before_any_is_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(workspace, "MAX_FILES", 5)
+    monkeypatch.setattr(snapshots, "MAX_FILES", 5)
     write(tmp_path / "real", {f"folder/{n}": "x" for n in range(6)})
     with pytest.raises(TooLarge, match="over 5 files"):
         taken(tmp_path / "real", tmp_path)
-    assert not (tmp_path / "blobs").exists()
+    assert not (store.folder() / "blobs").exists()

@@ -1,0 +1,205 @@
+"""What a run changed in its workspace: showing it, and putting it back."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from harness.errors import UsageError
+from harness.repo.project import Project
+from harness.repo.repository import Repository
+from harness.runtime.policies.checkpoints import changed, uncovered
+from harness.service.client import HostAbsent, host_of
+from harness.service.exporting import redactor_of_run
+from harness.text import count, encodable
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event
+from harness.trajectory.log import Lock, Log, RunBusy
+from harness.trajectory.replay_events import WorkspaceChanged
+from harness.trajectory.store import Store
+from harness.workspace import changes as changing
+from harness.workspace.changes import Change
+from harness.workspace.patches import patch
+from harness.workspace.restoring import Clash, restore
+from harness.workspace.snapshots import extent
+from harness.workspace.store import Blobs, Keeper, Lost, locked
+from harness.workspace.tracking import Tracker
+
+_PATIENCE = 10.0  # seconds for a host that is just opening or closing the run
+_NAMED = 30  # files that the model is told of by name
+
+
+@dataclass(frozen=True)
+class Asked:
+    to: int | None = None
+    dry_run: bool = False
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Undone:
+    """Paths are from `root`."""
+
+    run: str
+    root: str
+    dry_run: bool
+    to: int  # the event after which changes were taken back
+    redo: bool = False  # they were an undo's
+    restored: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    clashes: tuple[Clash, ...] = ()
+    earlier: int | None = None  # the `to` that would also take back what an earlier message led to
+
+
+def undo(repository: Repository, run: str, asked: Asked, call: Callable[..., object] | None = None) -> Undone:
+    """Whether or not a host has the run open. `call` reaches a host that may have no socket."""
+    if call and (said := call("undo", run=run, asked=asked)):
+        return msgspec.convert(said, Undone)
+    store, deadline = Store(repository.runs), time.monotonic() + _PATIENCE
+    while True:
+        with contextlib.suppress(HostAbsent):
+            if (host := host_of(store, run)) and (said := host.call("undo", run=run, asked=asked)):
+                return msgspec.convert(said, Undone)
+        try:
+            lock = Lock(store.folder / store.start(run).root)
+        except RunBusy:
+            if time.monotonic() > deadline:
+                raise
+            continue
+        with contextlib.ExitStack() as held:
+            held.callback(lock.release)
+            log = held.enter_context(contextlib.closing(Log(store.path(run))))
+            for _ in log.load():
+                pass
+            return take_back(repository, run, asked, log.append)
+
+
+def take_back(repository: Repository, run: str, asked: Asked, record: Callable[[Event], object]) -> Undone:
+    """The caller makes sure that the run's tree is not working. `record` adds to the run's log."""
+    store = Store(repository.runs)
+    past, (root, in_git) = _Past(store, run), _extent(store.start(run))
+    if not root.is_dir():
+        raise UsageError(f"The workspace of run {run}, {root}, is gone. Put it back first.")
+    to, redo = past.point(asked.to)
+    keeper = Keeper(store.folder / store.start(run).root)
+    with locked(), contextlib.closing(Tracker(root, in_git, keeper, uncovered(repository))) as tracker:
+        changes, was_open = past.changes(to), tracker.journal.exists()
+        if was_open and (unlogged := changed(repository, tracker, tracker.open())):
+            changes += changing.load(keeper.blobs, unlogged.changes)
+            if not asked.dry_run:
+                record(unlogged)
+        if not asked.dry_run:
+            tracker.commit()
+        done = restore(root, keeper, changes, asked.force, asked.dry_run)
+        files = [change for change in done.changes if not change.is_folder]
+        if done.changes and not asked.dry_run:
+            name = changing.save(keeper, done.changes)
+            record(WorkspaceChanged(root=str(root), changes=name, files=len(files), undo=True))
+            record(
+                ev.Message(source="runner", sender="undo", text=_notice(done.changes, redo), mode="notice")
+            )
+            if was_open:  # Or the next look would take this for the work of a job.
+                tracker.look(everything=True)
+                tracker.commit()
+    return Undone(
+        run,
+        encodable(str(root)),
+        asked.dry_run,
+        to,
+        redo,
+        restored=tuple(encodable(change.path) for change in files if change.verb != "deleted"),
+        removed=tuple(encodable(change.path) for change in files if change.verb == "deleted"),
+        clashes=tuple(Clash(encodable(clash.path), clash.reason) for clash in done.clashes),
+        earlier=past.earlier(to),
+    )
+
+
+def diff(repository: Repository, run: str) -> str:
+    """All that the run and its subagents changed in its workspace, and that was not undone."""
+    store = Store(repository.runs)
+    start, past = store.start(run), _Past(store, run)
+    root, in_git = _extent(start)
+    changes, keeper = past.changes(1), Keeper(store.folder / start.root)
+    with locked(), contextlib.closing(Tracker(root, in_git, keeper, uncovered(repository))) as tracker:
+        if root.is_dir() and tracker.journal.exists() and not Lock.held(keeper.logs):
+            changes += tracker.open()
+        return patch(root, in_git, keeper.blobs, changes, redactor_of_run(repository, run).text)
+
+
+class _Past:
+    """The changes that a run and its subagents logged in its workspace. Those in a worktree are not."""
+
+    def __init__(self, store: Store, run: str) -> None:
+        self._run, self._events = run, list(store.events(run))
+        workspace = store.start(run).workspace
+        self._logged = sorted(
+            (
+                (event, member == run)
+                for member in store.family(run)
+                if store.start(member).workspace == workspace
+                for event in (self._events if member == run else store.events(member))
+                if isinstance(event, WorkspaceChanged)
+            ),
+            key=lambda each: each[0].time,
+        )
+        said = {e.seq for e in self._events if isinstance(e, ev.Message) and e.source == "user"}
+        # A message counts from when the model read it.
+        self._read = [e.seq for e in self._events if isinstance(e, ev.Delivered) and said & set(e.messages)]
+        if not self._logged and (store.folder / store.start(run).root / "workspace").is_dir():
+            raise UsageError(f"Run {run} has no checkpoints, because version 0.1.0 recorded it.")
+
+    def point(self, to: int | None) -> tuple[int, bool]:
+        """The event to go back to, and whether that takes back an undo."""
+        if to is not None:
+            if not 1 <= to <= len(self._events):
+                raise UsageError(
+                    f"Run {self._run} has events 1 to {len(self._events)}. "
+                    f"`harness show {self._run}` numbers them."
+                )
+            return to, False
+        to = max(self._read, default=1)
+        for event, own in self._after(to)[-1:]:
+            if event.undo and own:
+                return event.seq - 1, True
+        return to, False
+
+    def changes(self, to: int) -> list[Change]:
+        try:
+            return [
+                each for event, _ in self._after(to) for each in changing.load(Blobs.shared(), event.changes)
+            ]
+        except Lost as error:
+            raise UsageError(
+                f"The checkpoints of run {self._run} are not here: {error}. "
+                "They stay under the HARNESS_HOME that the run had, until `harness gc` frees them."
+            ) from error
+
+    def earlier(self, to: int) -> int | None:
+        later = len(self._after(to))
+        return next((seq for seq in reversed(self._read) if len(self._after(seq)) > later), None)
+
+    def _after(self, to: int) -> list[tuple[WorkspaceChanged, bool]]:
+        time = self._events[to - 1].time
+        return [(e, own) for e, own in self._logged if ((e.cell or e.seq) > to if own else e.time > time)]
+
+
+def _extent(start: ev.RunStarted) -> tuple[Path, bool]:
+    workspace = Path(start.workspace)
+    return extent(Project.at(workspace), workspace) if workspace.is_dir() else (workspace, False)
+
+
+def _notice(changes: list[Change], redo: bool) -> str:
+    files = [change for change in changes if not change.is_folder] or changes
+    named = [
+        f"{change.path} ({'removed' if change.verb == 'deleted' else 'restored'})"
+        for change in files[:_NAMED]
+    ]
+    named += [f"and {len(files) - _NAMED:,} more"] * (len(files) > _NAMED)
+    what = "took back their last undo, which changed" if redo else "undid your changes to"
+    return encodable(
+        f"The person {what} {count(len(files), 'file')}: {', '.join(named)}. "
+        "Your variables are as they were, so read a file again before you rely on it."
+    )
