@@ -1,6 +1,8 @@
 """Where a harness is: its folder, and the Git repository around it."""
 
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +35,17 @@ def locate(folder: Path) -> tuple[Path, Path, Path] | None:
     return top, git_dir, common_dir
 
 
+def _exclude_runs(common_dir: Path, prefix: str) -> None:
+    """Keep logs out of `git add` on every branch. The tracked `runs/.gitignore` is gone on an older one."""
+    runs, path = re.sub(r"[\\*?\[]", r"\\\g<0>", f"/{prefix}runs"), common_dir / "info" / "exclude"
+    lines = os.fsencode("".join(f"{runs}/{name}/\n" for name in ("r-*", "evals", "evolve")))
+    with suppress(OSError):  # Nobody can stage files in a repository that cannot be written.
+        path.parent.mkdir(exist_ok=True)
+        if not path.exists() or lines not in path.read_bytes():
+            with path.open("ab") as file:
+                file.write(b"\n# Git Harness: run logs stay on this machine.\n" + lines)
+
+
 @dataclass(frozen=True)
 class Repository:
     folder: Path
@@ -56,6 +69,7 @@ class Repository:
             raise UsageError(f"{folder} is not in a Git repository. Run `harness init {folder}` to make one.")
         top, git_dir, common_dir = found
         prefix = "".join(f"{part}/" for part in folder.parts[len(top.parts) :])
+        _exclude_runs(common_dir, prefix)
         return cls(folder, top, prefix, Git(top), git_dir, common_dir, folder == personal_folder())
 
     @property

@@ -47,8 +47,7 @@ class Store:
         try:
             self.folder.mkdir(exist_ok=True)
             folder.mkdir(mode=0o700)
-            if not (self.folder / ".gitignore").exists():
-                (folder / ".gitignore").write_text("*\n")
+            (folder / ".gitignore").write_text("*\n")
         except OSError as error:
             raise HarnessError(f"Cannot make {folder} for the run's log: {error.strerror}.") from error
         return folder

@@ -10,25 +10,48 @@ from harness.kernel.interface import Refusal
 from harness.runtime.policy import Ending, Policy, host_call
 from harness.runtime.request import RunRequest
 from harness.text import count, one_line
-from harness.trajectory.events import ModelCalled, Reply
+from harness.trajectory.auto_refine_events import AutoRefineStarted
+from harness.trajectory.event import Event
+from harness.trajectory.events import ACTIVE, HostCalled, Message, ModelCalled, Reply
 
 if TYPE_CHECKING:
     from harness.improve.refine.assignment import Assignment
 
 
 class RefineOnRequest(Policy):
+    """What was asked for is read from the log, so that a new host still has it."""
+
+    observes = (HostCalled, AutoRefineStarted, Message)
     _asked: str | None = None
+
+    def observe(self, event: Event) -> None:
+        match event:
+            case HostCalled(name="refine.run"):
+                self._asked = "\n".join(filter(None, [self._asked, str(event.args.get("instructions", ""))]))
+            case AutoRefineStarted():
+                self._asked = self._asked or ""
+            case Message(source="runner", sender="refine"):
+                self._asked = None
 
     @host_call("refine.run")
     async def request(self, instructions: str = "") -> str:
-        root = self.run.tree.root.start
-        if root.fixed_tree or root.purpose in ("eval", "refine"):
+        if not self._may_refine:
             raise Refusal("This run cannot start a refinement. Go on without one.")
-        self._asked = "\n".join(filter(None, [self._asked, instructions]))
         return "A refiner will read this run at the end of the turn."
 
+    async def started(self) -> None:
+        await self._refine()
+
     async def after_turn(self, reply: Reply) -> None:
-        if self._asked is None:
+        await self._refine()
+
+    @property
+    def _may_refine(self) -> bool:
+        root = self.run.tree.root.start
+        return not (root.fixed_tree or root.purpose in ("eval", "refine"))
+
+    async def _refine(self) -> None:
+        if self._asked is None or not self._may_refine:
             return None
         from harness.improve.refine.refiner import refine
         from harness.improve.refine.subject import subject_of
@@ -54,10 +77,22 @@ class Refiner(Policy):
     """Acts only in the root run of a refinement."""
 
     order = 12
-    _charged = False
+    _charged = _called = False
+
+    async def opened(self) -> None:
+        if self.run.start.purpose != "refine":
+            return
+        from harness.improve.refine.assignment import SAVED
+        from harness.improve.refine.refiner import take_up
+
+        if (self.run.folder / SAVED).exists():
+            await take_up(self.run)
 
     async def started(self) -> None:
-        if (assignment := self._assignment) is None or self.run.state.turns:
+        if (assignment := self._assignment) is None:
+            return
+        # A small model's one call is made again by a host that takes it up.
+        if self.run.state.turns and (self._called or not assignment.small):
             return
         from harness.improve.edits.live import LiveEdits
         from harness.improve.refine.briefing import briefing
@@ -70,8 +105,9 @@ class Refiner(Policy):
         told = await asyncio.to_thread(
             briefing, tree.repository, tree.view.compiled, subject, assignment.small
         )
-        self.run.tell(told, "refine")
+        self.run.tell(told, "refine", key="briefing")
         if assignment.small:
+            self._called = True
             raise Ending("done", answer=await self._in_one_call(assignment, told))
 
     async def ending(self, ending: Ending) -> None:
@@ -85,7 +121,13 @@ class Refiner(Policy):
             payer.record(ModelCalled(role="refine", model=run.state.model.name, usage=run.account.usage))
 
     async def close(self) -> None:
-        if assignment := self._assignment:
+        if (assignment := self._assignment) is None:
+            return
+        from harness.improve.refine.assignment import SAVED
+
+        status, saved = self.run.state.status, self.run.folder / SAVED
+        if not (saved.exists() and (status in (*ACTIVE, "interrupted"))):
+            saved.unlink(missing_ok=True)
             await asyncio.to_thread(shutil.rmtree, assignment.scratch, ignore_errors=True)
 
     @property

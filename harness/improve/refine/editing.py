@@ -11,8 +11,10 @@ from harness.improve.edits.adoption import Outcome
 from harness.improve.edits.citation import Citation
 from harness.improve.edits.edit import Draft
 from harness.improve.edits.live import LiveEdits
+from harness.improve.edits.states import all_edits
 from harness.improve.refine.assignment import Desk
 from harness.repo.documents import Unreadable, load_yaml
+from harness.trajectory.events import EditMade
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
@@ -29,6 +31,25 @@ class RefinerEdits(LiveEdits):
     def install(self) -> None:
         """Take the place of the tree's `LiveEdits`."""
         self._tree.share(LiveEdits, self)
+
+    async def account_for(self, run: "Run") -> None:
+        """Count the edits made under an earlier host, which may have died between a commit and its event."""
+        known = await asyncio.to_thread(all_edits, self._tree.repository)
+        own = [edit for edit in known if edit.header.refiner in self._tree.runs]
+        logged = {edit.id for each in self._tree.runs.values() for edit in each.state.edits}
+        for edit in (edit for edit in own if edit.id not in logged):
+            did = edit.header
+            made = EditMade(
+                id=edit.id,
+                commit=edit.commit,
+                branch=edit.branch,
+                action=did.action,
+                kind=did.kind,
+                name=did.name,
+                state=edit.state,
+            )
+            run.record(made, durable=True)
+        self._made = sum(edit.state != "rejected" for edit in own)
 
     async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Outcome:
         citation, assignment = await asyncio.to_thread(cite), self._tree.shared(Desk).assignment

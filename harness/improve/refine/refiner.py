@@ -62,8 +62,7 @@ async def start_refiner(
     live = host.find(subject.run)
     scratch = Path(tempfile.mkdtemp(prefix="harness-refine-")).resolve()
     try:
-        roots = {subject.project_of(record.run).root for record in subject.records}
-        secrets = await asyncio.to_thread(Secrets, config, *roots)
+        secrets = await asyncio.to_thread(_secrets, config, subject)
         (scratch / "work").mkdir()
         await asyncio.to_thread(subject.write, scratch / "context", secrets.redactor(request.environ))
         whose = "The person's" if by_person else "The agent's own"
@@ -95,12 +94,34 @@ async def start_refiner(
         shutil.rmtree(scratch, ignore_errors=True)
         raise
     # The run takes its first step only when this function next waits.
-    run.tree.secrets = secrets
-    run.tree.shared(Desk).assignment = Assignment(subject, instructions, by_person, model.small, scratch)
-    edits = editing(run.tree)
-    edits.install()
-    edits.project, edits.also, edits.most = subject.project, live, MOST
+    assignment = Assignment(subject, instructions, by_person, model.small, scratch)
+    _assign(run, assignment, secrets, editing(run.tree))
+    if by_person and editing is RefinerEdits:  # Any other refiner is started anew by what asked for it.
+        assignment.save(run.folder)
     return run
+
+
+async def take_up(run: Run) -> None:
+    """Give a refiner whose host ended what `start_refiner` gave it."""
+    assignment = await asyncio.to_thread(Assignment.load, run.folder)
+    subject, edits = assignment.subject, RefinerEdits(run.tree)
+    _assign(run, assignment, await asyncio.to_thread(_secrets, run.tree.config, subject), edits)
+    await edits.account_for(run)
+    await edits.restore((record.run for record in subject.records), ())
+    if run.state.turns:
+        saved = ", ".join(f"{edit.kind}/{edit.name}" for edit in run.state.edits) or "none"
+        run.tell(text.instructions("refine-again").replace("{edits}", saved), "refine")
+
+
+def _assign(run: Run, assignment: Assignment, secrets: Secrets, edits: RefinerEdits) -> None:
+    tree, subject = run.tree, assignment.subject
+    tree.secrets, tree.shared(Desk).assignment = secrets, assignment
+    edits.install()
+    edits.project, edits.also, edits.most = subject.project, tree.host.find(subject.run), MOST
+
+
+def _secrets(config: Config, subject: Subject) -> Secrets:
+    return Secrets(config, *{subject.project_of(record.run).root for record in subject.records})
 
 
 def _open(request: RunRequest) -> tuple[Repository, Config]:

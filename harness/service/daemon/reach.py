@@ -17,7 +17,10 @@ from harness.service.daemon import hosted, launch
 
 _PATIENCE = 120.0  # seconds for a daemon that holds the lock to begin listening
 _STARTS = 3
-_REPEATABLE = ("start", "resume", "send", "wait", "glance", "interrupt", "stop", "release")
+_REPEATABLE = (
+    *("start", "resume", "send", "wait", "glance", "interrupt", "stop", "release"),
+    *("start_refine", "start_refine_from", "start_refine_since"),  # no host takes up one that gave no answer
+)
 _ON_LIVE_RUNS = ("wait", "glance", "interrupt", "release")  # not worth starting a daemon for
 
 
