@@ -87,7 +87,8 @@ def test_an_edit_and_its_case_belong_to_the_project_of_the_run_that_it_cites(ben
     model.script(code(f"await harness.create('memory', 'slugs', 'Hyphens.', run={blog!r}, evals={evals!r})"))
     bench.wait(bench.client.call("start_refine_since", request=bench.request(), seconds=3600))
     [edit] = all_edits(bench.repository)
-    assert [case.project for case in load_cases(bench.repository, edit.commit).cases] == ["blog"]
+    (case,) = load_cases(bench.repository, edit.commit).cases
+    assert case.project.startswith("blog@")
     assert "blog" in bench.repository.git("show", f"{edit.commit}:memories/slugs.md")
 
 
