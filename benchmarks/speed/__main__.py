@@ -4,13 +4,15 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import many, single
+from benchmarks.speed import checkpoints, many, single
 from benchmarks.speed.lab import Lab
 from harness.service.daemon import reach
 
 MEASURES = {
     "start": single.start,
     "turns": single.turns,
+    "changing": checkpoints.changing,
+    "idle": checkpoints.idle,
     "children": many.children,
     "sandbox": many.sandbox,
     "memory": many.memory,

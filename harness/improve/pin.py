@@ -13,6 +13,7 @@ from typing import Literal
 
 from harness.conversation import Json
 from harness.errors import HarnessError, UsageError
+from harness.git.landing import commit_files
 from harness.improve.replay.paths import mover
 from harness.improve.replay.pinned import FOLDER, load, save
 from harness.improve.replay.portable import MAX_BYTES, portable, too_large
@@ -23,13 +24,12 @@ from harness.improve.replay.replaying import replay, scratch_folder
 from harness.kernel.scratch import remove_tree
 from harness.repo import trees
 from harness.repo.compile import compile_tree
-from harness.repo.git import GitError
 from harness.repo.repository import Repository
 from harness.trajectory import events as ev
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.replay_events import WorkspaceRecorded
 from harness.trajectory.store import Store, Summary
-from harness.workspace.snapshots import FILE, LINK
+from harness.workspace.snapshots import FILE, LINK, git_mode
 
 Split = Literal["train", "holdout"]
 
@@ -62,7 +62,8 @@ def pin(
     store, tree = Store(repository.runs), trees.snapshot(repository)
     start = store.start(run)
     summary, task = store.summary(start), _task(store, start)
-    redactor = redactor_of_past(compile_tree(repository, tree).config, store, run, environ)
+    config = compile_tree(repository, tree).config
+    redactor = redactor_of_past(config, store, run, environ)
     name = _free_name(repository, name, start.name or redactor.text(task), run)
     with scratch_folder() as draft:
         (folder := draft / FOLDER / name).mkdir(parents=True)
@@ -88,7 +89,11 @@ def pin(
         }
         _write_case(draft / _paths(name)[0], {key: value for key, value in case.items() if value})
         paths = tuple(path for path in _paths(name) if (draft / path).exists())
-        made = _install(repository, draft, paths, f"Pin {name}\n\nPinned-From: {run}" if commit else None)
+        made = None
+        if commit:
+            made = _commit(repository, draft, f"Pin {name}\n\nPinned-From: {run}", config.sign)
+        else:
+            _place(repository, draft, paths)
     return Pin(name, run, paths[0], paths, check, tuple(sorted(recording.unstable)), made, warnings)
 
 
@@ -219,10 +224,25 @@ def _write_case(path: Path, case: dict[str, Json]) -> None:
     path.write_text(text.getvalue(), encoding="utf-8")
 
 
-def _install(repository: Repository, draft: Path, paths: tuple[str, ...], message: str | None) -> str | None:
-    """All of the files, and their commit, or nothing. Whatever else the person has staged stays staged."""
-    git, placed = repository.git, []
-    tracked = [repository.prefix + path for path in paths]
+def _commit(repository: Repository, draft: Path, message: str, sign: bool) -> str:
+    """All of the files and their commit, or nothing. Whatever else the person has staged stays staged."""
+    files = {
+        repository.prefix + path.relative_to(draft).as_posix(): (
+            git_mode(path.lstat().st_mode),
+            os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes(),
+        )
+        for path in draft.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+    try:
+        return commit_files(repository.git, files, message, sign=sign)
+    except HarnessError as error:
+        raise HarnessError(f"Nothing was pinned. {error}\n--no-commit only writes the files.") from error
+
+
+def _place(repository: Repository, draft: Path, paths: tuple[str, ...]) -> None:
+    """All of the files, or none."""
+    placed = []
     try:
         for path in paths:
             (target := repository.folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -235,13 +255,7 @@ def _install(repository: Repository, draft: Path, paths: tuple[str, ...], messag
                 shutil.copyfile(draft / path, target)
             else:
                 shutil.copytree(draft / path, target, symlinks=True, dirs_exist_ok=True)
-        if message is None:
-            return None
-        git("add", "--force", "--", *tracked)
-        git("commit", "--quiet", "--only", "-m", message, "--", *tracked, env=git.identity())
-    except (GitError, OSError) as error:
-        git.attempt("rm", "--quiet", "-rf", "--cached", "--ignore-unmatch", "--", *tracked)
+    except OSError as error:
         for target in placed:
             (Path.unlink if target.is_file() else remove_tree)(target)
-        raise HarnessError(f"Nothing was pinned: {error}\n--no-commit only writes the files.") from error
-    return repository.head()
+        raise HarnessError(f"Nothing was pinned: {error}") from error

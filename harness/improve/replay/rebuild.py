@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from harness.git.commits import whole, write_commit
 from harness.improve.replay.recording import NotReplayable
 from harness.kernel.scratch import remove_tree
 from harness.repo.git import Git
@@ -15,8 +16,7 @@ MAX_COPIED = 2**30  # bytes of ignored files, where no sandbox can make them rea
 _SETTINGS = (
     r"^(user\.(name|email)|core\.(autocrlf|eol|abbrev)|remote\..*\.(url|fetch)|branch\..*\.(remote|merge))$"
 )
-_SIGNED = {"NAME": "Git Harness", "EMAIL": "harness@localhost", "DATE": "2000-01-01T00:00:00Z"}
-_FIXED = {f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in _SIGNED.items()}
+_SIGNED = "Git Harness <harness@localhost> 946684800 +0000"  # fixed, since a cell may print the commit
 
 
 def rebuild(
@@ -45,7 +45,7 @@ def rebuild(
     if in_git and not snapshot.git_dir:  # A pinned recording carries the files and not their history.
         git = Git(folder)
         git("add", "--all")
-        commit = git("commit-tree", "--no-gpg-sign", "-m", "Recorded files", git("write-tree"), env=_FIXED)
+        commit = write_commit(git, None, whole(git("write-tree")), "Recorded files\n", committer=_SIGNED)
         git("update-ref", "HEAD", commit)
 
 
