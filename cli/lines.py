@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.text import one_line
+from harness.text import count, one_line
 from harness.trajectory import events as ev
 from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided
 from harness.trajectory.event import Event
 from harness.trajectory.pending import spelled_out
+from harness.trajectory.replay_events import WorkspaceChanged
 
 
 class Line(NamedTuple):
@@ -59,6 +60,8 @@ def _of_runner(event: Event, most: int | None) -> Iterator[Line]:
             )
         case ev.ChildStarted():
             yield Line(f"started {event.name} ({event.child})", dim=True)
+        case WorkspaceChanged() if event.files and most is None:
+            yield Line(f"{'undo ' * event.undo}changed {count(event.files, 'file')}", dim=True)
         case ev.Compacted():
             yield Line("The conversation was compacted.", dim=True)
         case ApprovalAsked():
