@@ -49,7 +49,7 @@ def test_a_pinned_tree_replays_in_a_shallow_clone_and_catches_a_broken_skill(ben
         "task": "root sum",
         "workspace": {"folder": "fixtures/root-sum", "git": True},
         "context": ["contexts/root-sum/input.txt"],
-        "project": "project",
+        "project": bench.store.start(run).project,
         "check": {"contains": "6"},
         "split": "train",
         "recording": "recordings/root-sum",
@@ -134,11 +134,17 @@ def test_a_pin_holds_no_env_file_ignored_file_or_value_from_one(bench, tmp_path,
     files = {".env": "HOST=inner.shop.test\nDB_PASSWORD=Tr0ub4dor&3xyz\n", ".gitignore": "private/\n"}
     (commit if in_git else write)(folder, files | {".env.example": "HOST=\n"})
     write(folder, {"api/.env.local": "MODE=backstage\n", "private/notes": "dear diary"})
-    write(folder, {"db.txt": "Log in with Tr0ub4dor&3xyz\n", "data.bin": bytes(6 * 2**20)})
+    write(folder, {"db.txt": "Log in with Tr0ub4dor&3xyz\n"})
     run = play(bench, "!rm .env\nfinish(1)", workspace=str(folder))
     made = pin(bench.repository, run, name="shop", trust=True)
     everything = git(bench.folder, "show", "--text", "HEAD")
     assert [text for text in ("inner.shop", "Tr0ub4dor", "backstage", "diary") if text in everything] == []
     carried = {path.name for path in (bench.folder / "evals/fixtures/shop").rglob("*")}
     assert carried == {".env.example", ".gitignore", "db.txt"}
-    assert [warning.split()[0] for warning in made.warnings] == [".env", "api/.env.local", "data.bin"]
+    assert [warning.split()[0] for warning in made.warnings] == [".env", "api/.env.local"]
+
+
+def test_a_file_too_large_to_carry_is_left_out_of_a_pin_and_named(bench):
+    write(bench.workspace, {"data.bin": bytes(6 * 2**20)})
+    made = pin(bench.repository, play(bench, "finish(1)"), trust=True)
+    assert made.warnings == ("data.bin is too large, so it is left out.",)

@@ -198,6 +198,33 @@ def test_a_cell_whose_host_was_killed_is_undone_and_later_work_is_kept(bench, co
     assert [clash["path"] for clash in undone["clashes"]] == ["mine"]
 
 
+def test_beside_an_idle_chat_a_jobs_deletion_is_undone_and_other_changes_are_clashes(bench, command, model):
+    model.script(code(f"await background('{until_file('go')}; rm README.md; sleep 600')"), "Started.")
+    run = bench.start(purpose="chat", linger=600)
+    bench.wait(run)
+    later = time.time() + 0.6
+    wait_for(lambda: time.time() > later)
+    write(bench.workspace, {"go": "mine"})
+    wait_for(lambda: not (bench.workspace / "README.md").exists())
+    try:
+        undone = command("undo", "--json", expect=1)
+    finally:
+        bench.client.call("stop", run=run)
+    assert undone["restored"] == ["README.md"]
+    assert [clash["path"] for clash in undone["clashes"]] == ["go"]
+
+
+def test_no_cell_runs_without_its_checkpoint_and_the_run_can_be_resumed(bench, command, model):
+    (in_the_way := home.folder("checkpoints") / "runs").touch()
+    model.script(code("!rm README.md"), code("!rm README.md"), "Done.")
+    failed = bench.run()
+    assert "Cannot checkpoint" in failed.reason
+    assert (bench.workspace / "README.md").exists()
+    in_the_way.unlink()
+    bench.resume(failed.run)
+    assert command("undo", "--json")["restored"] == ["README.md"]
+
+
 def test_runs_share_one_copy_and_a_file_too_large_to_copy_is_held_by_a_link(bench, command):
     write(bench.workspace, {"data.bin": os.urandom(2**20)})
     with (bench.workspace / "huge.bin").open("wb") as file:
