@@ -11,6 +11,7 @@ from harness import home
 from harness.errors import HarnessError
 from harness.improve.evals.case import Case, Checkout, File
 from harness.improve.evals.cases import listing
+from harness.repo import lfs
 from harness.repo.git import Git
 from harness.repo.project import normalise, without_id
 from harness.repo.repository import NESTED, Repository, locate
@@ -26,10 +27,10 @@ def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
     workspace = scratch / "work" / (name if name.strip(".") else "workspace")
     workspace.mkdir(parents=True)
     if case.fixture:
-        place(repository.git, listing(repository.git, case.fixture), workspace)
+        place(repository.git, listing(repository.git, case.fixture), workspace, pointers=bool(case.checkout))
     elif case.checkout:
         source, tree = checked_out(repository, case.checkout)
-        place(source, listing(source, tree), workspace)
+        place(source, listing(source, tree), workspace, pointers=True)
     # Inside another repository, such as a home folder under Git, that one would count as the project.
     if case.git or case.checkout or "/" in project or locate(workspace):
         git = Git(workspace)
@@ -102,7 +103,7 @@ def _fetched(checkout: Checkout) -> Git:
     return git
 
 
-def place(git: Git, files: Mapping[str, File], folder: Path) -> None:
+def place(git: Git, files: Mapping[str, File], folder: Path, *, pointers: bool = False) -> None:
     """Write files under `folder`. No link is followed, since the agent may have made it."""
     paths = [path for path, file in files.items() if file.mode != "160000"]
     for start in range(0, len(paths), _BATCH):
@@ -112,6 +113,8 @@ def place(git: Git, files: Mapping[str, File], folder: Path) -> None:
                 raise HarnessError(f"A case's files include the path {path!r}. Remove it.")
             if data is None:
                 raise HarnessError(f"{git.folder} lacks the contents of {path}. Fetch them.")
+            if not pointers and lfs.is_pointer(data):
+                raise HarnessError(f"The case's {path} is only a Git LFS pointer. {lfs.ADVICE}")
             _write(folder, path, files[path].mode, data)
 
 

@@ -3,9 +3,20 @@
 import asyncio
 from unittest.mock import AsyncMock, Mock
 
+import pytest
+
 from harness.improve.evals.cluster import Cluster
 from harness.improve.evals.jobs import Job
-from tests.improve.evals.rig import case, plan_of
+from tests.improve.evals.rig import case, outcomes, plan_of, suite
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
+
+
+@pytest.mark.parametrize("keys", [{"workspace": "data"}, {"context": "data/orders.csv"}])
+def test_an_lfs_pointer_is_an_error_and_not_the_agents_failure(bench, model, keys):
+    bench.configure(files={**case("c", **keys), "evals/data/orders.csv": POINTER})
+    model.otherwise = "No idea."
+    assert outcomes(suite(bench)) == {"c": "error"}
 
 
 def test_a_worker_gets_providers_keys_with_their_addresses_and_no_other_key(bench):
