@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from harness.cli.chat import blocks
 from harness.cli.chat.paint import Gutter, plain
 from harness.errors import UsageError
+from harness.runtime.secrets import redactor_for
 from harness.text import clip
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def run_for(chat: "Chat", command: str) -> None:
     chat.screen.show(Gutter(plain(shown), "  └ ", "    "), close=True)
     if shown != blocks.folded(text, None):
         chat.transcript.unfolded = Gutter(plain(text), "  └ ", "    ")
-    chat.asides.append(f"The user ran `{command}` in their own shell:\n{clip(text, _FOR_THE_MODEL)}")
+    mask = redactor_for(chat.compiled.config, chat.link.workspace, os.environ).mask
+    chat.asides.append(f"The user ran `{command}` in their own shell:\n{clip(mask(text), _FOR_THE_MODEL)}")
 
 
 def _read(chat: "Chat", process: "subprocess.Popen[bytes]") -> bytes:

@@ -31,6 +31,7 @@ def command(
     """
     from harness.cli.lines import lines_of
     from harness.cli.values import spending
+    from harness.trajectory.outputs import made_whole
     from harness.trajectory.store import Store
 
     if output and not form:
@@ -49,7 +50,7 @@ def command(
     say(f"{start.time}  {spending(summary.usage)}\n", dim=True)
     if prompt:
         say("\n\n".join(start.system_prompt) + "\n", dim=True)
-    for event in events:
+    for event in made_whole(events, store.folder / start.root):
         for number, line in enumerate(lines_of(event, None)):
             say(f"{'' if number else event.seq:>4}  {line.text}", line.color, dim=line.dim)
 

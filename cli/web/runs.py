@@ -15,6 +15,7 @@ from harness.errors import UsageError
 from harness.text import printable
 from harness.trajectory import events as ev
 from harness.trajectory.log import scan
+from harness.trajectory.outputs import made_whole
 from harness.trajectory.store import Store
 
 _LISTED = 200  # runs, or children of one
@@ -56,7 +57,8 @@ class Runs:
         above = min(start, 1)  # A row may depend on the one above it.
         if not (offsets := self._index(run).offsets[start - above : end]):
             return []
-        rows = rows_of(event for event, _ in scan(self._store.path(run), offsets[0]))
+        events = (event for event, _ in scan(self._store.path(run), offsets[0]))
+        rows = rows_of(made_whole(events, self._store.folder / self._store.start(run).root))
         return list(itertools.islice(rows, above, len(offsets)))
 
     def _index(self, run: str) -> _Index:

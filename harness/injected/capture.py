@@ -1,19 +1,16 @@
 """What a process prints. The template reads the pipe, so output outlives a kernel that dies."""
 
-import hashlib
 import os
 import re
-from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 SPILL_LIMIT = 32 * 2**20  # bytes of one cell's output that are kept on disk
-SPILLS_KEPT = 512 * 2**20  # and of all cells' together
+WINDOW = 2**17  # and of its head and its tail, in memory
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_spills: deque[tuple[Path, int]] = deque()
 
 
 def clean(raw: bytes | bytearray) -> str:
@@ -25,12 +22,9 @@ def clean(raw: bytes | bytearray) -> str:
 
 
 class Capture:
-    def __init__(self, pipe: int, limit: int, folder: Path) -> None:
+    def __init__(self, pipe: int, folder: Path) -> None:
         os.set_blocking(pipe, False)
         self.pipe = pipe
-        self._limit = limit
-        self._window = max(limit * 4, 2**17)
-        self._folder = folder
         self._partial = folder / f"partial-{pipe}"
         self._reset()
 
@@ -52,12 +46,12 @@ class Capture:
         return True
 
     def _add(self, data: bytes) -> None:
-        room = self._window - len(self._head)
+        room = WINDOW - len(self._head)
         self._head += data[:room]
         if rest := data[room:]:
             self._tail += rest
-            del self._tail[: -self._window]
-            self._keep(rest[: max(SPILL_LIMIT - max(self._total, self._window), 0)])
+            del self._tail[:-WINDOW]
+            self._keep(rest[: max(SPILL_LIMIT - max(self._total, WINDOW), 0)])
         self._total += len(data)
 
     def _keep(self, data: bytes) -> None:
@@ -67,32 +61,23 @@ class Capture:
                 self._spill.write(self._head)
             self._spill.write(data)
 
-    def collect(self) -> str:
-        """All since the last call: whole, or its head, its tail and where the rest is."""
+    def collect(self) -> dict[str, object]:
+        """All since the last call. The host masks it and cuts it, in that order."""
         self.read()
-        whole = self._total == len(self._head) + len(self._tail)
-        text = clean(self._head + (b"" if whole else b"\n") + self._tail)
-        if len(text) > self._limit or not whole:
-            half = min(self._limit, len(text)) // 2
-            text = f"{text[:half]}\n[… cut: {self._total:,} bytes in all{self._file()} …]\n{text[-half:]}"
+        printed: dict[str, object] = {"total": self._total}
+        if self._total == len(self._head) + len(self._tail):
+            printed["text"] = clean(self._head + self._tail)
+        else:
+            printed |= {"text": clean(self._head), "tail": clean(self._tail)}
+            with suppress(OSError):
+                if self._partial.stat().st_size == min(self._total, SPILL_LIMIT):
+                    printed["file"] = self._partial.replace(self._partial.with_suffix(".done")).name
+        self.drop()
+        return printed
+
+    def drop(self) -> None:
         if self._spill:
             self._spill.close()
             with suppress(OSError):
                 self._partial.unlink()
         self._reset()
-        return text
-
-    def _file(self) -> str:
-        self._keep(b"")
-        # Named for its content, so that a replay prints the same line.
-        path = self._folder / f"{hashlib.sha256(self._head + self._tail).hexdigest()[:12]}.txt"
-        try:
-            self._partial.replace(path)
-            _spills.append((path, min(self._total, SPILL_LIMIT)))
-            while sum(size for _, size in _spills) > SPILLS_KEPT:
-                _spills.popleft()[0].unlink(missing_ok=True)
-        except OSError as error:
-            return f"; the rest could not be saved ({error.strerror})"
-        return (
-            f"; the {'whole' if self._total <= SPILL_LIMIT else f'first {SPILL_LIMIT >> 20} MB'} is in {path}"
-        )

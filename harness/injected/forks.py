@@ -25,8 +25,8 @@ def _signal_group(pid: int, number: int) -> None:
 
 
 class Forks:
-    def __init__(self, output: Path, limits: ceiling.Ceiling) -> None:
-        self._output, self._limits = output, limits
+    def __init__(self, outbox: Path, limits: ceiling.Ceiling) -> None:
+        self._outbox, self._limits = outbox, limits
         self._excesses: dict[int, str] = {}  # why a process was killed, by its id
         self._orders, self._replies = os.dup(0), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -74,7 +74,7 @@ class Forks:
                 _signal_group(self._pids[process], order["number"])
             elif order["do"] == "collect":
                 capture = self._captures.get(process)
-                self._send(process=process, event="output", text=capture.collect() if capture else "")
+                self._send(process=process, event="output", **(capture.collect() if capture else {}))
             elif order["do"] == "forget":
                 self._forget(process)
         return bool(data)
@@ -95,7 +95,7 @@ class Forks:
             os.setpgid(pid, pid)
         os.close(ends[1])
         self._pids[process] = pid
-        capture = self._captures[process] = Capture(ends[0], order["limit"], self._output)
+        capture = self._captures[process] = Capture(ends[0], self._outbox)
         self._selector.register(capture.pipe, selectors.EVENT_READ, capture)
 
     def _become(self, order: dict[str, Any], reading: int, writing: int) -> NoReturn:
@@ -137,7 +137,7 @@ class Forks:
         if process in self._pids:
             _signal_group(self._pids[process], signal.SIGKILL)
         if capture := self._captures.pop(process, None):
-            capture.collect()
+            capture.drop()
             with suppress(KeyError):
                 self._selector.unregister(capture.pipe)
             os.close(capture.pipe)
@@ -146,7 +146,7 @@ class Forks:
 def serve(settings: dict[str, Any]) -> NoReturn:
     with suppress(OSError):  # Kernels step into this group, so it needs an id that they can see.
         os.setpgid(0, 0)
-    forks = Forks(Path(settings["output"]), ceiling.Ceiling(settings["memory"], settings["processes"]))
+    forks = Forks(Path(settings["outbox"]), ceiling.Ceiling(settings["memory"], settings["processes"]))
     gc.freeze()  # A collection in a kernel would otherwise write to, and so copy, every shared page.
     with suppress(BrokenPipeError):
         forks.run()

@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypeAlias
 
 from harness.conversation import Image, Json
 from harness.errors import HarnessError
+from harness.kernel.output import Outputs
 from harness.settings import SandboxSettings
 
 HostHandler: TypeAlias = Callable[[str, dict[str, Json]], Awaitable[Json]]
@@ -40,6 +41,7 @@ class TemplateSpec:
     packages: Path | None = None  # the per-harness environment: `requirements` and `%pip install`
     requirements: tuple[str, ...] = ()
     hash_seed: int = 0
+    outputs: Outputs = field(default_factory=Outputs, compare=False)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class KernelSetup:
     folder: Path
     seed: int
     context: ContextFiles | None = None
-    output_limit: int = 10_000  # characters of one cell's output that reach the host
+    output_limit: int = 10_000  # characters of one cell's output that reach the model
 
 
 @dataclass(frozen=True)

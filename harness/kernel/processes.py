@@ -6,32 +6,37 @@ import json
 import os
 import signal
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
-
-from harness.text import clip
 
 LINE_LIMIT = 32 * 2**20
 PATIENCE = 30  # seconds for a template to do what takes it a millisecond
 
 
 @dataclass(frozen=True)
-class _Report:
+class Report:
     process: int
     event: str
     code: int = 0
     text: str = ""
+    tail: str | None = None  # of output whose `text` is only its head
+    file: str | None = None  # in the outbox, with more of that output
+    total: int = 0
+
+
+Reader = Callable[[Report], Awaitable[str]]
 
 
 class Process:
     """A kernel or a command inside the sandbox, with the process group that it leads."""
 
-    def __init__(self, line: "Line", number: int, limit: int) -> None:
-        self._line, self.number, self._limit = line, number, limit
+    def __init__(self, line: "Line", number: int, read: Reader) -> None:
+        self._line, self.number, self._read = line, number, read
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._collecting: deque[asyncio.Future[str]] = deque()
+        self._collecting: deque[asyncio.Future[Report]] = deque()
         self._last_words = ""
 
     def signal(self, number: int) -> None:
@@ -41,13 +46,13 @@ class Process:
         """What it has printed since the last call."""
         if not self._line.knows(self):
             return self._last_words
-        answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
         self._collecting.append(answer)
         self._line.order(self.number, "collect")
         if not (await asyncio.wait([answer], timeout=PATIENCE))[0]:
             self._line.kill()
             return ""
-        printed = clip(answer.result(), self._limit + 500)
+        printed = await self._read(answer.result())
         last_words, self._last_words = self._last_words, ""
         return "\n".join(filter(None, (printed.removesuffix("\n"), last_words))) if last_words else printed
 
@@ -60,17 +65,17 @@ class Process:
         self._line.forget(self)
         self.abandon()
 
-    def hear(self, report: _Report) -> None:
+    def hear(self, report: Report) -> None:
         if report.event == "exit" and not self.exited.done():
             self._last_words = report.text[:500]
             self.exited.set_result(report.code)
         elif report.event == "output" and self._collecting:
-            self._collecting.popleft().set_result(report.text)
+            self._collecting.popleft().set_result(report)
 
     def abandon(self) -> None:
-        self.hear(_Report(self.number, "exit", -signal.SIGKILL))
+        self.hear(Report(self.number, "exit", -signal.SIGKILL))
         while self._collecting:
-            self._collecting.popleft().set_result("")
+            self._collecting.popleft().set_result(Report(self.number, "output"))
 
 
 class Line:
@@ -82,8 +87,8 @@ class Line:
         self.alive = True
         self._listening = asyncio.create_task(self._listen())
 
-    def new_process(self, limit: int) -> Process:
-        process = Process(self, next(self._numbers), limit)
+    def new_process(self, read: Reader) -> Process:
+        process = Process(self, next(self._numbers), read)
         if self.alive:
             self._processes[process.number] = process
         else:
@@ -113,7 +118,7 @@ class Line:
 
     def _hear(self, line: bytes) -> None:
         try:
-            report = msgspec.json.decode(line, type=_Report)
+            report = msgspec.json.decode(line, type=Report)
         except (msgspec.DecodeError, RecursionError):
             return  # A wrapper, or a Python's start-up file, may print here too.
         if report.event == "ready" and not self.ready.done():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from harness import home
 from harness.errors import HarnessError
+from harness.injected.capture import SPILL_LIMIT
 
 TAKE_LIMIT = 2 * 2**30 + 2**26
 _PREFIX = "box-"
@@ -84,6 +85,16 @@ class Scratch:
             raise HarnessError(
                 f"The kernel's file {name:.80} could not be taken: {error.strerror}."
             ) from error
+
+    def read(self, name: str) -> bytes:
+        """Take a file of output from the outbox."""
+        path = self.root / f"read-{next(self._numbers)}"
+        self.take(name, path)
+        try:
+            with path.open("rb") as file:
+                return file.read(SPILL_LIMIT)
+        finally:
+            path.unlink()
 
     def release(self) -> None:
         os.close(self._outbox)

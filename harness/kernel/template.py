@@ -10,6 +10,7 @@ import sys
 import weakref
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from harness.errors import HarnessError, UsageError
@@ -17,7 +18,8 @@ from harness.kernel import requirements, sandbox
 from harness.kernel.advice import sandbox_advice
 from harness.kernel.calls import Calls
 from harness.kernel.interface import CommandResult, HostHandler, Kernel, KernelSetup, Template, TemplateSpec
-from harness.kernel.processes import LINE_LIMIT, Line
+from harness.kernel.output import Printed
+from harness.kernel.processes import LINE_LIMIT, Line, Report
 from harness.kernel.scratch import Scratch, sweep
 from harness.source import install_command
 from harness.text import printable
@@ -48,13 +50,22 @@ class WarmTemplate:
     def _advise(self, output: str) -> str | None:
         return None if self.isolation == "none" else sandbox_advice(output, self._spec.sandbox.profile)
 
+    async def _read(self, limit: int, report: Report) -> str:
+        outputs, start = self._spec.outputs, None
+        if outputs.shown is None or self.isolation == "wrapper":  # A wrapper need not show any other folder.
+            outputs = replace(outputs, shown=self._scratch.shared)
+        if report.file:
+            with suppress(HarnessError):  # The head and the tail are still worth having.
+                start = await asyncio.to_thread(self._scratch.read, report.file)
+        return await outputs.text(Printed(report.total, report.text, report.tail, start), limit)
+
     async def kernel(self, setup: KernelSetup, host: HostHandler) -> Kernel:
         from harness.kernel.forked import ForkedKernel
         from harness.kernel.wire import Wire
 
         if not self.alive or self._closing:
             raise HarnessError("The kernel did not start: its sandbox has ended.")
-        process = self._line.new_process(setup.output_limit)
+        process = self._line.new_process(partial(self._read, setup.output_limit))
         shell, channel = (self._scratch.shared / f"{process.number}.{end}" for end in ("shell", "calls"))
         kernel = ForkedKernel(process, Wire(shell), Calls(channel, host), self._scratch, self._advise)
         self._kernels.add(kernel)
@@ -62,7 +73,6 @@ class WarmTemplate:
             process.number,
             "start",
             folder=str(setup.folder.resolve()),
-            limit=setup.output_limit,
             seed=setup.seed,
             shell=str(shell),
             channel=str(channel),
@@ -77,12 +87,10 @@ class WarmTemplate:
     async def command(self, command: str, folder: Path, seconds: float) -> CommandResult:
         if not self.alive:
             raise HarnessError("The command did not start: its sandbox has ended.")
-        process = self._line.new_process(COMMAND_OUTPUT_LIMIT)
+        process = self._line.new_process(partial(self._read, COMMAND_OUTPUT_LIMIT))
         try:
             where = str(folder.resolve())
-            self._line.order(
-                process.number, "start", folder=where, limit=COMMAND_OUTPUT_LIMIT, command=command
-            )
+            self._line.order(process.number, "start", folder=where, command=command)
             ended, _ = await asyncio.wait([process.exited], timeout=seconds)
             await process.kill()
             return CommandResult(process.exited.result() if ended else None, await process.output())
@@ -146,7 +154,6 @@ async def _spawn(spec: TemplateSpec, isolation: sandbox.Isolation, scratch: Scra
         "libraries": str(libraries),
         "tag": sys.implementation.cache_tag,
         "ipython": str(scratch.output / ".ipython"),
-        "output": str(scratch.output),
         "outbox": str(scratch.outbox),
         "memory": spec.sandbox.memory,
         "processes": spec.sandbox.processes,

@@ -43,7 +43,9 @@ def as_logged(value: Json) -> Json:
 
 
 async def answer(run: "Run", name: str, args: dict[str, Json]) -> Json:
-    called = run.record(HostCalled(name=name, args=as_logged(args)), durable=True)
+    called = run.record(
+        HostCalled(name=name, args=as_logged(run.tree.redactor.mask_json(args))), durable=True
+    )
     try:
         if name not in run.tree.host.calls:
             raise Refusal(f"The host has no call named {name!r}.")
@@ -56,12 +58,12 @@ async def answer(run: "Run", name: str, args: dict[str, Json]) -> Json:
     except (HarnessError, Ending, OSError) as error:
         message = error.reason or error.status if isinstance(error, Ending) else str(error)
         kind = error.kind if isinstance(error, Refusal) else "HostError"
-        run.record(HostAnswered(call=called.seq, error=message, error_kind=kind))
+        refused = run.record(HostAnswered(call=called.seq, error=message, error_kind=kind))
         await _answered(run, called)
-        raise Refusal(message, kind) from error
-    run.record(HostAnswered(call=called.seq, value=value))
+        raise Refusal(refused.error or "", kind) from error
+    answered = run.record(HostAnswered(call=called.seq, value=value))
     await _answered(run, called)
-    return value
+    return answered.value  # masked, since the host can read what a cell cannot
 
 
 async def _answered(run: "Run", called: HostCalled) -> None:

@@ -11,6 +11,7 @@ from harness.ids import new_id
 from harness.runtime.context import OWN_COPY
 from harness.runtime.kernels import SNAPSHOT
 from harness.trajectory import events as ev
+from harness.trajectory import outputs
 from harness.trajectory.event import Event
 from harness.trajectory.log import Log
 from harness.trajectory.store import Store
@@ -36,6 +37,8 @@ def fork(store: Store, source: str, at: int | None = None, name: str | None = No
     )
     if (origin / OWN_COPY).exists():
         shutil.copyfile(origin / OWN_COPY, folder / OWN_COPY)
+    if (kept := store.folder / start.root / outputs.FOLDER).exists():
+        shutil.copytree(kept, folder / outputs.FOLDER)
     for event in _renumbered(taken):
         log.append(event)
     parked, cell = _last(events, ev.KernelParked), _last(events, ev.CellFinished)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from harness.conversation import Call, Json
 from harness.models.interface import ContextOverflow
+from harness.text import instructions
 from harness.trajectory.events import CellFinished, CellStarted, Delivered, Reply
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ async def _ask(run: "Run") -> Reply:
 
 
 async def _act(run: "Run", call: Call) -> None:
-    if why_not := call.problem or (run.state.proposal and "An earlier cell called finish()."):
+    if why_not := _why_not(run, call):
         run.record(CellFinished(call=call.id, status="skipped", output=f"Not run: {why_not}"))
         return
     kernel = await run.kernel.ready()
@@ -85,6 +86,16 @@ async def _act(run: "Run", call: Call) -> None:
         )
         for policy in run.policies:
             await policy.after_cell(finished)
+
+
+def _why_not(run: "Run", call: Call) -> str | None:
+    if call.problem or run.state.proposal:
+        return call.problem or "An earlier cell called finish()."
+    if "[redacted " in call.code and not call.code.lstrip().startswith("finish("):
+        for mask in sorted(run.tree.redactor.masks):
+            if mask in call.code:
+                return instructions("mask_in_code").format(mask=mask)
+    return None
 
 
 def _close_open_calls(run: "Run") -> None:

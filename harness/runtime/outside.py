@@ -6,25 +6,29 @@ import shutil
 import signal
 from contextlib import ExitStack, suppress
 
+from harness.injected.capture import SPILL_LIMIT, WINDOW, clean
 from harness.kernel.environment import UNATTENDED, without_secrets
 from harness.kernel.interface import CommandResult, TemplateSpec
+from harness.kernel.output import Printed
 
-_KEPT = 5000  # bytes of the output's head, and of its tail
+_SHOWN = 10_000  # characters
 
 
 class _Output:
     def __init__(self, pipe: int) -> None:
-        self._pipe, self._kept, self._dropped = pipe, bytearray(), 0
+        self._pipe, self._start, self._tail, self._total = pipe, bytearray(), bytearray(), 0
 
     def read(self) -> None:
         with suppress(BlockingIOError):
-            self._kept += os.read(self._pipe, 2**20)
-        self._dropped += max(len(self._kept) - 2 * _KEPT, 0)
-        del self._kept[_KEPT:-_KEPT]
+            data = os.read(self._pipe, 2**20)
+            self._start += data[: SPILL_LIMIT - len(self._start)]
+            self._tail = (self._tail + data)[-WINDOW:]
+            self._total += len(data)
 
-    def __str__(self) -> str:
-        gap = f"\n[… {self._dropped:,} bytes left out …]\n".encode() if self._dropped else b""
-        return (self._kept[:_KEPT] + gap + self._kept[_KEPT:]).decode(errors="replace")
+    def printed(self) -> Printed:
+        if self._total <= SPILL_LIMIT:
+            return Printed(self._total, clean(self._start))
+        return Printed(self._total, "", clean(self._tail), bytes(self._start))
 
 
 async def run_outside(spec: TemplateSpec, command: str, seconds: float) -> CommandResult:
@@ -58,4 +62,5 @@ async def run_outside(spec: TemplateSpec, command: str, seconds: float) -> Comma
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
         output.read()
-        return CommandResult(128 - code if code and code < 0 else code, str(output))
+        text = await spec.outputs.text(output.printed(), _SHOWN)
+        return CommandResult(128 - code if code and code < 0 else code, text)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+import msgspec
+
 from harness.errors import HarnessError
 from harness.models.interface import MissingKey, ModelError, Outage
 from harness.runtime.kernels import KernelSlot
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from harness.runtime.tree import Tree
 
 AnyPolicy = TypeVar("AnyPolicy", bound=Policy)
+_MASKED = ("text", "output", "answer", "args", "value", "error", "reason", "note")  # fields of any event
 _logger = logging.getLogger(__name__)
 
 
@@ -82,7 +85,7 @@ class Run:
 
     def record(self, event: AnyEvent, durable: bool = False) -> AnyEvent:
         """Log the event and fold it in. Make it `durable` before a side effect or an acknowledgement."""
-        event = self.log.append(event)
+        event = self.log.append(self._masked(event))
         self._fold(event)
         if durable:
             self.log.sync()
@@ -178,6 +181,14 @@ class Run:
         return RunResult(
             self.id, status, standing.answer, trajectory, self.account.usage, edits, standing.reason
         )
+
+    def _masked(self, event: AnyEvent) -> AnyEvent:
+        """The conversation is folded from the log, so what is masked here reaches neither."""
+        said = {name: value for name in _MASKED if (value := getattr(event, name, None))}
+        if not said or isinstance(event, ev.Reply):  # A provider may have signed the model's own words.
+            return event
+        mask = self.tree.redactor.mask_json
+        return msgspec.structs.replace(event, **{name: mask(value) for name, value in said.items()})
 
     def _fold(self, event: Event) -> None:
         self.state.apply(event)

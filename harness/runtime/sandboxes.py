@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from harness import home
 from harness.kernel.interface import Template, TemplateSpec
+from harness.kernel.output import Outputs
 from harness.repo.exports import exports_folder
 from harness.repo.project import Project
 from harness.repo.repository import Repository
@@ -16,6 +17,7 @@ from harness.runtime import context
 from harness.runtime.marker import marked
 from harness.runtime.mounts import Mounts
 from harness.settings import Config
+from harness.trajectory import outputs
 from harness.trajectory.events import Context, Terms
 
 if TYPE_CHECKING:
@@ -103,7 +105,7 @@ class Sandboxes:
         tree, root = self._tree, self._tree.root.start
         project = tree.project_at(run.workspace)
         terms = run.state.terms
-        return template_spec(
+        spec = template_spec(
             tree.repository,
             tree.config,
             project,
@@ -113,6 +115,12 @@ class Sandboxes:
             root.hash_seed,
             root.context,
         )
+        shown = outputs.shown_folder(tree.id)
+        kept = Outputs(lambda: tree.redactor.mask, shown, tree.root.folder / outputs.FOLDER)
+        kept.show_kept()
+        origin = outputs.shown_folder((root.forked_from or tree.id).partition("#")[0])
+        readable = (folder for folder in dict.fromkeys((shown, origin)) if folder.exists())
+        return dataclasses.replace(spec, outputs=kept, readable=(*spec.readable, *readable))
 
     def warm(self, run: "Run") -> "asyncio.Task[Template]":
         """Start the run's template, if it is not there yet, without waiting for it."""

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
 
 from harness.models.interface import Model, ModelChoice
 from harness.repo.entry import Compiled
@@ -20,6 +23,7 @@ from harness.runtime.view import View
 from harness.settings import ModelSettings
 from harness.trajectory.events import RunStarted
 from harness.trajectory.log import Lock, Log, LogFull
+from harness.trajectory.outputs import shown_folder
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.store import Store
 
@@ -110,7 +114,10 @@ class Tree:
         self._models.clear()
 
     def create(self, start: RunStarted) -> Run:
-        log = Log(self.store.path(start.run))
+        log, mask = Log(self.store.path(start.run)), self.redactor.mask
+        context = start.context and dataclasses.replace(start.context, shape=mask(start.context.shape))
+        prompt = tuple(map(mask, start.system_prompt))
+        start = msgspec.structs.replace(start, title=mask(start.title), system_prompt=prompt, context=context)
         self.runs[start.run] = run = Run(self, log, log.append(start))
         return run
 
@@ -164,6 +171,8 @@ class Tree:
                 run.log.close()
         finally:
             await self.sandboxes.close()
+            with contextlib.suppress(OSError):  # It holds the output that the log names.
+                shown_folder(self.id).rmdir()
             self._lock.release()
 
     def _check(self) -> None:

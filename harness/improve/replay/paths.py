@@ -7,6 +7,7 @@ from harness.conversation import Json
 
 _FOLDERS = r"(?<![^\s\"'`=:(\[])[/~][^\s\"'`:]{0,300}?"
 _INCIDENTAL = (
+    (re.compile(r"\[… cut: [\d,]+ bytes in all; [^\n]{0,500} …\]"), "[… cut …]"),
     (re.compile(r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:7[0-9a-f]|5[56]|ff)[0-9a-f]{10}\b"), "0x…"),
     (re.compile(r"(?:/private)?/tmp/git-harness-\d+/\w+/box-\w+(?:/shared/\d+-)?"), "<scratch>"),
     (re.compile(_FOLDERS + r"/cache/skills/\w{16}/\w{40,64}"), "<skill>"),

@@ -1,6 +1,7 @@
 """`background(cmd)`: jobs outlive cells and hosts, and the agent learns of each ending once."""
 
 import asyncio
+import io
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -59,7 +60,7 @@ class Jobs(Policy):
             raise Refusal(f"You have {_MOST_RUNNING} jobs running, which is the limit. Wait for one.")
         # The host cannot enter a folder that only this sandbox has, such as one in its /tmp.
         inside = Path(folder).resolve().is_relative_to(run.tree.project_at(run.workspace).root)
-        job = run.record(JobStarted(id=new_id("j"), command=command), durable=True).id
+        job = run.record(JobStarted(id=new_id("j"), command=run.tree.redactor.mask(command)), durable=True).id
         try:
             # Not in a thread: until it holds its lock, a job would look lost.
             where = Path(folder) if inside else run.workspace
@@ -195,10 +196,11 @@ class Jobs(Policy):
     def _tail(self, job: str, lines: int) -> str:
         try:
             with (self._folder(job) / "output.log").open("rb") as log:
-                log.seek(max(log.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-                return b"".join(log.readlines()[-lines:]).decode(errors="replace")
+                skipped = log.seek(max(log.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+                text = ("…" if skipped else "") + log.read(_TAIL_BYTES).decode(errors="replace")
         except FileNotFoundError:
             return ""
+        return "".join(io.StringIO(self.run.tree.redactor.mask(text), "\n").readlines()[-lines:])
 
 
 def _how(ended: JobEnded) -> str:

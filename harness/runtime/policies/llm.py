@@ -32,6 +32,7 @@ class PlainCalls(Policy):
     ) -> Json:
         if not prompt.strip():
             raise Refusal("The prompt is empty.", "ValueError")
+        prompt, system, schema = self.run.tree.redactor.mask_json([prompt, system, schema])
         if schema is not None:
             await asyncio.to_thread(check_schema, schema)
             prompt += f"\n\nAnswer only with JSON that fits this schema: {json.dumps(schema)}"
