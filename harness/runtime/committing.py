@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from harness.env_files import is_env_file
 from harness.git.commits import whole, write_commit
 from harness.git.landing import NotLanded, checkout
 from harness.kernel.interface import Refusal
@@ -68,7 +69,10 @@ def _commit(
     ):
         base = here.head or git("mktree")[0]
         names = git("diff-index", "-z", "--name-only", "--ignore-submodules=all", base, "--", *paths)
-        names += git("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        new = git("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        if named := next((name for name in new if name in paths and is_env_file(name)), None):
+            raise Refusal(f"A file such as {named} holds secrets, so only a person can add it to Git.")
+        names += [name for name in new if not is_env_file(name)]
         # Git lists a nested repository as a folder.
         names = [name for name in dict.fromkeys(names) if not name.endswith("/") and not within(name, spared)]
         tree = _tree_with(git, base, names, Path(folder, "files"), skip_filtered)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from harness.repo.repository import Repository
 from harness.runtime import context
 from harness.runtime.marker import marked
 from harness.runtime.mounts import Mounts
+from harness.runtime.secrets import Secrets
 from harness.settings import Config
 from harness.trajectory import outputs
 from harness.trajectory.events import Context, Terms
@@ -54,6 +56,7 @@ def template_spec(
     shown = [*(_committed_runs(repository) if in_view else ()), *project.git_dirs]
     shown += context.outside_paths(given)
     python = config.kernel.python
+    secrets = functools.cache(lambda: Secrets(config, project.root))
     return TemplateSpec(
         workspace=workspace,
         environ=marked(environ),
@@ -70,6 +73,7 @@ def template_spec(
         packages=home.folder("packages", home.key_of(repository.folder)),
         requirements=config.requirements,
         hash_seed=hash_seed,
+        outputs=Outputs(lambda: secrets().redactor(environ).mask),
     )
 
 

@@ -101,6 +101,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z_][\w.]*+(?P<end>[,;:)}\]]*+)")
 _TYPE = re.compile(
     r"str|bytes|int|bool|string|number|[aA]ny|_?[A-Za-z]*(?:Str|String|Type|Token|Key|T)|\w+\.[\w.]*\D"
 )
+_BINARY = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f\ufffd\ud800-\udfff]")
 _MASK = r"\[redacted [^\s\]]{1,200}\]"
 _CUT_AFTER, _CUT_BEFORE = ("…", "...", "\n[…"), ("…", "...", "…]\n")
 _SHORTEST_PART = 6
@@ -164,9 +165,18 @@ class Redactor:
         known = (f"the value of {name}" for _, _, name in self._known(text))
         return next(known, None) or next((what for _, _, what in _suspected(text)), None)
 
+    def json_holds_secret(self, value: Json) -> str | None:
+        """Looks at what `json` does, where the text of a JSON file would be misread for its escapes."""
+        if isinstance(value, dict):
+            if named := next((key for key, item in value.items() if _is_secret_field(key, item)), None):
+                return f"a value for {named}"
+            value = [*value, *value.values()]
+        if isinstance(value, list):
+            return next(filter(None, map(self.json_holds_secret, value)), None)
+        return self.holds_secret(value) if isinstance(value, str) else None
+
     def _field(self, key: str, value: Json) -> Json:
-        scalar = isinstance(value, str) or (type(value) is int and not _VAGUE_NAME.fullmatch(key))
-        if scalar and _is_named_secret(key, str(value)):
+        if _is_secret_field(key, value):
             masked = self.mask(str(value))
             return masked if masked in self.masks else "[redacted]"
         return self.json(value)
@@ -283,6 +293,10 @@ def _is_named_secret(name: str, value: str, as_variable: bool = False) -> bool:
     return opaque or not _VAGUE_NAME.fullmatch(words)
 
 
+def _is_secret_field(key: str, value: Json) -> bool:
+    return (isinstance(value, str) or type(value) is int) and _is_named_secret(key, str(value))
+
+
 def _assigned(text: str) -> Iterator[tuple[int, int, str]]:
     """Each value that is written out under a secret's name, with that name."""
     position = 0
@@ -290,6 +304,8 @@ def _assigned(text: str) -> Iterator[tuple[int, int, str]]:
         name = found["name"]
         if found.start() < position or not _is_secret_name(name):
             continue
+        if len(name) < 5 and _BINARY.search(text, max(found.start() - 32, 0), found.end() + 32):
+            continue  # So short a name turns up by chance in an image.
         if (span := _literal(text, found)) and _is_named_secret(
             name, text[slice(*span)], found["sign"] == "="
         ):

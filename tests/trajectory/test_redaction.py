@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given, seed
+from hypothesis import strategies as st
 
 from harness.trajectory.redaction import Redactor, secrets_among
 
@@ -42,3 +44,68 @@ def test_values_of_secret_and_named_variables_and_the_home_path_go():
         "~/x": ["[redacted DB_PASSWORD]", "[redacted MINE]", 3, "/home/alice"],
         "password": "[redacted]",
     }
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("DB_PASSWORD={}", "Tr0ub4dor&3xyz"),
+        ("DB_PASSWORD={}\nPORT=8080", "two plain words"),
+        ("export SMTP_PASS={} # mail", "horse"),
+        ("SECRET_KEY='{}'", "django-insecure-k#9x!2m"),
+        ("STRIPE_KEY={}", "abc"),
+        ('"PORT=1\\nDB_PASSWORD={}\\nHOST=db"', "hunter"),
+        ("db:\n  password: {}\n  host: db", "swordfish"),
+        ("[db]\npassword = {}\n", "s3cret!pw"),
+        ("{{'clientSecret': '{}', 'id': 4}}", "a b c"),
+        ('{{\\"api_key\\": \\"{}\\"}}', "q"),
+        ("os.environ['API_TOKEN'] = \"{}\"", "qq"),
+        ("mysql --password={} shop", "swordfish"),
+        ("Server=db;Password={}", "swordfish"),
+        ('connect(user="al", password="{}")', "swordfish"),
+    ],
+)
+def test_a_value_under_a_secrets_name_is_not_shared_whatever_its_shape(text, value):
+    assert Redactor().text(text.format(value)) == text.format("[redacted]")
+    assert Redactor().holds_secret(text.format(value))
+    assert not Redactor().holds_secret(text.format("[redacted]"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PORT=8080\nMAX_TOKENS=4096\nPASSWORD_MIN_LENGTH=8\nAUTH_URL=https://id.example.com",
+        "DB_PASSWORD=$DB_PASSWORD\nAPI_KEY=${KEY}\nSMTP_PASS=<yours>\nAPI_TOKEN=",
+        'API_KEY = os.environ["API_KEY"]',
+        "def connect(password: str, token: str | None = None):",
+        "connect(password=password, api_key=settings.key)",
+        'password = input("Password: ")',
+        'sorted(rows, key=len); cache_key = "users"; token = "("',
+        "The password: ask the team for it.",
+        "permissions:\n  id-token: write\nenv:\n  GH_TOKEN: ${{ github.token }}",
+        "\x89PNG\x00\x1a\x02 PW=a8Xq\x01\x02",
+    ],
+)
+def test_settings_code_and_prose_that_only_name_a_secret_are_shared_as_they_are(text):
+    assert Redactor().text(text) == text
+
+
+def test_what_a_program_left_of_a_known_value_is_masked_too():
+    redactor = Redactor(secrets_among([("API_TOKEN", "k8Jq2LmZ0x7Vb4Nc9Rt5Yw1Ep")]))
+    assert redactor.mask("assert 'k8Jq2LmZ0x...Rt5Yw1Ep' == ''") == (
+        "assert '[redacted API_TOKEN]...[redacted API_TOKEN]' == ''"
+    )
+
+
+PIECES = ["password", "DB_PASS", "token", "API_KEY", "=", ": ", " = ", "'", '"', "\\", "\n", " ", ",", ")"]
+
+
+@seed(1)
+@given(
+    st.lists(st.sampled_from([*PIECES, "x9!k2Lq7", "word", "Tr0ub4dor&3", "`", "#"]), max_size=12).map(
+        "".join
+    )
+)
+def test_the_gate_finds_nothing_in_what_was_redacted(text):
+    redactor = Redactor(secrets_among([("DB_PASS", "Tr0ub4dor&3"), ("API_KEY", "word")]))
+    assert redactor.holds_secret(redactor.text(text)) is None

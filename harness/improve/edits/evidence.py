@@ -39,7 +39,9 @@ def write_evidence(header: Header, events: Sequence[Event], redactor: Redactor, 
     patch = redactor.text(header.patch)
     while len(_line(patch)) > _PATCH_BYTES:
         patch = clip(patch, min(len(patch) // 2, _PATCH_BYTES))
-    header = dataclasses.replace(header, patch=patch)
+    # What was cut, or joined into one line, is redacted again: the gate judges it as it now reads.
+    patch, summary, reason, expect = map(redactor.text, (patch, header.summary, header.reason, header.expect))
+    header = dataclasses.replace(header, patch=patch, summary=summary, reason=reason, expect=expect)
     room = MAX_BYTES - len(_line(msgspec.to_builtins(header))) - 100
     kept = _excerpt(events, redactor, room) if excerpt else []
     first = msgspec.to_builtins(header) | {"events": len(kept), "left_out": len(events) - len(kept)}
@@ -126,7 +128,7 @@ def _excerpt(events: Sequence[Event], redactor: Redactor, room: int) -> list[Jso
     # The first event holds the prompt and this machine's paths, and says nothing of what happened.
     for event in sorted((e for e in events if not isinstance(e, ev.RunStarted)), key=rank):
         whole = {key: value for key, value in to_json(event).items() if key not in _BULK}
-        record = _clipped(redactor.json(whole))  # in this order, or a cut could leave half a secret
+        record = redactor.json(_clipped(redactor.json(whole)))  # first too, or a cut could halve a secret
         if (size := len(_line(record))) <= room:
             kept[event.seq], room, misses = record, room - size, 0
         elif (misses := misses + 1) == _MISSES:

@@ -1,9 +1,11 @@
 """What the changed files say: faults, the prompt's size, secrets, and the answers of holdout cases."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from harness.conversation import Json
 from harness.improve.edits.edit import Blob, Edit
 from harness.improve.evals.case import Case
 from harness.improve.gate.bases import find_base
@@ -56,12 +58,30 @@ def secrets(change: Change, redactor: Redactor) -> Iterator[Finding]:
         for path in filter(change.watches, commit.files):
             versions.setdefault((path, commit.files[path].after), f" in commit {commit.id[:12]}")
     for (path, blob), where in versions.items():
-        if not (text := _text(change, blob)) or not redactor.holds_secret(text):
+        if not (text := _text(change, blob)) or not _secret_in(path, text, redactor):
             continue
         old = change.repository.git.blobs([f"{change.base.fork}:{path}"])[0] if change.base.fork else None
-        if what := redactor.holds_secret(_new_lines(decode_loosely(old or b""), text)):
+        if what := _secret_in(path, _new_lines(decode_loosely(old or b""), text), redactor):
             fix = "Take it out of the branch's history, and revoke it if it was pushed."
             yield Finding("secret", path, f"It holds a secret{where}: {what}. {fix}")
+
+
+def _secret_in(path: str, text: str, redactor: Redactor) -> str | None:
+    """Evidence and recordings are read as they were redacted, value by value."""
+    if not path.endswith(".jsonl"):
+        return redactor.holds_secret(text)
+    for line in text.split("\n"):
+        try:  # Pair by pair, or a key that comes twice would hide its first value.
+            found = redactor.json_holds_secret(json.loads(line, object_pairs_hook=_each_alone))
+        except (ValueError, RecursionError):
+            found = redactor.holds_secret(line)
+        if found:
+            return found
+    return None
+
+
+def _each_alone(pairs: list[tuple[str, Json]]) -> Json:
+    return [{key: value} for key, value in pairs]
 
 
 def leaks(change: Change) -> Iterator[Finding]:
@@ -108,5 +128,5 @@ def _text(change: Change, blob: Blob | None) -> str:
 
 
 def _new_lines(old: str, new: str) -> str:
-    known = set(old.splitlines())
-    return "\n".join(line for line in new.splitlines() if line not in known)
+    known = set(old.split("\n"))
+    return "\n".join(line for line in new.split("\n") if line not in known)

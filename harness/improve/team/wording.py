@@ -1,7 +1,7 @@
 """A request's text. What a model or a cell wrote stays inside a fence, and sets nothing off on the forge."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness.improve.edits.adoption import FOR_A_PERSON
 from harness.improve.edits.edit import Edit, evidence_path
@@ -43,9 +43,10 @@ def title_of(edits: Sequence[Edit], redactor: Redactor) -> str:
 def body_of(repository: Repository, edits: Sequence[Edit], diff: str, gate: str, redactor: Redactor) -> str:
     """`diff` is the branch's, so it has any rewording; `gate` is Markdown."""
     undo = "\n".join(f"harness revert {edit.id} --reason TEXT" for edit in reversed(edits))
+    gate = redactor.text(gate)
     gate = gate.strip() if len(gate) <= 16_000 else fenced(clip(gate, 16_000))
     ending = [
-        redactor.text(gate),
+        gate,
         "## To undo it",
         "Close this request with a comment, and `harness sync` tells everyone's refiner why. After a merge:",
         fenced(undo, "sh"),
@@ -82,13 +83,13 @@ def readable(event: Event) -> tuple[str, str] | None:
     return None
 
 
-def quoted(events: Sequence[Event], limit: int) -> str:
+def quoted(events: Sequence[Event], limit: int, redact: Callable[[str], str] = str) -> str:
     """The words are indented, so that none of them can pass for a label."""
     lines = []
     for event in events:
         if found := readable(event):
             lines.append(f"[{event.seq}] {found[0]}:")
-            lines += [f"    {line}" for line in clip(found[1].strip(), limit).splitlines()]
+            lines += [f"    {line}" for line in clip(redact(found[1]).strip(), limit).splitlines()]
     return "\n".join(lines)
 
 
@@ -106,18 +107,20 @@ def _lesson(edit: Edit, room: int, redactor: Redactor) -> list[str]:
         "Expect": header.expect,
         "From": ", written by ".join(filter(None, [header.cited, header.model])),
     }
-    text = "\n".join(f"{label + ':':<8}{one_line(value, 1500)}" for label, value in facts.items() if value)
+    text = "\n".join(
+        f"{label + ':':<8}{one_line(redactor.text(value), 1500)}" for label, value in facts.items() if value
+    )
     need = FOR_A_PERSON.get(header.needs_person or "")
     return [
         f"## The lesson ({edit.id})",
-        fenced(clip(redactor.text(text), room)),
+        fenced(clip(text, room)),
         _TRIGGERS[header.trigger] + (f" Read it with care: **{need}**." if need else ""),
     ]
 
 
 def _evidence(repository: Repository, evidence: Evidence, room: int, redactor: Redactor) -> list[str]:
     header = evidence.header
-    said = clip(redactor.text(quoted(evidence.events, 1200)), room)
+    said = clip(quoted(evidence.events, 1200, redactor.text), room)
     facts = f"{repository.prefix}{evidence_path(header.edit)}: {count(header.events, 'event')}, redacted"
     if header.left_out:
         facts += f"; {header.left_out:,} left out"

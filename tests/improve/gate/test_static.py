@@ -155,6 +155,21 @@ def test_a_persons_changes_are_allowed_and_listed_first(desk):
     assert "@b" not in text
 
 
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("memories/db.md", "Connect with DB_PASSWORD=Tr0ub4dor&3xyz as the app.\n"),
+        ("memories/db.md", "SMTP_PASS=horse\n"),
+        ("evals/notes.jsonl", '{"output": "SECRET_KEY=\'django-insecure-k#9x!2m\'\\n"}\n'),
+        ("evals/notes.jsonl", '{"password": "two words"}\n'),
+    ],
+)
+def test_a_value_under_a_secrets_name_is_stopped_whatever_its_shape(desk, path, text):
+    desk.branch()
+    commit(desk.folder, {path: text})
+    assert "It holds a secret: a value for" in causes(desk.gate())
+
+
 def test_a_secret_is_stopped_even_if_a_later_commit_takes_it_out(desk):
     desk.branch()
     commit(desk.folder, {"memories/key.md": f"Use {TOKEN}\n".encode("utf-16")})
