@@ -4,6 +4,7 @@
 `text` and `json` are for what is shared, and also take out whatever has a secret's shape or name.
 """
 
+import functools
 import html
 import json
 import re
@@ -82,20 +83,21 @@ _NAME_AND_SIGN = re.compile(
 _VALUE = re.compile(
     r"\\\"(?P<escaped>[^\"\n]{0,4000}?)\\\""
     r"|[br]?(?P<quote>\"\"\"|\'\'\'|[\"'`])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\\n]){0,4000}+)(?P=quote)"
-    r"|[\"']?(?P<bare>(?:[^\s\\`]|\\(?![nrt\"])){1,4000}+)"
+    r"|[\"']?(?P<bare>[^\s`]{1,200}+)"
 )
+_BARE = re.compile(r"(?:[^\s\\`]++|\\(?![nrt\"]))*+")  # up to an escaped line end or quote
 _REST_OF_LINE = re.compile(r"(?: ++(?![#\\]|\w+=)[^\s\\]++){0,20}+")
 _LINE_END = re.compile(r"[ \t]*+(?:$|[\r\n#`]|\\[nr\"])")
 _STANDS_FOR_ONE = re.compile(
-    r"(?i)\$[{(].*|\$(?-i:[A-Z_][A-Z0-9_]*|[a-z_]+|\d)(?:\W.*)?"
-    r"|\{\{.*|\{[\w.\[\]'\"()]*\}\W*|<[^>]*>?\W*|%\(\w+.*|%\w*[s%]"
+    r"(?i)\$[{(].*|\$(?-i:[A-Z_][A-Z0-9_]*|[a-z_]+|\d)(?:[\"'`;,)/\s].*|\.)?"
+    r"|\{\{.*|\{[\w.\[\]'\"()]*\}\W*|<[^>]*>\W*|<[a-z-]+|%\(\w+.*|%\w*[s%]"
     r"|(?:bearer |basic |token )?(?:\[redacted.*|\$?\{[\w.]+\}|\$(?-i:[A-Z_]+))"
     r"|[\W_]{0,5}|[*•]+|(?:[\w-]{0,8}[-_])?(?:x{3,}|\.{3}|…)\W*"
     r"|(?:true|false|none|null|nil|undefined|yes|no|on|off|bearer|basic|read|write|inherit)\W*"
     r"|your[_ -].*|op://.*"
 )
 _EXPRESSION = re.compile(
-    r"[\[({]|[*&!-]?[A-Za-z_][\w.:]*+(?:[(\[](?:[rf]?[\"']|[\w\[]+,$|.*[)\]]|[a-z_]*,?$)|<\w+>)"
+    r"[*&!-]?[A-Za-z_][\w.:]*+(?:[(\[](?:[rf]?[\"']|[\w\[]+,$|.*[)\]]|[a-z_]*,?$)|<\w+>)"
 )
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w.]*+(?P<end>[,;:)}\]]*+)")
 _TYPE = re.compile(
@@ -147,7 +149,11 @@ class Redactor:
 
     def text(self, text: str) -> str:
         text = self.mask(text)
-        text = _replaced(text, ((start, end, "[redacted]") for start, end, _ in _suspected(text)))
+        for _ in range(3):  # Taking one out can change how its neighbour reads.
+            before = text
+            text = _replaced(text, ((start, end, "[redacted]") for start, end, _ in _suspected(text)))
+            if text == before:
+                break
         return self._home.sub("~", text) if self._home else text
 
     def json(self, value: Json) -> Json:
@@ -274,6 +280,7 @@ def _words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name[:200]).lower()
 
 
+@functools.lru_cache(4096)
 def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words := _words(name))) and not _NOT_SECRET_NAME.search(words)
 
@@ -323,21 +330,21 @@ def _literal(text: str, named: re.Match[str]) -> tuple[int, int] | None:
         if found["quote"] == "`" and sign == "=":
             return None
         return found.span("quoted" if found["quote"] else "escaped")
-    (start, end), value = found.span("bare"), found["bare"]
-    if opened and before[-1] in value:
+    start, value = found.start("bare"), _matched(_BARE, found["bare"], 0)
+    if text[named.end("name")] in "\\'\"" and ":" in sign:  # a number, or a word such as null, in JSON
+        value = re.split(r"[,}\]]", value)[0]
+    elif opened:
         value = value.partition(before[-1])[0]
-        end = start + len(value)
+    end = start + len(value)
+    variable = sign == "=" and named["name"].isupper() and "_" in named["name"]
     identifier = _IDENTIFIER.fullmatch(value)
-    if _EXPRESSION.match(value) or value.startswith(("f'", 'f"')):
+    if _EXPRESSION.match(value) or re.match(r"f[\"']|[\[({]\W" if variable else r"f[\"']|[\[({]", value):
         return None
+    if len(value) == 200 and not _STANDS_FOR_ONE.fullmatch(value):
+        end += len(_matched(_BARE, text[end : end + 4000], 0))
     if sign == "=":
-        if (
-            named["name"].isupper()
-            and before.removesuffix("export")[-1:] in ("", "\n")
-            and "_" in named["name"]
-        ):
-            rest = _REST_OF_LINE.match(text, end)
-            end = rest.end() if rest and not _STANDS_FOR_ONE.fullmatch(value) else end
+        if variable and before.removesuffix("export ")[-1:] in ("", "\n") and value:
+            end += 0 if _STANDS_FOR_ONE.fullmatch(value) else len(_matched(_REST_OF_LINE, text, end))
         return None if identifier and identifier["end"].strip(";") and _is_variable(value) else (start, end)
     alone = _LINE_END.match(text, end)
     if ":" in sign and "=" not in sign:
@@ -347,6 +354,10 @@ def _literal(text: str, named: re.Match[str]) -> tuple[int, int] | None:
             return None
         return (start, end) if alone or not _is_ordinary(value.rstrip(",.;")) else None
     return (start, end) if alone and not (identifier and _is_variable(value)) else None
+
+
+def _matched(pattern: re.Pattern[str], text: str, start: int) -> str:
+    return found[0] if (found := pattern.match(text, start)) else ""
 
 
 def _is_ordinary(value: str) -> bool:
