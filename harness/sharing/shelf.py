@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.env_files import is_env_file
 from harness.errors import UsageError
 from harness.git.commits import File
 from harness.repo.documents import Unreadable
@@ -115,6 +116,6 @@ def _fault(path: str, size: int) -> str | None:
         return "This is not a usable file name."
     if name in (".gitattributes", ".gitmodules", ".gitignore"):
         return "It would change how Git treats this repository."
-    if name == ".env" or (name.startswith(".env.") and not name.endswith(("example", "sample", "template"))):
+    if is_env_file(name):
         return "Such a file holds secrets."
     return "It is over the limit of 10 MB." if size > MAX_FILE_BYTES else None

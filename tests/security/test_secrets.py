@@ -140,6 +140,12 @@ def test_an_approved_command_hands_the_kernel_no_key(project, model, tmp_path, m
     assert leaked(project, "made-up-key-4-a-test") == []
 
 
+def test_a_request_for_approval_that_holds_a_secret_is_refused(project):
+    (cell,) = play(project, f"{READ}\nawait request_approval(f'deploy --with {{token}}', 'needed')")
+    assert "The request holds a secret" in cell.output
+    assert leaked(project) == []
+
+
 def test_the_variables_of_the_sandbox_and_of_mcp_servers_are_masked(bench, monkeypatch):
     values = {"SHOP_DB": "s4ndb0x-value", "SHOP_ID": "mcp-env-v4lue", "SHOP_HEAD": "mcp-h3ader-value"}
     for name, value in values.items():

@@ -60,6 +60,9 @@ class Approvals(Policy):
     async def ask(self, kind: ApprovalKind, subject: str, reason: str, instead: str) -> ApprovalDecided:
         """Returns if a person grants it. `instead` names the flag or setting that would have allowed it."""
         run = self.run
+        if kind in ("command", "tool") and run.tree.redactor.mask(subject) != subject:
+            # The log may not hold it, and a person may not be asked to approve what a mask would hide.
+            raise Refusal("The request holds a secret. Name its file or variable instead.", "ValueError")
         same = (each for each in self._orphans() if (each.kind, each.subject) == (kind, subject))
         nobody = run.tree.root.state.terms.approvals == "deny"
         asked = next(same, None) or self._put(kind, subject, reason)
