@@ -74,6 +74,7 @@ def test_a_printed_env_file_keeps_its_settings_and_loses_its_secrets(project):
         (".env", f'PRIVATE_KEY="one\n{PASSWORD}-and-more\nthree"\n'),
         (".npmrc", f"//registry.example.com/:_authToken={PASSWORD}\n"),
     ],
+    ids=["windows", "utf-16", "comment", "broken", "lines", "npm"],  # pytest puts an id in the environment
 )
 def test_its_kin_are_read_too(bench, name, data):
     write(bench.workspace, {name: data, "value": PASSWORD + "-and-more"})

@@ -163,6 +163,7 @@ def test_a_persons_changes_are_allowed_and_listed_first(desk):
         ("evals/notes.jsonl", '{"output": "SECRET_KEY=\'django-insecure-k#9x!2m\'\\n"}\n'),
         ("evals/notes.jsonl", '{"password": "two words"}\n'),
     ],
+    ids=["prose", "word", "evidence", "field"],  # pytest puts a test's id in the environment
 )
 def test_a_value_under_a_secrets_name_is_stopped_whatever_its_shape(desk, path, text):
     desk.branch()
