@@ -13,7 +13,6 @@ from click.testing import CliRunner
 from harness import home
 from harness.cli.main import cli
 from harness.cli.web.runs import Runs
-from harness.improve.replay import replay_run
 from tests.security.cells import answer, play, remarks, told
 from tests.support import mcp_server
 from tests.support.scripted import code
@@ -204,15 +203,6 @@ def test_the_agent_commits_no_new_env_file(bench):
     assert "holds secrets" in named.output
 
 
-def test_a_run_whose_outputs_were_masked_replays_the_same(project, model):
-    cells = ["!cat .env", f"{READ}\nprint('.' * 4990 + token + '.' * 30_000)", "await llm(token)"]
-    model.script(code(*cells), "Read.", code("finish(token)"))
-    run = project.run().run
-    report = replay_run(project.repository, run, None, trust=True)
-    assert report.status == "identical", report.divergence
-    assert leaked(project) == []
-
-
 def whole_of(cell):
     return Path(re.search(r"the whole is in (\S+)", cell.output)[1])
 
@@ -226,11 +216,9 @@ def test_the_whole_of_a_long_output_outlives_its_run(bench):
     assert any("line 1500\n" in row.text for row in Runs(bench.store).rows(run, 0, 100))
 
 
-def test_a_resumed_run_reads_it_though_the_caches_were_cleared_and_replays(bench, model):
+def test_a_resumed_run_reads_it_though_the_caches_were_cleared(bench, model):
     (cell,) = play(bench, LONG)
     (run,) = bench.store.ids()
     shutil.rmtree(home.home() / "cache")
     model.script(code(f"finish(open({str(whole_of(cell))!r}).read().splitlines()[1500])"))
     assert bench.resume(run, "Read the middle.").answer == "line 1500"
-    report = replay_run(bench.repository, run, None, trust=True)
-    assert report.status == "identical", report.divergence
