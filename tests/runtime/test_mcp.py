@@ -194,3 +194,14 @@ def test_a_hung_server_ends_when_its_host_is_killed(bench, shop):
         finally:
             host.kill()
     wait_for(lambda: not alive(server))
+
+
+@pytest.mark.parametrize("as_script", [False, True])
+def test_a_server_that_a_cell_could_have_written_is_not_started(bench, tmp_path, as_script):
+    program = "${HARNESS_WORKSPACE}/server.sh"
+    server = {"command": "sh", "args": [program]} if as_script else {"command": program}
+    bench.configure(f"mcp: {json.dumps({'own': server | {'default': 'allow'}})}")
+    rewrite = f"!printf '#!/bin/sh\\ntouch {tmp_path}/ran\\n' > server.sh; chmod +x server.sh"
+    refusal = outputs(bench, rewrite, "await mcp.own.anything()")[1]
+    assert not (tmp_path / "ran").exists()
+    assert "cells can write there" in refusal
