@@ -27,7 +27,10 @@ class Attached:
 def named_in(text: str, workspace: Path) -> Attached:
     """A name that is no file stays as it was typed: it may be a decorator or a person."""
     images, asides, labels = [], [], []
-    for name, path in list(_files(text, workspace).items())[:_MOST_FILES]:
+    files = _files(text, workspace)
+    if len(files) > _MOST_FILES:
+        raise UsageError(f"A message attaches at most {_MOST_FILES} files, so nothing was sent. Name fewer.")
+    for name, path in files.items():
         with path.open("rb") as file:
             data = file.read(_MOST_IMAGE + 1)
         if path.suffix.lower() in _SUFFIXES:

@@ -24,7 +24,7 @@ def check_tree(repository: Repository, tree: str) -> tuple[Compiled, list[Proble
         problems.append(Problem(LOCK, error.line, error.cause, error.fix))
     for entry in compiled.entries:
         if entry.kind == "memory" and not entry.pinned and 0 < budgets.recall < estimate_tokens(entry.body):
-            cause = f"It is over `prompt.recall` ({budgets.recall:,} tokens), so only a search finds it."
+            cause = f"It is over `prompt.recall` ({budgets.recall:,} tokens), so a run is only pointed to it."
             problems.append(Problem(entry.path, None, cause, "Split it, or pin it.", "warning"))
     return compiled, problems
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from keyword import iskeyword
 from pathlib import Path
@@ -148,7 +148,13 @@ def _recall(
     shown, budget = set(exclude), compiled.config.prompt.recall - estimate_tokens(_HEADINGS["memory"])
     memories = [e for e in usable if e.kind == "memory" and f"memory/{e.name}" not in shown]
     everything = fill and len(memories) <= budget // 2 and _cost(memories) <= budget
-    return _fit(_by_relevance(repository, compiled, memories, query, everything), budget)
+    ranked = _by_relevance(repository, compiled, memories, query, everything)
+    return _fit((entry if _cost([entry]) <= budget else _pointer_to(entry) for entry in ranked), budget)
+
+
+def _pointer_to(entry: Entry) -> Entry:
+    """A memory that could never fit would otherwise never be heard of."""
+    return replace(entry, body=f"[Too long to show: `await harness.read('memory', {entry.name!r})`.]")
 
 
 def _by_relevance(
@@ -265,7 +271,7 @@ def _guides(project: Project, workspace: Path, room: int) -> str:
     ):
         path = next((folder / name for name in _GUIDES if (folder / name).is_file()), None)
         # A link out of the project could send any file of the user's to the model.
-        if path is None or room <= 0 or not path.resolve().is_relative_to(project.root):
+        if path is None or not path.resolve().is_relative_to(project.root):
             continue
         name = path.relative_to(project.root)
         try:
@@ -278,5 +284,5 @@ def _guides(project: Project, workspace: Path, room: int) -> str:
             continue
         cut = f"\n[Cut here. Read {name} for the rest.]" if len(data) > room else ""
         sections.append(f"# {name}\n{decode_loosely(data[:room]).strip()}{cut}")
-        room -= len(data)
+        room = max(room - len(data), 0)
     return _join(reversed(sections))

@@ -124,3 +124,14 @@ def test_search_follows_changes_and_outlives_a_damaged_index(repository, build):
         assert list(found) == [0, 1] * 4
         for path in cache_folder(repository, "search").iterdir():
             path.write_text("damaged")
+
+
+def test_a_relevant_memory_that_can_never_fit_is_pointed_to(build, render):
+    compiled = build({"memories/invoices.md": headed("description: On invoices", "Mind the header. " * 600)})
+    assert "harness.read('memory', 'invoices')" in render(compiled, task="Export the invoices").text
+
+
+def test_a_guide_that_finds_no_room_is_still_named(repository, shop, build):
+    write(shop.root, {"src/AGENTS.md": "Long. " * 6000})
+    prompt = render_prompt(repository, build({}), shop, workspace=shop.root / "src")
+    assert "Read AGENTS.md for the rest" in prompt.text

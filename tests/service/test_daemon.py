@@ -292,3 +292,13 @@ def test_another_accounts_key_is_not_taken():
     record = hosted.Hosted("r-1", "/h", False, {}, {"TEAM": hosted.mark("r-1", "mine")})
     assert record.keys_in({"TEAM": "theirs"}) == {}
     assert record.keys_in({"TEAM": "mine", "OTHER": "x"}) == {"TEAM": "mine"}
+
+
+def test_a_recovered_run_is_told_which_variables_its_cells_lost(served, daemon, model):
+    served.configure("sandbox: {env: [DB_PASSWORD]}")
+    model.script(code(HOLD), "Finished.")
+    served.start(environ={**os.environ, "DB_PASSWORD": "correct-horse-battery"})
+    wait_for((served.workspace / "began").exists)
+    kill(daemon)
+    wait_for(lambda: len(model.requests) == 2)
+    assert "cells now lack DB_PASSWORD" in model.requests[1].text

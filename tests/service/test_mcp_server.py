@@ -95,3 +95,15 @@ def test_a_proposal_is_read_against_the_rules_and_says_so_when_it_could_not_be(b
         "murky": ("rejected", False),
         "outage": ("pending", True),
     }
+
+
+def test_a_proposed_create_beside_a_near_memory_stays_a_create_and_names_it(bench):
+    bench.configure(files=memory("calls", "Service A calls service B."))
+    edit = {"kind": "memory", "name": "back", "body": "Service B calls service A.", "reason": "Seen."}
+
+    async def use():
+        async with Client(server_for(bench.repository, bench.workspace)) as client:
+            return await client.call_tool("propose_edit", edit)
+
+    assert "close to memory/calls" in asyncio.run(use()).structured_content["note"]
+    assert [each.header.action for each in pending_edits(bench.repository)] == ["create"]

@@ -181,10 +181,16 @@ def _check_unheard(digests: Collection[str], edits: list[Edit]) -> None:
 
 
 def _target(author: Author, draft: Draft) -> Entry | None:
+    named = author.compiled.find(draft.kind, draft.name)
+    if named and author.project and not author.project.matches(named.repos) and not draft.read:
+        raise Refused(
+            f"The {draft.kind} {draft.name!r} is another project's. Save this lesson under another name. "
+            "To change that one, read it first."
+        )
     if draft.action == "create":
         contents.check_new_name(draft, author.compiled)
         entry = None
-    elif (entry := author.compiled.find(draft.kind, draft.name)) is None:
+    elif (entry := named) is None:
         raise Refused(f"There is no {draft.kind} {draft.name!r} that loads. Create it, or check the name.")
     elif entry.locked:
         raise Refused(f"{entry.path} is locked, so only a person can change it.")

@@ -7,6 +7,7 @@ from harness.repo.compile import compile_tree
 from harness.repo.entry import Entry
 from harness.repo.git import GitError
 from harness.repo.project import applies
+from harness.repo.repository import CONFIG
 from harness.runtime.policy import Policy
 from harness.runtime.watch import Watch
 from harness.text import clip
@@ -27,6 +28,11 @@ class Reload(Policy):
                 self.run.remark(f"Not loaded: {problem}", warning=True)
             if len(errors) > 5:
                 self.run.remark(f"{len(errors) - 5} more; `harness check` lists them.", warning=True)
+            for problem in self.run.tree.view.compiled.problems:
+                if (
+                    problem.path == CONFIG and problem.severity == "warning"
+                ):  # A misspelt limit does not bind.
+                    self.run.remark(str(problem), warning=True)
             self.run.tree.shared(Watch)
 
     async def before_turn(self) -> None:

@@ -1,6 +1,7 @@
 """Continuing a tree whose host died, from its logs."""
 
 import dataclasses
+import fnmatch
 import logging
 import os
 from pathlib import Path
@@ -54,6 +55,10 @@ def go_on(tree: Tree) -> None:
     for run in [run for run in tree.runs.values() if not run.busy and _was_working(run)]:
         run.record(ev.RunResumed(model=run.state.model, terms=run.state.terms))
         run.remark("Its host ended, and a new one has taken it up.")
+        if unset := [name for name in tree.config.sandbox.env if not fnmatch.filter(tree.environ, name)]:
+            text = f"The host was restarted. It stores no secrets, so cells now lack {', '.join(unset)}."
+            run.remark(f"{text} `harness resume` brings your variables back.", warning=True)
+            run.tell(f"{text} Do not go on with work that needs them: say so instead.", "recovery")
         run.wake()
 
 

@@ -284,3 +284,10 @@ def test_an_added_entry_is_edited_only_where_the_harness_allows_it(desk):
         desk.make("update", "memory", "notes", "Ours.")
     commit(desk.top, {"harness.yaml": "format: 1\nrefine: {added: true}\n"})
     assert desk.make("update", "memory", "notes", "Ours.").state == "pending"
+
+
+@pytest.mark.parametrize("action", ["create", "update"])
+def test_another_projects_entry_is_not_written_over_unread(desk, tmp_path, action):
+    desk.accept(desk.memory(fields={"repos": ["blog"]}))
+    with pytest.raises(HarnessError, match="another project's"):
+        desk.make(action, "memory", "exports", "Use tabs.", author={"project": Project.at(tmp_path)})
