@@ -41,7 +41,7 @@ for edit in ThreadPoolExecutor(3).map(lambda n: desk.accept(desk.memory(f"m{n}",
     print(edit.id)
 """
 
-DEPLOY = "To deploy to {}, build the image, run migrations, push the tag, watch the rollout, then read logs."
+DEPLOY = "To deploy to {}: pull main, build the image, run migrations, push a tag, watch rollout, read logs."
 
 
 def test_an_edit_is_one_commit_with_evidence_and_touches_nothing_of_the_persons(either):
