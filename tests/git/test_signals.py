@@ -1,0 +1,139 @@
+"""Commands that commit, when a signal or a full disk stops them."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.improve.edits.conftest import desk_in
+from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
+
+# Git as it is, except that the command's process group gets the signal just as HEAD has moved.
+GIT = """#!/bin/sh
+before=$(cat "$BRANCH" 2>/dev/null)
+{git} "$@"; status=$?
+[ "$before" = "$(cat "$BRANCH" 2>/dev/null)" ] || kill -s "$SIGNAL" -- "-$(cat "$BRANCH.pid")"
+exit $status
+"""
+SKILL = "---\nname: tables\ndescription: Tables\n---\n"
+
+
+def signalled(desk, signal, *words):
+    branch = desk.top / ".git/refs/heads/main"
+    write(tools := desk.top.parent / "tools", {"git": GIT.format(git=shutil.which("git"))})
+    (tools / "git").chmod(0o755)
+    (tools / "branch").symlink_to(branch)
+    env = {"PATH": f"{tools}:{os.environ['PATH']}", "BRANCH": str(tools / "branch"), "SIGNAL": signal}
+    command = ["sh", "-c", 'echo $$ > "$BRANCH.pid"; exec "$@"', "sh", HARNESS, *words, "-H", desk.folder]
+    assert subprocess.run(command, env=os.environ | env, start_new_session=True).returncode
+
+
+def accept(desk, _):
+    return "accept", desk.memory().id
+
+
+def revert(desk, _):
+    return "revert", desk.accept(desk.memory()).id
+
+
+def add(_, source):
+    commit(source, {"skills/tables/SKILL.md": SKILL})
+    return "add", source
+
+
+def update(desk, source):
+    harness(*add(desk, source), "-H", desk.folder)
+    commit(source, {"skills/tables/SKILL.md": f"{SKILL}More.\n"})
+    return ("update",)
+
+
+def remove(desk, source):
+    harness(*add(desk, source), "-H", desk.folder)
+    return "remove", "tables"
+
+
+def import_(_, source):
+    write(source, {"skills/tables/SKILL.md": SKILL})
+    return "import", source
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return desk_in(tmp_path / "harness")
+
+
+@pytest.mark.parametrize(
+    ("signal", "command"),
+    [("TERM", accept), *(("KILL", command) for command in (accept, revert, add, update, remove, import_))],
+)
+def test_a_signal_as_head_moves_leaves_the_whole_commit_and_no_lock(desk, tmp_path, signal, command):
+    words, head = command(desk, tmp_path / "source"), desk.git("rev-parse", "HEAD")
+    signalled(desk, signal, *words)
+    wait_for(lambda: not (desk.top / ".git/index.lock").exists(), 10)
+    assert desk.git("rev-parse", "HEAD^") == head
+    assert desk.git("status", "--short") == ""
+
+
+def test_init_that_is_refused_leaves_no_half_of_a_starter(tmp_path):
+    commit(tmp_path, {"a.txt": "a\n"})
+    (tmp_path / ".git/refs/heads/main.lock").touch()
+    assert harness("init", "--ci", "github", cwd=tmp_path, expect=None).returncode
+    assert git(tmp_path, "status", "--short") == ""
+    (tmp_path / ".git/refs/heads/main.lock").unlink()
+    harness("init", "--ci", "github", cwd=tmp_path)
+    assert git(tmp_path, "rev-list", "--count", "HEAD") == "3"
+
+
+def test_a_second_call_finishes_what_a_stopped_machine_left_half_done(desk):
+    from harness.git.switch import OURS
+
+    edit = desk.memory()
+    desk.git("checkout", edit.branch, "--", "memories")
+    (desk.top / ".git/index.lock").write_bytes(OURS)
+    assert desk.accept(edit).state == "adopted"
+    assert desk.git("status", "--short") == ""
+
+
+@pytest.mark.parametrize("command", [import_, add])
+@pytest.mark.parametrize(("state", "cause"), [("bisect start", "bisect"), ("switch -q --detach", "detached")])
+def test_nothing_is_committed_where_no_branch_would_keep_it(desk, tmp_path, command, state, cause):
+    desk.git(*state.split())
+    words, before = command(desk, tmp_path / "source"), desk.looks()
+    assert cause in harness(*words, "-H", desk.folder, expect=1).stderr
+    assert desk.looks() == before
+
+
+def accept_with_ever_more_room(folder):
+    """Run where `folder` is a small disk of its own. Prints how often it was refused."""
+    from harness.errors import HarnessError
+
+    desk = desk_in(Path(folder, "harness"))
+    edit = desk.make("update", "memory", "notes", "".join(f"Line {n} is new.\n" for n in range(900)))
+    commit(desk.top, {"b.txt": "b\n"})
+    before, filler = desk.looks(), Path(folder, "filler")
+    for pages in range(200):
+        filler.write_bytes(b"")
+        filler.write_bytes(bytes(max(shutil.disk_usage(folder).free - pages * 4096, 0)))
+        try:
+            desk.accept(edit)
+            break
+        except HarnessError:
+            assert desk.looks() == before
+            assert not list((desk.top / ".git").rglob("*.lock"))
+    assert desk.now(edit).state == "adopted"
+    assert desk.git("status", "--short") == ""
+    print(pages)
+
+
+def test_a_full_disk_changes_nothing_and_a_second_call_finishes(tmp_path):
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=2m disk "$0" && exec "$@"', tmp_path]
+    if not shutil.which("unshare") or subprocess.run([*mount, "true"], capture_output=True).returncode:
+        pytest.skip("needs a user namespace, for a small disk")
+    script = f"import tests.git.test_signals as t; t.accept_with_ever_more_room({str(tmp_path)!r})"
+    top = Path(__file__).parents[2]
+    done = subprocess.run([*mount, sys.executable, "-c", script], cwd=top, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) > 0
