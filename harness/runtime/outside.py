@@ -12,6 +12,8 @@ from harness.kernel.interface import CommandResult, TemplateSpec
 from harness.kernel.output import Printed
 
 _SHOWN = 10_000  # characters
+# Runs its arguments beside a watcher, which kills their process group when its input ends: the host has died.
+_TETHER = 'exec 3<&0 </dev/null; ({ read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 &); exec "$@" 3<&-'
 
 
 class _Output:
@@ -44,11 +46,15 @@ async def run_outside(spec: TemplateSpec, command: str, seconds: float) -> Comma
         output = _Output(reading)
         loop.add_reader(reading, output.read)
         opened.callback(loop.remove_reader, reading)
+        tether, held = os.pipe()
+        opened.callback(os.close, tether)
+        opened.callback(os.close, held)
         process = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", _TETHER, "sh"),
             *(shutil.which("bash", path=os.defpath) or "/bin/sh", "-c", command),
             env=without_secrets(spec) | UNATTENDED | agent,
             cwd=spec.workspace,
-            stdin=asyncio.subprocess.DEVNULL,
+            stdin=tether,
             stdout=writing,
             stderr=writing,
             start_new_session=True,

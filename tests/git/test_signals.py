@@ -11,23 +11,22 @@ import pytest
 from tests.improve.edits.conftest import desk_in
 from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
 
-# Git as it is, except that the command's process group gets the signal just as HEAD has moved.
+# Git as it is, except that the command's process group gets the signal as soon as HEAD or the index has moved.
 GIT = """#!/bin/sh
-before=$(cat "$BRANCH" 2>/dev/null)
+state() {{ cat "$TOP/.git/refs/heads/main"; GIT_INDEX_FILE=.git/index {git} -C "$TOP" ls-files -s; }}
+before=$(state)
 {git} "$@"; status=$?
-[ "$before" = "$(cat "$BRANCH" 2>/dev/null)" ] || kill -s "$SIGNAL" -- "-$(cat "$BRANCH.pid")"
+[ "$before" = "$(state)" ] || kill -s "$SIGNAL" -- "-$(cat "$TOP.pid")"
 exit $status
 """
 SKILL = "---\nname: tables\ndescription: Tables\n---\n"
 
 
 def signalled(desk, signal, *words):
-    branch = desk.top / ".git/refs/heads/main"
     write(tools := desk.top.parent / "tools", {"git": GIT.format(git=shutil.which("git"))})
     (tools / "git").chmod(0o755)
-    (tools / "branch").symlink_to(branch)
-    env = {"PATH": f"{tools}:{os.environ['PATH']}", "BRANCH": str(tools / "branch"), "SIGNAL": signal}
-    command = ["sh", "-c", 'echo $$ > "$BRANCH.pid"; exec "$@"', "sh", HARNESS, *words, "-H", desk.folder]
+    env = {"PATH": f"{tools}:{os.environ['PATH']}", "TOP": str(desk.top), "SIGNAL": signal}
+    command = ["sh", "-c", 'echo $$ > "$TOP.pid"; exec "$@"', "sh", HARNESS, *words, "-H", desk.folder]
     assert subprocess.run(command, env=os.environ | env, start_new_session=True).returncode
 
 
@@ -69,7 +68,7 @@ def desk(tmp_path):
     ("signal", "command"),
     [("TERM", accept), *(("KILL", command) for command in (accept, revert, add, update, remove, import_))],
 )
-def test_a_signal_as_head_moves_leaves_the_whole_commit_and_no_lock(desk, tmp_path, signal, command):
+def test_a_signal_half_way_leaves_the_whole_commit_and_no_lock(desk, tmp_path, signal, command):
     words, head = command(desk, tmp_path / "source"), desk.git("rev-parse", "HEAD")
     signalled(desk, signal, *words)
     wait_for(lambda: not (desk.top / ".git/index.lock").exists(), 10)

@@ -57,4 +57,6 @@ def test_a_lesson_from_another_agents_log_is_made_after_the_daemon_is_ended(benc
 def test_a_refinement_that_the_agent_asked_for_is_made_after_the_daemon_is_killed(bench, daemon):
     replies = [code("await refine.run('Delimiters.')"), None, SAVE, "Saved.", "Done."]
     result = through_a_crash(bench, daemon, replies, "run", "Export the table.")
-    assert [made["id"] for made in result["edits"]] == [edit.id for edit in all_edits(bench.repository)] != []
+    (edit,) = all_edits(bench.repository)
+    assert edit.header.refiner
+    assert [made["id"] for made in result["edits"]] == [edit.id]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness import home
 from harness.errors import HarnessError
+from harness.git.commits import NO_HOOKS, whole, write_commit
 from harness.improve.evals.case import Case, Checkout, File
 from harness.improve.evals.cases import listing
 from harness.repo import lfs
@@ -17,7 +18,7 @@ from harness.repo.project import normalise, without_id
 from harness.repo.repository import NESTED, Repository, locate
 
 _BATCH = 200  # files in memory at once
-_PLAIN = ("-c", f"core.hooksPath={os.devnull}", "-c", "commit.gpgSign=false", "-c", "core.autocrlf=false")
+_PLAIN = (*NO_HOOKS, "-c", "core.autocrlf=false")
 
 
 def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
@@ -36,7 +37,7 @@ def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
         git = Git(workspace)
         git("init", "-q", "--template=", "-b", "main")
         git(*_PLAIN, "add", "--all", "--force")
-        git(*_PLAIN, "commit", "-q", "--allow-empty", "-m", "Start", env=git.identity())
+        write_commit(git, None, whole(git(*_PLAIN, "write-tree")), "Start\n", ref="refs/heads/main")
         if "/" in project:
             git("config", "remote.origin.url", f"https://{project}")
     return workspace
