@@ -11,7 +11,7 @@ import pytest
 from tests.improve.edits.conftest import desk_in
 from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
 
-# Git as it is, except that the command's process group gets the signal as soon as HEAD or the index has moved.
+# Git as it is, but the command's process group gets the signal as soon as HEAD or the index has moved.
 GIT = """#!/bin/sh
 state() {{ cat "$TOP/.git/refs/heads/main"; GIT_INDEX_FILE=.git/index {git} -C "$TOP" ls-files -s; }}
 before=$(state)

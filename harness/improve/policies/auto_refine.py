@@ -37,9 +37,7 @@ class AutoRefine(Policy):
             return
         run.record(AutoRefineStarted(trigger=due[0]), durable=True)
         run.remark(f"Refining after {due[1]}, as `refine` in harness.yaml asks. This run pays for it.")
-        refining = run.policy(RefineOnRequest)
-        await refining.request()
-        await refining.after_turn(self._reply)
+        await run.policy(RefineOnRequest).refine()
 
     def _due(self) -> tuple[Trigger, str] | None:
         settings = self.run.tree.config.refine

@@ -40,17 +40,17 @@ class RefineOnRequest(Policy):
         return "A refiner will read this run at the end of the turn."
 
     async def started(self) -> None:
-        await self._refine()
+        await self.refine()
 
     async def after_turn(self, reply: Reply) -> None:
-        await self._refine()
+        await self.refine()
 
     @property
     def _may_refine(self) -> bool:
         root = self.run.tree.root.start
         return not (root.fixed_tree or root.purpose in ("eval", "refine"))
 
-    async def _refine(self) -> None:
+    async def refine(self) -> None:
         if self._asked is None or not self._may_refine:
             return None
         from harness.improve.refine.refiner import refine
