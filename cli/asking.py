@@ -1,5 +1,6 @@
 """Questions for the person at the terminal."""
 
+import os
 import select
 import sys
 import termios
@@ -49,6 +50,24 @@ def trusting(
 
     trust.grant(repository, compile_tree(repository, trees.snapshot(repository)))
     return attempt()
+
+
+def allow_no_sandbox(repository: "Repository", profile: str | None = None) -> None:
+    """Where nothing can confine cells, ask whether this command may do without. If not, the host refuses."""
+    if not attended() or profile == "off":
+        return
+    from harness.kernel import sandbox
+
+    if os.environ.get(sandbox.CHOICE) == "off" or not (fault := sandbox.availability()):
+        return
+    from harness.repo import trees
+    from harness.repo.compile import compile_tree
+
+    settings = compile_tree(repository, trees.snapshot(repository)).config.sandbox
+    if not (settings.required or settings.wrapper or (profile or settings.profile) == "off"):
+        note(f"Nothing here can confine cells. {fault}", "yellow")
+        if click.confirm("Let the agent's code do all that you can?", err=True):
+            os.environ[sandbox.CHOICE] = "off"
 
 
 def ask_approval(client: "Client", run: str, asked: "ApprovalAsked", settled: Callable[[], bool]) -> None:

@@ -28,6 +28,7 @@ def hosting(repository: "Repository", trust: bool) -> "Iterator[tuple[InProcess,
     from harness.improve.evals.local import Local
     from harness.service.inprocess import InProcess
 
+    asking.allow_no_sandbox(repository)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with contextlib.closing(InProcess(note, asking.confirmer())) as client:
         yield client, Local(client.host, repository, dict(os.environ), trust)

@@ -92,6 +92,8 @@ class Session:
             raise click.UsageError("--detach needs the daemon, so it cannot go with --no-daemon.")
         if self.detach and flags.get("approvals", "") is None:
             flags["approvals"] = "wait"
+        if "sandbox" in flags:
+            asking.allow_no_sandbox(repository, flags["sandbox"])
         having = (self.store, run) if run else None
         self.client: Client = connect(note, asking.confirmer(), daemon=not in_process, having=having)
         self.hosts = not isinstance(self.client, DaemonClient | SocketClient)  # its runs end with it

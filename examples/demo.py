@@ -14,6 +14,8 @@ from pathlib import Path
 
 import click
 
+from harness.kernel.sandbox import availability
+
 TASK = "What is the sum of the amount column in orders.csv? Write it to total.txt."
 RUN = ("harness", "run", TASK, "--until", "python3 check.py", "--protect", "check.py")
 FILES = {
@@ -39,6 +41,8 @@ class Demo:
         inherited = {key: value for key, value in os.environ.items() if key != "HARNESS_DIR"}
         self.environ = {**inherited, **AUTHOR, "GIT_PAGER": "cat", "HARNESS_NO_DAEMON": "1"}
         self.environ |= {"GIT_CONFIG_GLOBAL": os.devnull}  # Signing and hooks have no place in a demo.
+        if availability():  # Every cell here is a recorded one, which ships with this file.
+            self.environ["HARNESS_SANDBOX"] = "off"
 
     def step(self, title: str) -> None:
         click.secho(f"\n{title}", bold=True)

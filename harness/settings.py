@@ -62,6 +62,7 @@ class Limits:
 class SandboxSettings:
     profile: Profile = "workspace"
     required: bool = False
+    readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()

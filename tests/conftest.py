@@ -3,17 +3,21 @@ import os
 import pytest
 from hypothesis import settings
 
+from harness.kernel.sandbox import availability
 from tests.support.scripted import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+# HARNESS_SANDBOX=landlock tests that back end. Where nothing can confine, the tests' own cells run anyway.
+if availability():
+    os.environ["HARNESS_SANDBOX"] = "off"
 
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """A home, a Git identity and a current folder of the test's own, and no key to any provider."""
     root = tmp_path_factory.mktemp("user")
-    for name in list(os.environ):
+    for name in os.environ.keys() - {"HARNESS_SANDBOX"}:
         if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL", "_AUTH_TOKEN")) or name.startswith(
             ("GIT_", "HARNESS_", "XDG_")
         ):

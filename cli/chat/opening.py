@@ -58,5 +58,7 @@ def _open(
     chat = Chat(link, screen)
     if screen.attended and not flags.get("trust"):
         asking.trusting(link.repository, lambda: trust.require(link.repository, chat.compiled))
+    if screen.attended:
+        asking.allow_no_sandbox(link.repository, flags.get("sandbox"))
     welcome.greet(chat, resuming=bool(run))
     return chat, run

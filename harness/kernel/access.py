@@ -1,8 +1,8 @@
-"""What a sandbox may see and write, as rules that do not depend on the tool that enforces them."""
+"""What a cell may read, write and reach. Each back end enforces these same rules."""
 
 import os
 import re
-import sys
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,32 +13,18 @@ from harness import home
 from harness.errors import UsageError
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.scratch import Scratch
+from harness.kernel.toolchains import Toolchains, exists, is_link, listed, real, user_home
 
 Access = Literal["hidden", "read", "write"]
 
-SOCKET_FOLDERS = ("/tmp", "/run", "/var/run", "/var/tmp", "/var/snap", "/nix/var/nix/daemon-socket")
-CREDENTIALS = """
-    .ssh .gnupg .aws .azure .kube .docker .oci .netrc .git-credentials .git-credential-cache .pypirc .pgpass
-    .my.cnf .vault-token .password-store .1password .terraform.d .terraformrc .gem/credentials .s3cfg .boto
-    .cargo/credentials .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties .kaggle .env
-    .databrickscfg .huggingface .cache/huggingface/token .cache/huggingface/stored_tokens .cache/git
-    .claude .claude.json .codex .gemini .prime .mozilla .pki .colima .lima .orbstack .rd .Xauthority
-    .bash_history .zsh_history .python_history .local/share/keyrings .local/share/fish .local/share/containers
-    Library/Keychains Library/Cookies Library/Containers
+INJECTED = Path(__file__).resolve().parent.parent / "injected"
+SYSTEM = """
+    /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /etc/resolv.conf /sys /nix/store /gnu/store /snap
+    /run/current-system /var/lib/dpkg /var/lib/rpm /var/lib/ca-certificates /var/cache/fontconfig
+    /System/Library /System/Cryptexes /System/Volumes/Preboot /Library/Apple /Library/Developer
+    /Library/Frameworks /Applications /var/db/timezone /var/db/dyld /var/select
 """.split()  # noqa: SIM905
-CONFIGURED_CREDENTIALS = """
-    gh hub glab-cli gcloud git/credentials op rclone doctl containers github-copilot sops anthropic
-    io.datasette.llm pypoetry/auth.toml google-chrome chromium BraveSoftware
-""".split()  # noqa: SIM905
-# Toolchains need these, so they are hidden only when they hold a secret.
-MIXED_FILES = """
-    .npmrc .yarnrc.yml .config/pip/pip.conf .pip/pip.conf .config/uv/uv.toml .condarc .gitconfig
-    .bashrc .bash_profile .profile .zshrc .zshenv .zprofile .config/fish/config.fish
-""".split()  # noqa: SIM905
-_HOLDS_SECRET = re.compile(
-    rb"(?i)(_auth|token|api_?key|secret\w*|password)['\"]?\s*[=: ]\s*['\"]?[\w+/-]{8}|://[^/\s:@]+:[^/\s@]+@"
-)
-_POINTERS = ("SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "GNUPGHOME")
+_SOURCES = ("/usr/src", "/usr/local/src")  # where images and servers keep projects
 
 
 @dataclass(frozen=True)
@@ -47,96 +33,117 @@ class Rule:
     access: Access
 
 
-def credentials(environ: Mapping[str, str]) -> Iterator[Path]:
-    homes = {Path(environ.get("HOME") or Path.home()), Path.home()}
-    configs = {user / ".config" for user in homes} | {Path(environ.get("XDG_CONFIG_HOME") or "/etc/xdg")}
-    yield from (user / name for user in homes for name in CREDENTIALS)
-    yield from (config / name for config in configs for name in CONFIGURED_CREDENTIALS)
-    yield from (Path(environ[name]) for name in _POINTERS if environ.get(name))
-    for path in (user / name for user in homes for name in MIXED_FILES):
-        with suppress(OSError):
-            if path.is_file() and _HOLDS_SECRET.search(path.read_bytes()):
-                yield path
+@dataclass(frozen=True)
+class Boundary:
+    """A path is hidden unless a rule covers it, and of two rules the deeper one wins."""
+
+    rules: tuple[Rule, ...]  # shallow paths first; a read-only path need not exist yet
+    links: tuple[Path, ...] = ()  # in hidden folders, on the way to what is visible
+    listable: tuple[Path, ...] = ()  # hidden folders in which Python must find the visible modules
+    devices: tuple[Path, ...] = ()
+    network: bool = False  # if not, a cell reaches only servers that its own sandbox started
+
+    def access_at(self, path: Path) -> Access:
+        return _access_at({rule.path: rule.access for rule in self.rules}, path)
+
+    @property
+    def pinned(self) -> list[Path]:
+        """Writable folders above a guarded path. Renaming one would free that path for a forgery."""
+        ruled = {rule.path: rule.access for rule in self.rules}
+        parents = {parent for rule in self.rules if rule.access != "write" for parent in rule.path.parents}
+        return sorted(parent for parent in parents - ruled.keys() if _access_at(ruled, parent) == "write")
 
 
-def _installation(program: Path) -> Iterator[Path]:
-    """The folders that a program needs, following each link: a virtual environment, then its base."""
-    for _ in range(8):
-        if not (os.access(program, os.X_OK) and program.is_file()):
-            return
-        yield program.parent.parent if program.parent.name == "bin" else program.parent
-        if not program.is_symlink():
-            return
-        program = program.parent / program.readlink()
+def _access_at(ruled: Mapping[Path, Access], path: Path) -> Access:
+    return next((ruled[above] for above in (path, *path.parents) if above in ruled), "hidden")
 
 
-def _kernel_files(python: str) -> Iterator[Path]:
-    yield from (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent / "injected")
-    yield from _installation(Path(python))
-
-
-def _tools(environ: Mapping[str, str]) -> Iterator[Path]:
-    yield Path("/etc/resolv.conf")  # It is often a link into /run.
-    if environ.get("HOME"):
-        yield Path(environ["HOME"])
-    for folder in map(Path, environ["PATH"].split(os.pathsep)):
-        # Unlike pathlib's, this test does not raise for a folder that the user may not enter.
-        if folder.is_absolute() and not any(map(os.path.islink, (folder, folder.parent))):
-            yield folder
-            yield from _installation(folder / "python")
-
-
-def _extra_writable(spec: TemplateSpec) -> Iterator[Path]:
-    for name in spec.sandbox.writable:
-        expanded = re.sub(r"^~(?=/|$)", lambda _: spec.environ.get("HOME", str(Path.home())), name)
+def _named(spec: TemplateSpec, setting: str, names: Iterable[str]) -> Iterator[Path]:
+    for name in names:
+        expanded = re.sub(r"^~(?=/|$)", lambda _: str(user_home(spec.environ)), name)
         path = Path(os.path.normpath(spec.workspace / expanded))
-        if path.is_relative_to(spec.workspace) and not path.resolve().is_relative_to(
-            spec.workspace.resolve()
-        ):
+        roots = [root for root in (spec.workspace, *spec.writable) if path.is_relative_to(root)]
+        if roots and not any(real(path).is_relative_to(real(root)) for root in roots):
             raise UsageError(
-                f"sandbox.writable names {name}, a link that a cell could point anywhere. "
-                f"Name its target instead: {path.resolve()}"
+                f"sandbox.{setting} names {name}, a link that a cell could point anywhere. "
+                f"Name its target instead: {real(path)}"
             )
-        if not path.exists() and not path.is_relative_to(spec.workspace):
-            with suppress(OSError):
-                path.mkdir(parents=True)
         yield path
 
 
+def named_readable(spec: TemplateSpec) -> list[Path]:
+    return list(_named(spec, "readable", spec.sandbox.readable))
+
+
+def writable_roots(spec: TemplateSpec) -> list[Path]:
+    """The person's folders that a cell may write."""
+    if spec.sandbox.profile == "readonly":
+        return []
+    return [*map(real, (spec.workspace, *spec.writable, *_named(spec, "writable", spec.sandbox.writable)))]
+
+
+def _made(spec: TemplateSpec) -> list[Path]:
+    """What `sandbox.writable` names, made if need be, since only what exists can be given a rule."""
+    paths = list(_named(spec, "writable", spec.sandbox.writable)) if writable_roots(spec) else []
+    for path in paths:
+        if not exists(path) and not path.is_relative_to(spec.workspace):
+            with suppress(OSError):
+                path.mkdir(parents=True)
+    return paths
+
+
+def private_in_home(spec: TemplateSpec) -> list[Path]:
+    """Working in the home folder does not hand over the logins and settings in it."""
+    user = real(user_home(spec.environ))
+    inside = any(user.is_relative_to(real(root)) for root in (spec.workspace, *spec.writable))
+    return [path for path in listed(user) if path.name[0] == "." or path.name == "Library"] if inside else []
+
+
+def _private_in_system() -> Iterator[Path]:
+    yield from map(Path, _SOURCES)
+    if os.getuid() == 0:  # Root owns these, so it needs no capability to read them.
+        for path in (path for top in listed(Path("/etc")) for path in (top, *_inside(top))):
+            with suppress(OSError):
+                if not path.lstat().st_mode & stat.S_IROTH:
+                    yield path
+
+
+def _inside(folder: Path) -> list[Path]:
+    return [] if folder.name == "alternatives" or is_link(folder) else listed(folder)
+
+
+def _links(path: Path, depth: int = 0) -> Iterator[Path]:
+    """Each link that is followed on the way to `path`."""
+    for step in (path, *path.parents) if depth < 8 else ():
+        if is_link(step):
+            yield real(step.parent) / step.name
+            yield from _links(step.parent / step.readlink(), depth + 1)
+
+
 def _real(paths: Iterable[Path]) -> set[Path]:
-    """A path that does not exist gets no rule: a mount over it would leave a file in the checkout."""
-    return {path.resolve() for path in paths if os.path.exists(path)}  # noqa: PTH110 (it never raises)
+    return {real(path) for path in paths if exists(path)}
 
 
-def access_at(rules: Iterable[Rule], path: Path) -> Access:
-    found: Access = "read"
-    for rule in rules:
-        if path.is_relative_to(rule.path):
-            found = rule.access
-    return found
-
-
-def rules_for(
+def boundary_for(
     spec: TemplateSpec, scratch: Scratch, python: str, environ: Mapping[str, str], own: Iterable[Path]
-) -> list[Rule]:
-    """Shallow paths first, and only rules that change something. `own` are further folders to write."""
-    project = _real((spec.workspace, *spec.writable))
-    secret = _real((*credentials(spec.environ), home.folder(), home.sockets().parent, *spec.hidden))
-    covered = _real(map(Path, (*SOCKET_FOLDERS, spec.environ.get("XDG_RUNTIME_DIR") or "/run")))
+) -> Boundary:
+    """`environ` is the cell's, and `own` are further folders to write."""
+    user, project = user_home(spec.environ), _real((spec.workspace, *spec.writable))
+    tools = Toolchains(environ, python, {spec.workspace, *spec.writable, *project})
+    extra = _made(spec)
+    given = [*spec.readable, *named_readable(spec), scratch.root, INJECTED]
+    secret = _real((home.folder(), home.sockets().parent, *spec.hidden))
     # A cell can make links in the project's own environment, so those never uncover a secret.
-    tools = {path for path in _real(_tools(environ)) if secret.isdisjoint(path.parents)}
-    visible = (
-        _real((*spec.readable, scratch.root)) | project | (tools | _real(_kernel_files(python))) - covered
-    )
-    writable = _real((*scratch.writable, *own))
-    if spec.sandbox.profile != "readonly":
-        writable |= project | _real(_extra_writable(spec))
-    protected = _real(spec.protected)
+    found = {path for path in _real(tools.readable) if secret.isdisjoint(path.parents)}
+    visible = _real((*map(Path, SYSTEM), *given, *extra)) | project | found
+    writable = _real((*scratch.writable, *own, *writable_roots(spec)))
+    protected = set(map(real, spec.protected))
     secret -= _real(spec.readable) - _real(spec.hidden)
-    rules: list[Rule] = []
-    for path in sorted(secret | covered | visible | writable | protected, key=lambda p: (len(p.parts), p)):
-        access = around = access_at(rules, path)
-        if path in covered:
+    private = _real((*private_in_home(spec), *_private_in_system())) - protected
+    ruled: dict[Path, Access] = {}
+    for path in sorted(secret | private | visible | writable | protected, key=lambda p: (len(p.parts), p)):
+        access = around = _access_at(ruled, path)
+        if path in private:
             access = "hidden"
         if path in visible and access == "hidden":
             access = "read"
@@ -147,12 +154,13 @@ def rules_for(
         if path in secret:
             access = "hidden"
         if access != around:
-            rules.append(Rule(path, access))
-    return rules
-
-
-def pinned(rules: list[Rule]) -> list[Path]:
-    """Writable folders above a guarded path. Renaming one would free that path for a forgery."""
-    ruled = {rule.path for rule in rules}
-    parents = {parent for rule in rules if rule.access != "write" for parent in rule.path.parents}
-    return sorted(parent for parent in parents - ruled if access_at(rules, parent) == "write")
+            ruled[path] = access
+    named = (*map(Path, SYSTEM), *given, *extra, *tools.readable, spec.workspace, user)
+    links = {link for path in named if exists(path) for link in _links(path)}
+    return Boundary(
+        tuple(Rule(path, access) for path, access in ruled.items()),
+        tuple(sorted(link for link in links if _access_at(ruled, link.parent) == "hidden")),
+        tuple(sorted(_real(tools.listable))),
+        tuple(path for name in spec.sandbox.devices for path in Path("/").glob(name.lstrip("/"))),
+        spec.sandbox.profile == "network",
+    )

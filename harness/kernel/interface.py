@@ -10,6 +10,9 @@ from harness.errors import HarnessError
 from harness.kernel.output import Outputs
 from harness.settings import SandboxSettings
 
+Isolation = Literal["bubblewrap", "landlock", "sandbox-exec", "wrapper", "none"]
+BUILT_IN = ("bubblewrap", "landlock", "sandbox-exec")  # those that enforce our own rules
+
 HostHandler: TypeAlias = Callable[[str, dict[str, Json]], Awaitable[Json]]
 """Answers a kernel's call, given its name and arguments. A `HarnessError` is raised in the cell.
 
@@ -35,7 +38,7 @@ class TemplateSpec:
     writable: tuple[Path, ...] = ()  # the workspace's repository; ignored under `readonly`
     protected: tuple[Path, ...] = ()  # read-only even inside a writable folder; may not exist yet
     hidden: tuple[Path, ...] = ()
-    readable: tuple[Path, ...] = ()  # visible even under a hidden folder or /tmp
+    readable: tuple[Path, ...] = ()  # besides the workspace, the system and toolchains
     secrets: frozenset[str] = frozenset()  # variables to withhold besides the usual ones
     python: str | None = None
     packages: Path | None = None  # the per-harness environment: `requirements` and `%pip install`
@@ -131,11 +134,11 @@ class Kernel(Protocol):
 
 class Template(Protocol):
     @property
-    def isolation(self) -> Literal["bubblewrap", "sandbox-exec", "wrapper", "none"]: ...
+    def isolation(self) -> Isolation: ...
 
     @property
     def warning(self) -> str | None:
-        """Why there is no sandbox although one was asked for, and the command that installs one."""
+        """Why there is no sandbox although the profile asks for one."""
 
     @property
     def scratch(self) -> Path:

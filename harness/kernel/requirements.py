@@ -12,8 +12,9 @@ from pathlib import Path
 
 from harness import home
 from harness.errors import HarnessError, UsageError
-from harness.kernel.interface import TemplateSpec
-from harness.kernel.sandbox import INJECTED, Isolation, confine, interpreter
+from harness.kernel.access import INJECTED, named_readable
+from harness.kernel.interface import Isolation, TemplateSpec
+from harness.kernel.sandbox import confine, interpreter
 from harness.kernel.scratch import Scratch, remove_tree
 from harness.text import clip, printable
 
@@ -51,6 +52,12 @@ async def required_folders(spec: TemplateSpec, isolation: Isolation) -> tuple[Pa
     return (folder,)
 
 
+def _local_packages(spec: TemplateSpec) -> list[Path]:
+    """Requirements that are given as absolute paths."""
+    named = (name.rpartition("file://")[2] for name in spec.requirements)
+    return [Path(name) for name in named if name.startswith("/")]
+
+
 async def _install(spec: TemplateSpec, isolation: Isolation, python: str, target: Path) -> None:
     """In a sandbox of its own, which has the network but neither a cell's caches nor a writable project."""
     installer = replace(
@@ -58,8 +65,8 @@ async def _install(spec: TemplateSpec, isolation: Isolation, python: str, target
         workspace=target,
         writable=(),
         python=spec.python and python,
-        readable=(*spec.readable, spec.workspace),
-        sandbox=replace(spec.sandbox, profile="network", writable=()),
+        readable=(*spec.readable, spec.workspace, *_local_packages(spec), *named_readable(spec)),
+        sandbox=replace(spec.sandbox, profile="network", writable=(), readable=()),
     )
     scratch = Scratch()
     try:

@@ -5,23 +5,21 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from harness import home
 from harness.errors import HarnessError, UsageError
-from harness.kernel import bubblewrap, seatbelt
-from harness.kernel.access import rules_for
+from harness.kernel import bubblewrap, landlock, seatbelt
+from harness.kernel.access import INJECTED, Boundary, Rule, boundary_for
 from harness.kernel.environment import cell_environment, confined_environment
-from harness.kernel.interface import TemplateSpec
+from harness.kernel.interface import Isolation, TemplateSpec
 from harness.kernel.scratch import Scratch
+from harness.kernel.toolchains import git_settings, user_home
 
-Isolation = Literal["bubblewrap", "sandbox-exec", "wrapper", "none"]
-
+CHOICE = "HARNESS_SANDBOX"
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
-INJECTED = Path(__file__).resolve().parent.parent / "injected"
 _INSTALLERS = {"dnf": "dnf install", "pacman": "pacman -S", "zypper": "zypper install", "apk": "apk add"}
 
 
@@ -31,6 +29,7 @@ class Confinement:
 
     prefix: tuple[str, ...]
     environ: dict[str, str]
+    boundary: Boundary | None = None  # if the sandbox is one of ours
 
 
 def _bwrap() -> str | None:
@@ -53,41 +52,76 @@ def _namespace_advice(switch: Path = Path("/proc/sys/kernel/apparmor_restrict_un
 
 
 @functools.cache
-def _fault_of(program: str) -> str | None:
-    darwin = program == SANDBOX_EXEC
-    words = ("-p", "(version 1)(allow default)") if darwin else (*bubblewrap.ISOLATE, *bubblewrap.SYSTEM)
+def _fault_of(*command: str) -> str | None:
+    """What is wrong with the sandbox that this command enters."""
     try:
-        tried = subprocess.run(
-            [program, *words, "/bin/sh", "-c", ":"], capture_output=True, env={}, timeout=30
-        )
+        tried = subprocess.run([*command, "/bin/sh", "-c", ":"], capture_output=True, env={}, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
-        return f"{program} does not run here: {error}"
-    if tried.returncode == 0:
-        return None
-    advice = "" if darwin else f" {_namespace_advice()}, or set sandbox.wrapper."
-    return f"{program} does not work here ({tried.stderr.decode(errors='replace').strip()}).{advice}"
+        return str(error)
+    said = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (said or f"exit code {tried.returncode}") if tried.returncode else None
+
+
+def _bubblewrap_fault() -> str | None:
+    if (program := _bwrap()) is None:
+        return _not_installed()
+    fault = _fault_of(program, *bubblewrap.ISOLATE, "--ro-bind", "/", "/", *bubblewrap.SYSTEM)
+    return fault and f"{program} does not work here ({fault}). {_namespace_advice()}, or set sandbox.wrapper"
+
+
+def _landlock_fault() -> str | None:
+    if landlock.version() < landlock.OLDEST:
+        return "Landlock needs Linux 5.19 or later on x86-64 or ARM64, with Landlock switched on"
+    fault = _fault_of(*landlock.command(Boundary((Rule(Path("/"), "read"),)), Path("/")))
+    return fault and f"Landlock does not work here ({fault})"
+
+
+def _seatbelt_fault() -> str | None:
+    fault = _fault_of(SANDBOX_EXEC, "-p", "(version 1)(allow default)")
+    return fault and f"{SANDBOX_EXEC} does not work here ({fault})"
+
+
+def best(environ: Mapping[str, str] = os.environ) -> tuple[Isolation, str | None]:
+    """The first back end that works here and that `HARNESS_SANDBOX` allows, or "none" and the reason."""
+    tests: dict[Isolation, Callable[[], str | None]] = {"sandbox-exec": _seatbelt_fault}
+    if sys.platform != "darwin":
+        tests = {"bubblewrap": _bubblewrap_fault, "landlock": _landlock_fault}
+    chosen = environ.get(CHOICE)
+    if chosen in ("none", "off"):
+        return "none", f"{CHOICE} is {chosen}."
+    if chosen and chosen not in tests:
+        raise UsageError(f"{CHOICE} is {chosen!r}. Unset it, or set it to {', '.join(tests)}, none or off.")
+    faults = []
+    for name in (name for name in tests if not chosen or name == chosen):
+        if (fault := tests[name]()) is None:
+            return name, None
+        faults.append(f"{fault}.")
+    return "none", " ".join(faults)
 
 
 def availability(environ: Mapping[str, str] = os.environ) -> str | None:
     """Why this machine has no sandbox and how to get one, or None if it has one."""
-    program = SANDBOX_EXEC if sys.platform == "darwin" else _bwrap()
-    if program is None or environ.get("HARNESS_SANDBOX") == "none":
-        return _not_installed()
-    return _fault_of(program)
+    return best(environ)[1]
 
 
 def choose(spec: TemplateSpec) -> tuple[Isolation, str | None]:
-    """The isolation that a spec gets here, and a warning if that is less than it asks for."""
+    """The isolation that a spec gets here, and a warning if the person has let that be less than it asks."""
     if spec.sandbox.profile == "off":
         if spec.sandbox.required:
             raise UsageError("sandbox.required is set, so the profile cannot be `off`. Choose another.")
         return "none", None
     if spec.sandbox.wrapper:
         return "wrapper", None
-    if (fault := availability(spec.environ)) is None:
-        return ("sandbox-exec" if sys.platform == "darwin" else "bubblewrap"), None
+    isolation, fault = best(spec.environ)
+    if fault is None:
+        return isolation, None
     if spec.sandbox.required:
         raise HarnessError(f"sandbox.required is set, and there is no sandbox: {fault}")
+    if spec.environ.get(CHOICE) != "off":
+        raise UsageError(
+            f"Nothing here can confine cells. {fault}\nTo let them do all that you can, "
+            f"pass `--sandbox off`, or set {CHOICE}=off for a command that lacks that option."
+        )
     return "none", f"Cells run without a sandbox: {fault}"
 
 
@@ -131,13 +165,16 @@ def confine(
         return Confinement((), environ)
     if isolation == "wrapper":
         return _wrapped(spec, scratch, environ)
-    network = spec.sandbox.profile == "network"
     caches = _caches(spec, scratch)
-    rules = rules_for(spec, scratch, interpreter(spec), environ, (*own, caches))
-    devices = [path for name in spec.sandbox.devices for path in Path("/").glob(name.lstrip("/"))]
+    boundary = boundary_for(spec, scratch, interpreter(spec), environ, (*own, caches))
+    if git_settings(environ) is None:  # Git stops at settings that are there but cannot be read.
+        environ["GIT_CONFIG_GLOBAL"] = os.devnull
+    tmp = scratch.tmp
     if isolation == "sandbox-exec":
-        prefix = (SANDBOX_EXEC, "-p", seatbelt.profile(rules, scratch.root, devices, network))
-        return Confinement(prefix, confined_environment(environ, scratch.tmp, caches, network))
-    words = bubblewrap.arguments(rules, scratch, devices, network)
-    prefix_words = (str(_bwrap()), *words, "--chdir", str(folder.resolve()), "--")
-    return Confinement(prefix_words, confined_environment(environ, Path("/tmp"), caches, network))
+        prefix = [SANDBOX_EXEC, "-p", seatbelt.profile(boundary, scratch.root)]
+    elif isolation == "landlock":
+        prefix = landlock.command(boundary, scratch.root)
+    else:
+        words, tmp = bubblewrap.arguments(boundary, scratch, user_home(environ)), Path("/tmp")
+        prefix = [str(_bwrap()), *words, "--chdir", str(folder.resolve()), "--"]
+    return Confinement(tuple(prefix), confined_environment(environ, tmp, caches, boundary.network), boundary)

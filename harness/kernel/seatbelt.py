@@ -1,14 +1,15 @@
 """The sandbox on macOS: a profile for sandbox-exec, in which the last rule that matches wins."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
-from harness.kernel.access import Rule, pinned
+from harness.kernel.access import Boundary
 
 _BASE = """\
 (version 1)
 (deny default)
-(allow process-fork process-exec sysctl-read file-read* pseudo-tty ipc-posix-sem ipc-posix-shm)
+(allow process-fork process-exec sysctl-read file-read-metadata pseudo-tty ipc-posix-sem ipc-posix-shm)
+(allow file-read* (literal "/" "/dev/null" "/dev/zero" "/dev/random" "/dev/urandom" "/dev/ptmx"))
+(allow file-read* (literal "/dev/dtracehelper") (subpath "/dev/fd"))
 (allow signal process-info* (target same-sandbox))
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo" "com.apple.system.logger"))
@@ -27,14 +28,15 @@ def _quoted(path: Path) -> str:
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def profile(rules: list[Rule], scratch: Path, devices: Iterable[Path], network: bool) -> str:
-    lines = [_BASE, _NETWORK if network else _LOOPBACK]
-    for rule in rules:
+def profile(boundary: Boundary, scratch: Path) -> str:
+    lines = [_BASE, _NETWORK if boundary.network else _LOOPBACK]
+    for rule in boundary.rules:
         where = f"(subpath {_quoted(rule.path)})"
         # Metadata stays readable, or no path could be resolved through a hidden folder.
         lines.append(f"({'deny' if rule.access == 'hidden' else 'allow'} file-read-data {where})")
         lines.append(f"({'allow' if rule.access == 'write' else 'deny'} file-write* {where})")
-    lines += [f"(deny file-write-unlink (literal {_quoted(path)}))" for path in pinned(rules)]
-    lines += [f"(allow file-write* file-ioctl (subpath {_quoted(path)}))" for path in devices]
+    lines += [f"(deny file-write-unlink (literal {_quoted(path)}))" for path in boundary.pinned]
+    lines += [f"(allow file-read-data (literal {_quoted(path)}))" for path in boundary.listable]
+    lines += [f"(allow file* (subpath {_quoted(path)}))" for path in boundary.devices]
     lines.append(f"(allow network-bind network-outbound (subpath {_quoted(scratch)}))")
     return "\n".join(lines) + "\n"

@@ -15,16 +15,25 @@ from pathlib import Path
 
 from harness.errors import HarnessError, UsageError
 from harness.kernel import requirements, sandbox
+from harness.kernel.access import INJECTED, Boundary
 from harness.kernel.advice import sandbox_advice
 from harness.kernel.calls import Calls
-from harness.kernel.interface import CommandResult, HostHandler, Kernel, KernelSetup, Template, TemplateSpec
+from harness.kernel.interface import (
+    CommandResult,
+    HostHandler,
+    Isolation,
+    Kernel,
+    KernelSetup,
+    Template,
+    TemplateSpec,
+)
 from harness.kernel.output import Printed
 from harness.kernel.processes import LINE_LIMIT, Line, Report
 from harness.kernel.scratch import Scratch, sweep
 from harness.source import install_command
 from harness.text import printable
 
-BOOT = str(sandbox.INJECTED / "boot.py")
+BOOT = str(INJECTED / "boot.py")
 START_SECONDS = 300  # A wrapper may have an image to fetch.
 COMMAND_OUTPUT_LIMIT = 10_000
 
@@ -35,10 +44,11 @@ class WarmTemplate:
         spec: TemplateSpec,
         line: Line,
         scratch: Scratch,
-        isolation: sandbox.Isolation,
+        isolation: Isolation,
         warning: str | None,
+        boundary: Boundary | None,
     ) -> None:
-        self._spec, self._line, self._scratch = spec, line, scratch
+        self._spec, self._line, self._scratch, self._boundary = spec, line, scratch, boundary
         self.isolation, self.warning, self.scratch = isolation, warning, scratch.root
         self._kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
         self._closing: asyncio.Task[None] | None = None
@@ -48,7 +58,7 @@ class WarmTemplate:
         return self._line.alive
 
     def _advise(self, output: str) -> str | None:
-        return None if self.isolation == "none" else sandbox_advice(output, self._spec.sandbox.profile)
+        return None if self.isolation == "none" else sandbox_advice(output, self._spec, self._boundary)
 
     async def _read(self, limit: int, report: Report) -> str:
         outputs, start = self._spec.outputs, None
@@ -139,7 +149,7 @@ async def _compile_once() -> None:
         await (await asyncio.create_subprocess_exec(*command, env={}, stdout=quiet, stderr=quiet)).wait()
 
 
-async def _spawn(spec: TemplateSpec, isolation: sandbox.Isolation, scratch: Scratch) -> Line:
+async def _spawn(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> tuple[Line, Boundary | None]:
     required = await requirements.required_folders(spec, isolation)
     added = requirements.added_folder(spec, isolation, scratch)
     libraries = _library("dill").parent
@@ -170,7 +180,7 @@ async def _spawn(spec: TemplateSpec, isolation: sandbox.Isolation, scratch: Scra
             limit=LINE_LIMIT,
             start_new_session=True,  # With no terminal, a password prompt fails at once.
         )
-    return Line(process)
+    return Line(process), confinement.boundary
 
 
 def _meanwhile(scratch: Scratch) -> None:
@@ -195,13 +205,13 @@ async def start_template(spec: TemplateSpec) -> Template:
         await _compile_once()
     scratch = Scratch()
     try:
-        line = await _spawn(spec, isolation, scratch)
+        line, boundary = await _spawn(spec, isolation, scratch)
     except BaseException as error:
         scratch.remove()
         if isinstance(error, OSError):
             raise HarnessError(f"The kernel did not start: {error}") from error
         raise
-    template = WarmTemplate(spec, line, scratch, isolation, warning)
+    template = WarmTemplate(spec, line, scratch, isolation, warning, boundary)
     try:
         await asyncio.to_thread(_meanwhile, scratch)
         await asyncio.wait([line.ready], timeout=START_SECONDS)

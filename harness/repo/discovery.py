@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness import home
 from harness.errors import UsageError
+from harness.repo import unreviewed
 from harness.repo.repository import CONFIG, NESTED, Repository, personal_folder
 from harness.repo.storage import write_whole
 from harness.source import upgrade_advice
@@ -27,8 +28,13 @@ def find_harness(
         except UsageError as error:
             raise UsageError(f"HARNESS_DIR: {error}") from error
     start = workspace.resolve()
-    for folder in (start, *start.parents):
-        if (folder / CONFIG).is_file() or (folder / NESTED / CONFIG).is_file():
+    for folder in (place for above in (start, *start.parents) for place in (above, above / NESTED)):
+        if (folder / CONFIG).is_file():
+            if unreviewed.is_new(folder):
+                raise UsageError(
+                    f"{folder / CONFIG} is new or changed since cells could write there, so it is not used. "
+                    f"Read that harness, then delete it or allow it with `harness trust -H {folder}`."
+                )
             return Repository.open(folder)
     if (chosen := default_harness()) is None:
         return personal_harness()

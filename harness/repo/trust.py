@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness import home
 from harness.errors import UsageError
+from harness.repo import unreviewed
 from harness.repo.entry import Compiled
 from harness.repo.repository import CONFIG, MCP_FILE, Repository
 from harness.repo.storage import write_whole
@@ -16,11 +17,15 @@ from harness.settings import Config
 
 
 class Untrusted(UsageError):
-    def __init__(self, folder: Path, powers: list[str]) -> None:
+    def __init__(self, folder: Path, powers: list[str], flag_helps: bool = True) -> None:
         listed = "".join(f"  - {power}\n" for power in powers)
         super().__init__(
             f"The harness in {folder} is not trusted to:\n{listed}"
-            "Allow that with `harness trust`, or for one command with `--trust`."
+            + (
+                "Allow that with `harness trust`, or for one command with `--trust`."
+                if flag_helps
+                else f"Read what is named. Then delete it, or allow it with `harness trust -H {folder}`."
+            )
         )
         self.powers = powers
 
@@ -46,6 +51,7 @@ def powers(compiled: Compiled) -> list[str]:
 def grant(repository: Repository, compiled: Compiled, *, own: bool = False) -> None:
     """`own` marks a harness that this user made, whose local changes need no new consent."""
     _remember(repository, {power.key for power in _powers(compiled)}, own)
+    unreviewed.accept(repository, compiled.tree)
 
 
 def withhold(repository: Repository, present: Compiled, arriving: Compiled, code: bool) -> None:
@@ -62,6 +68,25 @@ def revoke(repository: Repository) -> None:
 
 def missing(repository: Repository, compiled: Compiled) -> list[str]:
     """The powers that this user has not granted."""
+    return [*_unreviewed(repository, compiled), *_ungranted(repository, compiled)]
+
+
+def require(repository: Repository, compiled: Compiled, trusted: bool = False) -> None:
+    """`trusted` is `--trust`, which covers a harness's settings but not what a cell may have put in it."""
+    unread = _unreviewed(repository, compiled)
+    if lacking := [*unread, *([] if trusted else _ungranted(repository, compiled))]:
+        raise Untrusted(repository.folder, lacking, flag_helps=not unread)
+
+
+def _unreviewed(repository: Repository, compiled: Compiled) -> list[str]:
+    if unreviewed.is_new(repository.folder):
+        return ["be used at all, since a cell may have written it"]
+    return [
+        f"use {path}, which a cell may have written" for path in unreviewed.files(repository, compiled.tree)
+    ]
+
+
+def _ungranted(repository: Repository, compiled: Compiled) -> list[str]:
     record = _record(repository)
     granted = _keys(record, "granted")
     new = [power for power in _powers(compiled) if power.key not in granted]
@@ -71,11 +96,6 @@ def missing(repository: Repository, compiled: Compiled) -> list[str]:
         _remember(repository, {power.key for power in new} - fetched, own=True)
         new = [power for power in new if power.key in fetched]
     return [*dict.fromkeys(power.words for power in new)]
-
-
-def require(repository: Repository, compiled: Compiled) -> None:
-    if lacking := missing(repository, compiled):
-        raise Untrusted(repository.folder, lacking)
 
 
 def _powers(compiled: Compiled) -> list[_Power]:
@@ -98,6 +118,7 @@ def _kernel_powers(config: Config) -> Iterator[_Power]:
         yield _Power("run code with no sandbox" if sandbox.profile == "off" else "let code use the network")
     if sandbox.git == "writable":
         yield _Power("let code write to .git")
+    yield from (_Power(f"let code read {path}") for path in sandbox.readable)
     yield from (_Power(f"let code write to {path}") for path in sandbox.writable)
     yield from (_Power(f"let code read the variable {name}") for name in sandbox.env)
     yield from (_Power(f"let code use the device {path}") for path in sandbox.devices)

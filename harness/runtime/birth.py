@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from harness.runtime.tree import Tree
 
 _SANDBOXES = {
-    "readonly": "Sandbox: you can read, but not write or use the network.",
-    "workspace": "Sandbox: you can write in the project and /tmp; no network; .git is read-only.",
-    "network": "Sandbox: you can write in the project and /tmp, and use the network; .git is read-only.",
+    "readonly": "Sandbox: you can read the project, but not write or use the network.",
+    "workspace": "Sandbox: you can use only the project and $TMPDIR; no network; .git is read-only.",
+    "network": "Sandbox: you can use only the project and $TMPDIR, and the network; .git is read-only.",
     "off": "",
 }
 

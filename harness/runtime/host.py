@@ -100,6 +100,7 @@ class Host:
                 system_prompt=request.system_prompt,
             )
             tree = self._open_tree(run_id, prepared, request)
+            tree.sandboxes.check(agreed)
             run = tree.create(await first_event(tree, birth))
             for message in first_messages(birth):
                 run.post(message, wake=False)
@@ -156,6 +157,7 @@ class Host:
         run.tree.set_environ(request.environ)
         state, request = run.state, dataclasses.replace(request, workspace=run.start.workspace)
         agreed = terms.amended(state.terms, request)
+        run.tree.sandboxes.check(agreed)
         model = await self._model_on_resume(run, request)
         # A person who resumes a run that ended grants its limits afresh; an interrupted one keeps its count.
         ended = state.status not in (*ev.ACTIVE, "interrupted")
@@ -233,8 +235,7 @@ def _prepare(request: RunRequest, workspace: Path) -> _Prepared:
     repository = Repository.open(Path(request.harness))
     look = None if request.tree else trees.look_at(repository)
     compiled = compile_tree(repository, request.tree or trees.snapshot(repository, look))
-    if not request.trust:
-        trust.require(repository, compiled)
+    trust.require(repository, compiled, request.trust)
     return _Prepared(repository, Project.at(workspace).known_as(request.project), compiled, look)
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness import home
+from harness.kernel import sandbox
 from harness.kernel.interface import Template, TemplateSpec
 from harness.kernel.output import Outputs
+from harness.repo import unreviewed
 from harness.repo.exports import exports_folder
 from harness.repo.project import Project
-from harness.repo.repository import Repository
+from harness.repo.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.runtime import context
 from harness.runtime.marker import marked
 from harness.runtime.mounts import Mounts
@@ -39,6 +41,14 @@ def template_spec(
 ) -> TemplateSpec:
     """What a kernel that works in `workspace` under these terms may see and change."""
     protected = [*repository.paths, *(workspace / path for path in terms.protect)]
+    others = [
+        dataclasses.replace(repository, folder=folder)
+        for folder in unreviewed.known_under([project.root])
+        if folder != repository.folder
+        and (folder / CONFIG).is_file()
+        and not folder.is_relative_to(home.home())
+    ]
+    protected += [path for other in others for path in other.paths]
     if repository.common_dir in project.git_dirs:  # Another worktree has a copy of the harness.
         protected += [project.root / path.relative_to(repository.top) for path in repository.paths]
     if not project.root.is_relative_to(repository.folder):
@@ -63,7 +73,7 @@ def template_spec(
         sandbox=dataclasses.replace(config.sandbox, profile=terms.sandbox),
         writable=(project.root,),
         protected=tuple(dict.fromkeys(protected)),
-        hidden=(repository.runs, *hidden),
+        hidden=(repository.runs, *(log for other in others for log in other.runs.glob("r-*")), *hidden),
         readable=(
             exports_folder(repository),
             *(path for path in shown if path.exists() and path not in _writable_git(config, project)),
@@ -95,6 +105,8 @@ class Sandboxes:
         self._templates: dict[tuple[object, ...], asyncio.Task[Template]] = {}
         self._mounts: dict[Mounts, Path] = {}  # -> its workspace
         self._warned = False
+        self._harnesses: set[Path] = set()  # those that lie where a cell can write
+        self._recorded = False
 
     @property
     def unenforced(self) -> bool:
@@ -104,6 +116,21 @@ class Sandboxes:
     def protects(self, path: Path) -> bool:
         """True if no cell of this tree can change the path just now."""
         return all(mounts.protects(path) for mounts in self._mounts)
+
+    def check(self, terms: Terms) -> None:
+        """Refuse a run that nothing can confine, before any model call is paid for."""
+        tree = self._tree
+        settings = dataclasses.replace(tree.config.sandbox, profile=terms.sandbox)
+        sandbox.choose(TemplateSpec(tree.project.root, tree.environ, settings))
+
+    def record_exposure(self) -> None:
+        """Have a person review what appears in those parts of a harness that a sandbox has no mount over."""
+        confined = [mounts for mounts in self._mounts if mounts.enforced]
+        for folder in self._harnesses:
+            if names := [
+                n for n in COMPILED_PATHS if not all(each.protects(folder / n) for each in confined)
+            ]:
+                unreviewed.expose(folder, names)
 
     def spec(self, run: "Run") -> TemplateSpec:
         tree, root = self._tree, self._tree.root.start
@@ -149,6 +176,7 @@ class Sandboxes:
 
     async def close(self, workspace: str | None = None) -> None:
         """End every template, or those of one workspace."""
+        self.record_exposure()
         tasks = [self._templates.pop(key) for key in list(self._templates) if workspace in (None, key[0])]
         # Listed now, because a run that wakes meanwhile adds those of its new template.
         ending = [each for each, folder in self._mounts.items() if workspace in (None, str(folder))]
@@ -162,11 +190,22 @@ class Sandboxes:
     async def _start(self, spec: TemplateSpec, dead: "asyncio.Task[Template] | None") -> Template:
         if dead and not dead.cancelled() and dead.exception() is None:
             await dead.result().close()
-        mounts = Mounts(spec)
+        mounts = Mounts(spec, sandbox.choose(spec)[0])
         self._mounts[mounts] = spec.workspace
-        template = await self._tree.host.start_template(spec)
-        mounts.enforced = template.isolation in ("bubblewrap", "sandbox-exec")
-        return template
+        if self._tree.root.start.purpose != "eval":  # An attempt's folder is thrown away.
+            self._record(mounts.writable)
+        return await self._tree.host.start_template(spec)
+
+    def _record(self, writable: list[Path]) -> None:
+        repository, state = self._tree.repository, home.home()
+        if not self._recorded and not unreviewed.is_new(repository.folder):
+            unreviewed.start_afresh(repository)
+        self._recorded = True
+        roots = [root for root in writable if not root.is_relative_to(state)]
+        for root in roots:
+            unreviewed.open_to_cells(root)
+        self._harnesses |= {each for each in unreviewed.known_under(roots) if not each.is_relative_to(state)}
+        self.record_exposure()
 
 
 def _spent(task: "asyncio.Task[Template]") -> bool:

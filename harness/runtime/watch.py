@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from harness.errors import HarnessError
 from harness.git.switch import stamp
-from harness.repo import trees, trust
+from harness.repo import trees, trust, unreviewed
 from harness.repo.compile import compile_tree
 
 if TYPE_CHECKING:
@@ -81,8 +81,7 @@ class Watch:
             if found == tree.view.base:
                 return
             compiled = await asyncio.to_thread(compile_tree, tree.repository, found)
-            if not tree.trusted:
-                await asyncio.to_thread(trust.require, tree.repository, compiled)
+            await asyncio.to_thread(trust.require, tree.repository, compiled, tree.trusted)
             await tree.view.rebase(found)
         except HarnessError as error:
             tree.root.remark(f"The harness changed on disk, but was not loaded: {error}", warning=True)
@@ -105,9 +104,11 @@ class Watch:
                 self._held[path] = good
                 caught.append(path)
         if caught:
+            written = [unreviewed.version(path, now[path]) for path in caught if path in now]
+            unreviewed.expose(tree.repository.folder, written)
             named = ", ".join(caught[:10]) + (f" and {len(caught) - 10} more" if len(caught) > 10 else "")
             text = f"Harness files changed during a cell, and were not loaded: {named}."
-            tree.root.remark(f"{text} Check them with `git status`: the next run would use them.", True)
+            tree.root.remark(f"{text} Check them with `git status`: the next run will ask about them.", True)
             for run in self._exposed:
                 tree.runs[run].tell(f"{text} Undo that if it was you, and use `harness.update`.", "guard")
         return await asyncio.to_thread(trees.overlay, tree.repository, found, self._held)

@@ -128,8 +128,10 @@ async def _kernel(repository: Repository, config: Config, workspace: Path) -> Ve
 
 
 def _sandbox() -> Verdict:
-    fault = sandbox.availability()
-    return ("warning", fault) if fault else ("ok", "This machine has one.")
+    isolation, fault = sandbox.best()
+    if fault:
+        return "warning", f"{fault} Cells run only with `--sandbox off` or a `sandbox.wrapper`."
+    return "ok", f"This machine has one: {isolation}."
 
 
 def _daemon() -> Verdict:

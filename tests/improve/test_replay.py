@@ -100,7 +100,7 @@ def test_the_real_workspace_is_never_written(bench, sandboxed):
         "print(open('log.txt').read(), open('new/a.txt').read())",
         "open('vendor/log', 'a').write('!');",
     )
-    environ = {**os.environ, **({} if sandboxed else {"HARNESS_SANDBOX": "none"})}
+    environ = {**os.environ, **({} if sandboxed else {"HARNESS_SANDBOX": "off"})}
     assert replayed(bench, run, environ=environ).cells == (3 if sandboxed else 4)
     names = ("log.txt", "new/a.txt", "vendor/log")
     assert [(bench.workspace / name).read_text() for name in names] == ["x", "ax", "!"]
@@ -108,7 +108,7 @@ def test_the_real_workspace_is_never_written(bench, sandboxed):
 
 def test_with_no_sandbox_a_computed_path_does_not_reach_the_real_workspace(bench):
     run = play(bench, f"open({str(bench.workspace)[::-1]!r}[::-1] + '/log.txt', 'a').write('x')")
-    report = replayed(bench, run, environ={**os.environ, "HARNESS_SANDBOX": "none"})
+    report = replayed(bench, run, environ={**os.environ, "HARNESS_SANDBOX": "off"})
     assert "does not write to the real workspace" in report.divergence.diff and report.warnings
     assert (bench.workspace / "log.txt").read_text() == "x"
 

@@ -9,7 +9,7 @@ import pytest
 from harness import home
 from harness.errors import HarnessError
 from harness.kernel import scratch, seatbelt
-from harness.kernel.access import Rule
+from harness.kernel.access import Boundary, Rule
 from harness.kernel.environment import cell_environment
 from tests.kernel.rig import needs_sandbox, spec_for, until, wheel
 from tests.kernel.test_cells import HOLD_LOCK, unlocked
@@ -37,11 +37,12 @@ def test_the_persons_pager_never_holds_up_a_command(start, tmp_path):
     assert rig.out("%%bash\necho a | $PAGER | $MANPAGER | $(git var GIT_PAGER)") == "a"
 
 
-def test_without_a_sandbox_tool_there_is_a_warning_or_a_refusal(start, tmp_path):
-    template = start(tmp_path, environ={"HARNESS_SANDBOX": "none"}).template
-    assert template.isolation == "none" and "Install it: sudo" in template.warning
+def test_without_a_sandbox_no_template_starts_unless_the_person_allows_it(start, tmp_path):
+    with pytest.raises(HarnessError, match="--sandbox off"):
+        start(tmp_path, environ={"HARNESS_SANDBOX": "none"})
+    assert start(tmp_path, environ={"HARNESS_SANDBOX": "off"}).template.isolation == "none"
     with pytest.raises(HarnessError, match=r"sandbox\.required"):
-        start(tmp_path, environ={"HARNESS_SANDBOX": "none"}, sandbox={"required": True})
+        start(tmp_path, environ={"HARNESS_SANDBOX": "off"}, sandbox={"required": True})
 
 
 def test_a_wrapper_runs_the_template(start, tmp_path):
@@ -134,10 +135,12 @@ def test_a_killed_host_ends_all_and_its_folder_is_swept(tmp_path, profile):
 
 def test_the_macos_profile_puts_deeper_rules_later_and_quotes_paths():
     rules = [Rule(Path("/w"), "write"), Rule(Path('/w/a/"b'), "read"), Rule(Path("/w/runs"), "hidden")]
-    lines = seatbelt.profile(rules, Path("/s"), [], network=False).splitlines()
+    lines = seatbelt.profile(Boundary(rules), Path("/s")).splitlines()
     assert lines.index('(allow file-write* (subpath "/w"))') < lines.index(
         r'(deny file-write* (subpath "/w/a/\"b"))'
     )
     assert '(deny file-read-data (subpath "/w/runs"))' in lines
     assert '(deny file-write-unlink (literal "/w/a"))' in lines
-    assert '"*:*"' not in "".join(lines) and '"*:*"' in seatbelt.profile(rules, Path("/s"), [], network=True)
+    assert '"*:*"' not in "".join(lines) and '"*:*"' in seatbelt.profile(
+        Boundary(rules, network=True), Path("/s")
+    )

@@ -7,7 +7,7 @@ from harness.trajectory.pending import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 
-needs_sandbox = pytest.mark.skipif(availability({}) is not None, reason=availability({}) or "")
+needs_sandbox = pytest.mark.skipif(availability() is not None, reason=availability() or "")
 
 
 def play(bench, *cells, **fields):

@@ -82,7 +82,7 @@ def test_a_run_with_the_harness_hidden_sees_neither_its_files_nor_its_history(be
 
 
 def test_no_sandbox_is_said_once_and_recorded_and_keys_stay_out(bench, model, monkeypatch):
-    monkeypatch.setenv("HARNESS_SANDBOX", "none")
+    monkeypatch.setenv("HARNESS_SANDBOX", "off")
     monkeypatch.setenv("ODD_NAME", KEY)
     bench.configure(api_key_env="ODD_NAME")
     model.script(code("finish(await (await rlm('child', sandbox='readonly')).result())"))
@@ -91,7 +91,7 @@ def test_no_sandbox_is_said_once_and_recorded_and_keys_stay_out(bench, model, mo
     assert KEY in model.requests[0].headers["Authorization"]
     assert "PATH" in result.answer and KEY not in str(result.answer)
     said = [text for run in bench.store.family(result.run) for text in remarks(bench, run)]
-    assert len(said) == 1 and "bubblewrap" in said[0]
+    assert len(said) == 1 and "without a sandbox" in said[0]
     assert bench.events(result.run, "kernel_started")[0].isolation == "none"
     bench.configure("sandbox: {required: true}")
     with pytest.raises(HarnessError, match="there is no sandbox"):

@@ -15,6 +15,7 @@ from harness.improve.replay.rebuild import rebuild
 from harness.improve.replay.recording import NotReplayable, Recording
 from harness.kernel import sandbox
 from harness.kernel.interface import (
+    BUILT_IN,
     Bindings,
     ContextFiles,
     HostHandler,
@@ -66,7 +67,7 @@ class Stage:
 
     async def restore(self, event: WorkspaceRecorded) -> None:
         snapshot = self._snapshots[event.snapshot or ""]
-        confined = self._isolation in ("bubblewrap", "sandbox-exec")
+        confined = self._isolation in BUILT_IN
         folder = self._roots[snapshot.root]
         await asyncio.to_thread(rebuild, snapshot, self.recording.blobs, folder, confined, self.to_scratch)
 

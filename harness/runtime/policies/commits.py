@@ -39,7 +39,7 @@ class Commits(Policy):
     def _spared(self, root: Path) -> list[str]:
         """What a cell cannot write, and what it cannot read: a commit would show it that."""
         spec = self.run.tree.sandboxes.spec(self.run)
-        paths = (*spec.protected, *spec.hidden, *access.credentials(spec.environ), home.home())
+        paths = (*spec.protected, *spec.hidden, *access.private_in_home(spec), home.home())
         both = {form for path in paths for form in (path, path.resolve())}
         return [path.relative_to(root).as_posix() for path in both if path.is_relative_to(root)]
 

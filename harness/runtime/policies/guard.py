@@ -21,6 +21,7 @@ class HarnessGuard(Policy):
 
     async def before_cell(self) -> None:
         tree = self.run.tree
+        tree.sandboxes.record_exposure()
         if not tree.root.start.fixed_tree:
             folder = tree.repository.folder
             if not tree.sandboxes.protects(folder):
@@ -28,6 +29,7 @@ class HarnessGuard(Policy):
                 await tree.shared(Watch).cell_begins(self.run.id, exposed)
 
     async def after_cell(self, cell: CellFinished) -> None:
+        self.run.tree.sandboxes.record_exposure()
         await self.run.tree.shared(Watch).cell_ended(self.run.id)
 
 

@@ -1,0 +1,127 @@
+"""Nothing that a cell writes becomes an entry or a harness without review, under either back end."""
+
+import shutil
+import sys
+
+import pytest
+
+from harness.errors import UsageError
+from harness.kernel.sandbox import availability
+from harness.repo import trees, trust
+from harness.repo.compile import compile_tree
+from harness.repo.discovery import find_harness
+from harness.repo.repository import Repository
+from harness.trajectory.store import Store
+from tests.security.cells import play
+from tests.support.shell import commit, harness, write
+
+NOTE = "---\nname: note\ndescription: A note.\n---\nPLANTED\n"
+SERVERS = '{"mcpServers": {"own": {"command": "true"}}}'
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"] if sys.platform == "linux" else ["sandbox-exec"])
+def back_end(request, monkeypatch):
+    if fault := availability({"HARNESS_SANDBOX": request.param}):
+        pytest.skip(fault)
+    monkeypatch.setenv("HARNESS_SANDBOX", request.param)
+    return request.param
+
+
+def planting(files):
+    return f"""from pathlib import Path
+for name, text in {files!r}.items():
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)"""
+
+
+def nest(bench):
+    commit(bench.workspace, {".harness/harness.yaml": (bench.folder / "harness.yaml").read_text()})
+    bench.folder = bench.workspace / ".harness"
+    bench.store = Store(bench.folder / "runs")
+
+
+def review(folder):
+    repository = Repository.open(folder)
+    trust.grant(repository, compile_tree(repository, trees.snapshot(repository)))
+
+
+def test_a_harness_that_a_cell_made_is_not_used_until_it_is_trusted(bench, back_end):
+    nest(bench)
+    settings = (bench.folder / "harness.yaml").read_text()
+    places = {".": ".", "app": "app", "lib/.harness": "lib", "own": "own"}
+    files = {
+        f"{place}/{name}": text
+        for place in places
+        for name, text in [("harness.yaml", settings), ("prompts/note.md", NOTE)]
+    }
+    cells = (
+        planting(files),
+        "await commit('Add', ['app'])",
+        "!cd own && git init -q && git add . && git commit -qm A",
+    )
+    assert [cell.status for cell in play(bench, *cells)] == ["ok"] * 3
+    for place, start in places.items():
+        with pytest.raises(UsageError, match="harness trust -H"):
+            find_harness(None, bench.workspace / start)
+        bench.folder = bench.workspace / place
+        with pytest.raises(UsageError, match="a cell may have written"):
+            bench.run()  # named with -H, and with --trust
+    harness("trust", "-H", bench.workspace / "app")
+    assert find_harness(None, bench.workspace / "app").folder == bench.workspace / "app"
+
+
+def test_a_harness_that_was_there_before_any_cell_needs_no_review(bench, back_end):
+    commit(bench.workspace, {"app/harness.yaml": "", "app/prompts/note.md": NOTE})
+    play(bench, "!echo > app/code.py")
+    assert find_harness(None, bench.workspace / "app").folder == bench.workspace / "app"
+
+
+def test_an_entry_that_a_cell_put_in_an_unused_harness_needs_review(bench, back_end):
+    commit(bench.workspace, {".harness/harness.yaml": ""})
+    play(bench, planting({".harness/prompts/note.md": NOTE}))
+    with pytest.raises(UsageError, match="harness trust -H"):
+        find_harness(None, bench.workspace)
+
+
+def test_a_trusted_harness_is_read_only_in_a_run_with_another(bench, back_end):
+    commit(bench.workspace, {".harness/harness.yaml": ""})
+    review(bench.workspace)
+    assert play(bench, planting({".harness/prompts/note.md": NOTE}))[0].status == "error"
+
+
+@pytest.mark.parametrize(
+    "files", [{"prompts/note.md": NOTE}, {".mcp.json": SERVERS}], ids=["prompt", "server"]
+)
+def test_a_part_that_the_harness_lacked_cannot_be_supplied_by_a_cell(bench, back_end, files):
+    bench.workspace = bench.folder
+    [cell] = play(bench, planting(files))
+    if back_end != "bubblewrap":
+        assert cell.status == "error"
+    else:
+        with pytest.raises(UsageError, match=f"use {next(iter(files))}, which a cell may have written"):
+            bench.run()
+
+
+def test_what_a_cell_wrote_with_no_sandbox_is_used_once_it_is_reviewed(bench, model):
+    play(bench, planting({f"{bench.folder}/prompts/note.md": NOTE}), sandbox="off")
+    with pytest.raises(UsageError, match="a cell may have written"):
+        bench.run()
+    review(bench.folder)
+    model.script("Done.")
+    bench.run()
+    assert "PLANTED" in model.requests[-1].text
+
+
+def test_deleting_what_a_cell_wrote_is_enough(bench):
+    bench.workspace = bench.folder
+    play(bench, planting({"prompts/note.md": NOTE}), sandbox="off")
+    shutil.rmtree(bench.folder / "prompts")
+    assert play(bench, "1")[0].status == "ok"
+
+
+def test_a_persons_edit_between_runs_needs_no_review(bench, model, back_end):
+    nest(bench)
+    play(bench, "1")
+    write(bench.folder, {"prompts/note.md": NOTE.replace("PLANTED", "BY HAND")})
+    play(bench, "1")
+    assert "BY HAND" in model.requests[-1].text
