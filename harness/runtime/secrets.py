@@ -1,6 +1,7 @@
 """The one list of what is secret for a harness, a workspace and an environment."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -12,11 +13,13 @@ from harness.kernel.interface import TemplateSpec
 from harness.models.keys import KEY_VARIABLES
 from harness.repo.documents import decode_loosely
 from harness.repo.git import Git
-from harness.runtime.mcp.variables import variables_in
+from harness.runtime.mcp.variables import secret_variables, variables_in
 from harness.settings import Config, McpServer
 from harness.trajectory.redaction import Redactor, Secret, is_words, secrets_among, secrets_written_in
 
 _LARGEST_FILE = 2**20
+# What else a server is given in `env`: a user's name, a level, a region, an address.
+_SETTING = re.compile(r"[A-Za-z.]{0,14}|[a-z]+-[a-z]+-\d|https?://[\w.:-]+/?")
 
 
 def redactor_for(
@@ -72,11 +75,20 @@ class Secrets:
 
 def _named(config: Config, environ: Mapping[str, str]) -> set[str]:
     """The variables that hold secrets whatever they are called."""
-    given = (text for each in config.mcp.values() for text in (*each.env.values(), *each.headers.values()))
+    servers = config.mcp.values()
+    given = variables_in(text for server in servers for text in server.env.values())
+    given = frozenset(name for name in given if not _SETTING.fullmatch(environ.get(name, "")))
     # A pattern such as `AWS_*` also fits the region, which needs no pass.
     withheld = environ.keys() - without_secrets(TemplateSpec(Path(), environ)).keys()
     passed = {name for name in withheld for pattern in config.sandbox.env if fnmatchcase(name, pattern)}
-    return {*KEY_VARIABLES, *config.key_variables, *config.sandbox.env, *passed, *variables_in(given)}
+    named = {*KEY_VARIABLES, *config.key_variables, *config.sandbox.env, *secret_variables(servers)}
+    # `${HOME}` or a key's file, which would take every path under it along
+    paths = {name for name in named | given if _is_path(environ.get(name, ""))}
+    return (named | given | passed) - paths
+
+
+def _is_path(value: str) -> bool:
+    return value.startswith("/") and os.path.exists(value)  # noqa: PTH110 (it never raises)
 
 
 def _in_source(top: Path, words: str) -> bool:

@@ -95,7 +95,7 @@ def test_a_server_gets_only_the_secrets_that_its_settings_name(bench, shop):
     names = ["SHOP_KEY", "REGION", "COLOUR", "OPENAI_API_KEY", "MINE_TOKEN"]
     cell = f"env = (await mcp.my_shop.inspect())['env']; [env.get(name) for name in {names}]"
     seen, missing = outputs(bench, cell, "dir(mcp.other)", environ=environ)
-    assert seen == "['mine', 'north', 'red', None, None]"
+    assert seen == "['[redacted SHOP_KEY]', 'north', 'red', None, None]"
     assert "needs the variable NOT_SET" in missing
 
 

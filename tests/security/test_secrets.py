@@ -162,6 +162,14 @@ def test_the_variables_of_the_sandbox_and_of_mcp_servers_are_masked(bench, monke
     assert leaked(bench, *values.values()) == []
 
 
+def test_a_name_or_a_folder_that_a_server_is_given_is_no_secret(bench, monkeypatch, tmp_path):
+    (folder := tmp_path / "Data 2").mkdir()
+    monkeypatch.setenv("SHOP_WHO", "alexandra")
+    monkeypatch.setenv("SHOP_DATA", str(folder))
+    bench.configure("mcp: {own: {command: none, env: {A: '${SHOP_WHO}', B: '${SHOP_DATA}'}}}")
+    assert play(bench, "!echo $SHOP_WHO $SHOP_DATA")[0].output == f"alexandra {folder}\n"
+
+
 def test_a_chats_own_commands_and_attachments_are_masked(project, model):
     write(project.workspace, {"long": "." * 3997 + TOKEN + "." * 9000})
     model.script("Seen.")
