@@ -82,7 +82,7 @@ class Cells:
         shell.shows_value = not code.rstrip().endswith(";")
         try:
             with shell.builtin_trap:
-                result = await shell.run_cell_async(code, transformed_cell=shell.transform_cell(code))  # type: ignore[no-untyped-call]
+                result = await shell.run_cell_async(code, transformed_cell=shell.transform_cell(code))
             succeeded: bool = result.success
             # A kept error would keep its frames, and so all their variables, alive.
             result.error_in_exec = None

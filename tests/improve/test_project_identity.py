@@ -3,6 +3,7 @@ import pytest
 from harness.improve.edits.decisions import accept
 from harness.improve.edits.states import all_edits
 from harness.repo.project import Project
+from tests.improve.evals.rig import suite
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
 
@@ -63,3 +64,13 @@ def test_a_plain_name_still_means_any_project_of_that_name(tmp_path, make):
     make(tmp_path / "api")
     assert Project.at(tmp_path / "api").matches(["api"])
     assert not Project.at(tmp_path / "api").matches(["web"])
+
+
+def test_an_attempt_at_a_case_is_shown_its_projects_lessons_even_after_a_remote_is_added(bench, model):
+    lesson = f"---\nrepos: [{Project.at(bench.workspace).name}]\n---\nThe port is 8123.\n"
+    git(bench.workspace, "remote", "add", "origin", "git@example.com:acme/shop.git")
+    case = "task: Which port?\ncheck: {contains: '8123'}\n"
+    bench.configure(files={"memories/port.md": lesson, "evals/port.yaml": case})
+    model.script("Done.")
+    suite(bench, workspace=bench.workspace)
+    assert "The port is 8123." in model.requests[0].system
