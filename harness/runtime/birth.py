@@ -52,6 +52,7 @@ async def first_event(tree: "Tree", birth: Birth) -> ev.RunStarted:
     compiled, parent = tree.view.compiled, birth.parent
     shown: tuple[str, ...] = ()
     if birth.system_prompt is None:
+        root = tree.root.start if parent else birth
         prompt = await asyncio.to_thread(
             render_prompt,
             tree.repository,
@@ -62,6 +63,8 @@ async def first_event(tree: "Tree", birth: Birth) -> ev.RunStarted:
             task=birth.task or "",
             small=birth.model.small,
             fenced=birth.model.fenced,
+            adopt=tree.config.adopt,
+            learns=not (root.fixed_tree or root.purpose == "eval"),
             facts="" if birth.model.small else _facts(birth),
         )
         system, shown = tuple(filter(None, (prompt.stable, prompt.changing))), prompt.shown

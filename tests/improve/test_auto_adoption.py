@@ -48,6 +48,7 @@ def test_the_agent_is_told_why_a_lesson_waits_and_what_it_resembles(bench, model
         ("review", "task", "People review it."),
         ("auto", "task", "With no review, later runs get it if it is in the person's own words"),
         ("{memory: gated}", "task", "Evals adopt a new memory if it helps"),
+        ("auto", "eval", "save no lessons"),
     ],
 )
 def test_the_prompt_says_what_becomes_of_a_lesson(bench, model, adopt, purpose, told):
