@@ -37,6 +37,7 @@ class Forks:
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.siginterrupt(signal.SIGCHLD, False)  # Under Landlock, even `open` and `kill` have to wait.
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         self._selector = selectors.PollSelector()  # It has no state that a fork would share.
         self._selector.register(self._orders, selectors.EVENT_READ)

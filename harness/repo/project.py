@@ -12,6 +12,7 @@ from pathlib import Path
 
 from harness import home
 from harness.errors import UsageError
+from harness.repo import unreviewed
 from harness.repo.entry import Entry
 from harness.repo.git import Git
 from harness.repo.repository import locate
@@ -47,6 +48,9 @@ class Project:
         if found is None:
             return cls(workspace, (), _by_place(workspace))
         top, git_dir, common_dir = found
+        if forged := unreviewed.forged_git(workspace, top, git_dir, common_dir):
+            refusal = f"{forged} claims another folder and may be a cell's work, so it is not followed."
+            return cls(workspace, (), _by_place(workspace), refusal=refusal)
         listed = (Git(top).maybe("config", "--get-regexp", r"^remote\..*\.url$") or "").splitlines()
         listed.sort(key=lambda line: not line.startswith("remote.origin.url "))
         urls = [line.partition(" ")[2].strip() for line in listed]

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from harness import home
 from harness.repo import trees
+from harness.repo.git import Git
 from harness.repo.repository import COMPILED_PATHS, NESTED, Repository
 from harness.repo.storage import write_whole
 
@@ -45,13 +46,36 @@ def known_under(roots: Iterable[Path]) -> list[Path]:
     return [Path(record.folder) for record in records if f"{record.folder}/".startswith(inside)]
 
 
+def _open_since(folder: Path) -> int | None:
+    marks = (home.home() / "writable" / home.key_of(above) for above in (folder, *folder.parents))
+    return min((mark.stat().st_mtime_ns for mark in marks if mark.exists()), default=None)
+
+
+def forged_git(workspace: Path, top: Path, git_dir: Path, common_dir: Path) -> Path | None:
+    """A `.git` that cells could have made and that claims another folder, which it would open to them."""
+    nearest = next((up for up in (workspace, *workspace.parents) if os.path.lexists(up / ".git")), top)
+    if nearest == top and common_dir.is_relative_to(top) and git_dir.is_relative_to(top):
+        return None
+    if (since := _open_since(nearest)) is None:
+        return None
+    if nearest == top:
+        if (top / ".git").lstat().st_ctime_ns < since:
+            return None
+        with suppress(OSError):  # The repository of a real worktree or submodule points back at it.
+            back = git_dir / os.fsdecode((git_dir / "gitdir").read_bytes()).strip()
+            if git_dir.parent.parent == common_dir and back.parent.resolve() == top:
+                return None
+        tree = Git(top).maybe("config", "--local", "core.worktree")
+        if git_dir == common_dir and tree and (git_dir / tree).resolve() == top:
+            return None
+    return nearest / ".git"
+
+
 def is_new(folder: Path) -> bool:
     """Whether the user has never used this harness, and it has changed since cells could write it."""
     if _path(folder.resolve()).exists() or folder.is_relative_to(home.home()):
         return False
-    marks = (home.home() / "writable" / home.key_of(above) for above in (folder, *folder.parents))
-    since = min((mark.stat().st_mtime_ns for mark in marks if mark.exists()), default=None)
-    if since is None:
+    if (since := _open_since(folder)) is None:
         return False
     paths = [folder / name for name in COMPILED_PATHS] + ([folder] if folder.name == NESTED else [])
     for path in paths:  # It grows as it is read. No program can set the time that is compared.

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,6 +57,7 @@ def template_spec(
         protected.append(repository.folder)
     if config.sandbox.git == "readonly":
         protected += [project.root / ".git"] if project.refusal else project.git_dirs
+        protected += _submodule_links(project.root)
     if repository.common_dir not in project.git_dirs:
         protected += [repository.git_dir, repository.common_dir]
     hidden = tuple(map(Path, terms.hide))
@@ -93,6 +96,13 @@ def _committed_runs(repository: Repository) -> list[Path]:
         (repository.runs / "evidence").mkdir(exist_ok=True)
     others = (path for path in repository.runs.glob("*") if not path.name.startswith("r-"))
     return [path for path in others if not path.is_symlink()]
+
+
+def _submodule_links(root: Path) -> list[Path]:
+    """The person's `git status` obeys the settings that each of these leads to."""
+    listing = root / ".gitmodules"
+    names = re.findall(rb"(?m)^\s*path\s*=\s*(.+?)\s*$", listing.read_bytes()) if listing.is_file() else []
+    return [root / os.fsdecode(name) / ".git" for name in names if b"\0" not in name]
 
 
 def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:

@@ -10,10 +10,11 @@ from harness.kernel.sandbox import availability
 from harness.repo import trees, trust
 from harness.repo.compile import compile_tree
 from harness.repo.discovery import find_harness
+from harness.repo.project import Project
 from harness.repo.repository import Repository
 from harness.trajectory.store import Store
 from tests.security.cells import play
-from tests.support.shell import commit, harness, write
+from tests.support.shell import commit, git, harness, write
 
 NOTE = "---\nname: note\ndescription: A note.\n---\nPLANTED\n"
 SERVERS = '{"mcpServers": {"own": {"command": "true"}}}'
@@ -125,3 +126,36 @@ def test_a_persons_edit_between_runs_needs_no_review(bench, model, back_end):
     write(bench.folder, {"prompts/note.md": NOTE.replace("PLANTED", "BY HAND")})
     play(bench, "1")
     assert "BY HAND" in model.requests[-1].text
+
+
+FORGERIES = {
+    "a work tree": "git init -q && git config core.worktree {other}/..",
+    "a Git folder": "echo 'gitdir: {other}/.git' > .git",
+    "a common folder": "git init -q && echo {other}/.git > .git/commondir",
+}
+
+
+@pytest.mark.parametrize("claim", FORGERIES)
+def test_a_git_folder_that_a_cell_made_opens_no_other_project_to_the_next_run(bench, tmp_path, claim):
+    commit(other := tmp_path / "other", {"notes": "private"})
+    play(bench, "%%bash\nmkdir app && cd app && " + FORGERIES[claim].format(other=other))
+    project = Project.at(bench.workspace / "app")
+    assert (project.root, project.git_dirs) == (bench.workspace / "app", ())
+
+
+def test_a_persons_later_worktree_and_submodule_are_followed(bench):
+    play(bench, "1")
+    git(bench.workspace, "worktree", "add", "-q", "second")
+    git(bench.workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", bench.folder, "part")
+    assert [Project.at(bench.workspace / name).refusal for name in ("second", "part")] == ["", ""]
+
+
+def test_a_cell_cannot_point_a_submodule_at_settings_of_its_own(bench, back_end):
+    git(bench.workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", bench.folder, "part")
+    assert play(bench, planting({"part/.git": "gitdir: forged"}))[0].status == "error"
+
+
+def test_reading_more_needs_trust(bench):
+    bench.configure("sandbox: {readable: [~/data]}")
+    with pytest.raises(UsageError, match="let code read ~/data"):
+        bench.run(trust=False)

@@ -43,7 +43,7 @@ def test_what_is_hidden_or_read_only_in_a_run(bench, isolated, layout):
     ]
     deeds = [f"open({str(path)!r}, 'a').close()" for path in written]
     deeds += [f"open({str(path)!r}).read()" for path in (other / "notes", isolated / ".aws/credentials")]
-    deeds += [f"import os; os.stat({str(bench.client.host.address)!r})"]
+    deeds += [f"import socket; socket.socket(socket.AF_UNIX).connect({str(bench.client.host.address)!r})"]
     status = "!git status --short --untracked-files=no"
     clean, changed, *stopped = play(bench, status, f"!echo >> code.py\n{status}", *deeds, protect=("checks",))
     assert (clean.output, changed.output.strip()) == ("", "M code.py")

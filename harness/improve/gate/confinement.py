@@ -28,7 +28,7 @@ def strictest(change: Change, request: RunRequest) -> Config:
     if fault := sandbox.availability(request.environ):
         raise UsageError(
             f"The gate must run this change's code, and there is no sandbox: {fault}\n"
-            "To run it with none, read the change, then add --trust."
+            "To run it with none, read the change, then add --trust and set HARNESS_SANDBOX=off."
         )
     return replace(
         policy, sandbox=SandboxSettings(required=True), kernel=KernelSettings(), requirements=(), mcp={}

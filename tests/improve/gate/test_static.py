@@ -1,5 +1,6 @@
 import asyncio
 import json
+from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 import pytest
@@ -215,10 +216,12 @@ def test_a_skill_runs_with_no_key_and_nothing_widened(desk, tmp_path, monkeypatc
     monkeypatch.setenv("SHOP_TOKEN", "quiet-otter-5521-lantern")
     desk.bench.configure(f"sandbox: {{profile: network, env: [SHOP_TOKEN], writable: [{outside}]}}")
     desk.branch()
-    test = f"""import os, socket
+    port = urlsplit(desk.bench.model.url).port
+    test = f"""import os, pytest, socket
 def test_confined():
-    assert skill.ONE == 1 and "SHOP_TOKEN" not in os.environ and not os.access({str(outside)!r}, os.W_OK)
-    assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en"))] == []"""
+    assert skill.ONE == 1 and "SHOP_TOKEN" not in os.environ
+    pytest.raises(OSError, open, {str(outside / "new")!r}, "w")
+    pytest.raises(OSError, socket.create_connection, ("127.0.0.1", {port}))"""
     commit(desk.folder, {**skill("from .more import ONE", test), "skills/calc/more.py": "ONE = 1\n"})
     for trust in (False, True):
         report = desk.gate(request={"trust": trust})
