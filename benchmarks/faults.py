@@ -23,6 +23,7 @@ from pathlib import Path
 
 import psutil
 
+from harness.errors import UsageError
 from harness.improve.edits.citation import cite_tool
 from harness.improve.edits.edit import Draft
 from harness.improve.edits.making import make_edit
@@ -49,11 +50,10 @@ STEPS = {
 
 
 def reply(asked):
-    if lesson := re.search(
-        r"lesson-\w{32}", asked.task
-    ):  # It tries again only if a cell's outcome is unknown.
+    if lesson := re.search(r"lesson-\w{32}", asked.task):
         save = f"await harness.create('memory', '{lesson[0]}', '{lesson[0]}', description='{lesson[0]}')"
-        return code(save) if not asked.turn or "outcome is unknown" in asked.last else "Finished."
+        cut_short = re.search("outcome is unknown|Not run", asked.last)
+        return code(save) if not asked.turn or cut_short else "Finished."
     steps, token = STEPS["helper" if "helper" in asked.task else "root"], uuid.uuid4().hex
     if asked.turn >= len(steps):
         return "Finished."
@@ -105,7 +105,7 @@ class Storm:
 
     def feed(self, chance):
         self.reap()
-        roots = [root for _, root in open_trees()]
+        roots = [root for _, root in open_trees() if not self._is_refiner(root)]
         if len(roots) + sum(token is None for token in self.clients.values()) < 3:
             self.command("run", "root")
         if roots and len(self.clients) < 4 and chance < 0.3:
@@ -131,7 +131,7 @@ class Storm:
 
         def begun():
             new = set(self.store.ids()) - known
-            return client.poll() is not None or any(self.store.start(r).purpose == "refine" for r in new)
+            return client.poll() is not None or any(map(self._is_refiner, new))
 
         wait_for(begun, 300)
         time.sleep(chance.uniform(0, pause))
@@ -139,6 +139,10 @@ class Storm:
         if client.wait(600):
             self.problems.append(f"refine exited {client.returncode} for {lesson}")
         return hit
+
+    def _is_refiner(self, run):
+        with contextlib.suppress(UsageError):  # Its log has no first line yet.
+            return self.store.start(run).purpose == "refine"
 
     def _is_subject(self, start):
         begun = start.purpose == "task" and not start.parent
@@ -255,7 +259,11 @@ def check(storm):
     added = git(folder, "log", "--branches", "--format=", "--name-only", "--diff-filter=A")
     made = collections.Counter(re.findall(r"memories/m-(\w+)\.md", added))
     problems += [f"edit {token} has {made[token]} commits" for token in {*edits, *made} if made[token] != 1]
-    problems += [f"{name} has {n} commits" for name in storm.lessons if (n := added.count(name)) != 1]
+    for name in (name for name in storm.lessons if added.count(name) != 1):
+        refiners = ([*store.events(start.run)] for start in store.starts() if start.purpose == "refine")
+        own = [e for log in refiners if any(e.type == "message" and name in e.text for e in log) for e in log]
+        ends = [(e.status, e.output[-300:]) for e in own if e.type == "cell_finished"]
+        problems.append(f"{name} has {added.count(name)} commits, after these cells: {ends}")
     if (fsck := subprocess.run(["git", "-C", folder, "fsck"], capture_output=True, text=True)).returncode:
         problems.append(f"git fsck: {fsck.stderr}")
     unknown = sum(e.type == "cell_finished" and e.status == "unknown" for e in events)

@@ -103,7 +103,7 @@ class Draft:
         if not self._changes:
             return Report(items)
         git, prefix = repository.git, repository.prefix
-        files = {prefix + path: file and file.content for path, file in self._changes.items()}
+        files = {prefix + path: file.content if file else None for path, file in self._changes.items()}
         commit = write_commit(git, self.base, files, _message(subject, items), sign=self.config.sign)
         skills = {prefix + "/".join(p.split("/")[:2]) for p in self._changes if p.startswith("skills/")}
         with self._checkout() as here:
