@@ -36,6 +36,7 @@ LONG = "print('\\n'.join(f'line {n}' for n in range(3000)))"
 def project(bench):
     commit(bench.workspace, {".gitignore": ".env\n"})
     write(bench.workspace, {".env": ENV})
+    bench.configure(context_window=200_000)  # so that output is cut after 5,000 characters
     return bench
 
 
@@ -114,6 +115,7 @@ fallback = "dev-4711-key"
 @pytest.mark.parametrize("inside", [3, 16])
 def test_a_token_across_the_cut_leaves_no_half(project, filler, inside):
     (cell,) = play(project, f"{READ}\nprint('.' * {5000 - inside} + token + '.' * {filler})")
+    assert cell.output.index("\n[… cut") == 5000
     assert f".{TOKEN[:3]}" not in cell.output
     assert leaked(project) == []
 
