@@ -35,7 +35,7 @@ class Secrets:
     def __init__(self, config: Config, *workspaces: str | Path) -> None:
         self._config = config
         self._search = env_files.Search()
-        self._tops: list[Path] = []
+        self._tops: set[Path] = set()
         self._known: dict[Secret, Secret] = {}  # as it was found, and as it is to be masked
         self._sources: object = None
         self._redactor = Redactor()
@@ -47,9 +47,9 @@ class Secrets:
     def add_workspace(self, workspace: Path) -> None:
         """A cell can read the whole repository that its workspace is in."""
         above = (folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists())
-        self._tops.append(next(above, workspace))
+        self._tops.add(top := next(above, workspace))
         self._search.add(workspace)
-        self._search.add(self._tops[-1])
+        self._search.add(top)
 
     def add_server(self, server: McpServer) -> None:
         written = (*server.env.items(), *server.headers.items())

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from harness import home
 from harness.cli.main import cli
 from harness.cli.web.runs import Runs
+from harness.improve.replay import replay_run
 from tests.security.cells import answer, play, remarks, told
 from tests.support import mcp_server
 from tests.support.scripted import code
@@ -29,7 +30,7 @@ DATABASE_URL=postgres://app:uR1-pa55@db/shop
 API_TOKEN={TOKEN}
 """
 READ = "token = open('.env').read().split('=')[-1].strip()"
-LONG = "print('\\n'.join(f'line {n}' for n in range(3000)))"
+LONG = "import os; print(os.getcwd(), '\\n'.join(f'line {n}' for n in range(3000)))"
 
 
 @pytest.fixture
@@ -213,6 +214,15 @@ def test_the_agent_commits_no_new_env_file(bench):
     assert "holds secrets" in named.output
 
 
+def test_a_run_whose_outputs_were_masked_replays_the_same(project, model):
+    cells = ["!cat .env", f"{READ}\nprint('.' * 4990 + token + '.' * 30_000)", "await llm(token)"]
+    model.script(code(*cells), "Read.", code("finish(token)"))
+    run = project.run().run
+    report = replay_run(project.repository, run, None, trust=True)
+    assert report.status == "identical", report.divergence
+    assert leaked(project) == []
+
+
 def whole_of(cell):
     return Path(re.search(r"the whole is in (\S+)", cell.output)[1])
 
@@ -226,9 +236,11 @@ def test_the_whole_of_a_long_output_outlives_its_run(bench):
     assert any("line 1500\n" in row.text for row in Runs(bench.store).rows(run, 0, 100))
 
 
-def test_a_resumed_run_reads_it_though_the_caches_were_cleared(bench, model):
+def test_a_resumed_run_reads_it_though_the_caches_were_cleared_and_replays(bench, model):
     (cell,) = play(bench, LONG)
     (run,) = bench.store.ids()
     shutil.rmtree(home.home() / "cache")
     model.script(code(f"finish(open({str(whole_of(cell))!r}).read().splitlines()[1500])"))
     assert bench.resume(run, "Read the middle.").answer == "line 1500"
+    report = replay_run(bench.repository, run, None, trust=True)
+    assert report.status == "identical", report.divergence

@@ -7,6 +7,7 @@ from harness.conversation import Json
 
 _FOLDERS = r"(?<![^\s\"'`=:(\[])[/~][^\s\"'`:]{0,300}?"
 _INCIDENTAL = (
+    (re.compile(r"\[redacted [^\s\]]{1,200}\]"), "[redacted]"),
     (re.compile(r"\[… cut: [\d,]+ bytes in all; [^\n]{0,500} …\]"), "[… cut …]"),
     (re.compile(r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:7[0-9a-f]|5[56]|ff)[0-9a-f]{10}\b"), "0x…"),
     (re.compile(r"(?:/private)?/tmp/git-harness-\d+/\w+/box-\w+(?:/shared/\d+-)?"), "<scratch>"),
@@ -28,7 +29,7 @@ def mover(moves: Mapping[str, str]) -> Callable[[str], str]:
 
 
 def masked(text: str) -> str:
-    if "0x" in text or "/" in text:
+    if "0x" in text or "[" in text or "/" in text:
         for pattern, mask in _INCIDENTAL:
             text = pattern.sub(mask, text)
     return text

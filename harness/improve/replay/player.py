@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from harness.conversation import Json
-from harness.improve.replay.paths import masked, rewritten
+from harness.improve.replay.paths import rewritten
 from harness.improve.replay.recording import NotReplayable
 from harness.improve.replay.report import Aspect, Divergence
 from harness.improve.replay.stage import Stage
@@ -132,7 +132,7 @@ class Player:
             if isinstance(later, ev.CellStarted):
                 break
             if isinstance(later, ev.HostCalled):
-                self._due[_key(later.name, later.args)] += 1
+                self._due[self._key(later.name, later.args)] += 1
             elif isinstance(later, ev.CellFinished) and later.call == event.call:
                 whole = later.status in ("ok", "error")
         self._made = [call for call in self._made if self._due[call.key]]
@@ -142,7 +142,9 @@ class Player:
         self._cell = _Cell(event, whole, task)
 
     async def _host(self, name: str, args: dict[str, Json]) -> Json:
-        key = _key(name, as_logged(rewritten(args, self._stage.to_recorded)))
+        key = self._key(
+            name, as_logged(self._stage.masking.as_logged(rewritten(args, self._stage.to_recorded)))
+        )
         call = _Call(key, args, asyncio.get_running_loop().create_future())
         self._made.append(call)
         self._stirred.set()
@@ -163,7 +165,7 @@ class Player:
         return min(took * SLOWER + SPARE, self._terms.limits.cell_seconds + SPARE)
 
     async def _expect(self, event: ev.HostCalled) -> None:
-        key, cell = _key(event.name, event.args), self._cell
+        key, cell = self._key(event.name, event.args), self._cell
 
         def made() -> _Call | None:
             return next((call for call in self._made if call.key == key), None)
@@ -219,14 +221,14 @@ class Player:
         if not cell.task.done():
             raise self._diverged(cell, "status", event.status, f"still running after {patience:.0f} s")
         result, name = cell.task.result(), f"{self._start.run}#{cell.started.seq}"
-        recorded, replayed = masked(event.output), self._as_recorded(result.output)
+        recorded, replayed = self._stage.masking.comparable(event.output), self._as_recorded(result.output)
         if result.status != event.status:
             raise self._diverged(
                 cell, "status", f"{event.status}\n{recorded}", f"{result.status}\n{replayed}"
             )
-        answer = _result(result.finished, rewritten(result.answer, self._stage.to_recorded))
-        if answer != _result(event.finished, event.answer):
-            raise self._diverged(cell, "result", _result(event.finished, event.answer), answer)
+        answer = self._result(result.finished, rewritten(result.answer, self._stage.to_recorded))
+        if answer != self._result(event.finished, event.answer):
+            raise self._diverged(cell, "result", self._result(event.finished, event.answer), answer)
         if recorded != replayed:
             if not (self._loose or name in self._stage.recording.unstable):
                 raise self._diverged(cell, "output", recorded, replayed)
@@ -234,7 +236,7 @@ class Player:
         self._tally.cells += 1
 
     def _as_recorded(self, output: str) -> str:
-        return masked(self._stage.to_recorded(output))
+        return str(self._stage.masking.comparable(self._stage.to_recorded(output)))
 
     def _diverged(self, cell: _Cell, aspect: Aspect, recorded: str, replayed: str) -> Diverged:
         lines = difflib.unified_diff(
@@ -243,14 +245,11 @@ class Player:
         start, diff = self._start, "\n".join(lines).rstrip()
         return Diverged(Divergence(start.run, start.name, cell.started.seq, aspect, cell.started.code, diff))
 
+    def _shown(self, value: Json) -> str:
+        return json.dumps(self._stage.masking.comparable(value), indent=1, sort_keys=True, ensure_ascii=False)
 
-def _shown(value: Json) -> str:
-    return json.dumps(rewritten(value, masked), indent=1, sort_keys=True, ensure_ascii=False)
+    def _key(self, name: str, args: Json) -> str:
+        return f"{name} {self._shown(args)}"
 
-
-def _key(name: str, args: Json) -> str:
-    return f"{name} {_shown(args)}"
-
-
-def _result(finished: bool, answer: Json) -> str:
-    return _shown(answer) if finished else "(no call to finish)"
+    def _result(self, finished: bool, answer: Json) -> str:
+        return self._shown(answer) if finished else "(no call to finish)"

@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import home
 from harness.errors import HarnessError
 from harness.improve.replay import guard
+from harness.improve.replay.masking import Masking
 from harness.improve.replay.paths import mover
 from harness.improve.replay.pinned import HOME
 from harness.improve.replay.rebuild import rebuild
@@ -58,6 +59,8 @@ class Stage:
         self._roots = {root: folder / str(n) / (Path(root).name or "root") for n, root in enumerate(roots)}
         moves = {root: str(scratch) for root, scratch in self._roots.items()}
         moves |= {HOME: str(Path.home())} if recording.pinned else {}
+        self.masking = Masking(recording, config, environ, folder / "output")
+        moves |= self.masking.moves
         self.to_scratch = mover(moves)
         self.to_recorded = mover({scratch: root for root, scratch in moves.items()})
         self._templates: dict[tuple[object, ...], Template] = {}
@@ -77,6 +80,7 @@ class Stage:
         workspace = self._workspace(start)
         workspace.mkdir(parents=True, exist_ok=True)
         await asyncio.to_thread(self._context, self.recording.root)
+        self.masking.secrets.add_workspace(self._project(start).root)
         key = (workspace, event.sandbox, terms.protect)
         if key not in self._templates or not self._templates[key].alive:
             if dead := self._templates.pop(key, None):
@@ -159,7 +163,8 @@ class Stage:
             spec,
             environ={**spec.environ, **self._editable_paths(project.root)},
             protected=(*spec.protected, *(path for path in mirrored if path != project.root / ".git")),
-            readable=(*spec.readable, *real),
+            readable=(*spec.readable, *real, self.masking.folder),
+            outputs=self.masking.outputs(self.to_recorded),
             # The gate replays code that nobody has trusted, and later runs import what `%pip` added.
             packages=None if self.recording.pinned else spec.packages,
         )
