@@ -102,22 +102,28 @@ def private_in_home(spec: TemplateSpec) -> list[Path]:
 def _private_in_system() -> Iterator[Path]:
     yield from map(Path, _SOURCES)
     if os.getuid() == 0:  # Root owns these, so it needs no capability to read them.
-        for path in (path for top in listed(Path("/etc")) for path in (top, *_inside(top))):
-            with suppress(OSError):
-                if not path.lstat().st_mode & stat.S_IROTH:
-                    yield path
+        yield from _closed_to_others("/etc", 2)
 
 
-def _inside(folder: Path) -> list[Path]:
-    return [] if folder.name == "alternatives" or is_link(folder) else listed(folder)
+def _closed_to_others(folder: str, depth: int) -> Iterator[Path]:
+    with suppress(OSError), os.scandir(folder) as items:
+        for item in (item for item in items if not item.is_symlink()):
+            if not item.stat().st_mode & stat.S_IROTH:
+                yield Path(item.path)
+            elif depth > 1 and item.is_dir():
+                yield from _closed_to_others(item.path, depth - 1)
 
 
-def _links(path: Path, depth: int = 0) -> Iterator[Path]:
-    """Each link that is followed on the way to `path`."""
-    for step in (path, *path.parents) if depth < 8 else ():
-        if is_link(step):
-            yield real(step.parent) / step.name
-            yield from _links(step.parent / step.readlink(), depth + 1)
+def _links(paths: Iterable[Path]) -> Iterator[Path]:
+    """Each link that is followed on the way to these paths, which exist."""
+    steps, seen = list(map(str, paths)), set()
+    while steps:
+        if (step := steps.pop()) not in seen:
+            seen.add(step)
+            steps.append(parent := os.path.dirname(step))  # noqa: PTH120 (pathlib would slow each start)
+            if is_link(step):
+                yield (link := real(Path(parent)) / Path(step).name)
+                steps.append(str(link.parent / link.readlink()))
 
 
 def _real(paths: Iterable[Path]) -> set[Path]:
@@ -156,7 +162,7 @@ def boundary_for(
         if access != around:
             ruled[path] = access
     named = (*map(Path, SYSTEM), *given, *extra, *tools.readable, spec.workspace, user)
-    links = {link for path in named if exists(path) for link in _links(path)}
+    links = set(_links(filter(exists, named)))
     return Boundary(
         tuple(Rule(path, access) for path, access in ruled.items()),
         tuple(sorted(link for link in links if _access_at(ruled, link.parent) == "hidden")),

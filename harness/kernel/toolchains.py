@@ -96,7 +96,7 @@ def _installation(programs: Path) -> Iterator[Path]:
 
 def _python(program: Path) -> Iterator[Path]:
     """A virtual environment, then its base. A cell can make such links, so they must lead to a Python."""
-    if not (real(program).name.startswith(("python", "pypy")) and os.access(program, os.X_OK)):
+    if not (os.access(program, os.X_OK) and real(program).name.startswith(("python", "pypy"))):
         return
     for _ in range(8):
         prefix = real(program.parent).parent
@@ -141,8 +141,8 @@ class Toolchains:
         for folder in filter(Path.is_absolute, map(Path, environ.get("PYTHONPATH", "").split(os.pathsep))):
             self._add_importable(folder)
         # A PATH or a variable may well name the home, or a folder that holds the project.
-        wide = {above for path in (user, *project) for above in (real(path), *real(path).parents)}
-        self.readable = {path for path in self.readable if real(path) not in wide}
+        wide = {above for path in map(real, (user, *project)) for above in (path, *path.parents)}
+        self.readable = {path for path in self.readable if exists(path) and real(path) not in wide}
 
     def _add_named(self, environ: Mapping[str, str], user: Path) -> None:
         for variable, usual, parts in _MANAGERS:
@@ -159,6 +159,8 @@ class Toolchains:
         if real(folder).is_relative_to("/usr") and folder != Path("/usr/local/bin"):
             return  # The system's own, which are many and lead nowhere else.
         for link in filter(is_link, listed(folder)):  # as pipx, uv and npm install programs
+            if "/" not in os.readlink(link):  # noqa: PTH115
+                continue  # another name for a program in this folder
             target = real(link)
             self.readable.add(link)
             if target.parent.name == "bin" and target.parent != folder:

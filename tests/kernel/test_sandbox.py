@@ -366,3 +366,13 @@ def test_a_cell_cannot_replace_what_the_host_relies_on(box):
 def test_apparmor_is_named_when_it_is_what_denies_namespaces(tmp_path, setting, named):
     (switch := tmp_path / "switch").write_text(setting)
     assert ("AppArmor" in sandbox._namespace_advice(switch)) == named
+
+
+@pytest.mark.parametrize("place", ["/srv", "/opt", "/mnt", "/var/www", "/usr/src", "/home/another", "/data"])
+def test_a_project_is_hidden_wherever_it_lies(tmp_path, place):
+    scratch = Scratch()
+    try:
+        boundary = sandbox.confine(spec_for(tmp_path), "landlock", scratch, tmp_path).boundary
+    finally:
+        scratch.remove()
+    assert boundary.access_at(Path(place, "shop/.env")) == "hidden"

@@ -2,12 +2,13 @@
 
 import pytest
 
-from harness.kernel.sandbox import availability
+from harness.kernel.sandbox import availability, best
 from harness.trajectory.pending import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 
 needs_sandbox = pytest.mark.skipif(availability() is not None, reason=availability() or "")
+needs_mounts = pytest.mark.skipif(best()[0] != "bubblewrap", reason="only bubblewrap can lack a mount")
 
 
 def play(bench, *cells, **fields):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from harness.repo import trees
-from tests.security.cells import needs_sandbox, remarks, until_file
+from tests.security.cells import needs_mounts, needs_sandbox, remarks, until_file
 from tests.support.scripted import code
 from tests.support.shell import commit, git, wait_for, write
 
@@ -36,7 +36,7 @@ def test_a_harness_file_that_a_cell_wrote_is_reported_and_a_later_save_is_loaded
     assert ["prompts/note.md" in text for text in remarks(bench, run)] == [True]
 
 
-@needs_sandbox
+@needs_mounts
 def test_a_folder_that_the_harness_lacked_has_no_mount_and_is_not_loaded(bench, model):
     model.script(forge(bench.folder), "Done.")
     run = bench.run(workspace=str(bench.folder)).run
@@ -85,7 +85,7 @@ def test_a_check_that_changes_a_protected_file_does_not_count(bench, model, chec
     assert bench.run(sandbox="off", **checked | {"until": ("echo true > check.sh",)}).status == "failed"
 
 
-@needs_sandbox
+@needs_mounts
 def test_an_atomic_save_is_accepted_and_a_cells_use_of_the_lost_mount_is_not(bench, model, checked):
     def save(run):
         write(bench.workspace, {"draft": "test -e mended\n"})
