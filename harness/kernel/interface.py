@@ -133,6 +133,8 @@ class Kernel(Protocol):
 
 
 class Template(Protocol):
+    outputs: Outputs  # its spec's, until a run takes over one that was started ahead of it
+
     @property
     def isolation(self) -> Isolation: ...
 

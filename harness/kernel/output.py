@@ -69,7 +69,7 @@ class Outputs:
         return self.shown / path.name
 
     def show_kept(self) -> None:
-        """Before a sandbox starts, since it can show only a folder that is there."""
+        """Before a sandbox starts. A cache may have been cleared since the files were made."""
         if self.shown:
             self.shown.mkdir(mode=0o700, parents=True, exist_ok=True)
             for path in self.kept.glob("*.txt") if self.kept else ():

@@ -50,6 +50,7 @@ class WarmTemplate:
     ) -> None:
         self._spec, self._line, self._scratch, self._boundary = spec, line, scratch, boundary
         self.isolation, self.warning, self.scratch = isolation, warning, scratch.root
+        self.outputs = spec.outputs
         self._kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
         self._closing: asyncio.Task[None] | None = None
 
@@ -61,7 +62,7 @@ class WarmTemplate:
         return None if self.isolation == "none" else sandbox_advice(output, self._spec, self._boundary)
 
     async def _read(self, limit: int, report: Report) -> str:
-        outputs, start = self._spec.outputs, None
+        outputs, start = self.outputs, None
         if outputs.shown is None or self.isolation == "wrapper":  # A wrapper need not show any other folder.
             outputs = replace(outputs, shown=self._scratch.shared)
         if report.file:

@@ -78,7 +78,7 @@ async def first_event(tree: "Tree", birth: Birth) -> ev.RunStarted:
         parent=parent.id if parent else None,
         depth=parent.start.depth + 1 if parent else 0,
         name=birth.name,
-        title=one_line(birth.task or "", 120),
+        title=one_line(tree.redactor.mask(birth.task or ""), 120),
         agent=birth.agent.name if birth.agent else None,
         purpose=birth.purpose,
         workspace=str(birth.workspace),

@@ -23,8 +23,8 @@ from harness.runtime.marker import marked
 from harness.runtime.mounts import Mounts
 from harness.runtime.secrets import Secrets
 from harness.settings import Config
-from harness.trajectory import outputs
 from harness.trajectory.events import Context, Terms
+from harness.trajectory.outputs import FOLDER, shown_folder
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
@@ -143,25 +143,19 @@ class Sandboxes:
                 unreviewed.expose(folder, names)
 
     def spec(self, run: "Run") -> TemplateSpec:
-        tree, root = self._tree, self._tree.root.start
-        project = tree.project_at(run.workspace)
-        terms = run.state.terms
-        spec = template_spec(
-            tree.repository,
-            tree.config,
-            project,
-            run.workspace,
-            terms,
-            tree.environ,
-            root.hash_seed,
-            root.context,
-        )
-        shown = outputs.shown_folder(tree.id)
-        kept = Outputs(lambda: tree.redactor.mask, shown, tree.root.folder / outputs.FOLDER)
+        tree, seed = self._tree, self._tree.root.start.hash_seed
+        kept = Outputs(lambda: tree.redactor.mask, shown_folder(seed), tree.root.folder / FOLDER)
         kept.show_kept()
-        origin = outputs.shown_folder((root.forked_from or tree.id).partition("#")[0])
-        readable = (folder for folder in dict.fromkeys((shown, origin)) if folder.exists())
-        return dataclasses.replace(spec, outputs=kept, readable=(*spec.readable, *readable))
+        return dataclasses.replace(self.spec_like(run, seed), outputs=kept)
+
+    def spec_like(self, run: "Run", hash_seed: int) -> TemplateSpec:
+        """For a run like this one that has the given seed, and may be yet to start."""
+        tree, terms, given = self._tree, run.state.terms, self._tree.root.start.context
+        project = tree.project_at(run.workspace)
+        spec = template_spec(
+            tree.repository, tree.config, project, run.workspace, terms, tree.environ, hash_seed, given
+        )
+        return dataclasses.replace(spec, readable=(*spec.readable, shown_folder(hash_seed)))
 
     def warm(self, run: "Run") -> "asyncio.Task[Template]":
         """Start the run's template, if it is not there yet, without waiting for it."""

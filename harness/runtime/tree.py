@@ -23,7 +23,6 @@ from harness.runtime.view import View
 from harness.settings import ModelSettings
 from harness.trajectory.events import RunStarted
 from harness.trajectory.log import Lock, Log, LogFull
-from harness.trajectory.outputs import shown_folder
 from harness.trajectory.redaction import Redactor
 from harness.trajectory.store import Store
 
@@ -117,7 +116,7 @@ class Tree:
         log, mask = Log(self.store.path(start.run)), self.redactor.mask
         context = start.context and dataclasses.replace(start.context, shape=mask(start.context.shape))
         prompt = tuple(map(mask, start.system_prompt))
-        start = msgspec.structs.replace(start, title=mask(start.title), system_prompt=prompt, context=context)
+        start = msgspec.structs.replace(start, system_prompt=prompt, context=context)
         self.runs[start.run] = run = Run(self, log, log.append(start))
         return run
 
@@ -171,8 +170,6 @@ class Tree:
                 run.log.close()
         finally:
             await self.sandboxes.close()
-            with contextlib.suppress(OSError):  # It holds the output that the log names.
-                shown_folder(self.id).rmdir()
             self._lock.release()
 
     def _check(self) -> None:

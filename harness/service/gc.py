@@ -118,7 +118,7 @@ def _caches(before: float, dry_run: bool, models: bool) -> Iterator[Freed]:
         if path.parent.name == "servers" or (is_model and not models):
             continue
         size, changed = _measure(path)
-        if not size and path.parent.name == "sandbox":  # Every project gets one, and most stay empty.
+        if not size and path.parent.name in ("sandbox", "output"):  # Most of these stay empty.
             changed = path.lstat().st_mtime
         elif not size:
             continue

@@ -16,9 +16,12 @@ CUT = re.compile(
 _MOST_SHOWN = 2 * 2**20  # bytes
 
 
-def shown_folder(root: str) -> Path:
-    """Where cells find them. In the run's own folder, every search of the project would."""
-    return home.home() / "cache" / "output" / root
+def shown_folder(hash_seed: int) -> Path:
+    """Where cells find them. In the run's own folder, every search of the project would.
+
+    The seed names it, since a sandbox may start before its run has an id, and a fork keeps the seed.
+    """
+    return home.folder("cache", "output", f"{hash_seed:08x}")
 
 
 def made_whole(events: Iterable[Event], root_folder: Path) -> Iterator[Event]:

@@ -165,7 +165,7 @@ def test_keys_stay_off_the_disk_and_come_back_only_from_their_owner(served, daem
 
 
 def test_a_spare_serves_the_next_run_unless_its_mounts_have_changed(served, daemon, model):
-    model.otherwise = lambda asked: asked.last if asked.turn else code("!ls ~/.ssh; echo $COLOUR")
+    model.otherwise = lambda asked: asked.last if asked.turn else code("!echo $COLOUR")
 
     def answer(**extra):
         result = served.wait(served.start(environ={**os.environ, **extra}))
@@ -175,10 +175,19 @@ def test_a_spare_serves_the_next_run_unless_its_mounts_have_changed(served, daem
     assert answer()[1] == 0
     assert answer()[1] == 1
     if served.events(served.store.ids()[0], "kernel_started")[0].isolation != "none":
-        (Path.home() / ".ssh").mkdir()  # in this test's own home
+        (Path.home() / ".m2/repository").mkdir(parents=True)  # in this test's own home
         assert answer()[1] == 1
     text, warm = answer(COLOUR="teal")
     assert ("teal" in text, warm) == (True, 1)
+
+
+def test_a_run_in_a_spare_keeps_its_own_long_output(served, daemon, model):
+    model.otherwise = lambda asked: "Done." if asked.turn else code("print('x' * 30_000)")
+    for _ in range(2):
+        run = served.wait(served.start()).run
+        wait_for(lambda: not (said := daemon.greet())["runs"] and said["spare"])
+    assert daemon.greet()["warm_starts"] == 1
+    assert [path.stat().st_size for path in (served.store.folder / run / "output").iterdir()] == [30_001]
 
 
 def test_roots_message_each_other_while_a_client_reads_nothing(served, model):

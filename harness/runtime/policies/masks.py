@@ -13,7 +13,6 @@ from harness.runtime.policy import Policy
 from harness.text import instructions
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellFinished, CellStarted, HostAnswered
-from harness.trajectory.outputs import shown_folder
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
@@ -30,11 +29,10 @@ class Masks(Policy):
         super().__init__(run)
         self._handed = False  # the kernel may hold a mask
         self._began = 0
-        self._shown = str(shown_folder(run.tree.id))
 
     def observe(self, event: Event) -> None:
         if isinstance(event, CellStarted):
-            self._handed |= self._shown in event.code
+            self._handed |= "/cache/output/" in event.code
         elif isinstance(event, HostAnswered) and not self._handed:
             self._handed = _MARK in json.dumps(event.value, default=str)
 

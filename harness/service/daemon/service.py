@@ -1,7 +1,6 @@
 """The daemon's service: it writes down what it hosts, and answers for itself."""
 
 import asyncio
-import dataclasses
 import os
 import sys
 import time
@@ -101,10 +100,10 @@ class DaemonService(Service):
     def idle(self, tree: Tree) -> None:
         if not self.ending.is_set() and tree.root.start.purpose in ("task", "chat") and tree.root.kernel.used:
             try:
-                spec = tree.sandboxes.spec(tree.root)
+                spec = tree.sandboxes.spec_like(tree.root, self.host.next_seed)
             except (HarnessError, OSError):
                 return  # Its workspace is gone, so the next run is not like it.
-            self.spare.prepare(dataclasses.replace(spec, hash_seed=self.host.next_seed))
+            self.spare.prepare(spec)
 
     async def close(self) -> None:
         self.ending.set()

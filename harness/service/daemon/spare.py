@@ -39,6 +39,7 @@ class Spare:
                     mounts, template = await asyncio.shield(starting)
                     if template.alive and mounts == await asyncio.to_thread(self._mounts, spec):
                         self.used += 1
+                        template.outputs = spec.outputs
                         return template
             except asyncio.CancelledError:
                 self._discard(starting)
