@@ -18,7 +18,7 @@ _MOST_FOLDERS, _WATCHED_FOLDERS = 20_000, 200
 
 def is_env_file(path: str | PurePath) -> bool:
     """By its name alone. A template, such as `.env.example`, is not one."""
-    name = PurePath(path).name
+    name = os.path.basename(path)  # noqa: PTH119 (faster than a Path, and asked of every file)
     return bool(_NAME.fullmatch(name)) and not _TEMPLATE.search(name) and not _CODE.search(name)
 
 

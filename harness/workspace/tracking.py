@@ -229,6 +229,8 @@ class Tracker:
             path: status for path, status in found.items() if status and not stat.S_ISDIR(status.st_mode)
         }
         stamps = {path: settled_stamp(status) for path, status in files.items()}
+        envs = set(filter(is_env_file, files))  # always copied, since exports must know their values
+        blobs = {path: blob for path, blob in blobs.items() if path not in envs}
         for path, status in files.items():
             if (seen := self._seen(path)) and seen.blob == store.link_name(status):
                 blobs[path] = seen.blob  # Making the link changed its stamp.
@@ -245,8 +247,8 @@ class Tracker:
             path: status and _Seen(status.st_mode, blobs.get(path, ""), stamps.get(path, ""))
             for path, status in found.items()
         }
-        if envs := [blobs[path] for path in blobs if is_env_file(path)]:
-            self.keeper.keep(envs, "envs")
+        if envs:
+            self.keeper.keep([blobs[path] for path in envs if path in blobs], "envs")
         for path, noted in taken.items():
             self._note(path, noted)
         return taken
@@ -266,12 +268,7 @@ class Tracker:
             facts, _, path = record.partition("\t")
             _, kind, oid, size = facts.split()
             # A filter, such as that of line endings or of LFS, shows in the size.
-            if (
-                kind == "blob"
-                and path not in differing
-                and sizes.get(path) == int(size)
-                and not is_env_file(path)
-            ):
+            if kind == "blob" and path not in differing and sizes.get(path) == int(size):
                 blobs[path] = _IN_GIT + oid
         return blobs
 
