@@ -117,6 +117,7 @@ class KernelSlot:
                 isolation=template.isolation,
                 scratch=str(template.scratch),
                 output_limit=setup.output_limit,
+                literal_shell=True,
                 restored=restoring,
                 lost=restored.lost,
             )

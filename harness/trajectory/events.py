@@ -194,6 +194,7 @@ class KernelStarted(Event, frozen=True, kw_only=True, tag="kernel_started"):
     isolation: str
     scratch: str = ""
     output_limit: int = 10_000
+    literal_shell: bool = False  # `!` lines reach the shell as written, as they did not in 0.1.0
     restored: bool = False
     lost: dict[str, str] = {}  # noqa: RUF012
 

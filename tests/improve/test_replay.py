@@ -130,7 +130,8 @@ def test_a_resume_and_a_fork_see_the_variables_and_what_a_person_changed(bench, 
 def test_a_worktree_child_replays_and_its_branch_is_not_committed_to_twice(bench, model):
     model.otherwise = by_task(
         root=[
-            "$h = await rlm('code', worktree=True)\nawait h.result()\n!git diff HEAD...{h.branch}",
+            "$h = await rlm('code', worktree=True)\nawait h.result()\n"
+            "import os; os.environ['BRANCH'] = h.branch\n!git diff HEAD...$BRANCH",
             "Done.",
         ],
         code=["$!echo new >> README.md; git status --short", "Done."],
@@ -180,6 +181,14 @@ def test_a_large_file_does_not_keep_a_run_from_replaying(bench, megabytes):
     with (bench.workspace / "big.bin").open("wb") as file:
         file.truncate(megabytes * 2**20)
     run = play(bench, "!wc -c big.bin; rm big.bin")
+    assert identical(bench, run).cells == 1
+
+
+def test_a_log_from_before_shell_lines_were_literal_replays_with_pythons_values(bench):
+    run = play(bench, "n = 7\n!echo 7 {n}\nsaid = !echo 7 {n}\nfinish(said[0])")
+    identical(bench, run)
+    log = bench.store.path(run)
+    log.write_text(log.read_text().replace('"literal_shell":true', '"_":0').replace('"7 {n}', '"7 7'))
     assert identical(bench, run).cells == 1
 
 

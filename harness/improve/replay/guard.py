@@ -1,4 +1,4 @@
-"""Run inside a replay's kernel, to keep it away from the real workspace."""
+"""Run inside a replay's kernel, to keep it away from the real workspace and like the recorded one."""
 
 import os
 import sys
@@ -22,6 +22,19 @@ def move_in(moves: dict[str, str]) -> None:
     for real, scratch in moves.items():
         if here.is_relative_to(real):
             os.chdir(scratch / here.relative_to(real))
+
+
+def expand_shell_lines() -> None:
+    """In a kernel of 0.1.0, IPython put Python's values in place of `$name` and `{name}`."""
+    from functools import partial
+
+    from IPython.core.interactiveshell import InteractiveShell
+
+    shell: Any = InteractiveShell.instance()
+    system, getoutput = shell.system, shell.getoutput
+    shell.system = lambda cmd: system(shell.var_expand(cmd, depth=1))
+    shell.getoutput = lambda cmd, split=True, depth=0: getoutput(shell.var_expand(cmd, depth + 1), split)
+    shell._find_with_lazy_load = partial(InteractiveShell._find_with_lazy_load, shell)
 
 
 def _is_remote(address: object) -> bool:

@@ -92,6 +92,8 @@ class Stage:
         if self._isolation == "none":
             own = [str(self.folder), str(template.scratch), str(home.home())]
             await self._call(kernel, "install", list(self._roots), own)
+        if not event.literal_shell:
+            await self._call(kernel, "expand_shell_lines")
         return kernel, template
 
     async def bindings(self, start: ev.RunStarted, recorded_tree: str) -> Bindings:
