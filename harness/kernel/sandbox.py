@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import home
+from harness import home, programs
 from harness.errors import HarnessError, UsageError
 from harness.kernel import bubblewrap, landlock, seatbelt
 from harness.kernel.access import INJECTED, Boundary, Rule, boundary_for
@@ -34,7 +34,7 @@ class Confinement:
 
 def _bwrap() -> str | None:
     # The system's comes first, since a folder on the PATH may be one that a cell can write.
-    return shutil.which("bwrap", path=os.defpath) or shutil.which("bwrap")
+    return shutil.which("bwrap", path=os.defpath) or programs.find("bwrap")
 
 
 def _not_installed() -> str:
@@ -144,6 +144,8 @@ def _wrapped(spec: TemplateSpec, scratch: Scratch, environ: dict[str, str]) -> C
     program = shutil.which(words[0], path=spec.environ.get("PATH"))
     if program is None:
         raise UsageError(f"sandbox.wrapper starts with {words[0]}, and there is no such program.")
+    writable = (spec.workspace, *spec.writable)
+    programs.require("sandbox.wrapper", words, spec.workspace, spec.environ, writable, spec.protected)
     # A container inherits no variables, and this one counts only if it is set when Python starts.
     return Confinement((program, *words[1:], "env", f"PYTHONHASHSEED={environ['PYTHONHASHSEED']}"), environ)
 

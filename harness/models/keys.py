@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from harness import programs
 from harness.models.interface import MissingKey
 from harness.models.providers import PROVIDERS
 from harness.settings import ModelSettings
@@ -14,6 +15,7 @@ KEY_VARIABLES: frozenset[str] = frozenset(
     + ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
 )
 _COMMAND_SECONDS = 60
+fetched: dict[str, frozenset[str]] = {}  # every key that each `api_key_command` has given this process
 
 
 class Key:
@@ -30,8 +32,9 @@ class Key:
 
     async def load(self) -> None:
         settings, known = self._settings, PROVIDERS.get(self._provider)
-        if settings.api_key_command:
-            self._take(await self._run(settings.api_key_command), "`api_key_command` in harness.yaml")
+        if command := settings.api_key_command:
+            self._take(await self._run(command), "`api_key_command` in harness.yaml")
+            fetched[command] = fetched.get(command, frozenset()) | {self.value or ""}
         elif settings.api_key_env:
             self._read((settings.api_key_env,), required=True)
         elif not settings.base_url:
@@ -66,14 +69,16 @@ class Key:
         import subprocess
 
         where = f"`api_key_command` of {self._settings.name}"
-        folder = self._environ.get("PWD")  # The caller's, since a daemon's own folder is `/`.
+        given = self._environ.get("PWD")  # The caller's, since a daemon's own folder is `/`.
+        folder = Path(given) if given and Path(given).is_dir() else Path.cwd()
+        programs.require(where, command, folder, self._environ)
         try:
             done = await asyncio.to_thread(
                 subprocess.run,
                 command,
                 shell=True,
-                cwd=folder if folder and Path(folder).is_dir() else None,
-                env=dict(self._environ),
+                cwd=folder,
+                env={**self._environ, **programs.guarded_path(self._environ)},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_COMMAND_SECONDS,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness import programs
 from harness.errors import HarnessError
 
 # Inside a hook, Git's other variables would point us at another repository or index.
@@ -45,7 +46,9 @@ class Git:
 
     @property
     def command(self) -> list[str]:
-        return ["git", "-C", str(self.folder), "-c", "core.fsmonitor=false", *self.options]
+        if (program := programs.find("git")) is None:
+            raise GitError("git is not on the PATH. Install Git 2.38 or later.")
+        return [program, "-C", str(self.folder), "-c", "core.fsmonitor=false", *self.options]
 
     @property
     def environ(self) -> dict[str, str]:
@@ -54,17 +57,14 @@ class Git:
     def attempt(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        try:
-            return subprocess.run(
-                [*self.command, *args],
-                input=stdin,
-                capture_output=True,
-                env={**self.environ, **(env or {})},
-                start_new_session=_verb(args) in _LOCKING,
-                check=False,
-            )
-        except FileNotFoundError as error:
-            raise GitError("git is not on the PATH. Install Git 2.38 or later.") from error
+        return subprocess.run(
+            [*self.command, *args],
+            input=stdin,
+            capture_output=True,
+            env={**self.environ, **(env or {})},
+            start_new_session=_verb(args) in _LOCKING,
+            check=False,
+        )
 
     def raw(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         done = self.attempt(*args, stdin=stdin, env=env)

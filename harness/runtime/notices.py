@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from importlib import import_module
 from pathlib import Path
 
+from harness import programs
 from harness.errors import HarnessError
 from harness.models.connections import proxy_for
 from harness.settings import Notify
@@ -58,7 +59,7 @@ async def _tried(where: str, sending: Coroutine[None, None, None]) -> str | None
         await asyncio.wait_for(sending, PATIENCE)
     except (HarnessError, OSError, ValueError) as error:
         cause = f"it took over {PATIENCE:g} seconds" if isinstance(error, TimeoutError) else error
-        return f"Notifying {where} failed: {cause}. See `notify` in harness.yaml."
+        return f"Notifying {where} failed: {str(cause).rstrip('.')}. See `notify` in harness.yaml."
     return None
 
 
@@ -68,10 +69,11 @@ async def _unset(variable: str) -> None:
 
 async def run_command(command: str, notice: Notice, folder: Path, environ: Mapping[str, str]) -> None:
     facts = {"HARNESS_EVENT": notice.event, "HARNESS_RUN": notice.run, "HARNESS_TEXT": printable(notice.text)}
+    programs.require("it", command, folder, environ, guarded=[folder / "skills"])
     process = await asyncio.create_subprocess_shell(
         command,
         cwd=folder,
-        env={**environ, **facts},
+        env={**environ, **programs.guarded_path(environ), **facts},
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.DEVNULL,

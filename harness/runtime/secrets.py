@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import env_files
 from harness.kernel.environment import without_secrets
 from harness.kernel.interface import TemplateSpec
-from harness.models.keys import KEY_VARIABLES
+from harness.models.keys import KEY_VARIABLES, fetched
 from harness.repo.documents import decode_loosely
 from harness.repo.git import Git
 from harness.runtime.mcp.variables import secret_variables, variables_in
@@ -18,6 +18,7 @@ from harness.settings import Config, McpServer
 from harness.trajectory.redaction import Redactor, Secret, is_words, secrets_among, secrets_written_in
 
 _LARGEST_FILE = 2**20
+_FETCHED = "api_key_command"
 # What else a server is given in `env`: a user's name, a level, a region, an address.
 _SETTING = re.compile(r"[A-Za-z.]{0,14}|[a-z]+-[a-z]+-\d|https?://[\w.:-]+/?")
 
@@ -66,7 +67,10 @@ class Secrets:
     def redactor(self, environ: Mapping[str, str], names: Iterable[str] = ()) -> Redactor:
         """As the files stand now."""
         files = {path: version for path in self._search.files() if (version := _version(path))}
-        if (sources := (files, dict(environ), set(names))) != self._sources:
+        commands = (model.api_key_command or "" for model in self._config.models.values())
+        keys = {(_FETCHED, key) for command in commands for key in fetched.get(command, ())}
+        if (sources := (files, dict(environ), set(names), keys)) != self._sources:
+            self.add(secrets_among(keys, [_FETCHED]))
             named = sources[2] | _named(self._config, environ)
             self.add([*secrets_among(environ.items(), named), *_in_files(files, named)])
             self._sources, self._redactor = sources, Redactor(self._known.values(), environ.get("HOME", ""))

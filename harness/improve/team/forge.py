@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from harness import programs
 from harness.errors import HarnessError
 from harness.improve.team.remote import Remote
 from harness.repo.git import without_git_variables
@@ -118,7 +118,7 @@ class Forge:
     def _gh(self, *args: str, stdin: str = "") -> bytes:
         if self._other:
             raise NoForge(f"{self.host} is not GitHub.")
-        if (program := shutil.which("gh")) is None:
+        if (program := programs.find("gh")) is None:
             raise NoForge("gh is not installed.")
         # For any other host gh reads the remotes itself, and so sends its token only where it is logged in.
         where = ("--repo", f"{self.host}/{self.path}") if self.host == "github.com" else ()

@@ -2,12 +2,11 @@
 
 import asyncio
 import importlib
-import os
-import shutil
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness import programs
 from harness.kernel.environment import without_secrets
 from harness.kernel.interface import Refusal, TemplateSpec
 from harness.models.keys import KEY_VARIABLES
@@ -19,8 +18,6 @@ from harness.text import count
 if TYPE_CHECKING:
     from harness.runtime.mcp.connection import Connection
     from harness.runtime.tree import Tree
-
-_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php", ".jar")
 
 
 class Servers:
@@ -61,23 +58,6 @@ class Servers:
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in (*self._open.values(), *self._ending)))
 
-    def _within_reach(self, server: McpServer) -> Path | None:
-        """The server's program or script, if it lies where a sandboxed cell can write."""
-        tree = self._tree
-        if not server.command or tree.root.state.terms.sandbox == "off":
-            return None
-        folder, root = tree.repository.folder, tree.project.root
-        search = {**tree.environ, **server.env}.get("PATH")
-        program = server.command if "/" in server.command else shutil.which(server.command, path=search)
-        scripts = (arg for arg in server.args if arg.endswith(_SCRIPTS) and os.access(folder / arg, os.F_OK))
-        guarded = tree.repository.paths if root.is_relative_to(folder) else (folder,)
-        for given in (folder / each for each in (program, *scripts) if each):
-            # A cell can replace a link as well as what it leads to.
-            for path in (given.parent.resolve() / given.name, given.resolve()):
-                if path.is_relative_to(root) and not any(map(path.is_relative_to, guarded)):
-                    return path
-        return None
-
     def _start(self, name: str) -> "Connection":
         from harness.runtime.mcp.connection import Connection
 
@@ -90,12 +70,15 @@ class Servers:
         own = tree.config.mcp.get(name)
         server = expanded(name, own, environ) if own else self.lent[name]
         tree.secrets.add_server(server)
-        if program := self._within_reach(server):
-            raise Refusal(
-                f"The MCP server {name} was not started: it would run {program} outside the sandbox, and "
-                "cells can write there. A person must install it outside the workspace, or in the harness.",
-                "PermissionError",
-            )
+        if server.command and tree.root.state.terms.sandbox != "off":
+            folder, root = tree.repository.folder, tree.project.root
+            guarded = tree.repository.paths if root.is_relative_to(folder) else (folder,)
+            what, words = f"The MCP server {name}", (server.command, *server.args)
+            try:
+                programs.require(what, words, folder, environ | server.env, (root,), guarded)
+            except programs.Rewritable as error:
+                raise Refusal(str(error), "PermissionError") from error
+            environ |= programs.guarded_path(environ)
         return Connection(
             name,
             server,
