@@ -19,6 +19,7 @@ from harness.service.daemon import hosted
 from harness.trajectory.log import Lock, RunBusy
 from harness.trajectory.store import Store, open_trees, unmark_open
 from harness.workspace import collecting
+from harness.workspace.ignoring import MARKS, REBUILDABLE
 from harness.workspace.store import folder as checkpoints_folder
 
 _REFS = "refs/harness/runs/"
@@ -103,7 +104,18 @@ def _old(store: Store, members: list[str], before: float) -> bool:
 
 
 def _holds_work(worktree: Path) -> bool:
-    return Git(worktree).maybe("status", "--porcelain") != ""
+    """Anything that its branch lacks, but for ignored files that can be made again."""
+    listed = Git(worktree).maybe(
+        "status", "--porcelain", "-z", "--untracked-files=normal", "--ignored=matching"
+    )
+    return listed is None or not all(
+        line.startswith("!! ") and _rebuildable(worktree, line[3:]) for line in listed.split("\0") if line
+    )
+
+
+def _rebuildable(worktree: Path, name: str) -> bool:
+    marked = any(os.path.lexists(worktree / name / mark) for mark in MARKS)
+    return marked or not REBUILDABLE.isdisjoint(name.split("/"))
 
 
 def _has_jobs(folder: Path) -> bool:

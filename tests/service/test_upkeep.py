@@ -135,3 +135,15 @@ def test_only_edits_that_still_need_a_review_are_counted(bench, model, capsys):
     with contextlib.closing(session.client), pytest.raises(SystemExit):
         session.see_through(session.call("start", request=bench.request("Again.")))
     assert "1 edit pending" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "kept"), [("results.log", True), ("node_modules/a.log", False)])
+def test_gc_keeps_a_worktree_whose_ignored_files_cannot_be_made_again(bench, model, name, kept):
+    model.otherwise = lambda asked: (
+        "Done." if asked.turn or "Spawn." not in asked.task else code("await rlm('Help.', worktree=True)")
+    )
+    write(bench.workspace, {".git/info/exclude": "*.log\n"})
+    (child,) = bench.store.children(bench.run("Spawn.").run)
+    write(worktree := home.folder("worktrees", child), {name: "An hour's work."})
+    collect(bench.repository, 0)
+    assert (worktree / name).exists() == kept
