@@ -18,6 +18,7 @@ from harness.git.landing import NotLanded, checkout
 from harness.kernel.interface import Refusal
 from harness.repo.git import Git
 from harness.repo.project import Project
+from harness.trajectory.redaction import Redactor
 
 
 class InertGit:
@@ -49,17 +50,30 @@ def within(name: str, places: Iterable[str]) -> bool:
 
 
 def commit_paths(
-    project: Project, message: str, paths: Sequence[str], spared: Sequence[str], skip_filtered: bool = False
+    project: Project,
+    message: str,
+    paths: Sequence[str],
+    spared: Sequence[str],
+    redactor: Redactor,
+    lenient: bool = False,
 ) -> str | None:
-    """Commit the changes under `paths` but not under `spared`, both from the root. None if there are none."""
+    """Commit the changes under `paths` but not under `spared`, both from the root. None if there are none.
+
+    A file that needs a filter or gains a secret is refused, or if `lenient`, left uncommitted.
+    """
     try:
-        return _commit(InertGit(project), message.strip(), paths, spared, skip_filtered)
+        return _commit(InertGit(project), redactor.mask(message).strip(), paths, spared, redactor, lenient)
     except NotLanded as error:
         raise Refusal(str(error)) from error
 
 
 def _commit(
-    git: InertGit, message: str, paths: Sequence[str], spared: Sequence[str], skip_filtered: bool
+    git: InertGit,
+    message: str,
+    paths: Sequence[str],
+    spared: Sequence[str],
+    redactor: Redactor,
+    lenient: bool,
 ) -> str | None:
     place = (f"--git-dir={git.git_dir}", f"--work-tree={git.root}")
     inert = Git(git.root, (*git.options, *place))
@@ -75,7 +89,7 @@ def _commit(
         names += [name for name in new if not is_env_file(name)]
         # Git lists a nested repository as a folder.
         names = [name for name in dict.fromkeys(names) if not name.endswith("/") and not within(name, spared)]
-        tree = _tree_with(git, base, names, Path(folder, "files"), skip_filtered)
+        tree = _tree_with(git, base, names, Path(folder, "files"), redactor, lenient)
         changes = git("diff-tree", "-z", "-r", "--name-only", "--no-renames", base, tree)
         if not changes:
             return None
@@ -86,23 +100,47 @@ def _commit(
         return made
 
 
-def _tree_with(git: InertGit, base: str, names: list[str], private: Path, skip_filtered: bool) -> str:
+def _tree_with(
+    git: InertGit, base: str, names: list[str], private: Path, redactor: Redactor, lenient: bool
+) -> str:
     private.mkdir()
     present = {name for name in names if _copy(git.root, name, private)}
     git("read-tree", base, private=private)
     found = git("check-attr", "-z", "--stdin", "filter", stdin=present, private=private)
     filtered = {name: used for name, used in zip(found[::3], found[2::3], strict=True) if used in git.filters}
-    if filtered and not skip_filtered:
+    if filtered and not lenient:
         name, used = min(filtered.items())
         raise Refusal(
             f"{name} needs Git's `{used}` filter, a program that would run outside the sandbox. "
             "Leave it out, or ask for `git commit` with request_approval."
         )
+    leaking = {name: what for name in present if (what := _new_secret(git, base, private, name, redactor))}
+    if leaking and not lenient:
+        name, what = min(leaking.items())
+        raise Refusal(
+            f"{name} holds the value of {what}, so nothing was committed. "
+            "Have the file read it from the environment, or leave the file out."
+        )
     gone = (name for name in names if name not in present)
     git("update-index", "-z", "--force-remove", "--stdin", stdin=gone, private=private)
-    added = sorted(present - filtered.keys())
+    added = sorted(present - filtered.keys() - leaking.keys())
     git("update-index", "-z", "--add", "--replace", "--stdin", stdin=added, private=private)
     return git("write-tree", private=private)[0]
+
+
+def _new_secret(git: InertGit, base: str, private: Path, name: str, redactor: Redactor) -> str | None:
+    """The name of a secret that the copy holds, and that the person had not committed in that file."""
+    copy, found = private / name, {}
+    if copy.is_symlink():
+        found = redactor.values_in(str(copy.readlink()))
+    elif redactor.masks:
+        with copy.open(encoding="utf-8", errors="replace") as file:
+            while lines := file.readlines(2**23):
+                found |= redactor.values_in("".join(lines))
+    if not found:
+        return None
+    before = Git(git.root, (f"--git-dir={git.git_dir}",)).maybe("cat-file", "blob", f"{base}:{name}") or ""
+    return next((secret for value, secret in found.items() if value not in before), None)
 
 
 def _copy(root: Path, name: str, private: Path) -> bool:

@@ -9,6 +9,7 @@ from harness.kernel.interface import Refusal
 from harness.repo.git import Git
 from harness.repo.project import Project
 from harness.runtime.committing import InertGit, commit_paths
+from harness.trajectory.redaction import Redactor
 
 _adding = threading.Lock()  # `git worktree add` can trip over another's half-made worktree
 
@@ -31,6 +32,6 @@ def add(project: Project, workspace: Path, run: str, name: str) -> tuple[Path, s
     return inner, branch
 
 
-def keep(project: Project, message: str, excluded: list[str]) -> None:
+def keep(project: Project, message: str, excluded: list[str], redactor: Redactor) -> None:
     """Commit what the child left uncommitted, apart from these paths."""
-    commit_paths(project, message or "Work of a subagent", ["."], excluded, skip_filtered=True)
+    commit_paths(project, message or "Work of a subagent", ["."], excluded, redactor, lenient=True)

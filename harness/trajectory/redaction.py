@@ -107,6 +107,7 @@ _BINARY = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f\ufffd\ud800-\udfff]"
 _MASK = r"\[redacted [^\s\]]{1,200}\]"
 _CUT_AFTER, _CUT_BEFORE = ("…", "...", "\n[…"), ("…", "...", "…]\n")
 _SHORTEST_PART = 6
+_NO_IMAGE = {"media_type": "left out: an image cannot be redacted", "data": ""}
 
 
 class Secret(NamedTuple):
@@ -171,6 +172,10 @@ class Redactor:
         known = (f"the value of {name}" for _, _, name in self._known(text))
         return next(known, None) or next((what for _, _, what in _suspected(text)), None)
 
+    def values_in(self, text: str) -> dict[str, str]:
+        """The known values that the text holds, with their names. Defaults such as `postgres` are not."""
+        return {form: name for form, name in self._names.items() if form in text and any(_places(form, text))}
+
     def json_holds_secret(self, value: Json) -> str | None:
         """Looks at what `json` does, where the text of a JSON file would be misread for its escapes."""
         if isinstance(value, dict):
@@ -194,6 +199,19 @@ class Redactor:
         for secret, pattern in self._common:
             if secret.name in text:
                 yield from ((*found.span(1), secret.name) for found in pattern.finditer(text))
+
+
+def without_images(value: Json) -> Json:
+    """For what is committed, since no redactor can read an image. Tools' results hold them too."""
+    if isinstance(value, list | tuple):
+        return [without_images(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: without_images(item) for key, item in value.items()}
+    images = kept.get("images")
+    if isinstance(images, list) and all(isinstance(each, dict) and "media_type" in each for each in images):
+        kept["images"] = [_NO_IMAGE] * len(images)
+    return kept
 
 
 def secrets_among(settings: Iterable[tuple[str, str]], named: Collection[str] = ()) -> Iterator[Secret]:

@@ -4,6 +4,7 @@ from harness.kernel.interface import Refusal
 from harness.repo.project import Project
 from harness.runtime import worktrees
 from harness.runtime.committing import commit_paths
+from harness.trajectory.redaction import Redactor, Secret
 from tests.security.cells import play
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
@@ -16,7 +17,7 @@ def repo(tmp_path):
 
 
 def committed(repo, *paths, spared=()):
-    made = commit_paths(Project.at(repo), "Work", paths, spared)
+    made = commit_paths(Project.at(repo), "Work", paths, spared, Redactor())
     return made and git(repo, "show", "--format=", "--name-status", "--no-renames", made).split()
 
 
@@ -64,7 +65,7 @@ def test_no_hook_filter_or_nested_repository_runs(repo, tmp_path):
     with pytest.raises(Refusal, match="`tool` filter"):
         committed(repo, "a.txt")
     assert committed(repo, "new", "nested") == ["A", "new"]
-    worktrees.keep(Project.at(repo), "The rest", [])
+    worktrees.keep(Project.at(repo), "The rest", [], Redactor())
     worktrees.add(Project.at(repo), repo, "r-0123456789", "child")
     assert not mark.exists() and "tool.sh" in git(repo, "ls-tree", "HEAD")
     git(repo, "add", "a.txt")
@@ -116,3 +117,17 @@ def test_a_child_commits_in_its_own_worktree(bench, model):
     log = git(bench.workspace, "log", "--format=%s", "--name-only", f"main..{branch}")
     assert log.split() == ["work", "two", "Add", "one", "one"]
     assert git(bench.workspace, "status", "--short") == ""
+
+
+def test_a_secret_that_a_cell_copied_into_a_file_is_not_committed(bench):
+    write(bench.workspace, {".env": "DB_PASSWORD=otter-5521-lantern\n"})
+    refused = play(bench, "!cut -d= -f2 .env > settings.txt", "await commit('Settings', ['.'])")[1]
+    assert "settings.txt holds the value of DB_PASSWORD" in refused.output
+    assert git(bench.workspace, "ls-files") == "README.md"
+
+
+def test_a_subagents_work_is_kept_but_for_a_file_that_gained_a_secret(repo):
+    commit(repo, {"old.txt": "otter-5521\n"})
+    write(repo, {"old.txt": "otter-5521\nmore\n", "new.txt": "otter-5521\n"})
+    worktrees.keep(Project.at(repo), "Work", [], Redactor([Secret("TOKEN", "otter-5521")]))
+    assert git(repo, "status", "--short") == "?? new.txt"

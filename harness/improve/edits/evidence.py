@@ -18,14 +18,14 @@ from harness.source import upgrade_advice
 from harness.text import clip, encodable
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, from_json, to_json
-from harness.trajectory.redaction import Redactor
+from harness.trajectory.redaction import Redactor, without_images
 
 FORMAT = 1
 MAX_BYTES = 64_000
 _PATCH_BYTES = 32_000
 _STRING = 3000  # characters of one string in an event
 _MISSES = 20  # events in a row that did not fit, after which the rest are not tried
-_BULK = ("images", "native", "raw_usage", "thinking")
+_BULK = ("native", "raw_usage", "thinking")
 _TELLING = (ev.Message, ev.Reply, ev.CellStarted, ev.CellFinished, ev.Checked, ev.Rated, ev.StatusChanged)
 
 
@@ -127,7 +127,7 @@ def _excerpt(events: Sequence[Event], redactor: Redactor, room: int) -> list[Jso
     kept, misses = {}, 0
     # The first event holds the prompt and this machine's paths, and says nothing of what happened.
     for event in sorted((e for e in events if not isinstance(e, ev.RunStarted)), key=rank):
-        whole = {key: value for key, value in to_json(event).items() if key not in _BULK}
+        whole = {key: value for key, value in without_images(to_json(event)).items() if key not in _BULK}
         record = redactor.json(_clipped(redactor.json(whole)))  # first too, or a cut could halve a secret
         if (size := len(_line(record))) <= room:
             kept[event.seq], room, misses = record, room - size, 0

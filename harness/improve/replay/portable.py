@@ -16,7 +16,7 @@ from harness.repo.repository import NESTED, Repository
 from harness.settings import ModelSettings
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, from_json, to_json
-from harness.trajectory.redaction import Redactor
+from harness.trajectory.redaction import Redactor, without_images
 from harness.trajectory.replay_events import WorkspaceRecorded
 from harness.workspace.ignoring import kept_out_of_git
 from harness.workspace.snapshots import Snapshot, save
@@ -89,11 +89,9 @@ class _Copier:
             event = msgspec.structs.replace(event, model=ModelSettings(event.model.name), terms=terms)
         if isinstance(event, ev.RunStarted):
             event = msgspec.structs.replace(event, system_prompt=(), context=self._context(event))
-        elif isinstance(event, ev.CellFinished):
-            event = msgspec.structs.replace(event, images=())
         elif isinstance(event, ev.KernelStarted):
             event = msgspec.structs.replace(event, scratch="")
-        return from_json(self.redactor.json(rewritten(to_json(event), self.move)))
+        return from_json(self.redactor.json(rewritten(without_images(to_json(event)), self.move)))
 
     def snapshot(self, snapshot: Snapshot) -> str:
         root = Path(snapshot.root)

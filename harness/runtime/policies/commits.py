@@ -27,7 +27,7 @@ class Commits(Policy):
             raise Refusal("A commit needs a message and at least one path, with no NUL.", "ValueError")
         spared = self._spared(project.root)
         names = [_named(project.root, run.workspace / path, spared) for path in paths]
-        if made := await asyncio.to_thread(commit_paths, project, message, names, spared):
+        if made := await asyncio.to_thread(commit_paths, project, message, names, spared, run.tree.redactor):
             run.remark(f"Committed {made[:10]}: {message.strip().splitlines()[0][:100]}")
             return made
         raise Refusal(

@@ -103,7 +103,8 @@ class Spawning(Policy):
             project, repository = run.tree.project_at(run.workspace), run.tree.repository
             inside = [path for path in repository.paths if path.is_relative_to(run.tree.project.root)]
             spared = [str(path.relative_to(run.tree.project.root)) for path in inside]
-            await asyncio.to_thread(worktrees.keep, project, one_line(run.start.title, 72), spared)
+            message = one_line(run.start.title, 72)
+            await asyncio.to_thread(worktrees.keep, project, message, spared, run.tree.redactor)
 
     def _admit(self, task: str, name: str | None) -> None:
         run, limits = self.run, self.run.state.terms.limits
