@@ -42,6 +42,7 @@ class TemplateSpec:
     secrets: frozenset[str] = frozenset()  # variables to withhold besides the usual ones
     python: str | None = None
     packages: Path | None = None  # the per-harness environment: `requirements` and `%pip install`
+    keeps_added: bool = True  # if not, what `%pip` adds is this sandbox's alone
     requirements: tuple[str, ...] = ()
     hash_seed: int = 0
     outputs: Outputs = field(default_factory=Outputs, compare=False)

@@ -28,7 +28,8 @@ def _root(spec: TemplateSpec, isolation: Isolation) -> Path:
 
 
 def added_folder(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> Path:
-    folder = _root(spec, isolation) / "added" if spec.packages else scratch.tmp / "packages"
+    shared = spec.packages and spec.keeps_added
+    folder = _root(spec, isolation) / "added" if shared else scratch.tmp / "packages"
     folder.mkdir(exist_ok=True)
     return folder
 

@@ -84,6 +84,7 @@ def template_spec(
         secrets=config.key_variables,
         python=str(project.root / Path(python).expanduser()) if python and "/" in python else python,
         packages=home.folder("packages", home.key_of(repository.folder)),
+        keeps_added=not terms.hide,  # An attempt must not depend on another, or change a later one.
         requirements=config.requirements,
         hash_seed=hash_seed,
         outputs=Outputs(lambda: secrets().redactor(environ).mask),

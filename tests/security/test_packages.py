@@ -116,3 +116,9 @@ def test_an_agent_in_a_monorepo_installs_tests_and_commits_after_one_grant(bench
     changed = git(bench.workspace, "show", "--format=%s", "--name-only").split()
     assert changed == ["Double", "it", "api/app.py", "web/app.js", "web/package-lock.json"]
     assert git(bench.workspace, "status", "--short") == ""
+
+
+def test_what_one_attempt_installs_is_not_there_for_the_next(bench, index):
+    attempt = {"purpose": "eval", "hide": (str(bench.folder),)}
+    assert play(bench, "%pip install extra", "import extra", sandbox="network", **attempt)[1].status == "ok"
+    assert "ModuleNotFoundError" in play(bench, "import extra", **attempt)[0].output
