@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from harness.errors import UsageError
@@ -6,7 +8,7 @@ from harness.improve.edits.states import pending_edits
 from harness.trajectory.foreign import read_foreign
 from tests.support.foreign import CORRECTION, LOGS, log_text
 from tests.support.scripted import code
-from tests.support.shell import git, harness
+from tests.support.shell import commit, git, harness
 
 LEARN = f"""
 assert {CORRECTION!r} in context
@@ -37,3 +39,16 @@ def test_a_holdout_attempt_cannot_be_learned_from_by_its_path(bench, model, tmp_
     for log in (bench.store.path(run), elsewhere):
         with pytest.raises(UsageError, match="holdout"):
             bench.client.call("start_refine_from", request=bench.request(), log=str(log))
+
+
+@pytest.mark.parametrize("on_this_machine", [True, False])
+def test_a_lesson_is_for_the_project_that_the_log_names(bench, model, tmp_path, on_this_machine):
+    shop, log = tmp_path / "shop", tmp_path / "session.jsonl"
+    if on_this_machine:
+        commit(shop, {"shop.txt": "A shop."})
+    log.write_text(log_text(LOGS["codex"]).replace('"/shop"', f'"{shop}"'), encoding="utf-8")
+    model.script(code(LEARN), "One lesson.")
+    bench.wait(bench.client.call("start_refine_from", request=bench.request(), log=str(log))["refiner"])
+    (edit,) = pending_edits(bench.repository)
+    lesson = git(bench.folder, "show", f"{edit.branch}:memories/exports.md")
+    assert re.search(r"repos:\W+shop@" if on_this_machine else r"repos:\W+shop\b", lesson)

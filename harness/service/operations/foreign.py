@@ -1,8 +1,9 @@
 """Learning from a log that is in no store of ours."""
 
 import asyncio
+import os
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
 from harness.errors import UsageError
@@ -48,7 +49,7 @@ async def start_refine_from(
 
 
 def _subject(log: "ForeignLog", request: RunRequest) -> "Subject":
-    """Anyone may have written the log, so it chooses neither the model nor the project."""
+    """Anyone may have written the log, so it does not choose the model."""
     from harness.improve.refine.subject import HOLDOUT, Record, Subject, subject_of
 
     store, start = Store(Path(request.harness, "runs")), log.events[0]
@@ -60,4 +61,15 @@ def _subject(log: "ForeignLog", request: RunRequest) -> "Subject":
             f"Run {log.id} may have seen a holdout case, so learning from it would spoil the gate. "
             "Refine from a `train` case or an ordinary run."
         )
-    return Subject((Record(log.id, log.events, origin=log.agent),), Project.at(Path(request.workspace)))
+    return Subject((Record(log.id, log.events, origin=log.agent),), _project(start, Path(request.workspace)))
+
+
+def _project(start: RunStarted, current: Path) -> Project:
+    """That of the folder which the log names. Of another machine's folder, only the name is known."""
+    folder = Path(start.workspace)
+    if folder.is_absolute() and os.path.isdir(folder):  # noqa: PTH112 (it never raises)
+        return Project.at(folder)
+    here, name = Project.at(current), start.project or PureWindowsPath(start.workspace).name  # either slash
+    if not name or here.matches([name]) or name == current.name:
+        return here
+    return Project(Path(os.devnull), (), "").known_as(name)
