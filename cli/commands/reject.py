@@ -26,7 +26,9 @@ def command(place: Place, as_json: bool, references: tuple[str, ...], reason: st
     known = all_edits(repository)
     rejected: dict[str, Edit] = {}
     for edit in [find_edit(known, reference) for reference in references]:
-        for each in reject(repository, edit, reason) if edit.id not in rejected else ():
+        if edit.id in rejected:
+            continue
+        for each in reject(repository, edit, reason, workspace=place.workspace):
             rejected[each.id] = each
             if not as_json:
                 say(f"{each.id} is rejected: {each.header.entry}")

@@ -23,7 +23,7 @@ def command(place: Place, as_json: bool, reference: str, reason: str) -> None:
     require_person("revert an edit")
     repository = place.repository()
     edit = find_edit(all_edits(repository), reference)
-    edit = revert(repository, edit, reason, sign=view.config_of(repository).sign)
+    edit = revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=place.workspace)
     if as_json:
         print_json(view.as_row(edit))
     else:

@@ -1,6 +1,7 @@
 """Edits for the page, and the decisions on them. Each decision returns what to tell the person."""
 
 import contextlib
+from pathlib import Path
 
 from harness.cli import edits as view
 from harness.cli.output import note
@@ -74,15 +75,16 @@ def propose(repository: Repository, reference: str, seen: str, request: RunReque
     return printable(" ".join(filter(None, said)) or "There is nothing to propose.")
 
 
-def reject(repository: Repository, reference: str, seen: str, reason: str) -> str:
-    first, *stacked = decisions.reject(repository, _as_seen(repository, reference, seen), reason)
+def reject(repository: Repository, reference: str, seen: str, reason: str, workspace: Path) -> str:
+    edit = _as_seen(repository, reference, seen)
+    first, *stacked = decisions.reject(repository, edit, reason, workspace=workspace)
     others = f", with what builds on it: {', '.join(edit.id for edit in stacked)}" if stacked else ""
     return printable(f"Rejected {first.header.entry}{others}.")
 
 
-def revert(repository: Repository, reference: str, seen: str, reason: str) -> str:
+def revert(repository: Repository, reference: str, seen: str, reason: str, workspace: Path) -> str:
     edit = _as_seen(repository, reference, seen)
-    reverting.revert(repository, edit, reason, sign=view.config_of(repository).sign)
+    reverting.revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=workspace)
     return printable(f"Reverted {edit.header.entry}.")
 
 

@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -74,6 +75,7 @@ async def serving(repository: Repository, steering: Steering, door: Door, port: 
 
 def _application(repository: Repository, steering: Steering, door: Door) -> web.Application:
     document, runs = served(), Runs(Store(repository.runs))
+    workspace = Path(steering.request.workspace)
     reads: dict[str, Callable[[_Asked], Json]] = {
         "/api/pulse": lambda _: _pulse(repository),
         "/api/edits": lambda _: edits.listed(repository),
@@ -86,8 +88,8 @@ def _application(repository: Repository, steering: Steering, door: Door) -> web.
     deeds: dict[str, Callable[[_Asked], Json]] = {
         "/api/edits/{edit}/accept": lambda a: edits.accept(repository, a.edit, a.commit),
         "/api/edits/{edit}/propose": lambda a: edits.propose(repository, a.edit, a.commit, steering.request),
-        "/api/edits/{edit}/reject": lambda a: edits.reject(repository, a.edit, a.commit, a.text),
-        "/api/edits/{edit}/revert": lambda a: edits.revert(repository, a.edit, a.commit, a.text),
+        "/api/edits/{edit}/reject": lambda a: edits.reject(repository, a.edit, a.commit, a.text, workspace),
+        "/api/edits/{edit}/revert": lambda a: edits.revert(repository, a.edit, a.commit, a.text, workspace),
         f"{_RUN}/send": lambda a: steering.send(a.run, a.text, a.key),
         f"{_RUN}/resume": lambda a: steering.resume(a.run),
         f"{_RUN}/stop": lambda a: steering.stop(a.run),

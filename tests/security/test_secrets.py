@@ -190,6 +190,24 @@ def test_evidence_and_exports_lose_the_secrets_of_a_file_that_nobody_knew(bench)
         assert [value for value in (*VALUES, "Tr0ub4dor") if value in shared] == []
 
 
+def test_a_refiners_instructions_are_masked(project, model):
+    play(project, "print(1)")
+    model.script("No edit.")
+    command(project, "refine", "--instructions", f"Why {PASSWORD}?", "--trust", "-C", str(project.workspace))
+    assert "Why [redacted DB_PASSWORD]?" in model.requests[-1].task
+    assert leaked(project) == []
+
+
+@pytest.mark.parametrize("decision", ["reject", "revert"])
+def test_a_reason_that_quotes_a_secret_is_committed_without_it(project, decision):
+    play(project, "await harness.create('memory', 'm', 'Tabs.', description='d', reason='r')")
+    (edit,) = json.loads(command(project, "log", "--json"))
+    if decision == "revert":
+        command(project, "accept", edit["id"], "--trust")
+    command(project, decision, edit["id"], "--reason", f"It has {PASSWORD}", "-C", str(project.workspace))
+    assert "It has [redacted DB_PASSWORD]" in git(project.folder, "log", "--all")
+
+
 def test_a_cell_that_would_write_a_mask_is_not_run(project):
     (cell,) = play(project, "open('.env', 'w').write('PORT=9090\\nDB_PASSWORD=[redacted DB_PASSWORD]')")
     assert cell.status == "skipped"

@@ -74,7 +74,8 @@ def reject(chat: Chat, arguments: str) -> None:
     from harness.improve.edits import decisions
 
     reference, reason = _split(arguments)
-    for edit in decisions.reject(chat.link.repository, _find(chat, reference, "/reject"), reason):
+    found = _find(chat, reference, "/reject")
+    for edit in decisions.reject(chat.link.repository, found, reason, workspace=chat.link.workspace):
         _decided(chat, edit)
 
 
@@ -85,7 +86,8 @@ def _roll_back(chat: Chat, reference: str, reason: str) -> None:
     if edit.state == "pending":
         reject(chat, f"{edit.id} {reason or 'It was rolled back.'}")
     else:
-        _decided(chat, revert(chat.link.repository, edit, reason, sign=chat.recompile().config.sign))
+        link, sign = chat.link, chat.recompile().config.sign
+        _decided(chat, revert(link.repository, edit, reason, sign=sign, workspace=link.workspace))
 
 
 def _await(chat: Chat, refiner: str) -> RunResult:

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from harness.errors import HarnessError
 from harness.git.commits import NO_HOOKS, Content, write_commit
@@ -12,6 +13,7 @@ from harness.improve.edits.evidence import verify_evidence
 from harness.improve.edits.history import PLAIN_LOG
 from harness.improve.edits.making import Objection
 from harness.improve.edits.merging import Conflict, between, merged
+from harness.improve.edits.reasons import shareable
 from harness.improve.edits.states import all_edits, find_edit
 from harness.repo.documents import decode_loosely
 from harness.repo.frontmatter import read_entry
@@ -85,9 +87,12 @@ def amend(repository: Repository, edit: Edit, reword: Reword) -> None:
     git(*NO_HOOKS, "update-ref", BRANCHES + edit.id, tip, edit.commit)
 
 
-def reject(repository: Repository, edit: Edit, reason: str, by: str = "a person") -> list[Edit]:
+def reject(
+    repository: Repository, edit: Edit, reason: str, by: str = "a person", workspace: Path | None = None
+) -> list[Edit]:
     """The edit, then those stacked on it: they hold its text, and merging one would bring it back."""
     _check_pending(edit)
+    reason = shareable(repository, workspace, reason)
     git, doomed = repository.git, {edit.id: (edit, reason)}
     for other in all_edits(repository):
         if other.state == "pending" and other.header.follows in doomed:

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from harness.errors import HarnessError
 from harness.git.commits import NO_HOOKS, Content, listed, write_commit
@@ -12,15 +13,19 @@ from harness.improve.edits.edit import EVIDENCE, Edit, Refused, evidence_path
 from harness.improve.edits.evidence import evidence_of
 from harness.improve.edits.history import PLAIN_LOG
 from harness.improve.edits.merging import Conflict, between, merged
+from harness.improve.edits.reasons import shareable
 from harness.improve.edits.states import all_edits, find_edit
 from harness.repo.repository import Repository
 
 
-def revert(repository: Repository, edit: Edit, reason: str = "", *, sign: bool = False) -> Edit:
+def revert(
+    repository: Repository, edit: Edit, reason: str = "", *, sign: bool = False, workspace: Path | None = None
+) -> Edit:
     """One new commit on HEAD. A conflict changes nothing."""
     if edit.state != "adopted":
         advice = f" `harness reject {edit.id}` turns it down." if edit.state == "pending" else ""
         raise Refused(f"{edit.id} is {edit.state}, not adopted.{advice}")
+    reason = shareable(repository, workspace, reason)
     title = f'Revert "{edit.header.kind}: {edit.header.summary}"'
     message = "\n\n".join(filter(None, [title, reason.strip(), f"This reverts edit {edit.id}.\n"]))
     try:

@@ -64,7 +64,9 @@ async def start_refiner(
     try:
         secrets = await asyncio.to_thread(_secrets, config, subject)
         (scratch / "work").mkdir()
-        await asyncio.to_thread(subject.write, scratch / "context", secrets.redactor(request.environ))
+        redactor = secrets.redactor(request.environ)
+        await asyncio.to_thread(subject.write, scratch / "context", redactor)
+        instructions = redactor.mask(instructions)  # The run logs them before it is given these secrets.
         whose = "The person's" if by_person else "The agent's own"
         asked = f"\n\n{whose} instructions: {instructions.strip()}" if instructions.strip() else ""
         own = RunRequest(
