@@ -72,3 +72,9 @@ def test_a_key_from_a_command_is_masked(bench):
     write(bench.workspace, {"team.txt": "otter-5521-lantern\n"})
     bench.configure(api_key_command=f"cat {bench.workspace}/team.txt")
     assert play(bench, "!cat team.txt")[0].output.strip() == "[redacted api_key_command]"
+
+
+def test_a_script_in_the_harness_still_runs_once_cells_have_been_in_its_project(project):
+    write(project, {".harness/key.sh": ""})
+    unreviewed.expose(project / ".harness", [])
+    assert programs.require("It", "sh .harness/key.sh team.key", project, os.environ) is None
