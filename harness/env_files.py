@@ -8,10 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 _NAME = re.compile(
-    r"(?i)\.env(?:rc)?(?:[._~-].*)?|.+\.env|\.flaskenv|\.dev\.vars(?:\..+)?|\.secrets|\.?secrets\.toml|\.(?:npm|pypi)rc"
+    r"(?i)\.env(?:rc)?(?:[._~-].*)?|.+\.env(?:~|\.(?:bak|backup|old|orig|local))?|env\.local|\.flaskenv"
+    r"|\.dev\.vars(?:\..+)?|\.secrets|\.?(?:secrets|credentials)\.(?:toml|ya?ml|json|ini)"
+    r"|(?:terraform|secrets?)(?:\.auto)?\.tfvars|\.(?:npm|pypi|net)rc|\.pgpass|\.my\.cnf|\.git-credentials"
 )
 _TEMPLATE = re.compile(r"(?i)(?:^|[._-])(?:example|sample|template|tpl|dist|defaults|schema)(?:$|[._-])")
 _CODE = re.compile(r"\.(?:py|[cm]?[jt]s|md)$")
+# Where the password stands in the files that are not lists of names and values.
+_PASSWORD_IN = {
+    ".netrc": re.compile(r"\bpassword\s+\"?([^\s\"]+)"),
+    ".pgpass": re.compile(r"(?m)^(?:[^:\n]*:){4}(.+)"),
+    ".git-credentials": re.compile(r"(?m)^\w+://[^:\n]*:(.+)@"),
+}
 _NOT_SEARCHED = frozenset({".git", "node_modules", "site-packages", "__pycache__", ".cache", ".tox"})
 _MOST_FOLDERS, _WATCHED_FOLDERS = 20_000, 200
 
@@ -27,10 +35,12 @@ def is_env_template(path: str | PurePath) -> bool:
     return bool(_NAME.fullmatch(name) and _TEMPLATE.search(name))
 
 
-def settings_in(text: str) -> Iterator[tuple[str, str]]:
+def settings_in(path: PurePath, text: str) -> Iterator[tuple[str, str]]:
     """Names and values as a program would load them. A name may be set twice."""
     from dotenv.parser import parse_stream
 
+    if place := _PASSWORD_IN.get(path.name):
+        return (("password", found) for found in place.findall(text))
     return ((each.key, each.value) for each in parse_stream(io.StringIO(text)) if each.key and each.value)
 
 

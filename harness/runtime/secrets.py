@@ -48,7 +48,9 @@ class Secrets:
     def add_workspace(self, workspace: Path) -> None:
         """A cell can read the whole repository that its workspace is in."""
         above = (folder for folder in (workspace, *workspace.parents) if (folder / ".git").exists())
-        self._tops.add(top := next(above, workspace))
+        if (top := next(above, workspace)) not in self._tops:
+            self._tops.add(top)
+            self.add(_in_remotes(top))
         self._search.add(workspace)
         self._search.add(top)
 
@@ -102,6 +104,13 @@ def _in_source(top: Path, words: str) -> bool:
     return not all(env_files.is_env_file(os.fsdecode(path)) for path in found.split(b"\0") if path)
 
 
+def _in_remotes(top: Path) -> Iterator[Secret]:
+    """A password or token in a remote's address, which `git remote -v` prints."""
+    if (top / ".git").exists():
+        found = Git(top).attempt("config", "--get-regexp", r"\.(url|pushurl|extraheader)$").stdout
+        yield from secrets_among(("remote", line) for line in decode_loosely(found).splitlines())
+
+
 def _version(path: Path) -> tuple[int, int] | None:
     """None for what cannot be read at once: some password managers serve `.env` as a pipe."""
     try:
@@ -120,7 +129,7 @@ def _in_files(paths: Iterable[Path], named: set[str]) -> Iterator[Secret]:
                 text = decode_loosely(file.read(_LARGEST_FILE))
         except OSError:  # What we cannot read, a cell cannot.
             continue
-        loaded = secrets_among(env_files.settings_in(text), named)
+        loaded = secrets_among(env_files.settings_in(path, text), named)
         found[env_files.is_env_template(path)] += [*loaded, *secrets_written_in(text)]
     defaults = {secret.value for secret in found[True]}
     for secret in found[False]:

@@ -15,12 +15,15 @@ from urllib.parse import quote, unquote
 from harness.conversation import Json
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:[a-z0-9]{0,20}(?:token|secret|password|passwd)s?|(?:api|access|private|secret|master)?keys?"
-    r"|passphrase|(?:db|smtp|mail)?pass|pw|pat|creds?|credentials?|auth|authorization|cookie|webhook|dsn|salt"
-    r"|pepper|jwt|bearer)\d*(?:$|_)|._pwd$|^(?:op|bw)_session"
+    r"(?:^|_)(?:[a-z0-9]{0,20}(?:token|secret|pass(?:word|wd|phrase|code)"
+    r"|(?:api|app|access|private|secret|master|signing|encryption|license|auth)key)s?|keys?"
+    r"|(?:db|pg|mysql|redis|smtp|mail|ftp|ssh|root|admin|user|key|store)?pass|pw|psk|pat|creds?|credentials?"
+    r"|auth|authorization|cookie|webhook|dsn|salt|pepper|jwt|bearer)\d*(?:$|_)"
+    r"|._pwd$|^pwd_|^(?:op|bw)_session"
 )
 _NOT_SECRET_NAME = re.compile(
-    r"^git_config_key_|(?:^|_)(?:max|min|num|n|use|has|is|require|public|publishable)_"
+    r"^git_config_key_|(?:^|_)(?:max|min|num|n|use|has|is|require)_"
+    r"|(?:^|_)(?:public|publishable)_(?!.*(?:secret|password)$)"
     r"|(?:primary|foreign|sort|cache|partition|hot)_?keys?$|(?<!api_)(?<!access_)(?<!auth_)(?<![a-z])tokens$"
     r"|(?<!webhook)_(?:url|uri|endpoint)$"
     r"|_(?:sock|file|path|dir|env|var|command|name|type|limit|count|method|mode|host|port|domain|user|username"
@@ -38,7 +41,9 @@ _COMMON = re.compile(
     r"(?:1|123\d{0,5})?!?"
 )
 _WORDS = re.compile(r"(?=.{0,24}$)(?:(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})(?:[-_. ]|$))+")
-_PATH = re.compile(r"(?:~|\.{1,2})?(?:/[a-z_.][\w.@:-]*)+/?|/(?:Users|Library)/.*")
+# A generated password may begin with a slash too.
+_GENERATED = r"/[^/.\d]*+\d[^/.]*+$|(?=.{0,60}\d)(?=.{0,60}[A-Z])[A-Za-z\d/]{20,}$"
+_PATH = re.compile(rf"(?!{_GENERATED})(?:~|\.{{1,2}})?(?:/[a-z_.][\w.@:-]*)+/?|/(?:Users|Library)/.*")
 # A token starts a word, also after an escape such as \n in printed JSON.
 _START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))"
 _TOKENS = {

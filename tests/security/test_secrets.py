@@ -83,6 +83,29 @@ def test_its_kin_are_read_too(bench, name, data):
     assert leaked(bench, PASSWORD) == []
 
 
+def test_files_of_credentials_in_other_formats_are_kin(bench):
+    files = {
+        "config/secrets.yml": "db:\n  password: {}\n",
+        "credentials.json": '{{"client_secret": "{}"}}',
+        "terraform.tfvars": 'db_password = "{}"\n',
+        "prod.env.bak": "DB_PASSWORD={}\n",
+        ".netrc": "machine example.com login al password {}\n",
+        ".pgpass": "db:5432:shop:al:{}\n",
+        ".git-credentials": "https://al:{}@example.com\n",
+    }
+    values = {name: f"v{number}Zq81x{number}k" for number, name in enumerate(files)}
+    write(bench.workspace, {name: text.format(values[name]) for name, text in files.items()})
+    (cell,) = play(bench, f"!cat {' '.join(files)}")
+    assert cell.output.count("[redacted ") == len(files)
+    assert leaked(bench, *values.values()) == []
+
+
+def test_a_password_in_a_remotes_address_is_masked(project):
+    git(project.workspace, "remote", "add", "mine", f"https://al:{TOKEN[::-1]}@example.com/shop.git")
+    (cell,) = play(project, "!git remote get-url mine")
+    assert cell.output == "https://al:[redacted remote]@example.com/shop.git\n"
+
+
 def test_an_env_file_that_a_cell_makes_or_removes_counts(project):
     play(project, "!mkdir api; echo NEW_TOKEN=made$((6*7))now | tee api/.env; cat .env; rm .env")
     assert leaked(project, "made42now", *VALUES) == []

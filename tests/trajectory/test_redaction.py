@@ -54,6 +54,13 @@ def test_values_of_secret_and_named_variables_and_the_home_path_go():
         ("export SMTP_PASS={} # mail", "horse"),
         ("SECRET_KEY='{}'", "django-insecure-k#9x!2m"),
         ("STRIPE_KEY={}", "abc"),
+        *(
+            (name + "={}", "x9k2Lq7w")
+            for name in ("ROOTPASS", "ADMIN_PASSCODE", "WIFI_PSK", "PWD_DB", "SIGNINGKEY", "OPENAIAPIKEY")
+        ),
+        ("PUBLIC_API_SECRET={}", "x9k2Lq7w"),
+        ("DB_PASSWORD={}", "/mq4zzk"),
+        ("AWS_SECRET_ACCESS_KEY={}", "/k7MdeNGbPxRfiCY/wJalr3UtnFEMIk2LqQ7vBn0"),
         ("DB_PASSWORD={}", "(x9!a"),
         ("DB_PASSWORD={}", "$ECRET!x9"),
         ("API_TOKEN={}\n", "t0" * 300),
@@ -79,6 +86,7 @@ def test_a_value_under_a_secrets_name_is_not_shared_whatever_its_shape(text, val
     [
         "PORT=8080\nMAX_TOKENS=4096\nPASSWORD_MIN_LENGTH=8\nAUTH_URL=https://id.example.com",
         "DB_PASSWORD=$DB_PASSWORD\nAPI_KEY=${KEY}\nSMTP_PASS=<yours>\nAPI_TOKEN=",
+        "SSH_KEY=/home/al/.ssh/id_ed25519\nDB_PASSWORD=/run/secrets/db\nBYPASS=cache\nPUBLIC_KEY=x9k2Lq7w",
         'API_KEY = os.environ["API_KEY"]',
         "def connect(password: str, token: str | None = None):",
         "connect(password=password, api_key=settings.key)",
