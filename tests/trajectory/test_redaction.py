@@ -109,6 +109,12 @@ def test_what_a_program_left_of_a_known_value_is_masked_too():
     )
 
 
+@pytest.mark.parametrize("text", ["API_TOKEN={}", "API_TOKEN='{}\nPORT=80", "'A=1\\nAPI_TOKEN={}'"])
+def test_a_value_that_ends_with_a_slice_of_its_file_is_masked(text):
+    redactor = Redactor(secrets_among([("API_TOKEN", "k8Jq2LmZ0x7Vb4Nc9Rt5Yw1Ep")]))
+    assert redactor.mask(text.format("k8Jq2LmZ0x7V")) == text.format("[redacted API_TOKEN]")
+
+
 PIECES = ["password", "DB_PASS", "token", "API_KEY", "=", ": ", " = ", "'", '"', "\\", "\n", " ", ",", ")"]
 
 
