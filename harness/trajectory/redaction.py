@@ -200,7 +200,7 @@ class Redactor:
     def _known(self, text: str) -> Iterator[tuple[int, int, str]]:
         for form, name in self._names.items():
             if form[:_SHORTEST_PART] in text or form[-_SHORTEST_PART:] in text:
-                yield from ((start, end, name) for start, end in _places(name, form, text))
+                yield from ((start, end, name) for start, end in _places(form, text, name))
         for secret, pattern in self._common:
             if secret.name in text:
                 yield from ((*found.span(1), secret.name) for found in pattern.finditer(text))
@@ -262,7 +262,7 @@ def _beside_its_name(secret: Secret) -> re.Pattern[str]:
     return re.compile(rf"(?:{_START}|(?<=\d-))(?<!- )(?<!-e ){name}{sign}({value})(?![\w-])")
 
 
-def _places(name: str, value: str, text: str) -> Iterator[tuple[int, int]]:
+def _places(value: str, text: str, name: str = "") -> Iterator[tuple[int, int]]:
     """Where it stands whole, and where a program cut it short, as pytest, pandas and `head -c` do."""
     whole = rf"{_START}{re.escape(value)}(?![A-Za-z])" if is_words(value) else re.escape(value)
     yield from (found.span() for found in re.finditer(whole, text))
@@ -271,7 +271,7 @@ def _places(name: str, value: str, text: str) -> Iterator[tuple[int, int]]:
     for found in re.finditer(re.escape(value[:_SHORTEST_PART]), text):
         start = found.start()
         end = start + _shared(value, text[start : start + len(value)])
-        named = text.endswith((f"{name}=", f"{name}='", f'{name}="'), 0, start)
+        named = name and text.endswith((f"{name}=", f"{name}='", f'{name}="'), 0, start)
         cut = text.startswith(_CUT_AFTER, end) or (named and text[end : end + 1] in "\r\n'\"")
         if cut and not _is_ordinary(text[start:end]):
             yield start, end
