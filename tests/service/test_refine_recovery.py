@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from harness.improve.edits.states import all_edits
+from harness.service.daemon import hosted
 from tests.support.foreign import LOGS, log_text
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, wait_for
@@ -60,3 +61,12 @@ def test_a_refinement_that_the_agent_asked_for_is_made_after_the_daemon_is_kille
     (edit,) = all_edits(bench.repository)
     assert edit.header.refiner
     assert [made["id"] for made in result["edits"]] == [edit.id]
+
+
+def test_a_refiner_that_ended_just_before_a_crash_is_forgotten(bench, daemon, model):
+    model.script("Done.", "Nothing to learn.")
+    refiner = bench.client.call("refine", request=bench.request(), run=bench.run().run)["run"]
+    wait_for(lambda: not bench.client.host.trees)
+    hosted.save(hosted.Hosted(refiner, str(bench.folder), True, {}))
+    daemon.await_recovery()
+    assert hosted.everything() == []

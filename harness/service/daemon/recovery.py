@@ -16,18 +16,22 @@ from harness.service.daemon.hosted import Hosted
 from harness.service.hosting import Service
 from harness.trajectory import events as ev
 from harness.trajectory.log import RunBusy
-from harness.trajectory.store import Store
+from harness.trajectory.store import Store, unmark_open
 
 _logger = logging.getLogger(__name__)
 
 
 async def recover(service: Service, record: Hosted, keys: dict[str, str]) -> None:
     """What cannot go on keeps its record, with the cause for `harness ps` to show."""
-    if not Store(Path(record.harness, "runs")).path(record.run).exists():
+    store = Store(Path(record.harness, "runs"))
+    if not store.path(record.run).exists():
         return hosted.forget(record.run)
     environ = launch.with_passwords(os.environ) | record.environ | keys
     request = RunRequest(record.harness, "", environ, trust=record.trust)
     try:
+        if _is_over(store, record.run):
+            unmark_open(record.run)
+            return hosted.forget(record.run)
         root = await service.host.open(record.run, request)
         try:
             await _require_keys(root.tree)
@@ -60,6 +64,12 @@ def go_on(tree: Tree) -> None:
             run.remark(f"{text} `harness resume` brings your variables back.", warning=True)
             run.tell(f"{text} Do not go on with work that needs them: say so instead.", "recovery")
         run.wake()
+
+
+def _is_over(store: Store, run: str) -> bool:
+    """A refiner that has ended removes its workspace, and its host may die before it forgets the run."""
+    summary = store.summary(store.start(run))
+    return summary.status not in (*ev.ACTIVE, "interrupted") and not Path(summary.workspace).exists()
 
 
 def _was_working(run: Run) -> bool:
