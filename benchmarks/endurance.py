@@ -11,7 +11,7 @@ import time
 import psutil
 
 from benchmarks.faults import laboratory
-from harness.conversation import Call
+from harness.base.conversation import Call
 from harness.service.daemon import reach
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log

@@ -23,14 +23,13 @@ from pathlib import Path
 
 import psutil
 
-from harness.errors import UsageError
-from harness.improve.edits.citation import cite_tool
-from harness.improve.edits.edit import Draft
-from harness.improve.edits.making import make_edit
-from harness.improve.edits.preparing import Author
-from harness.repo import trees
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
+from harness.base.errors import UsageError
+from harness.edits.edit import Draft, cite_tool
+from harness.edits.making import make_edit
+from harness.edits.preparing import Author
+from harness.entries import trees
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
 from harness.service.daemon import reach
 from harness.trajectory.store import Store, open_trees
 from tests.support.scripted import ScriptedModel, code

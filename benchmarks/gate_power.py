@@ -10,7 +10,7 @@ import random
 import sys
 from collections import Counter
 
-from harness.improve.evals.statistics import Verdict, sign_flip
+from harness.proof.statistics import Verdict, sign_flip
 
 
 def simulate(shift: float, cases: int, repeats: int, trials: int, seed: int) -> Counter[Verdict]:

@@ -13,10 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.repo import meaning, trees
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
-from harness.repo.search import search
+from harness.entries import meaning, trees
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
+from harness.entries.search import search
 
 
 def slug(name: str) -> str:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from harness.base.errors import HarnessError, UsageError
 from harness.cli.output import note
-from harness.errors import HarnessError, UsageError
 
 if TYPE_CHECKING:
-    from harness.repo.repository import Repository
+    from harness.entries.repository import Repository
     from harness.service.client import Client
-    from harness.trajectory.approval_events import ApprovalAsked
+    from harness.trajectory.events import ApprovalAsked
 
 Result = TypeVar("Result")
 
@@ -45,8 +45,8 @@ def trusting(
         tell(f"The harness at {repository.folder} would be allowed to:{listed}")
         if not (confirm("Trust it?") if confirm else click.confirm("Trust it?", err=True)):
             raise UsageError("The harness is not trusted. `harness trust` asks again.") from error
-    from harness.repo import trees, trust
-    from harness.repo.compile import compile_tree
+    from harness.entries import trees, trust
+    from harness.entries.compile import compile_tree
 
     trust.grant(repository, compile_tree(repository, trees.snapshot(repository)))
     return attempt()
@@ -60,8 +60,8 @@ def allow_no_sandbox(repository: "Repository", profile: str | None = None) -> No
 
     if os.environ.get(sandbox.CHOICE) == "off" or not (fault := sandbox.availability()):
         return
-    from harness.repo import trees
-    from harness.repo.compile import compile_tree
+    from harness.entries import trees
+    from harness.entries.compile import compile_tree
 
     settings = compile_tree(repository, trees.snapshot(repository)).config.sandbox
     if not (settings.required or settings.wrapper or (profile or settings.profile) == "off"):

@@ -65,3 +65,21 @@ GROUPS: dict[str, dict[str, str]] = {
     },
 }
 COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
+
+# The commands in each module of `commands`. The function for `run` is `run_command`, and so on.
+_HELD = {
+    "work": "chat run resume fork",
+    "steer": "agents ps attach send stop approve",
+    "past": "runs show usage undo rate",
+    "review": "refine review accept reject revert",
+    "history": "log why",
+    "team": "propose sync",
+    "entries": "init trust check compile search",
+    "proof": "replay pin eval gate bisect",
+    "sharing": "use add update remove import export",
+    "servers": "serve acp mcp",
+    "upkeep": "status doctor gc shutdown",
+    "optimise": "prune evolve",
+    "schedule": "schedule",
+}
+MODULES = {name: module for module, names in _HELD.items() for name in names.split()}

@@ -8,10 +8,10 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
-from harness.errors import HarnessError
-from harness.repo.discovery import find_harness
-from harness.repo.repository import Repository
-from harness.text import one_line, printable
+from harness.base.errors import HarnessError
+from harness.base.text import one_line, printable
+from harness.entries.discovery import find_harness
+from harness.entries.repository import Repository
 from harness.trajectory.store import Store
 
 _MOST = 30
@@ -54,12 +54,12 @@ def _runs(repository: Repository) -> Iterator[tuple[str, str]]:
 
 
 def _edits(state: str, repository: Repository) -> Iterator[tuple[str, str]]:
-    from harness.improve.edits.states import all_edits
+    from harness.edits.states import all_edits
 
     return ((edit.id, edit.header.entry) for edit in reversed(all_edits(repository)) if edit.state == state)
 
 
 def _approvals(repository: Repository) -> Iterator[tuple[str, str]]:
-    from harness.trajectory.pending import pending_approvals
+    from harness.trajectory.store import pending_approvals
 
     return ((each.id, each.subject) for each in pending_approvals(Store(repository.runs)))

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from harness.cli.output import note, say, warn
 
 if TYPE_CHECKING:
-    from harness.conversation import Json
-    from harness.improve.edits.edit import Edit
-    from harness.repo.repository import Repository
-    from harness.settings import Config
+    from harness.base.conversation import Json
+    from harness.base.settings import Config
+    from harness.edits.edit import Edit
+    from harness.entries.repository import Repository
 
 _TRIGGERS = {
     "user": ("the user's own words", None),
@@ -21,8 +21,8 @@ _BRIEF = 40  # lines of evidence, when several edits are shown
 
 
 def config_of(repository: "Repository") -> "Config":
-    from harness.repo.compile import compile_tree
-    from harness.repo.trees import snapshot
+    from harness.entries.compile import compile_tree
+    from harness.entries.trees import snapshot
 
     return compile_tree(repository, snapshot(repository)).config
 
@@ -57,8 +57,8 @@ def as_row(edit: "Edit") -> "dict[str, Json]":
 def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
     import msgspec
 
-    from harness.improve.edits.reviewing import review_of
-    from harness.improve.gate import recorded
+    from harness.edits.reviewing import review_of
+    from harness.proof.gate import recorded
     from harness.trajectory.event import to_json
 
     review = review_of(repository, edit)
@@ -75,9 +75,9 @@ def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
 
 def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> None:
     """`evidence` is `whole`, `brief` or `none`."""
+    from harness.base.text import count
     from harness.cli.lines import lines_of
-    from harness.improve.edits.reviewing import review_of
-    from harness.text import count
+    from harness.edits.reviewing import review_of
 
     header, review = edit.header, review_of(repository, edit)
     say(f"{edit.id}  {header.action} {header.entry}  ({state_of(edit)})", "magenta", bold=True)
@@ -100,8 +100,8 @@ def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> Non
 
 
 def show_facts(repository: "Repository", edit: "Edit") -> None:
-    from harness.improve.edits.adoption import FOR_A_PERSON
-    from harness.improve.gate import recorded
+    from harness.edits.adoption import FOR_A_PERSON
+    from harness.proof.gate import recorded
 
     header = edit.header
     facts = {

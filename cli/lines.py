@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.text import count, one_line
+from harness.base.text import count, one_line
 from harness.trajectory import events as ev
-from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided
 from harness.trajectory.event import Event
-from harness.trajectory.pending import spelled_out
-from harness.trajectory.replay_events import WorkspaceChanged
+from harness.trajectory.events import ApprovalAsked, ApprovalDecided, WorkspaceChanged
+from harness.trajectory.store import spelled_out
 
 
 class Line(NamedTuple):

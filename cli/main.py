@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from harness import __version__
-from harness.cli.catalogue import COMMANDS, GROUPS
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
+from harness.cli.catalogue import COMMANDS, GROUPS, MODULES
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -25,8 +25,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = "import_" if cmd_name == "import" else cmd_name
-        command: click.Command = import_module(f"harness.cli.commands.{module}").command
+        module = import_module(f"harness.cli.commands.{MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         command.name, command.short_help = cmd_name, COMMANDS[cmd_name]
         if ctx.resilient_parsing:
             from harness.cli.completion import offer_values
@@ -97,7 +97,7 @@ def unexpected(error: Exception) -> str:
 
 
 def _fail(message: str, code: int) -> None:
-    from harness.text import printable
+    from harness.base.text import printable
 
     click.echo(f"harness: {printable(message)}", err=True)
     sys.exit(code)
@@ -106,7 +106,7 @@ def _fail(message: str, code: int) -> None:
 def _save_traceback() -> str:
     import traceback
 
-    from harness import home
+    from harness.base import home
 
     path = home.folder() / "last-error.log"
     path.write_text(traceback.format_exc(), encoding="utf-8", errors="replace")

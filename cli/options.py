@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from harness.repo.repository import Repository
+    from harness.entries.repository import Repository
 
 Handler = Callable[..., Any]
 
@@ -22,7 +22,7 @@ class Place:
     workspace: Path
 
     def repository(self) -> "Repository":
-        from harness.repo.discovery import find_harness
+        from harness.entries.discovery import find_harness
 
         return find_harness(self.harness, self.workspace)
 

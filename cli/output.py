@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from harness.text import printable
+from harness.base.text import printable
 
 
 def say(text: str = "", color: str | None = None, bold: bool = False, dim: bool = False) -> None:

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from harness.base.conversation import Json
+from harness.base.marker import require_person
 from harness.cli.working import request_for
-from harness.conversation import Json
-from harness.repo.repository import Repository
-from harness.runtime.marker import require_person
+from harness.entries.repository import Repository
 from harness.service.client import Client, host_of
 from harness.service.connect import connect
-from harness.trajectory.pending import pending_named
-from harness.trajectory.store import Store
+from harness.trajectory.store import Store, pending_named
 
 
 class Steering:

@@ -7,26 +7,25 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from harness.base.text import count, one_line
 from harness.cli import asking
 from harness.cli.output import note, say, table, warn
 from harness.cli.values import money
-from harness.text import count, one_line
 
 if TYPE_CHECKING:
-    from harness.improve.evals.comparison import Comparison
-    from harness.improve.evals.jobs import Attempt
-    from harness.improve.evals.local import Local
-    from harness.improve.evals.suite import Report, Watcher
-    from harness.improve.evals.summary import CaseSummary, Summary
-    from harness.repo.repository import Repository
-    from harness.service.inprocess import InProcess
+    from harness.entries.repository import Repository
+    from harness.proof.attempt import Local
+    from harness.proof.jobs import Attempt
+    from harness.proof.statistics import CaseSummary, Comparison, Summary
+    from harness.proof.suite import Report, Watcher
+    from harness.service.server import InProcess
 
 
 @contextlib.contextmanager
 def hosting(repository: "Repository", trust: bool) -> "Iterator[tuple[InProcess, Local]]":
     """A host in this process, and the executor that uses it."""
-    from harness.improve.evals.local import Local
-    from harness.service.inprocess import InProcess
+    from harness.proof.attempt import Local
+    from harness.service.server import InProcess
 
     asking.allow_no_sandbox(repository)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))

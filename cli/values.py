@@ -5,9 +5,9 @@ import time
 
 import click
 
-from harness.conversation import Usage
-from harness.errors import UsageError
-from harness.runtime.durations import seconds_in
+from harness.base.conversation import Usage
+from harness.base.durations import seconds_in
+from harness.base.errors import UsageError
 
 _CENTURY = 36_500 * 86_400
 

@@ -1,26 +1,33 @@
-"""What `run`, `resume` and `fork` share: their options, following the run, and reporting its end."""
+"""What the commands that work on a run share: their options, following it, and reporting its end."""
 
+import json
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from harness.base.errors import HarnessError
+from harness.base.settings import PROFILES
+from harness.base.text import one_line
 from harness.cli import asking
+from harness.cli.lines import lines_of
 from harness.cli.options import Handler, with_model, with_trust
 from harness.cli.output import note, print_json, say
 from harness.cli.values import Count, Dollars, Duration, spending
-from harness.settings import PROFILES
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event, to_json
+from harness.trajectory.events import ApprovalAsked, ApprovalDecided
 
 if TYPE_CHECKING:
-    from harness.cli.progress import Progress
-    from harness.repo.repository import Repository
+    from harness.entries.repository import Repository
     from harness.runtime.request import RunRequest, RunResult
     from harness.service.client import Client
-    from harness.trajectory.approval_events import ApprovalAsked
+    from harness.trajectory.events import ApprovalAsked
 
 _TERMS = (
     click.option(
@@ -50,6 +57,8 @@ _DISPLAY = (
     click.option("--detach", is_flag=True, help="Print the run's id, and leave it to the daemon."),
     click.option("--no-daemon", is_flag=True, help="Host the run in this process."),
 )
+_FOLDED = 9  # lines
+_ALWAYS = (ev.Remarked, ev.EditMade, ApprovalAsked, ApprovalDecided)
 
 
 def with_terms(handler: Handler) -> Handler:
@@ -115,7 +124,6 @@ class Session:
 
     def see_through(self, run: str, after: int = 0) -> NoReturn:
         """Follow the run from event `after` to its end, print its result, and exit with its code."""
-        from harness.cli.progress import Progress
         from harness.runtime.request import EXIT_CODES
 
         if self.detach:
@@ -131,7 +139,7 @@ class Session:
         import msgspec
 
         from harness.runtime.request import RunResult
-        from harness.trajectory.follow import Follower
+        from harness.trajectory.store import Follower
 
         follower, interrupted = Follower(self.store, run, after), False
         while True:
@@ -164,7 +172,7 @@ class Session:
         sys.exit(0)
 
     def _answer_approvals(self, news: list[Any]) -> None:
-        from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided
+        from harness.trajectory.events import ApprovalAsked, ApprovalDecided
 
         decided = {event.id for _, event in news if isinstance(event, ApprovalDecided)}
         for source, event in news:
@@ -175,9 +183,8 @@ class Session:
                     note(f"Waiting for `harness approve {event.id}`.", "yellow")
 
     def _settled(self, run: str, asked: "ApprovalAsked") -> Callable[[], bool]:
-        from harness.trajectory.approval_events import ApprovalDecided
-        from harness.trajectory.events import ACTIVE, StatusChanged
-        from harness.trajectory.follow import Follower
+        from harness.trajectory.events import ACTIVE, ApprovalDecided, StatusChanged
+        from harness.trajectory.store import Follower
 
         def settles(event: object) -> bool:
             ended = isinstance(event, StatusChanged) and event.status not in ACTIVE
@@ -189,8 +196,8 @@ class Session:
     def _count_pending(self) -> None:
         if not self.repository.git.maybe("for-each-ref", "--count=1", "refs/heads/refine/"):
             return  # The usual case, which is spared the imports.
-        from harness.improve.edits.states import pending_edits
-        from harness.text import count
+        from harness.base.text import count
+        from harness.edits.states import pending_edits
 
         if pending := len(pending_edits(self.repository)):
             note(f"{count(pending, 'edit')} pending: `harness review`.", "magenta")
@@ -216,3 +223,58 @@ def report(
             note(f"Go on with `harness resume {result.run}`.", dim=True)
         elif progress.stumbled and not result.edits:
             note(f"Something here may be worth learning: `harness refine {result.run}`.", dim=True)
+
+
+@contextmanager
+def reporting_failure(wanted: bool, run: str | None = None) -> Iterator[None]:
+    """Bad usage (exit 2) prints no result."""
+    try:
+        yield
+    except HarnessError as error:
+        if wanted and error.exit_code == 1:
+            from harness.base.conversation import Usage
+
+            nothing = {"answer": None, "trajectory": None, "usage": Usage(), "edits": ()}
+            print_json({"run": run, "status": "failed", **nothing, "reason": str(error)})
+        raise
+
+
+class Progress:
+    def __init__(self, root: str, *, as_events: bool = False, quiet: bool = False) -> None:
+        self._root, self._as_events, self._quiet = root, as_events, quiet
+        self._names: dict[str, str] = {}
+        self.stumbled = False  # there was a failure or a correction, so there may be something to learn
+
+    def show(self, run: str, event: Event) -> None:
+        if isinstance(event, ev.ChildStarted):
+            self._names[event.child] = event.name
+        if run == self._root:
+            self.stumbled |= _is_stumble(event)
+        if self._as_events:
+            click.echo(json.dumps({**to_json(event), "run": run}))
+        elif isinstance(event, _ALWAYS) or (run == self._root and not self._quiet and _is_news(event)):
+            prefix = "" if run == self._root else f"[{self._names.get(run, run)}] "
+            for line in lines_of(event, _FOLDED):
+                note(prefix + line.text, line.color, dim=line.dim)
+        elif isinstance(event, ev.StatusChanged) and run != self._root and not self._quiet:
+            reason = one_line(event.reason or "", 200)
+            if event.status not in ev.ACTIVE:
+                note(f"[{self._names.get(run, run)}] {event.status}. {reason}".strip(), dim=True)
+
+
+def _is_news(event: Event) -> bool:
+    """The person knows their own words, and the answer goes to stdout."""
+    if isinstance(event, ev.Reply):
+        return bool(event.calls or event.problem)
+    return not isinstance(event, ev.StatusChanged) and not (
+        isinstance(event, ev.Message) and event.source == "user"
+    )
+
+
+def _is_stumble(event: Event) -> bool:
+    match event:
+        case ev.CellFinished(status="error" | "timeout" | "died") | ev.Checked(passed=False):
+            return True
+        case ev.Message(source="user"):
+            return event.seq > 3
+    return False

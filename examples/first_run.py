@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import home
+from harness.base import home
 
 HARNESS = str(Path(sys.executable).with_name("harness"))
 LINES = 200_000

@@ -3,12 +3,12 @@
 TYPE_CHECKING = False  # Importing `typing` would cost `harness --help` several milliseconds.
 if TYPE_CHECKING:
     from harness.api import Harness, RunResult
-    from harness.errors import HarnessError
+    from harness.base.errors import HarnessError
 
 __version__ = "0.1.0"
 __all__ = ["Harness", "HarnessError", "RunResult", "__version__"]
 
-_MODULES = {"Harness": "harness.api", "RunResult": "harness.api", "HarnessError": "harness.errors"}
+_MODULES = {"Harness": "harness.api", "RunResult": "harness.api", "HarnessError": "harness.base.errors"}
 
 
 def __getattr__(name: str) -> object:

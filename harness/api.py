@@ -13,20 +13,20 @@ from concurrent import futures
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
 
-from harness.conversation import Json
-from harness.models import litellm_library
-from harness.repo import trees
-from harness.repo.discovery import find_harness
-from harness.repo.repository import Repository
+from harness.base.conversation import Json
+from harness.base.settings import Profile, Thinking
+from harness.entries import trees
+from harness.entries.discovery import find_harness
+from harness.entries.repository import Repository
+from harness.models import through_litellm
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
 from harness.service.hosting import new_host
-from harness.settings import Profile, Thinking
 from harness.trajectory.store import Store
 
 if TYPE_CHECKING:
-    from harness.improve.gate import Report as GateReport
-    from harness.improve.replay import Report as ReplayReport
+    from harness.proof.gate import Report as GateReport
+    from harness.proof.replay import Replayed as ReplayReport
 
 __all__ = ["Harness", "RunResult"]
 Result = TypeVar("Result")
@@ -91,8 +91,8 @@ class Harness:
         base_url: str | None = None,
     ) -> RunResult:
         """Learn from a run. The result's `edits` are commits, adopted or pending as the harness says."""
-        from harness.improve.refine.refiner import refine
-        from harness.improve.refine.subject import subject_of
+        from harness.edits.refiner import refine
+        from harness.edits.subject import subject_of
 
         subject = subject_of(Store(self._repository.runs), self._run(run))
         request = self._request(model=model, base_url=base_url)
@@ -100,7 +100,7 @@ class Harness:
 
     def replay(self, run: str = "last", *, at: str | None = None, loose: bool = False) -> "ReplayReport":
         """Run the cells again in a scratch folder. `status` is identical, diverged or not replayable."""
-        from harness.improve.replay import replay_run
+        from harness.proof.replay import replay_run
 
         repository, run = self._repository, self._run(run)
         tree = trees.tree_at(repository, at) if at else None
@@ -120,7 +120,7 @@ class Harness:
         base_url: str | None = None,
     ) -> "GateReport":
         """Test the change from `base` to `head`, as `harness gate` does. See `passed` and `levels`."""
-        from harness.improve.gate import gate
+        from harness.proof.gate import gate
 
         request = self._request(model=model, base_url=base_url)
         return _wait(_hosted(lambda host: gate(host, request, base=base, head=head, level=level)))
@@ -184,7 +184,7 @@ class _Apart(Generic[Result]):
         self.outcome.set_running_or_notify_cancel()
         self._loop = asyncio.new_event_loop()
         context = contextvars.copy_context()
-        context.run(litellm_library.GUEST.set, True)
+        context.run(through_litellm.GUEST.set, True)
         self._task = self._loop.create_task(work, context=context)
         threading.Thread(target=self._see_through, name="harness-api").start()
 
@@ -214,7 +214,7 @@ class _Process:
         with self._lock:
             if not self._calls:
                 self._before = resource.getrlimit(resource.RLIMIT_NOFILE)
-                self._filter = litellm_library.quiet()
+                self._filter = through_litellm.quiet()
             self._calls += 1
         try:
             yield
@@ -223,7 +223,7 @@ class _Process:
                 self._calls -= 1
                 if not self._calls:
                     resource.setrlimit(resource.RLIMIT_NOFILE, self._before)
-                    litellm_library.unfilter(self._filter)
+                    through_litellm.unfilter(self._filter)
 
 
 _process = _Process()

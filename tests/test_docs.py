@@ -5,7 +5,7 @@ import click
 
 from harness.cli.catalogue import COMMANDS
 from harness.cli.main import cli
-from harness.repo.starter import init
+from harness.entries.starter import init
 from scripts.generate import generated
 from tests.support.scripted import code
 from tests.support.shell import commit

@@ -7,7 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from harness.repo.lock import read_lock
+from harness.entries.lock import read_lock
 from harness.trajectory.event import Unknown
 from harness.trajectory.store import Store
 from tests.support.shell import commit, git, harness

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import HarnessError, source
-from harness.improve.evals import cluster
+from harness import HarnessError
+from harness.base import source
+from harness.features import cluster
 
 TOP = Path(__file__).parents[1]
 FROM_GIT = {"url": "https://me:pw@example.com/gh.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}

@@ -2,8 +2,8 @@ import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from harness.models.fences import parse_python
-from harness.repo.signatures import signatures
+from harness.entries.compile import signatures
+from harness.models.replies import parse_python
 
 SOURCE = "def f(a):\n" + "    a = [[a, (a, a + 1)], {a: a}]\n" * 150
 

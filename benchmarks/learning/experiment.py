@@ -8,21 +8,20 @@ from pathlib import Path
 
 import msgspec
 
-from harness.conversation import Usage
-from harness.errors import HarnessError, UsageError
-from harness.improve.edits.decisions import accept
-from harness.improve.edits.states import pending_edits
-from harness.improve.evals.case import Case
-from harness.improve.evals.cases import load_cases
-from harness.improve.evals.jobs import Arm, Attempt
-from harness.improve.evals.local import Local
-from harness.improve.evals.suite import Plan, Report, Watcher, run_suite
-from harness.improve.gate import Live, gate
-from harness.repo import starter, trees
-from harness.repo.git import Git
-from harness.repo.repository import CONFIG, Repository
+from harness.base.conversation import Usage
+from harness.base.errors import HarnessError, UsageError
+from harness.edits.decisions import accept
+from harness.edits.states import pending_edits
+from harness.entries import starter, trees
+from harness.entries.repository import CONFIG, Repository
+from harness.git.command import Git
+from harness.proof.attempt import Local
+from harness.proof.case import Case, load_cases
+from harness.proof.gate import Live, gate
+from harness.proof.jobs import Arm, Attempt
+from harness.proof.suite import Plan, Report, Watcher, run_suite
 from harness.runtime.request import RunRequest, RunResult
-from harness.service.inprocess import InProcess
+from harness.service.server import InProcess
 
 STARTER = "starter"  # the tag of the starter with the suite's cases; HEAD gains the model's own edits
 

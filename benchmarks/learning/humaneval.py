@@ -3,7 +3,7 @@
 import json
 import random
 
-from harness.errors import UsageError
+from harness.base.errors import UsageError
 
 TRAIN, TURNS = 20, 4
 _TASK = "Complete this Python function. Answer with its whole source code, as a string.\n\n"

@@ -21,13 +21,12 @@ import humaneval
 import msgspec
 from experiment import STARTER, Experiment, Setup, prepare
 
-from harness.conversation import Usage
-from harness.errors import HarnessError, UsageError
-from harness.improve.evals.cases import load_cases
-from harness.improve.evals.comparison import Comparison, compare
-from harness.improve.evals.summary import Summary
-from harness.improve.gate import Live
-from harness.service.inprocess import InProcess
+from harness.base.conversation import Usage
+from harness.base.errors import HarnessError, UsageError
+from harness.proof.case import load_cases
+from harness.proof.gate import Live
+from harness.proof.statistics import Comparison, Summary, compare
+from harness.service.server import InProcess
 
 SUITES = {"house": house.files, "humaneval": humaneval.files}
 ARMS = ("starter", "ungated", "gated", "teacher")

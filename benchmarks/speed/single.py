@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.lab import HARNESS, Lab, Row
-from harness.improve.edits.citation import cite_run
-from harness.improve.edits.edit import Draft
-from harness.improve.edits.making import make_edit
-from harness.improve.edits.preparing import Author
-from harness.repo import trees
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
+from harness.edits.edit import Draft, cite_run
+from harness.edits.making import make_edit
+from harness.edits.preparing import Author
+from harness.entries import trees
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
 from harness.trajectory.store import Store
 
 LITELLM = ("--model", "litellm")

@@ -7,22 +7,22 @@ import threading
 import time
 from collections.abc import Iterator
 
-from harness.cli.chat import attachments, blocks, past, shell
+from harness.base.marker import require_person
+from harness.cli.chat import attachments, blocks, transcript
+from harness.cli.chat import attachments as shell
 from harness.cli.chat.link import Glance, Link
 from harness.cli.chat.screen import YES_OR_NO, Question, Screen
-from harness.cli.chat.standing import Standing
-from harness.cli.chat.transcript import Transcript
+from harness.cli.chat.transcript import Standing, Transcript
 from harness.cli.values import money
-from harness.improve.edits.states import pending_edits
-from harness.repo.compile import compile_tree
-from harness.repo.entry import Compiled
-from harness.repo.trees import snapshot
-from harness.runtime.marker import require_person
+from harness.edits.states import pending_edits
+from harness.entries.compile import compile_tree
+from harness.entries.entry import Compiled
+from harness.entries.trees import snapshot
 from harness.runtime.request import RunResult
 from harness.trajectory import events as ev
-from harness.trajectory.approval_events import ApprovalAsked
 from harness.trajectory.event import Event
-from harness.trajectory.follow import Follower
+from harness.trajectory.events import ApprovalAsked
+from harness.trajectory.store import Follower
 
 _RECOUNT_SECONDS = 5.0
 
@@ -120,7 +120,7 @@ class Chat:
         self.glance, self._follower, self._at_limit = None, None, False
         if run:
             shown = self.transcript if recap and self.screen.live else None
-            after = past.recall(self.link.store, self.standing, shown)
+            after = transcript.recall(self.link.store, self.standing, shown)
             self._follower = Follower(self.link.store, run, after)
             self._at_limit = self.standing.status == "limit" and self.screen.attended
             self.catch_up()

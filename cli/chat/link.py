@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
+from harness.base.conversation import Image
+from harness.base.errors import HarnessError
 from harness.cli import asking
 from harness.cli.chat import blocks
 from harness.cli.chat.screen import YES_OR_NO, Question, Screen
 from harness.cli.working import request_for
-from harness.conversation import Image
-from harness.errors import HarnessError
-from harness.repo.repository import Repository
+from harness.entries.repository import Repository
 from harness.runtime.request import RunRequest, RunResult
 from harness.service.client import Client, HostGone, SocketClient, host_of
 from harness.service.connect import connect

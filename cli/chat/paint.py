@@ -18,7 +18,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
-from harness.text import printable
+from harness.base.text import printable
 
 _TOKENS = {
     "Comment": "dim",

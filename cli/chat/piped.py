@@ -10,13 +10,13 @@ import click
 import msgspec
 from rich.console import RenderableType
 
+from harness.base.errors import HarnessError
 from harness.cli import asking
 from harness.cli.chat import blocks
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.paint import Gutter, Prose, lines_of
 from harness.cli.chat.screen import Question
 from harness.cli.output import note, say
-from harness.errors import HarnessError
 from harness.runtime.request import EXIT_CODES, RunResult
 
 _UNWRAPPED = 4000  # columns

@@ -1,19 +1,31 @@
-"""Putting a tree's events on the screen as they come, and a reply as it is written."""
+"""Putting a run's events on the screen: those of the past, those that come, and a reply as it is written."""
 
 import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from rich.console import RenderableType
 
+from harness.base.conversation import Usage
+from harness.base.settings import ModelSettings
+from harness.base.text import one_line
 from harness.cli.chat import blocks
 from harness.cli.chat.paint import Prose
 from harness.cli.chat.screen import Screen
-from harness.text import one_line
 from harness.trajectory import events as ev
-from harness.trajectory.approval_events import ApprovalDecided
-from harness.trajectory.event import Event
+from harness.trajectory.event import Event, moment
+from harness.trajectory.events import ApprovalAsked, ApprovalDecided, GoalSet
+from harness.trajectory.store import Store, pending_approvals
 
 _NAMED_CHILDREN = 8  # in one stretch of work; the status line counts the rest
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
+_CORRECTION = re.compile(
+    r"^\W*(no|nope|wrong|actually|stop|don['’]t|never|always)\b"
+    r"|\b(instead|i said|i told you|that['’]s (not|wrong)|should have)\b|^아니|말고|하지 ?마|틀렸",
+    re.IGNORECASE,
+)
+_TURNS, _MOST_EVENTS = 3, 80
 
 
 def settled(text: str) -> int:
@@ -107,3 +119,107 @@ class Transcript:
         if event.answer is not None and str(event.answer).strip() != self._reply.strip():
             self._screen.show(blocks.answer(event.answer))
         self._show_block(event)
+
+
+@dataclass
+class Standing:
+    root: str = ""
+    status: ev.Status = "done"
+    activity: str = "Thinking"
+    since: float = field(default_factory=time.time)  # when this stretch of work began
+    model: ModelSettings | None = None
+    terms: ev.Terms = field(default_factory=ev.Terms)
+    goal: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    names: dict[str, str] = field(default_factory=dict)
+    children: set[str] = field(default_factory=set)  # those at work
+    unread: set[int] = field(default_factory=set)  # the person's messages, until the model is given them
+    approvals: dict[str, tuple[str, ApprovalAsked]] = field(default_factory=dict)
+    stumbled: bool = False  # a correction or a failure, so there may be something to learn
+    _answered: bool = False
+
+    def apply(self, run: str, event: Event) -> None:
+        match event:
+            case ev.Reply() | ev.ModelCalled():
+                self.usage += event.usage
+            case ev.ChildStarted():
+                self.names[event.child] = event.name
+            case ApprovalAsked():
+                self.approvals[event.id] = (run, event)
+            case ApprovalDecided():
+                self.approvals.pop(event.id, None)
+            case ev.StatusChanged() if run != self.root:
+                (self.children.add if event.status in ev.ACTIVE else self.children.discard)(run)
+        if run == self.root:
+            self._apply_own(event)
+            self._apply_work(event)
+
+    def _apply_own(self, event: Event) -> None:
+        match event:
+            case ev.RunStarted() | ev.RunResumed():
+                self.goal = event.terms.goal if event.terms.goal != self.terms.goal else self.goal
+                self.model, self.terms = event.model, event.terms
+            case GoalSet():
+                self.goal = event.text
+            case ev.StatusChanged():
+                if self.status not in ev.ACTIVE:
+                    self.since = moment(event.time)
+                if event.status == "done" and self.status in ev.ACTIVE:
+                    self.goal = None
+                self.status, self.usage = event.status, event.usage
+                waiting = f"Waiting {event.reason or ''}".rstrip(". ")
+                self.activity = waiting if event.status == "waiting" else "Thinking"
+            case ev.Message(source="user"):
+                self.unread.add(event.seq)
+                cut_in = self.status in (*ev.ACTIVE, "interrupted")
+                self.stumbled |= self._answered and (cut_in or bool(_CORRECTION.search(event.text[:400])))
+            case ev.Delivered():
+                self.unread -= set(event.messages)
+
+    def _apply_work(self, event: Event) -> None:
+        match event:
+            case ev.Reply():
+                self._answered = True
+            case ev.CellStarted():
+                self.activity = "Running"
+            case ev.CellFinished():
+                self.activity = "Thinking"
+                self.stumbled |= event.status in ("error", "timeout", "died")
+            case ev.Checked(passed=False):
+                self.stumbled = True
+
+
+def recall(store: Store, standing: Standing, transcript: Transcript | None) -> int:
+    """Bring `standing` up to date, and show the last few turns. Returns the number of the last event."""
+    root, events = standing.root, list(store.events(standing.root))
+    for event in events:
+        standing.apply(root, event)
+    standing.stumbled = False
+    family = store.family(root) if standing.status in ev.ACTIVE else [root]
+    standing.children = {run for run in family[1:] if store.summary(store.start(run)).status in ev.ACTIVE}
+    standing.approvals = {
+        each.id: (
+            each.run,
+            ApprovalAsked(id=each.id, kind=each.kind, subject=each.subject, reason=each.reason),
+        )
+        for each in pending_approvals(store)
+        if each.run in family
+    }
+    asked = [
+        at for at, event in enumerate(events) if isinstance(event, ev.Message) and event.source == "user"
+    ]
+    recent = events[asked[-_TURNS:][0] if asked else 0 :]
+    for at, event in enumerate(recent, -len(recent)):
+        due = at >= -_MOST_EVENTS or (isinstance(event, ev.Message) and event.source == "user")
+        if transcript and due and not (isinstance(event, ApprovalAsked) and event.id in standing.approvals):
+            transcript.show(event)
+    return events[-1].seq
+
+
+def last_here(store: Store, workspace: str) -> str | None:
+    """Unlike `last`, never a run of another folder: its agent would work on that folder's files."""
+    return next((start.run for start in conversations(store) if start.workspace == workspace), None)
+
+
+def conversations(store: Store) -> Iterator[ev.RunStarted]:
+    return (start for start in store.starts() if start.parent is None and start.purpose in ("task", "chat"))

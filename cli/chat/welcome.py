@@ -7,11 +7,11 @@ from rich.console import Group
 from rich.text import Text
 
 from harness import __version__
+from harness.base.text import count
 from harness.cli.chat import blocks
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.paint import Gutter, grid, plain
 from harness.models.providers import PROVIDERS
-from harness.text import count
 
 _CHOICES: list[tuple[str, ...]] = [
     ("A provider", "set its key, such as ANTHROPIC_API_KEY, and start again"),

@@ -1,14 +1,117 @@
+"""The commands that make self-edits and decide on them."""
+
+import sys
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
 import click
 
 from harness.cli import edits as view
-from harness.cli.options import Place, located
-from harness.cli.output import note, print_json
+from harness.cli.lines import as_text
+from harness.cli.options import Place, located, with_model, with_trust
+from harness.cli.output import note, print_json, say, warn
+from harness.cli.values import Count, Dollars, Duration, spending
+from harness.cli.working import Session, request_for
+
+
+@click.command()
+@click.argument("reference", metavar="[RUN]", required=False)
+@click.option(
+    "--from",
+    "log",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    metavar="LOG",
+    help="Learn from a log of Claude Code, Codex or Prime Agent, or from an ATIF document.",
+)
+@click.option("--since", type=Duration(), help="Learn from what recurs in the runs of this time, such as 7d.")
+@click.option("--instructions", default="", metavar="TEXT", help="What to look at, or what the lesson is.")
+@click.option("--max-cost", type=Dollars(), help="Limit for the refiner.")
+@click.option("--max-tokens", type=Count(), help="Likewise, input and output together.")
+@click.option("--max-turns", type=Count(), help="Likewise, model replies [40].")
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@click.option("--no-daemon", is_flag=True, help="Host the refiner in this process.")
+@with_model
+@with_trust
+@located
+def refine_command(
+    place: Place,
+    reference: str | None,
+    log: Path | None,
+    since: float | None,
+    instructions: str,
+    **flags: Any,
+) -> None:
+    """Learn from a run (the last, if none is named): up to three edits, each a commit to review.
+
+    The model is --model, else `roles.refine`, else the run's own (with --from, the harness's).
+
+    \b
+    Example:
+      harness refine last --instructions "Why did the first read fail?"
+    """
+    import msgspec
+
+    from harness.cli.working import Progress
+    from harness.edits.states import all_edits
+    from harness.runtime.request import EXIT_CODES
+
+    if log and reference is not None:
+        raise click.UsageError("Name a run or give --from, not both.")
+    if since and (log or reference is not None):
+        raise click.UsageError("--since chooses the runs itself. Give it without a run or --from.")
+    repository, run = (
+        (place.repository(), None) if log or since else place.run("last" if reference is None else reference)
+    )
+    more = {}
+    with Session(repository, flags, run) as session:
+        request = request_for(repository, place.workspace, **flags)
+        if log:
+            started = session.call(
+                "start_refine_from", request=request, log=str(log), instructions=instructions
+            )
+            refiner, more = started["refiner"], {"source": started["source"]}
+            _describe(started["source"], session.quiet)
+        elif since:
+            refiner = session.call(
+                "start_refine_since", request=request, seconds=since, instructions=instructions
+            )
+        else:
+            refiner = session.call("start_refine", request=request, run=run, instructions=instructions)
+        result = session.follow(refiner, Progress(refiner, quiet=session.quiet))
+    if session.as_json:
+        print_json(msgspec.to_builtins(result) | more)
+    else:
+        made = {edit.id for edit in result.edits}
+        edits = [edit for edit in all_edits(repository) if edit.id in made]
+        if result.answer:
+            say(as_text(result.answer) + "\n")
+        for edit in edits:
+            view.show(repository, edit, "none")
+        view.advise(edits)
+        if not edits:
+            note("No edit was made.")
+    if result.status != "done":
+        note(f"{result.status}: {result.reason or ''}", "red")
+    if not session.quiet:
+        note(f"{result.run}: {spending(result.usage)}", dim=True)
+    sys.exit(EXIT_CODES[result.status])
+
+
+def _describe(source: dict[str, Any], quiet: bool) -> None:
+    from harness.base.text import count, one_line
+
+    if not quiet:
+        note(f"Read {count(source['events'], 'event')} as {source['id']}.", dim=True)
+    if skipped := source["skipped"]:
+        kinds = one_line(", ".join(f"{kind} ({number})" for kind, number in skipped.items()), 400)
+        warn(f"Skipped {count(sum(skipped.values()), 'line')}, damaged or of an unknown type: {kinds}.")
 
 
 @click.command()
 @click.argument("reference", metavar="[ID]", required=False)
 @located
-def command(place: Place, as_json: bool, reference: str | None) -> None:
+def review_command(place: Place, as_json: bool, reference: str | None) -> None:
     """Show the pending edits, or any one edit: its diff, its reasons and its evidence.
 
     It runs none of the harness's code.
@@ -17,7 +120,7 @@ def command(place: Place, as_json: bool, reference: str | None) -> None:
     Example:
       harness review e-7f3a
     """
-    from harness.improve.edits.states import all_edits, find_edit, pending_edits
+    from harness.edits.states import all_edits, find_edit, pending_edits
 
     repository = place.repository()
     edits = pending_edits(repository) if reference is None else [find_edit(all_edits(repository), reference)]
@@ -29,3 +132,134 @@ def command(place: Place, as_json: bool, reference: str | None) -> None:
     view.advise(edits)
     if not edits:
         note("No edit is pending. `harness log` lists the past ones.")
+
+
+@click.command()
+@click.argument("references", metavar="ID...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every pending edit, oldest first.")
+@click.option("--edit", "reword", is_flag=True, help="Reword it in your editor first.")
+@with_trust
+@located
+def accept_command(
+    place: Place, as_json: bool, references: tuple[str, ...], everything: bool, reword: bool, trust: bool
+) -> None:
+    """Adopt edits: each becomes a commit on your branch. Your other work stays as it is.
+
+    Under `adopt: pr` it proposes them instead. Exits 1 if one is neither adopted nor proposed, and says why.
+
+    \b
+    Example:
+      harness accept e-7f3a --edit
+    """
+    from harness.base.marker import require_person
+    from harness.cli.commands import team
+    from harness.edits.adoption import Candidate, Outcome, when_accepted
+    from harness.edits.decisions import amend
+    from harness.edits.edit import Refused
+    from harness.edits.states import all_edits, find_edit
+
+    require_person("accept an edit")
+    if bool(references) == everything:
+        raise click.UsageError("Name the edits, or give --all. `harness review` shows the pending ones.")
+    repository = place.repository()
+    known, config = all_edits(repository), view.config_of(repository)
+    named = {find_edit(known, reference).id for reference in references}
+    chosen = [e for e in known if e.id in named or (everything and e.state == "pending")]
+    by_request = [e for e in chosen if e.state == "pending" and config.adopt.get(e.header.kind) == "pr"]
+    in_editor = partial(_in_editor, repository.git.maybe("config", "core.editor") if reword else None)
+    outcomes = []
+    for edit in (e for e in chosen if e not in by_request):
+        try:
+            candidate = Candidate(repository, config, edit, reword=in_editor if reword else None)
+            outcome = Outcome(edit) if edit.state == "adopted" and not reword else when_accepted(candidate)
+        except Refused as error:
+            outcome = Outcome(edit, str(error))
+        outcomes.append(outcome)
+        if outcome.note:
+            note(outcome.note, "yellow")
+        elif not as_json:
+            say(f"{edit.id} is {view.state_of(outcome.edit)}: {edit.header.entry}")
+    rows = [{**view.as_row(outcome.edit), "note": outcome.note} for outcome in outcomes]
+    for edit in by_request if reword else ():
+        amend(repository, edit, in_editor)
+    choices = team.Choices(trust=trust, as_json=as_json)
+    results = team.propose(place, [edit.id for edit in by_request], choices) if by_request else []
+    rows += [
+        {**view.as_row(edit), "note": result.note if result.failed else "", "request": result.as_row()}
+        for result in results
+        for edit in by_request
+        if edit.id in result.edits
+    ]
+    if as_json:
+        print_json(rows)
+    elif not chosen:
+        note("No edit is pending.")
+    sys.exit(1 if any(row["note"] for row in rows) else 0)
+
+
+def _in_editor(editor: str | None, path: str, text: str) -> str:
+    from harness.edits.edit import Refused
+
+    try:
+        edited = click.edit(text, editor, extension=PurePosixPath(path).suffix, require_save=False)
+    except click.ClickException as error:
+        raise Refused(f"the editor did not finish ({error.message})") from error
+    return text if edited is None else edited
+
+
+@click.command()
+@click.argument("references", metavar="ID...", nargs=-1, required=True)
+@click.option("--reason", default="", metavar="TEXT", help="Why. The refiner is shown this.")
+@located
+def reject_command(place: Place, as_json: bool, references: tuple[str, ...], reason: str) -> None:
+    """Turn edits down, with any that build on them. Live runs stop using them at their next turn.
+
+    \b
+    Example:
+      harness reject e-7f3a --reason "That outage is over."
+    """
+    from harness.base.marker import require_person
+    from harness.edits.decisions import reject
+    from harness.edits.edit import Edit
+    from harness.edits.states import all_edits, find_edit
+
+    require_person("reject an edit")
+    repository = place.repository()
+    known = all_edits(repository)
+    rejected: dict[str, Edit] = {}
+    for edit in [find_edit(known, reference) for reference in references]:
+        if edit.id in rejected:
+            continue
+        for each in reject(repository, edit, reason, workspace=place.workspace):
+            rejected[each.id] = each
+            if not as_json:
+                say(f"{each.id} is rejected: {each.header.entry}")
+    if as_json:
+        print_json([view.as_row(edit) for edit in rejected.values()])
+    elif not reason.strip():
+        note("With --reason, the refiner also learns why.", dim=True)
+
+
+@click.command()
+@click.argument("reference", metavar="ID")
+@click.option("--reason", default="", metavar="TEXT", help="Why. The refiner is shown this.")
+@located
+def revert_command(place: Place, as_json: bool, reference: str, reason: str) -> None:
+    """Undo an adopted edit with a new commit, even inside a squash. A conflict changes nothing.
+
+    \b
+    Example:
+      harness revert e-7f3a --reason "Exports use commas again."
+    """
+    from harness.base.marker import require_person
+    from harness.edits.decisions import revert
+    from harness.edits.states import all_edits, find_edit
+
+    require_person("revert an edit")
+    repository = place.repository()
+    edit = find_edit(all_edits(repository), reference)
+    edit = revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=place.workspace)
+    if as_json:
+        print_json(view.as_row(edit))
+    else:
+        say(f"{edit.id} is reverted: {edit.header.entry}")

@@ -10,8 +10,8 @@ from harness.cli.output import note, print_json, say, table, warn
 from harness.cli.values import Duration
 
 if TYPE_CHECKING:
-    from harness.repo.repository import Repository
-    from harness.service.schedules.listing import Row
+    from harness.entries.repository import Repository
+    from harness.features.schedules.editing import Row
 
 _NO_DAEMON = (
     "nothing fires until the daemon runs. Any `harness run` starts it; see also `harness doctor --service`."
@@ -30,7 +30,7 @@ class _ListsByDefault(click.Group):
 
 
 @click.group(cls=_ListsByDefault)
-def command() -> None:
+def schedule_command() -> None:
     """Run prompts later or repeatedly. With no subcommand, list what is due.
 
     \b
@@ -39,7 +39,7 @@ def command() -> None:
     """
 
 
-@command.command()
+@schedule_command.command()
 @click.argument("prompt")
 @click.option("--at", metavar="TIME", help='Once, at 09:00 or "2031-05-01 09:00".')
 @click.option("--in", "delay", type=Duration(), help="Once, after 90s, 15m or 2h.")
@@ -57,7 +57,8 @@ def add(place: Place, as_json: bool, **given: Any) -> None:
     Example:
       harness schedule add --run last --every 10m "Is the deploy healthy?"
     """
-    from harness.service.schedules import editing, listing
+    from harness.features.schedules import editing
+    from harness.features.schedules import editing as listing
 
     if sum(given[name] is not None for name in ("at", "delay", "every", "cron")) != 1:
         raise click.UsageError("Say when, with exactly one of --at, --in, --every and --cron.")
@@ -81,7 +82,7 @@ def add(place: Place, as_json: bool, **given: Any) -> None:
         note(f"Next: {row.next}.", dim=True)
 
 
-@command.command("list")
+@schedule_command.command("list")
 @located
 def list_(place: Place, as_json: bool) -> None:
     """List schedules, and the heartbeats of live runs.
@@ -93,7 +94,7 @@ def list_(place: Place, as_json: bool) -> None:
     _list(place.repository(), as_json, start=False)
 
 
-@command.command()
+@schedule_command.command()
 @click.argument("id")
 @located
 def remove(place: Place, as_json: bool, id: str) -> None:
@@ -103,8 +104,9 @@ def remove(place: Place, as_json: bool, id: str) -> None:
     Example:
       harness schedule remove s-7f3a
     """
+    from harness.features.schedules import editing
+    from harness.features.schedules import editing as listing
     from harness.service.client import host_of
-    from harness.service.schedules import editing, listing
     from harness.trajectory.store import Store
 
     repository = place.repository()
@@ -121,7 +123,7 @@ def remove(place: Place, as_json: bool, id: str) -> None:
         note(f"Removed {row.id}.")
 
 
-@command.command()
+@schedule_command.command()
 @with_model
 @located
 def enable(place: Place, as_json: bool, model: str | None, base_url: str | None) -> None:
@@ -131,7 +133,7 @@ def enable(place: Place, as_json: bool, model: str | None, base_url: str | None)
     Example:
       harness schedule enable
     """
-    from harness.service.schedules import editing
+    from harness.features.schedules import editing
 
     repository = place.repository()
     asking.trusting(repository, lambda: editing.enable(repository, place.workspace, model, base_url))
@@ -139,7 +141,7 @@ def enable(place: Place, as_json: bool, model: str | None, base_url: str | None)
     _list(repository, as_json, start=True)
 
 
-@command.command()
+@schedule_command.command()
 @located
 def disable(place: Place, as_json: bool) -> None:
     """Stop the schedules of harness.yaml on this machine.
@@ -148,7 +150,7 @@ def disable(place: Place, as_json: bool) -> None:
     Example:
       harness schedule disable
     """
-    from harness.service.schedules import editing
+    from harness.features.schedules import editing
 
     editing.disable(place.repository())
     if as_json:
@@ -158,8 +160,8 @@ def disable(place: Place, as_json: bool) -> None:
 
 
 def _list(repository: "Repository", as_json: bool, start: bool) -> None:
-    from harness.service.schedules import listing
-    from harness.text import one_line
+    from harness.base.text import one_line
+    from harness.features.schedules import editing as listing
 
     rows = listing.rows(repository)
     if start or any(row.next and row.kind != "heartbeat" for row in rows):
@@ -193,9 +195,9 @@ def _hand_over(repository: "Repository", start: bool) -> None:
 
 def _add_heartbeat(place: Place, repository: "Repository", run: str, prompt: str, every: float) -> "Row":
     from harness.cli.working import request_for
+    from harness.features.schedules import editing as listing
     from harness.service.client import host_of
     from harness.service.connect import connect
-    from harness.service.schedules import listing
     from harness.trajectory.store import Store
 
     store, request = Store(repository.runs), request_for(repository, place.workspace)

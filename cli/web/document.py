@@ -1,4 +1,4 @@
-"""The page as one document, with a policy under which only its own script and style apply."""
+"""The page as one document, served or saved, under a policy that allows only its own script and style."""
 
 import base64
 import hashlib
@@ -9,6 +9,12 @@ from pathlib import Path
 from string import Template
 
 import msgspec
+
+from harness.base.conversation import Json
+from harness.base.redaction import Redactor
+from harness.base.text import one_line
+from harness.cli.web.runs import heading, rows_of
+from harness.trajectory.store import Store
 
 _STATIC = Path(__file__).with_name("static")
 _STYLES = ("base.css", "events.css", "screens.css")
@@ -53,3 +59,21 @@ def _joined(names: tuple[str, ...]) -> str:
 
 def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def render_logs(store: Store, run: str, redactor: Redactor) -> str:
+    runs = {member: _saved(store, member, redactor) for member in store.family(run)}
+    return saved(runs[run]["title"] or run, {"root": run, "runs": runs}).text
+
+
+def _saved(store: Store, run: str, redactor: Redactor) -> dict[str, Json]:
+    rows = list(rows_of(store.events(run), redactor.text))
+    about = heading(store, store.start(run))
+    # The logged title may end in half a secret.
+    title = one_line(next((row.text for row in rows if row.kind in ("user", "agent")), ""), 120)
+    return {
+        **about,
+        **{key: redactor.text(about[key]) for key in ("name", "model")},
+        "title": title,
+        "rows": rows,
+    }

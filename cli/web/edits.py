@@ -1,24 +1,31 @@
-"""Edits for the page, and the decisions on them. Each decision returns what to tell the person."""
+"""Edits and their history for the page, and decisions, each of which returns what to tell the person."""
 
 import contextlib
+import functools
 from pathlib import Path
 
+from harness.base.conversation import Json
+from harness.base.text import printable
 from harness.cli import edits as view
 from harness.cli.output import note
-from harness.cli.web.rows import rows_of
-from harness.conversation import Json
-from harness.improve.edits import decisions, reverting
-from harness.improve.edits.adoption import FOR_A_PERSON, Candidate, when_accepted
-from harness.improve.edits.edit import Edit, Refused
-from harness.improve.edits.reviewing import review_of
-from harness.improve.edits.states import all_edits, find_edit
-from harness.improve.gate import recorded
-from harness.repo.repository import Repository
+from harness.cli.web.runs import rows_of
+from harness.edits import decisions
+from harness.edits import decisions as reverting
+from harness.edits.adoption import FOR_A_PERSON, Candidate, when_accepted
+from harness.edits.edit import Edit, Refused
+from harness.edits.reviewing import review_of
+from harness.edits.states import PLAIN_LOG, all_edits, find_edit
+from harness.entries.repository import Repository
+from harness.entries.trees import tree_at
+from harness.proof.gate import recorded
+from harness.proof.statistics import Summary
+from harness.proof.suite import latest_summaries
 from harness.runtime.request import RunRequest
-from harness.text import printable
 
 _DECIDED = 200  # the latest that are listed
 _REQUEST = {"opened": "Opened", "updated": "Updated", "pushed": "Open its request"}
+_COMMITS = 100
+_tree_of = functools.lru_cache(maxsize=4096)(tree_at)  # A commit's id names one tree for ever.
 
 
 def listed(repository: Repository) -> list[Json]:
@@ -54,9 +61,9 @@ def accept(repository: Repository, reference: str, seen: str) -> str:
 
 
 def propose(repository: Repository, reference: str, seen: str, request: RunRequest) -> str:
-    from harness.improve.team import branches, proposing
-    from harness.improve.team.remote import fetch
-    from harness.service.inprocess import InProcess
+    from harness.features.team import branches, proposing
+    from harness.features.team.branches import fetch
+    from harness.service.server import InProcess
 
     edit = _as_seen(repository, reference, seen)
     remote, config, said = fetch(repository), view.config_of(repository), []
@@ -115,3 +122,33 @@ def _as_seen(repository: Repository, reference: str, seen: str) -> Edit:
 
 def _brief(edit: Edit) -> dict[str, Json]:
     return {key: printable(v) if isinstance(v, str) else v for key, v in view.as_row(edit).items()}
+
+
+def commits(repository: Repository) -> list[Json]:
+    """Newest first."""
+    if (head := repository.head()) is None:
+        return []
+    layout = ("--first-parent", f"-{_COMMITS}", "-z", "--encoding=UTF-8", "--format=%H%n%cI%n%an%n%s")
+    log = repository.git.fields(*PLAIN_LOG, *layout, head, "--", *map(str, repository.paths))
+    summaries, edits = latest_summaries(repository), all_edits(repository, head)
+    found = []
+    for record in log:
+        commit, time, author, subject = [*printable(record).split("\n", 3), ""][:4]
+        summary = summaries.get(_tree_of(repository, commit)) if summaries else None
+        brought = [edit.id for edit in edits if edit.commit == commit]
+        about = {"commit": commit, "time": time, "author": author, "subject": subject, "edits": brought}
+        found.append({**about, "eval": summary and _measured(summary)})
+    return found
+
+
+def _measured(summary: Summary) -> Json:
+    attempts, cost = summary.passed + summary.failed, summary.usage.cost_usd
+    return {
+        "rate": summary.pass_rate,
+        "interval": summary.interval,
+        "cost": cost / attempts if attempts and cost is not None else None,
+        "model": summary.model,
+        "cases": len(summary.cases),
+        # Only figures with the same `basis` can be compared.
+        "basis": str(hash((summary.model, *sorted(case.name for case in summary.cases)))),
+    }

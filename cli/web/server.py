@@ -1,11 +1,20 @@
-"""The routes. Each is a plain function that blocks, so it runs on a thread."""
+"""The routes. Each is a plain function that blocks, so it runs on a thread.
+
+The token is never a cookie, because a browser sends a cookie to every port of a host.
+"""
 
 import asyncio
 import contextlib
+import hmac
 import json
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+import re
+import secrets
+import sys
+import threading
+import webbrowser
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,19 +23,20 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError, UsageError
+from harness.base.text import printable
 from harness.cli.steering import Steering
-from harness.cli.web import edits, history
+from harness.cli.web import edits
+from harness.cli.web import edits as history
 from harness.cli.web.document import served
-from harness.cli.web.door import Door
 from harness.cli.web.runs import Runs
-from harness.conversation import Json
-from harness.errors import HarnessError, UsageError
-from harness.improve.edits.states import pending_edits, stamp
-from harness.repo.repository import Repository
-from harness.text import printable
-from harness.trajectory.pending import pending_approvals, spelled_out
-from harness.trajectory.store import Store
+from harness.edits.states import pending_edits, stamp
+from harness.entries.repository import Repository
+from harness.trajectory.store import Store, pending_approvals, spelled_out
 
+_LOOPBACK = ("127.0.0.1", "localhost")
+_HOST = re.compile(r"(?:https?://)?([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::\d{1,5})?/?")
 _RUN = "/api/runs/{run:r-[0-9A-Za-z_-]+}"
 _MOST_BYTES = 1_000_000
 _HEADERS = {
@@ -37,6 +47,51 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
 }
 _Position = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Door:
+    def __init__(self, allowed: Iterable[str] = ()) -> None:
+        self.token = secrets.token_urlsafe(24)
+        # Other users can read a browser's command line, so what goes there works only once.
+        self.ticket: str | None = secrets.token_urlsafe(24)
+        self.allowed = [_allowed(name) for name in allowed]
+
+    def foreign(self, headers: Mapping[str, str]) -> str | None:
+        """Why the request cannot be the page's own, if it cannot. Any port will do: `ssh -L` changes it."""
+        host, origin = headers.get("Host", "").lower(), headers.get("Origin")
+        if _name(host) not in (*_LOOPBACK, *self.allowed):
+            return f"This page is not served as {host!r}. For a tunnel, use `harness serve --allow-host`."
+        # A tunnel may rewrite Host and leave Origin.
+        tunnelled = (
+            origin and _name(origin) in set(self.allowed) - set(_LOOPBACK) and _name(host) in _LOOPBACK
+        )
+        if origin not in (None, f"http://{host}", f"https://{host}") and not tunnelled:
+            return "The request came from another site."
+        return None
+
+    def admits(self, token: str) -> bool:
+        return _same(token, self.token)
+
+    def redeems(self, ticket: str) -> bool:
+        if self.ticket is None or not _same(ticket, self.ticket):
+            return False
+        self.ticket = None
+        return True
+
+
+def _name(host: str) -> str | None:
+    found = _HOST.fullmatch(host.strip().lower())
+    return found[1] if found else None
+
+
+def _allowed(host: str) -> str:
+    if (name := _name(host)) is None:
+        raise UsageError(f"--allow-host takes one host name, such as review.example.com, not {host!r}.")
+    return name
+
+
+def _same(given: str, secret: str) -> bool:
+    return given.isascii() and hmac.compare_digest(given, secret)
 
 
 @dataclass(frozen=True)
@@ -172,3 +227,11 @@ def _approvals(store: Store) -> list[Json]:
         }
         for each in pending_approvals(store)
     ]
+
+
+def open_browser(url: str) -> None:
+    """Without a display, Python would pick a text browser, which takes the terminal and runs no script."""
+    if sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}:
+        threading.Thread(
+            target=webbrowser.open, args=(url,), daemon=True
+        ).start()  # Some wait for it to close.

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from harness.repo.git import Git
-from harness.text import encodable
+from harness.base.text import encodable
+from harness.git.command import Git
 
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 Blob: TypeAlias = tuple[str, str]  # mode and object id

@@ -16,10 +16,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
 from harness.git import switch
+from harness.git.command import Git, GitError
 from harness.git.commits import NO_HOOKS, Blob, Content, write_commit
-from harness.repo.git import Git, GitError
 
 EDIT_BRANCHES = "refs/heads/refine/"
 _UNDER_WAY = {

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness import home
-from harness.errors import UsageError
+from harness.base import home
+from harness.base.errors import UsageError
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.scratch import Scratch
 from harness.kernel.toolchains import Toolchains, exists, is_link, listed, real, user_home

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
 from harness.kernel import sandbox
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.scratch import Scratch

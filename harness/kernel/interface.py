@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
-from harness.conversation import Image, Json
-from harness.errors import HarnessError
+from harness.base.conversation import Image, Json
+from harness.base.errors import HarnessError
+from harness.base.settings import SandboxSettings
 from harness.kernel.output import Outputs
-from harness.settings import SandboxSettings
 
 Isolation = Literal["bubblewrap", "landlock", "sandbox-exec", "wrapper", "none"]
 BUILT_IN = ("bubblewrap", "landlock", "sandbox-exec")  # those that enforce our own rules

@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from harness import home
-from harness.errors import HarnessError, UsageError
+from harness.base import home
+from harness.base.errors import HarnessError, UsageError
+from harness.base.text import clip, printable
 from harness.kernel.access import INJECTED, named_readable
 from harness.kernel.interface import Isolation, TemplateSpec
 from harness.kernel.sandbox import confine, interpreter
 from harness.kernel.scratch import Scratch, remove_tree
-from harness.text import clip, printable
 
 
 def _root(spec: TemplateSpec, isolation: Isolation) -> Path:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import home, programs
-from harness.errors import HarnessError, UsageError
+from harness.base import home, programs
+from harness.base.errors import HarnessError, UsageError
 from harness.kernel import bubblewrap, landlock, seatbelt
 from harness.kernel.access import INJECTED, Boundary, Rule, boundary_for
 from harness.kernel.environment import cell_environment, confined_environment

@@ -10,8 +10,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from harness import home
-from harness.errors import HarnessError
+from harness.base import home
+from harness.base.errors import HarnessError
 from harness.injected.capture import SPILL_LIMIT
 
 TAKE_LIMIT = 2 * 2**30 + 2**26

@@ -1,19 +1,195 @@
-"""`Models`: opens any model by name. One serves a whole host process."""
+"""`Models`: opens any model by name, with the client that reaches it. One serves a whole host process."""
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from urllib.parse import urlsplit
 
-from harness.models import litellm_library, recorded, routes
-from harness.models.connections import Connections
-from harness.models.discovery import checked_url, discover
-from harness.models.interface import Model, ModelChoice
-from harness.settings import ModelSettings
+from harness.base.conversation import Json
+from harness.base.errors import UsageError
+from harness.base.settings import ModelSettings
+from harness.base.text import estimate_tokens
+from harness.models import prices, providers, recorded, through_litellm
+from harness.models.direct import Connections, Direct, proxy_for
+from harness.models.interface import ContextOverflow, Model, ModelChoice, ModelError
+from harness.models.locality import served_locally
+from harness.models.prices import DEFAULT_WINDOW, Listing, describe
+from harness.models.providers import PROVIDERS, Key
+from harness.models.served import ServedModel
+from harness.models.through_litellm import ThroughLitellm
+from harness.models.wire import Reply, Transport
 
+# Ollama, llama.cpp, LM Studio, vLLM
+USUAL_SERVERS = ",".join(f"http://127.0.0.1:{port}/v1" for port in (11434, 8080, 1234, 8000))
+_WINDOW_KEYS = ("max_model_len", "loaded_context_length", "context_length", "context_window", "n_ctx")
 # An opened model is shared for this long. A daemon must come to see a server that was started since.
 _FRESH_SECONDS = 60
+
+
+async def ollama_listing(connections: Connections, url: str, model: str) -> Listing:
+    """A model's whole window can need more memory than its weights, so the default is a ceiling."""
+    shown = await connections.ask(f"{url}/api/show", body={"model": model})
+    sizes = [size for key, size in (shown.get("model_info") or {}).items() if key.endswith(".context_length")]
+    vision = "vision" in (shown.get("capabilities") or ())
+    return Listing(context_window=min([DEFAULT_WINDOW, *sizes]), vision=vision)
+
+
+@dataclass(frozen=True)
+class CutCheck:
+    inner: Transport
+    window: int
+
+    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
+        reply = await self.inner.send(body, on_text)
+        read = reply.usage.get("prompt_tokens")
+        text = "\n".join(_text(message) for message in body["messages"])
+        sent = estimate_tokens(text)
+        # The estimate is rough, but no tokenizer makes fewer tokens than there are words.
+        if read and (
+            read >= self.window or read < 0.9 * len(text.split()) or read / 0.7 < sent > self.window
+        ):
+            raise ContextOverflow(
+                f"Ollama read {read:,} tokens of about {sent:,} and dropped the rest. "
+                "Name the model as ollama_chat/NAME, and raise its `context_window` in harness.yaml."
+            )
+        return reply
+
+
+def _text(message: dict[str, Json]) -> str:
+    content = message.get("content") or ""
+    parts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    return "\n".join(parts + [call["function"]["arguments"] for call in message.get("tool_calls", ())])
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A model that a server lists."""
+
+    id: str
+    context_window: int | None
+    ollama: bool
+
+
+def checked_url(url: str) -> str:
+    url = url.strip().rstrip("/").removesuffix("/chat/completions")
+    try:
+        parts = urlsplit(url)
+        whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        whole = False
+    if "@" in url.partition("//")[2].partition("/")[0] or "?" in url:  # A run stores its base URL.
+        raise UsageError("A base URL may hold no password and no query. Name the key with `api_key_env`.")
+    if not whole:
+        raise UsageError(f"{url!r} is not a base URL. One looks like http://127.0.0.1:8080/v1.")
+    return url
+
+
+async def offers(
+    connections: Connections, url: str, environ: Mapping[str, str], key: str | None = None
+) -> list[Offer]:
+    proxy = proxy_for(url, environ)
+    rows = (await connections.ask(f"{url}/models", key=key, proxy=proxy)).get("data")
+    found = []
+    for row in rows if isinstance(rows, list) else ():
+        if not isinstance(row, dict) or not isinstance(row.get("id"), str):
+            continue
+        if row.get("owned_by") == "llamacpp" and len(rows or ()) == 1:
+            props = await connections.ask(f"{url.removesuffix('/v1')}/props", key=key, proxy=proxy)
+            row |= props.get("default_generation_settings") or {}
+        window = next((row[name] for name in _WINDOW_KEYS if isinstance(row.get(name), int)), None)
+        found.append(Offer(row["id"], window, row.get("owned_by") == "library"))
+    return found
+
+
+async def first_served(
+    connections: Connections, url: str, environ: Mapping[str, str]
+) -> ModelSettings | None:
+    for offer in await offers(connections, url, environ):
+        if "embed" in offer.id.lower() or "rerank" in offer.id.lower():
+            continue
+        if offer.ollama:  # Only its own protocol can set the window.
+            return ModelSettings(f"ollama_chat/{offer.id}", url.removesuffix("/v1"))
+        name = f"openai/{offer.id}" if "/" in offer.id or offer.id == "local" else offer.id
+        return ModelSettings(name, url, context_window=offer.context_window)
+    return None
+
+
+async def discover(
+    connections: Connections, base_url: str | None, environ: Mapping[str, str]
+) -> tuple[ModelSettings, str]:
+    """A model, and why it was chosen."""
+    if base_url:
+        url = checked_url(base_url)
+        if found := await first_served(connections, url, environ):
+            return found, f"it is the first that {url} lists"
+        raise ModelError(
+            f"{url}/models lists no model. Check that the server is up, or name one with --model."
+        )
+    for provider in PROVIDERS.values():
+        for variable in provider.keys:
+            if provider.default and environ.get(variable, "").strip():
+                return ModelSettings(provider.default), f"{variable} is set"
+    listed = environ.get("HARNESS_LOCAL_SERVERS", USUAL_SERVERS).split(",")
+    urls = [checked_url(url) for url in listed if url.strip()]
+    for found in await asyncio.gather(*(first_served(connections, url, environ) for url in urls)):
+        if found:
+            return found, f"no provider key is set, and a server answers at {found.base_url}"
+    return ModelSettings("local"), "no provider key is set, and no local server answers"
+
+
+async def connect(
+    settings: ModelSettings, environ: Mapping[str, str], connections: Connections
+) -> ServedModel:
+    listing = await asyncio.to_thread(prices.listing, settings.name)
+    provider, model = _protocol(settings, listing)
+    url = settings.base_url or providers.address(provider, environ)
+    url = checked_url(url) if url else None
+    local = served_locally(settings, url)
+    key = Key(settings, provider, environ)
+    await key.load()
+    cuts = provider == "ollama_chat"
+    if url and cuts:
+        url = url.removesuffix("/v1")
+        listing = await ollama_listing(connections, url, model)
+    elif url and provider == "openai" and settings.base_url and not settings.context_window:
+        served = await offers(connections, url, environ, key.value)
+        # llama.cpp serves its one model under any name.
+        if offer := next((offer for offer in served if offer.id == model or len(served) == 1), None):
+            listing = replace(listing, context_window=offer.context_window or listing.context_window)
+            cuts = offer.ollama
+    info = describe(settings, listing, local=local)
+    transport: Transport
+    if settings.via == "direct" or (settings.base_url and provider == "openai" and not settings.via):
+        if not url or not (settings.base_url or provider == "openai"):
+            raise UsageError(f"{settings.name} has `via: direct`, which needs a `base_url`. Add one.")
+        transport = Direct(connections, url, model, key, proxy_for(url, environ))
+    else:
+        transport = ThroughLitellm(provider, model, url, key, info, environ)
+    if cuts:
+        transport = CutCheck(transport, info.context_window)
+    return ServedModel(info, transport, key, tiers=() if settings.price else listing.tiers)
+
+
+def _protocol(settings: ModelSettings, listing: prices.Listing) -> tuple[str, str]:
+    """litellm's name for the provider, and the provider's name for the model."""
+    prefix, _, rest = settings.name.partition("/")
+    prefix = "ollama_chat" if prefix == "ollama" else prefix  # The other route has no tool calls.
+    if settings.base_url:
+        if rest and prefix in providers.OTHER_PROTOCOLS and settings.via != "direct":
+            return prefix, rest
+        return "openai", rest if rest and prefix in providers.COMPATIBLE else settings.name
+    if rest:
+        return prefix, rest
+    if listing.provider:
+        cloud = [name for name in providers.CLOUD_VARIABLES if listing.provider.startswith(name)]
+        return cloud[0] if cloud else listing.provider, settings.name
+    raise ModelError(
+        f"There is no model named {settings.name!r}. Give --model as PROVIDER/NAME "
+        f"({providers.PROVIDERS['anthropic'].default}), `local`, or a key of `models` in harness.yaml; "
+        "or add --base-url."
+    )
 
 
 class Models:
@@ -29,7 +205,7 @@ class Models:
         self._opened: dict[Hashable, tuple[float, asyncio.Task[Model]]] = {}
 
     async def open(self, choice: ModelChoice) -> Model:
-        litellm_library.use(self)
+        through_litellm.use(self)
         known, environ = frozenset(choice.known.items()), frozenset(choice.environ.items())
         key, now = (choice.name, choice.base_url, choice.thinking, known, environ), time.monotonic()
         if key not in self._opened or _spent(*self._opened[key], now):
@@ -45,18 +221,20 @@ class Models:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._connections.close()
-        await litellm_library.release(self)
+        await through_litellm.release(self)
 
     async def _open(self, choice: ModelChoice) -> Model:
         settings, because = await self._settings(choice)
         if settings.name.startswith(recorded.PREFIX):
             return await asyncio.to_thread(recorded.load, settings)
         if settings.name.partition("/")[0] == "local" and not settings.base_url:
-            from harness.models.embedded.model import connect
+            from harness.models.embedded import model as embedded
 
-            model = await connect(settings, choice.environ, self._connections, self._notice, self._confirm)
+            model = await embedded.connect(
+                settings, choice.environ, self._connections, self._notice, self._confirm
+            )
         else:
-            model = await routes.connect(settings, choice.environ, self._connections)
+            model = await connect(settings, choice.environ, self._connections)
         fallback = partial(self.open, _fallback(choice, settings.fallback)) if settings.fallback else None
         return replace(model, info=replace(model.info, chosen_because=because), fallback=fallback)
 

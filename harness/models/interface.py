@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from harness.conversation import Answered, Json, Turn, Usage
-from harness.errors import HarnessError
-from harness.settings import ModelSettings, Price, Thinking
+from harness.base.conversation import Answered, Json, Turn, Usage
+from harness.base.errors import HarnessError
+from harness.base.settings import ModelSettings, Price, Thinking
 
 
 class ModelError(HarnessError):

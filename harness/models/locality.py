@@ -5,10 +5,10 @@ Whoever picks a model that nobody named for its job asks `would_leave` first.
 
 from collections.abc import Sequence
 
-from harness.errors import UsageError
-from harness.models.connections import is_loopback
+from harness.base.errors import UsageError
+from harness.base.settings import ModelSettings
+from harness.models.direct import is_loopback
 from harness.models.interface import ModelError, ModelInfo
-from harness.settings import ModelSettings
 
 
 def is_local(model: ModelSettings) -> bool:

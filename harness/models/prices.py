@@ -1,15 +1,19 @@
-"""Prices and limits from litellm's bundled table, read as a file: importing litellm takes seconds."""
+"""What is known of a model: from its settings, its server, or litellm's table, which is read as a file."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 
-from harness.conversation import Json, Usage
-from harness.settings import Price
+from harness.base.conversation import Json, Usage
+from harness.base.settings import ModelSettings, Price
+from harness.models.interface import ModelInfo
+
+DEFAULT_WINDOW = 32_768
+MOST_OUTPUT = 16_384
 
 
 @dataclass(frozen=True)
@@ -74,3 +78,19 @@ def cost(usage: Usage, cache_writes: int, price: Price) -> float:
         + cache_writes * (price.input if price.cache_write is None else price.cache_write)
         + usage.output_tokens * price.output
     ) / 1e6
+
+
+def describe(settings: ModelSettings, listing: Listing, *, local: bool) -> ModelInfo:
+    window = settings.context_window or listing.context_window or DEFAULT_WINDOW
+    output = min(MOST_OUTPUT, max(window // 4, 1), listing.max_output_tokens or MOST_OUTPUT)
+    return ModelInfo(
+        name=settings.name,
+        settings=replace(settings, local=local),
+        context_window=window,
+        max_output_tokens=settings.max_output_tokens or output,
+        fenced=settings.actions == "fenced" or (settings.actions is None and bool(settings.small)),
+        small=bool(settings.small),
+        vision=listing.vision if settings.vision is None else settings.vision,
+        local=local,
+        price=settings.price or listing.price,
+    )

@@ -6,14 +6,13 @@ from typing import Annotated
 
 import msgspec
 
-from harness.conversation import Answered, Call, Usage
-from harness.errors import UsageError
-from harness.models.describe import describe
+from harness.base.conversation import Answered, Call, Usage
+from harness.base.errors import UsageError
+from harness.base.settings import ModelSettings, Price
+from harness.base.text import estimate_tokens, one_line, printable
 from harness.models.interface import Completion, ModelError, ModelInfo, Request
-from harness.models.prices import Listing
+from harness.models.prices import Listing, describe
 from harness.models.replies import new_call_id
-from harness.settings import ModelSettings, Price
-from harness.text import estimate_tokens, one_line, printable
 
 PREFIX = "recorded/"
 _MOST_BYTES = 50_000_000

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from harness.conversation import Json
+from harness.base.conversation import Json
 
 
 @dataclass(frozen=True)

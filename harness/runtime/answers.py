@@ -3,9 +3,9 @@
 import json
 import re
 
-from harness.conversation import Json
+from harness.base.conversation import Json
+from harness.base.text import one_line
 from harness.kernel.interface import Refusal
-from harness.text import one_line
 
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL)
 

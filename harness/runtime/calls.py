@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from harness.conversation import Json
-from harness.errors import HarnessError, UsageError
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError, UsageError
+from harness.base.text import clip
 from harness.kernel.interface import Refusal
 from harness.runtime.policy import Ending, Policy
-from harness.text import clip
 from harness.trajectory.events import HostAnswered, HostCalled
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.env_files import is_env_file
-from harness.errors import UsageError
+from harness.base.env_files import is_env_file
+from harness.base.errors import UsageError
+from harness.base.text import count
 from harness.injected.names.context import SAMPLE, is_binary
 from harness.kernel.interface import ContextFiles, Template
-from harness.text import count
 from harness.trajectory.events import Context, ContextFile
 
 OWN_COPY = "context"  # in the run's folder

@@ -7,28 +7,28 @@ import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from harness.errors import UsageError
-from harness.ids import new_id
+from harness.base.errors import UsageError
+from harness.base.ids import new_id
+from harness.base.settings import ModelSettings
+from harness.entries import trees, trust
+from harness.entries.compile import compile_tree
+from harness.entries.entry import Compiled
+from harness.entries.project import Project
+from harness.entries.repository import Repository
 from harness.kernel.interface import Template, TemplateSpec
 from harness.kernel.template import start_template
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice, ModelInfo
-from harness.repo import trees, trust
-from harness.repo.compile import compile_tree
-from harness.repo.entry import Compiled
-from harness.repo.project import Project
-from harness.repo.repository import Repository
 from harness.runtime import context, terms
-from harness.runtime.birth import Birth, first_event, first_messages
 from harness.runtime.calls import call_table
+from harness.runtime.family import Family
 from harness.runtime.policy import Policy
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
-from harness.runtime.tree import Tree
-from harness.settings import ModelSettings
+from harness.runtime.start import NewRun, first_event, first_messages
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
-from harness.trajectory.goal_events import GoalSet
+from harness.trajectory.events import GoalSet
 from harness.trajectory.store import ADDRESS, Store, mark_open, unmark_open
 
 
@@ -37,7 +37,7 @@ class _Prepared:
     repository: Repository
     project: Project
     compiled: Compiled
-    look: trees.Look | None
+    look: trees.Scan | None
 
 
 class Host:
@@ -48,7 +48,7 @@ class Host:
         for index, policy in enumerate(self.policies):
             for kind in policy.observes:
                 self.observers.setdefault(kind, []).append(index)
-        self.trees: dict[str, Tree] = {}
+        self.trees: dict[str, Family] = {}
         self.address: Path | None = None
         self.start_template: Callable[[TemplateSpec], Awaitable[Template]] = start_template
         self.next_seed = _new_seed()  # known early, so that a template can be started ahead of its run
@@ -83,7 +83,7 @@ class Host:
         hash_seed, self.next_seed = self.next_seed, _new_seed()
         folder = Store(repository.runs).make(run_id)
         try:
-            birth = Birth(
+            birth = NewRun(
                 run_id,
                 request.task,
                 Path(request.workspace),
@@ -179,7 +179,7 @@ class Host:
             run.wake()
         return run
 
-    async def release(self, tree: Tree, unfinished: bool = False) -> None:
+    async def release(self, tree: Family, unfinished: bool = False) -> None:
         """Close the tree. Its runs can be opened again from their logs. `ps` lists an `unfinished` one."""
         if tree.closing:
             while self.trees.get(tree.id) is tree:
@@ -196,15 +196,15 @@ class Host:
         await asyncio.gather(*(self.release(tree) for tree in list(self.trees.values())))
         await self.models.close()
 
-    def _open_tree(self, root: str, prepared: _Prepared, request: RunRequest) -> Tree:
+    def _open_tree(self, root: str, prepared: _Prepared, request: RunRequest) -> Family:
         repository = prepared.repository
-        tree = Tree(self, root, repository, prepared.project, prepared.compiled, request.environ)
+        tree = Family(self, root, repository, prepared.project, prepared.compiled, request.environ)
         self.trees[root], tree.trusted, tree.first_look = tree, request.trust, prepared.look
         (repository.runs / root / ADDRESS).write_text(str(self.address or ""))
         mark_open(tree.store, root)
         return tree
 
-    async def _admit(self, tree: Tree, warm: bool) -> None:
+    async def _admit(self, tree: Family, warm: bool) -> None:
         if tree.config.sandbox.required:
             await tree.sandboxes.get(tree.root)  # Refuses before any model call is paid for.
         elif warm:
@@ -233,7 +233,7 @@ def _new_seed() -> int:
 
 def _prepare(request: RunRequest, workspace: Path) -> _Prepared:
     repository = Repository.open(Path(request.harness))
-    look = None if request.tree else trees.look_at(repository)
+    look = None if request.tree else trees.scan(repository)
     compiled = compile_tree(repository, request.tree or trees.snapshot(repository, look))
     trust.require(repository, compiled, request.trust)
     return _Prepared(repository, Project.at(workspace).known_as(request.project), compiled, look)

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError, UsageError
+from harness.base.errors import HarnessError, UsageError
 from harness.kernel.interface import Carried, Kernel, KernelSetup, Template
 from harness.runtime import calls, context
 from harness.trajectory.event import Event

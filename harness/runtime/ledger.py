@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
-from harness.conversation import Usage
+from harness.base.conversation import Usage
+from harness.base.text import count
 from harness.models.interface import ModelInfo
 from harness.runtime.policy import Ending
-from harness.text import count
 from harness.trajectory.events import Spent
 from harness.trajectory.state import State
 

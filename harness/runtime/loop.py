@@ -4,9 +4,9 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
-from harness.conversation import Call, Json
+from harness.base.conversation import Call, Json
+from harness.base.text import instructions
 from harness.models.interface import ContextOverflow
-from harness.text import instructions
 from harness.trajectory.events import CellFinished, CellStarted, Delivered, Reply
 
 if TYPE_CHECKING:

@@ -1,13 +1,10 @@
 """The one interface through which a feature joins a run."""
 
-import importlib
-import pkgutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
-from harness.conversation import Json
+from harness.base.conversation import Json
 from harness.models.interface import ContextOverflow
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellFinished, HostCalled, Reply, Status
@@ -41,7 +38,6 @@ def host_call(name: str) -> Callable[[Method], Method]:
 class Policy:
     """Each run has one instance of every policy. Any state that it keeps, it folds in `observe`."""
 
-    order: ClassVar[int] = 50  # lower goes first
     observes: ClassVar[tuple[type[Event], ...]] = ()
 
     def __init__(self, run: "Run") -> None:
@@ -95,19 +91,3 @@ class Policy:
 
     async def close(self) -> None:
         """The run leaves this host's memory."""
-
-
-def discover(*packages: ModuleType) -> tuple[type[Policy], ...]:
-    """The policies that the modules of these packages define, in their order."""
-    found = []
-    for package in packages:
-        for listed in pkgutil.iter_modules(package.__path__):
-            module = importlib.import_module(f"{package.__name__}.{listed.name}")
-            found += [
-                value
-                for value in vars(module).values()
-                if isinstance(value, type)
-                and issubclass(value, Policy)
-                and value.__module__ == module.__name__
-            ]
-    return tuple(sorted(found, key=lambda policy: (policy.order, policy.__name__)))

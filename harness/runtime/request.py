@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.conversation import Image, Json, Usage
-from harness.settings import Profile, Thinking
+from harness.base.conversation import Image, Json, Usage
+from harness.base.settings import Profile, Thinking
 from harness.trajectory.events import EditMade, Purpose, Status
 from harness.trajectory.store import Store
 

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
 from harness.models.interface import MissingKey, ModelError, Outage
 from harness.runtime.kernels import KernelSlot
 from harness.runtime.ledger import Account
 from harness.runtime.loop import drive
+from harness.runtime.model_calls import ModelCalls
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.request import EditRef, RunResult
-from harness.runtime.voice import Voice
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.log import AnyEvent, Log, LogFull
 from harness.trajectory.state import State
 
 if TYPE_CHECKING:
-    from harness.runtime.tree import Tree
+    from harness.runtime.family import Family
 
 AnyPolicy = TypeVar("AnyPolicy", bound=Policy)
 _MASKED = ("text", "output", "answer", "args", "value", "error", "reason", "note")  # fields of any event
@@ -32,12 +32,12 @@ _logger = logging.getLogger(__name__)
 
 
 class Run:
-    def __init__(self, tree: "Tree", log: Log, start: ev.RunStarted, past: Iterable[Event] = ()) -> None:
+    def __init__(self, tree: "Family", log: Log, start: ev.RunStarted, past: Iterable[Event] = ()) -> None:
         self.tree, self.log, self.start, self.id = tree, log, start, start.run
         self.parent = tree.runs.get(start.parent or "")
         self.state = State(start)
         self.account: Account = Account(self.state, self.parent.account if self.parent else None)
-        self.voice = Voice(self)
+        self.voice = ModelCalls(self)
         self.kernel = KernelSlot(self)
         self.policies = [policy(self) for policy in tree.host.policies]
         self._task: asyncio.Task[None] | None = None

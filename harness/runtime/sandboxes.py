@@ -7,28 +7,62 @@ import functools
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness import home
+from harness.base import home
+from harness.base.marker import marked
+from harness.base.settings import Config
+from harness.entries import unreviewed
+from harness.entries.exports import exports_folder
+from harness.entries.project import Project
+from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.kernel import sandbox
-from harness.kernel.interface import Template, TemplateSpec
+from harness.kernel.access import writable_roots
+from harness.kernel.interface import BUILT_IN, Isolation, Template, TemplateSpec
 from harness.kernel.output import Outputs
-from harness.repo import unreviewed
-from harness.repo.exports import exports_folder
-from harness.repo.project import Project
-from harness.repo.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.runtime import context
-from harness.runtime.marker import marked
-from harness.runtime.mounts import Mounts
 from harness.runtime.secrets import Secrets
-from harness.settings import Config
 from harness.trajectory.events import Context, Terms
 from harness.trajectory.outputs import FOLDER, shown_folder
 
 if TYPE_CHECKING:
+    from harness.runtime.family import Family
     from harness.runtime.run import Run
-    from harness.runtime.tree import Tree
+
+
+class Mounts:
+    """Make it just before the template starts."""
+
+    def __init__(self, spec: TemplateSpec, isolation: Isolation) -> None:
+        self.enforced = isolation in BUILT_IN
+        self.writable = writable_roots(spec)
+        # The other sandboxes judge a path each time that it is used, so they have no mount to lose.
+        self._by_path = () if isolation == "bubblewrap" else spec.protected
+        self._files: dict[Path, int] = {}  # held open, so that no other file can get the same inode
+        for path in (path for path in spec.protected if any(map(path.is_relative_to, self.writable))):
+            with suppress(OSError):
+                self._files[path] = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+    def protects(self, path: Path) -> bool:
+        if not self.enforced:
+            return False
+        if not any(map(path.is_relative_to, self.writable)):
+            return True
+        return any(self._intact(mount) for mount in (path, *path.parents))
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
+
+    def _intact(self, mount: Path) -> bool:
+        if mount in self._by_path and not mount.is_symlink():
+            return True
+        try:
+            return mount in self._files and os.path.samestat(os.fstat(self._files[mount]), mount.lstat())
+        except OSError:
+            return False
 
 
 def template_spec(
@@ -111,7 +145,7 @@ def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:
 
 
 class Sandboxes:
-    def __init__(self, tree: "Tree") -> None:
+    def __init__(self, tree: "Family") -> None:
         self._tree = tree
         self._templates: dict[tuple[object, ...], asyncio.Task[Template]] = {}
         self._mounts: dict[Mounts, Path] = {}  # -> its workspace

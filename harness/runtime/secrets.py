@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from harness import env_files
+from harness.base import env_files
+from harness.base.redaction import Redactor, Secret, is_words, secrets_among, secrets_written_in
+from harness.base.settings import Config, McpServer
+from harness.entries.documents import decode_loosely
+from harness.git.command import Git
 from harness.kernel.environment import without_secrets
 from harness.kernel.interface import TemplateSpec
-from harness.models.keys import KEY_VARIABLES, fetched
-from harness.repo.documents import decode_loosely
-from harness.repo.git import Git
-from harness.runtime.mcp.variables import secret_variables, variables_in
-from harness.settings import Config, McpServer
-from harness.trajectory.redaction import Redactor, Secret, is_words, secrets_among, secrets_written_in
+from harness.models.providers import KEY_VARIABLES, fetched
+from harness.runtime.mcp.servers import secret_variables, variables_in
 
 _LARGEST_FILE = 2**20
 _FETCHED = "api_key_command"

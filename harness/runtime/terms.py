@@ -4,10 +4,10 @@ import dataclasses
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.errors import UsageError
-from harness.repo.entry import Compiled, Entry
+from harness.base.errors import UsageError
+from harness.base.settings import PROFILES, Config, Limits, Profile
+from harness.entries.entry import Compiled, Entry
 from harness.runtime.request import RunRequest
-from harness.settings import PROFILES, Config, Limits, Profile
 from harness.trajectory.events import Terms
 
 Value = TypeVar("Value", Terms, Limits)

@@ -10,8 +10,8 @@ from typing import Protocol
 import msgspec
 
 from harness import __version__
-from harness.conversation import Json
-from harness.errors import HarnessError
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError
 from harness.trajectory.log import Lock
 from harness.trajectory.store import ADDRESS, Store
 
@@ -91,7 +91,7 @@ def _outcome(reply: dict[str, Json]) -> Json:
     if "error" not in reply:
         return reply["value"]
     if reply.get("powers"):
-        from harness.repo.trust import Untrusted
+        from harness.entries.trust import Untrusted
 
         untrusted = Untrusted.__new__(Untrusted)
         untrusted.args, untrusted.powers = (reply["error"],), reply["powers"]

@@ -24,6 +24,6 @@ def connect(
             return DaemonClient(notice, confirm)
         except (NoDaemon, OSError) as error:
             notice(f"{str(error).rstrip('.')}. This command hosts its own runs, which end with it.")
-    from harness.service.inprocess import InProcess
+    from harness.service.server import InProcess
 
     return InProcess(notice, confirm)

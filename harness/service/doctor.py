@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Literal
 
 from harness import __version__
-from harness.conversation import Json
-from harness.errors import HarnessError
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError
+from harness.base.settings import Config
+from harness.entries import trees, trust
+from harness.entries.compile import compile_tree
+from harness.entries.project import Project
+from harness.entries.repository import Repository
+from harness.git.command import Git
 from harness.kernel import sandbox
 from harness.kernel.interface import KernelSetup
 from harness.kernel.template import start_template
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice
-from harness.repo import trees, trust
-from harness.repo.compile import compile_tree
-from harness.repo.git import Git
-from harness.repo.project import Project
-from harness.repo.repository import Repository
 from harness.runtime.sandboxes import template_spec
 from harness.service.daemon import launch, reach
-from harness.settings import Config
 from harness.trajectory.events import Terms
 
 Status = Literal["ok", "warning", "failed"]

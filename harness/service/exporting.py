@@ -2,11 +2,11 @@
 
 import os
 
-from harness.improve.replay.redacting import redactor_of_past
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
-from harness.repo.trees import snapshot
-from harness.trajectory.redaction import Redactor
+from harness.base.redaction import Redactor
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
+from harness.entries.trees import snapshot
+from harness.proof.replay.masking import redactor_of_past
 from harness.trajectory.store import Store
 
 

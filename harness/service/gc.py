@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness import home
-from harness.errors import UsageError
-from harness.improve.evolve.state import CANDIDATES, folder_of
+from harness.base import home
+from harness.base.errors import UsageError
+from harness.entries.repository import CONFIG, Repository, locate
+from harness.features.evolve.state import CANDIDATES, folder_of
+from harness.git.command import Git
 from harness.kernel.detached import job_state
 from harness.kernel.scratch import remove_tree
-from harness.repo.git import Git
-from harness.repo.repository import CONFIG, Repository, locate
 from harness.service.daemon import hosted
 from harness.trajectory.log import Lock, RunBusy
 from harness.trajectory.store import Store, open_trees, unmark_open

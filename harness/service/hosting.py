@@ -4,23 +4,19 @@ import asyncio
 import collections
 import contextlib
 import importlib
-import pkgutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from harness.conversation import Json
-from harness.errors import HarnessError, UsageError
-from harness.improve import policies as learning
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError, UsageError
 from harness.models.catalog import Models
-from harness.runtime import policies as running
 from harness.runtime.calls import checked_arguments
+from harness.runtime.family import Family
 from harness.runtime.host import Host
-from harness.runtime.policy import discover
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
-from harness.runtime.tree import Tree
-from harness.service import operations
+from harness.service.assembly import POLICIES
 
 Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
 _RESULTS_KEPT = 64
@@ -37,7 +33,7 @@ def new_host(notice: Callable[[str], None], confirm: Callable[[str], bool] | Non
 
 
 def host_with(models: Models) -> Host:
-    return Host(discover(running, learning), models)
+    return Host(POLICIES, models)
 
 
 class Service:
@@ -45,8 +41,8 @@ class Service:
         self.host = host
         self.results: dict[str, RunResult] = {}  # of runs that were freed lately
         self._linger: dict[str, float] = {}
-        self._keepers: dict[Tree, asyncio.Task[None]] = {}
-        self._in_use: collections.Counter[Tree] = collections.Counter()
+        self._keepers: dict[Family, asyncio.Task[None]] = {}
+        self._in_use: collections.Counter[Family] = collections.Counter()
 
     async def perform(self, name: str, args: dict[str, Json]) -> object:
         if name not in _operations():
@@ -71,10 +67,10 @@ class Service:
             if not live.tree.closing:
                 self.keep(live, linger)
 
-    def idle(self, tree: Tree) -> None:
+    def idle(self, tree: Family) -> None:
         """The tree is about to be freed."""
 
-    def freed(self, tree: Tree) -> None:
+    def freed(self, tree: Family) -> None:
         """The tree has left this host."""
 
     def keep(self, run: Run, linger: float | None = None) -> None:
@@ -90,7 +86,7 @@ class Service:
         await self.host.close()
         await asyncio.gather(*self._keepers.values())
 
-    async def _free_when_idle(self, tree: Tree) -> None:
+    async def _free_when_idle(self, tree: Family) -> None:
         def needed() -> bool:
             roots = tree.root.policies
             used = tree in self._in_use or tree.busy
@@ -120,7 +116,11 @@ class Service:
 
 @cache
 def _operations() -> dict[str, Callable[..., Awaitable[Any]]]:
-    names = (f"{operations.__name__}.{listed.name}" for listed in pkgutil.iter_modules(operations.__path__))
+    names = (
+        "harness.service.operations.runs",
+        "harness.service.operations.refine",
+        "harness.features.schedules.delivery",
+    )
     values = (value for name in names for value in vars(importlib.import_module(name)).values())
     return {
         value.operation: value

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,25 +15,55 @@ from mcp_types import ToolAnnotations
 from pydantic import BaseModel, Field
 
 from harness import __version__
-from harness.errors import HarnessError, UsageError
-from harness.ids import new_id
-from harness.improve.edits.citation import cite_events
-from harness.improve.edits.edit import Action, Draft
-from harness.improve.edits.making import commit_edit
-from harness.improve.edits.preparing import Author, prepare_edit
-from harness.repo.compile import compile_tree
-from harness.repo.entry import Compiled
-from harness.repo.project import Project, applies
-from harness.repo.repository import Repository
-from harness.repo.search import search
-from harness.repo.trees import snapshot
-from harness.service.mcp_judging import NoJudge, objection_to
-from harness.settings import Kind
-from harness.text import instructions, one_line
+from harness.base.errors import HarnessError, UsageError
+from harness.base.ids import new_id
+from harness.base.settings import Kind
+from harness.base.text import instructions, one_line
+from harness.edits.edit import Action, Draft, cite_events
+from harness.edits.judge import question
+from harness.edits.making import Objection, commit_edit
+from harness.edits.preparing import NO_VERDICT, Author, Prepared, prepare_edit
+from harness.entries import trust
+from harness.entries.compile import compile_tree
+from harness.entries.documents import decode_loosely
+from harness.entries.entry import Compiled
+from harness.entries.project import Project, applies
+from harness.entries.repository import Repository
+from harness.entries.search import search
+from harness.entries.trees import snapshot
+from harness.models.catalog import Models
+from harness.models.interface import ModelChoice
+from harness.proof.gate.judging import RulesJudge
 from harness.trajectory.event import now
 from harness.trajectory.events import Message
 
 Result = TypeVar("Result")
+
+
+class NoJudge(HarnessError):
+    """No model could be asked, which says nothing about the edit."""
+
+
+async def objection_to(author: Author, compiled: Compiled, prepared: Prepared) -> Objection | None:
+    config = compiled.config
+    if not config.rules:
+        return None
+    if trust.missing(author.repository, compiled):
+        raise NoJudge("the harness waits for `harness trust`.")
+    models = Models(confirm=lambda _: False)  # Nobody is there to agree to a download.
+    choice = ModelChoice(config.roles.get("judge") or config.model, dict(os.environ), known=config.models)
+    whole = prepared.whole if prepared.draft.action == "update" else {}
+    files = {path: decode_loosely(data) for path, data in whole.items()}
+    try:
+        judge = RulesJudge(await models.open(choice), config.limits.cost)
+        finding = await judge.ask("", *question(config.rules, prepared.patch, files))
+    except HarnessError as error:
+        raise NoJudge(str(error)) from error
+    finally:
+        await models.close()
+    if finding.severity != "error":
+        return None
+    return Objection("the rules" if finding.check == "rule" else NO_VERDICT, finding.message)
 
 
 class Found(BaseModel):

@@ -4,8 +4,8 @@ import contextlib
 import time
 from typing import Literal
 
+from harness.base.text import encodable
 from harness.service.client import HostAbsent, host_of
-from harness.text import encodable
 from harness.trajectory.events import Rated
 from harness.trajectory.log import RunBusy
 from harness.trajectory.rating import append_rating

@@ -1,4 +1,4 @@
-"""Serving the operations on an owner-only Unix socket: one line of JSON in, one out.
+"""Serving the operations: on an owner-only Unix socket, one line of JSON in and one out, or in this process.
 
 Before its answer the host may send lines with a `notice`, or with a `question` that takes `yes` or `no`.
 """
@@ -8,16 +8,22 @@ import contextlib
 import functools
 import json
 import logging
+import os
+import threading
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 
 from harness import __version__
-from harness.conversation import Json
-from harness.errors import HarnessError, UsageError
+from harness.base import home
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError, UsageError
+from harness.base.ids import new_id
 from harness.service.client import PROTOCOL
-from harness.service.hosting import Service
+from harness.service.hosting import Service, new_host
 
 _LINE_LIMIT = 64 * 2**20
 _UNREAD_LIMIT = 2**16  # bytes of notices that a client has not read, past which it gets no more
@@ -25,6 +31,7 @@ _ANY_PROTOCOL = ("hello", "shutdown")  # how versions that differ find that out,
 _logger = logging.getLogger(__name__)
 _caller: ContextVar[tuple[asyncio.StreamReader, asyncio.StreamWriter, asyncio.AbstractEventLoop]]
 _caller = ContextVar("caller")
+Result = TypeVar("Result")
 
 
 def notice(text: str) -> None:
@@ -84,3 +91,46 @@ async def _answer(service: Service, reader: asyncio.StreamReader) -> dict[str, J
     except Exception as error:
         _logger.exception("An operation crashed")
         return {"error": f"Unexpected {type(error).__name__} in the host: {error}", "exit_code": 1}
+
+
+class InProcess:
+    """A `Client`. It also listens on a socket, so that `stop`, `send` and `approve` reach its runs."""
+
+    def __init__(self, notice: Callable[[str], None], confirm: Callable[[str], bool] | None = None) -> None:
+        self.service = Service(new_host(notice, confirm))
+        self.host = self.service.host
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="harness-host", daemon=True)
+        self._thread.start()
+        self._address = home.sockets() / f"{new_id(str(os.getpid()))}.sock"
+        self._server = self.run(listen(self.service, self._address))
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Run a coroutine beside the host, and wait for it. Ctrl-C cancels it."""
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def call(self, operation: str, /, **args: object) -> Json:
+        return msgspec.to_builtins(self.run(self.service.perform(operation, msgspec.to_builtins(args))))
+
+    def close(self) -> None:
+        if self._loop.is_closed():
+            return
+        try:
+            self.run(self._close())
+        finally:
+            self._address.unlink(missing_ok=True)
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    async def _close(self) -> None:
+        await self.service.close()
+        self._server.close()
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)

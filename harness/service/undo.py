@@ -8,21 +8,20 @@ from pathlib import Path
 
 import msgspec
 
-from harness.errors import UsageError
-from harness.repo.project import Project
-from harness.repo.repository import Repository
+from harness.base.errors import UsageError
+from harness.base.text import count, encodable
+from harness.entries.project import Project
+from harness.entries.repository import Repository
 from harness.runtime.policies.checkpoints import changed, uncovered
 from harness.service.client import HostAbsent, host_of
 from harness.service.exporting import redactor_of_run
-from harness.text import count, encodable
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
+from harness.trajectory.events import WorkspaceChanged
 from harness.trajectory.log import Lock, Log, RunBusy
-from harness.trajectory.replay_events import WorkspaceChanged
 from harness.trajectory.store import Store
 from harness.workspace import changes as changing
-from harness.workspace.changes import Change
-from harness.workspace.patches import patch
+from harness.workspace.changes import Change, patch
 from harness.workspace.restoring import Clash, restore
 from harness.workspace.snapshots import extent
 from harness.workspace.store import Blobs, Keeper, Lost, locked

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from harness.conversation import Json
-from harness.text import encodable
+from harness.base.conversation import Json
+from harness.base.text import encodable
 
 FORMAT = 1
 

@@ -1,17 +1,20 @@
-"""The events of the loop and of a tree of runs. A feature's own go in a sibling named `*_events`."""
+"""Every kind of event that a trajectory holds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.conversation import Call, Image, Json, Usage
-from harness.settings import Kind, Limits, ModelSettings, Profile
+from harness.base.conversation import Call, Image, Json, Usage
+from harness.base.settings import Kind, Limits, ModelSettings, Profile
 from harness.trajectory.event import Event
 
 Status = Literal["running", "waiting", "interrupted", "done", "failed", "blocked", "limit", "stopped"]
 Purpose = Literal["task", "chat", "refine", "eval"]
 Mode = Literal["steer", "follow_up", "notice"]
 ACTIVE: tuple[Status, ...] = ("running", "waiting")
+ApprovalKind = Literal["command", "sandbox", "tool", "model"]
+Trigger = Literal["failed-check", "compaction", "turns"]
+Owner = Literal["agent", "user"]
 
 
 @dataclass(frozen=True)
@@ -263,3 +266,133 @@ class Remarked(Event, frozen=True, kw_only=True, tag="remark"):
 class Rated(Event, frozen=True, kw_only=True, tag="rated"):
     rating: Literal["good", "bad"]
     note: str = ""
+
+
+class ApprovalAsked(Event, frozen=True, kw_only=True, tag="approval_asked"):
+    """`subject` is the exact command, the profile, the tool with its arguments, or the remote model."""
+
+    id: str
+    kind: ApprovalKind
+    subject: str
+    reason: str
+
+
+class ApprovalDecided(Event, frozen=True, kw_only=True, tag="approval_decided"):
+    """It is `late` if the cell that asked was lost with its host, so that a message must tell the model."""
+
+    id: str
+    granted: bool
+    always: bool = False
+    note: str = ""
+    late: bool = False
+
+
+class ApprovedCommandStarted(Event, frozen=True, kw_only=True, tag="approved_command_started"):
+    id: str
+
+
+class ApprovedCommandEnded(Event, frozen=True, kw_only=True, tag="approved_command_ended"):
+    """`unknown`: the host ended while it ran."""
+
+    id: str
+    status: Literal["exited", "timeout", "interrupted", "unknown"]
+    exit_code: int | None = None
+    output: str = ""
+
+
+class AutoRefineStarted(Event, frozen=True, kw_only=True, tag="auto_refine"):
+    """Logged first, so that a crash during the refinement does not repeat it."""
+
+    trigger: Trigger
+
+
+class GoalSet(Event, frozen=True, kw_only=True, tag="goal_set"):
+    """A person changed the goal of a live run. With no `text`, it has none."""
+
+    text: str | None = None
+
+
+class GoalClaimed(Event, frozen=True, kw_only=True, tag="goal_claimed"):
+    """The agent says how its goal stands. The claim lapses if the model takes another turn."""
+
+    outcome: Literal["complete", "blocked"]
+    text: str = ""
+
+
+class WaitAsked(Event, frozen=True, kw_only=True, tag="wait_asked"):
+    """The next turn begins at `until`, in seconds since the epoch, or at a message before that."""
+
+    until: float
+
+
+class ProtectedSeen(Event, frozen=True, kw_only=True, tag="protected"):
+    """`digest` is what the path should hold. It is `altered` if it does not, and a cell may be the cause."""
+
+    path: str
+    digest: str
+    altered: bool = False
+
+
+class HeartbeatSet(Event, frozen=True, kw_only=True, tag="heartbeat_set"):
+    """A heartbeat was made or changed. Its next tick is `seconds` from now."""
+
+    id: str
+    prompt: str
+    seconds: float
+    owner: Owner
+
+
+class HeartbeatDeleted(Event, frozen=True, kw_only=True, tag="heartbeat_deleted"):
+    id: str
+
+
+class JobStarted(Event, frozen=True, kw_only=True, tag="job_started"):
+    id: str
+    command: str
+
+
+class JobEnded(Event, frozen=True, kw_only=True, tag="job_ended"):
+    """Logged when the agent learns of it. A job that was killed, or lost at a reboot, has no `exit_code`."""
+
+    id: str
+    exit_code: int | None = None
+    killed: bool = False
+
+
+class McpCalled(Event, frozen=True, kw_only=True, tag="mcp_call"):
+    """The call was permitted and is about to be sent. It counts against `max_calls`."""
+
+    server: str
+    tool: str
+
+
+class WorkspaceRecorded(Event, frozen=True, kw_only=True, tag="workspace_recorded"):
+    """The workspace as it now is: the name of a snapshot in the store of checkpoints, or why there is none.
+
+    With `call`, it shows what the host did to the workspace in answering that `host_call`.
+    """
+
+    snapshot: str | None = None
+    commit: str | None = None
+    problem: str | None = None
+    call: int | None = None
+
+
+class WorkspaceChanged(Event, frozen=True, kw_only=True, tag="workspace_changed"):
+    """The agent changed `files` files under `root`, or an `undo` did. `changes` names their stored list.
+
+    With `cell`, it is the work of the cell whose `cell_finished` has that number.
+    """
+
+    root: str
+    changes: str
+    files: int = 0
+    cell: int | None = None
+    undo: bool = False
+
+
+class SkillsUsed(Event, frozen=True, kw_only=True, tag="skills_used"):
+    """The skills that the last cell was the first in its kernel to read or call."""
+
+    read: tuple[str, ...] = ()
+    called: tuple[str, ...] = ()

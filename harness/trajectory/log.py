@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from harness.errors import HarnessError, UsageError
-from harness.source import upgrade_advice
+from harness.base.errors import HarnessError, UsageError
+from harness.base.source import upgrade_advice
 from harness.trajectory.event import FORMAT, Event, decode, encode, now
 from harness.trajectory.events import RunStarted
 

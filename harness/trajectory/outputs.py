@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness import home
+from harness.base import home
 from harness.trajectory.event import Event
 
 FOLDER = "output"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from harness.conversation import Answered, Json, Observed, Said, Turn, Usage
+from harness.base.conversation import Answered, Json, Observed, Said, Turn, Usage
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, moment
 

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import home
-from harness.conversation import Json, Usage
-from harness.errors import HarnessError, UsageError
+from harness.base import home
+from harness.base.conversation import Json, Usage
+from harness.base.errors import HarnessError, UsageError
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event
+from harness.trajectory.event import Event, decode
+from harness.trajectory.events import ApprovalAsked, ApprovalDecided, ApprovalKind, ChildStarted
 from harness.trajectory.log import FILE_NAME, Lock, backwards, read, scan
 
 ADDRESS = "host"  # a file in a root run's folder: the socket of the process that has it open
+FLAG = "asking"  # an empty file in the folder of a run that may be waiting; the log decides
 
 
 @dataclass(frozen=True)
@@ -183,3 +185,100 @@ def open_trees() -> list[tuple[Store, str]]:
 
 def _last_status(path: Path) -> ev.StatusChanged | None:
     return next((e for e, _ in backwards(path, b'"status"') if isinstance(e, ev.StatusChanged)), None)
+
+
+@dataclass(frozen=True)
+class Pending:
+    id: str
+    run: str
+    name: str | None
+    workspace: str
+    kind: ApprovalKind
+    subject: str
+    reason: str
+    asked: str
+
+
+def pending_approvals(store: Store) -> list[Pending]:
+    """Oldest first."""
+    found: list[Pending] = []
+    with contextlib.suppress(FileNotFoundError):
+        for run in os.listdir(store.folder):  # noqa: PTH208 (views call this many times a second)
+            if os.access(f"{store.folder}/{run}/{FLAG}", os.F_OK):
+                with contextlib.suppress(UsageError, OSError):  # One damaged log must not hide the others.
+                    found += _of_run(store, run)
+    return sorted(found, key=lambda pending: pending.asked)
+
+
+def pending_named(store: Store, reference: str) -> Pending:
+    """By its id or a unique prefix."""
+    prefixes = (reference, f"a-{reference}")
+    matches = [each for each in pending_approvals(store) if reference and each.id.startswith(prefixes)]
+    if len(matches) > 1:
+        raise UsageError(f"{reference!r} fits {len(matches)} approvals. Give more of the id.")
+    if not matches:
+        raise UsageError(f"{reference!r} is not waiting for an answer. `harness approve` lists what is.")
+    return matches[0]
+
+
+def spelled_out(subject: str) -> str:
+    """Stricter than `printable`: all that leaves no mark, apart from a newline, becomes an escape."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in subject)
+
+
+def _of_run(store: Store, run: str) -> list[Pending]:
+    start, waiting = store.start(run), {}
+    if store.summary(start).status == "stopped":
+        return []
+    with store.path(run).open("rb") as log:
+        for line in log:
+            if b'"approval_' in line and line.endswith(b"\n"):
+                with contextlib.suppress(ValueError):  # Opening the run names the damage.
+                    if isinstance(event := decode(line), ApprovalAsked):
+                        waiting[event.id] = event
+                    elif isinstance(event, ApprovalDecided):
+                        waiting.pop(event.id, None)
+    return [
+        Pending(e.id, run, start.name, start.workspace, e.kind, e.subject, e.reason, e.time)
+        for e in waiting.values()
+    ]
+
+
+class Follower:
+    def __init__(self, store: Store, run: str, after: int = 0) -> None:
+        """With `after`, it leaves out that event of the run and all before it, without reading them."""
+        self._store = store
+        self._offsets = _offsets_after(store, run, after) if after else {run: 0}
+        self._paths = {member: str(store.path(member)) for member in self._offsets}
+
+    def poll(self) -> list[tuple[str, Event]]:
+        """The events of the run and its descendants since the last call, with their run, oldest first."""
+        runs, found = list(self._offsets), []
+        for run in runs:
+            for event in self._news(run):
+                found.append((run, event))
+                if isinstance(event, ChildStarted) and event.child not in self._offsets:
+                    self._offsets[event.child], self._paths[event.child] = (
+                        0,
+                        str(self._store.path(event.child)),
+                    )
+                    runs.append(event.child)
+        return sorted(found, key=lambda pair: pair[1].time) if len(runs) > 1 else found
+
+    def _news(self, run: str) -> Iterator[Event]:
+        try:
+            if os.stat(self._paths[run]).st_size <= self._offsets[run]:  # noqa: PTH116 (5x faster than a Path)
+                return
+        except FileNotFoundError:
+            return
+        for event, line in scan(self._store.path(run), self._offsets[run]):
+            self._offsets[run] += len(line)
+            yield event
+
+
+def _offsets_after(store: Store, run: str, seq: int) -> dict[str, int]:
+    since, offset = next(((e.time, end) for e, end in backwards(store.path(run)) if e.seq <= seq), ("", 0))
+    return {run: offset} | {
+        member: next((end for event, end in backwards(store.path(member)) if event.time <= since), 0)
+        for member in store.family(run)[1:]
+    }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from harness.conversation import Usage
+from harness.base.conversation import Usage
 from harness.trajectory.event import moment
 from harness.trajectory.events import ModelCalled, Reply, RunStarted
 from harness.trajectory.store import Store

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from harness.repo.git import Git
+from harness.git.command import Git
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 REBUILDABLE = CACHES | {"node_modules", ".venv", ".tox", ".nox", ".cache", ".gradle", ".next", ".turbo"}

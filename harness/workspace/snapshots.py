@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from harness.errors import HarnessError, UsageError
-from harness.repo.git import Git
-from harness.repo.project import Project
-from harness.source import upgrade_advice
+from harness.base.errors import HarnessError, UsageError
+from harness.base.source import upgrade_advice
+from harness.entries.project import Project
+from harness.git.command import Git
 from harness.workspace.ignoring import CACHES, MARKS, REBUILDABLE, ignored_among, kept_out_of_git
 from harness.workspace.store import Blobs, Keeper
 

@@ -19,9 +19,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness import home
-from harness.errors import UsageError
-from harness.repo.storage import draft_beside, write_whole
+from harness.base import home
+from harness.base.errors import UsageError
+from harness.entries.caches import draft_beside, write_whole
 
 LARGEST_COPY = 64 * 2**20
 COPIED_AT_ONCE = 2**30  # past this, a checkpoint links even small files

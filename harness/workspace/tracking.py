@@ -13,10 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import home
-from harness.env_files import is_env_file
-from harness.repo.git import Git
-from harness.repo.storage import write_whole
+from harness.base import home
+from harness.base.env_files import is_env_file
+from harness.entries.caches import write_whole
+from harness.git.command import Git
 from harness.workspace import store
 from harness.workspace.changes import UNHELD, Change, Item
 from harness.workspace.ignoring import MARKS, REBUILDABLE, with_parents

@@ -4,14 +4,14 @@ import asyncio
 
 import msgspec
 
+from harness.base.conversation import Usage
 from harness.cli.agents_view import board as boards
 from harness.cli.agents_view.app import AgentsView
 from harness.cli.agents_view.board import Board
 from harness.cli.steering import Steering
-from harness.conversation import Usage
 from harness.trajectory import events as ev
 from harness.trajectory.event import encode, now
-from harness.trajectory.pending import pending_approvals
+from harness.trajectory.store import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import harness, wait_for
 

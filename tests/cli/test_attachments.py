@@ -1,7 +1,7 @@
 import pytest
 
+from harness.base.errors import UsageError
 from harness.cli.chat.attachments import named_in
-from harness.errors import UsageError
 from tests.support.shell import write
 
 

@@ -4,16 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.base.text import printable
 from harness.cli.chat import blocks
 from harness.cli.chat.paint import Prose, lines_of
+from harness.cli.chat.prompt import keys_of
 from harness.cli.chat.screen import YES_OR_NO, Question
-from harness.cli.chat.standing import Standing
-from harness.cli.chat.status import keys_of
-from harness.cli.chat.transcript import Transcript
-from harness.text import printable
+from harness.cli.chat.transcript import Standing, Transcript
 from harness.trajectory import events as ev
-from harness.trajectory.approval_events import ApprovalAsked
 from harness.trajectory.event import now
+from harness.trajectory.events import ApprovalAsked
 from tests.support.scripted import code
 
 HOSTILE = "[red]x[/red] List<String> \x1b]0;title\x07 &#27;[2J &#13; &#x202e; [a](http://example.com)"

@@ -8,11 +8,11 @@ import threading
 import pytest
 from click.testing import CliRunner
 
+from harness.base.errors import HarnessError
 from harness.cli.chat.link import Link
 from harness.cli.chat.piped import PipedScreen
 from harness.cli.main import cli
-from harness.errors import HarnessError
-from harness.improve.edits.states import all_edits
+from harness.edits.states import all_edits
 from tests.support.scripted import code
 from tests.support.shell import harness, wait_for, write
 

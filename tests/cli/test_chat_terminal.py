@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.improve.edits.states import all_edits
+from harness.edits.states import all_edits
 from harness.models.embedded.weights import DEFAULT
 from tests.support.scripted import code
 from tests.support.shell import commit, harness, wait_for, write

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.improve.edits.states import all_edits
-from harness.trajectory.pending import pending_approvals
+from harness.edits.states import all_edits
+from harness.trajectory.store import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, harness, wait_for
 from tests.support.terminal import Terminal, needs_tmux

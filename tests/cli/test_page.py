@@ -9,16 +9,15 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness.base.conversation import Usage
 from harness.cli.steering import Steering
-from harness.cli.web.door import Door
 from harness.cli.web.runs import Runs
-from harness.cli.web.server import serving
-from harness.conversation import Usage
-from harness.improve.edits.states import all_edits
-from harness.improve.evals import results
-from harness.improve.evals.summary import CaseSummary, Summary
-from harness.repo.trees import tree_at
-from harness.runtime import grants
+from harness.cli.web.server import Door, serving
+from harness.edits.states import all_edits
+from harness.entries.trees import tree_at
+from harness.proof import suite
+from harness.proof.statistics import CaseSummary, Summary
+from harness.runtime.policies import approvals
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log
 from tests.support.mcp_server import PIXEL
@@ -212,7 +211,7 @@ def test_a_childs_requests_are_denied_with_a_reason_and_granted_for_always(bench
     button(page, "Always grant").click()
     expect(page.get_by_role("status")).to_contain_text("Granted for always: network")
     assert bench.wait(run).status == "done" and "Use the mirror." in model.requests[2].last
-    assert [grant.profile for grant in grants.listed(bench.folder, bench.workspace)] == ["network"]
+    assert [grant.profile for grant in approvals.listed(bench.folder, bench.workspace)] == ["network"]
     assert not (bench.workspace / "no").exists()
 
 
@@ -282,7 +281,7 @@ def measure(repository, revision, passed, cost, model="scripted"):
     cases, rate = (CaseSummary("sum", "train", passed, 10 - passed, 0),), passed / 10
     figures = (passed, 10 - passed, 0, rate, (rate - 0.1, rate + 0.1), 1.0, None, None, Usage(cost_usd=cost))
     tree = tree_at(repository, revision)
-    results.append(repository, Summary("head", tree, revision, model, "", cases, *figures, None, 0, 0))
+    suite.append(repository, Summary("head", tree, revision, model, "", cases, *figures, None, 0, 0))
 
 
 def test_the_history_plots_what_was_measured_and_joins_only_what_compares(bench, page, url):

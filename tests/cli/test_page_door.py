@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness.cli.web.door import Door
-from harness.errors import UsageError
+from harness.base.errors import UsageError
+from harness.cli.web.server import Door
 from tests.support.shell import HARNESS, commit, harness, wait_for, write
 
 

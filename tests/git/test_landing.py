@@ -1,7 +1,7 @@
 import pytest
 
+from harness.git.command import Git
 from harness.git.landing import NotLanded, commit_files
-from harness.repo.git import Git
 from tests.support.shell import commit, git, write
 
 CHANGE = {"kept/old.md": ("100644", b"new\n"), "gone/only.md": None, "made/run é.sh": ("100755", b"x\n")}

@@ -107,7 +107,7 @@ def test_nothing_is_committed_where_no_branch_would_keep_it(desk, tmp_path, comm
 
 def accept_with_ever_more_room(folder):
     """Run where `folder` is a small disk of its own. Prints how often it was refused."""
-    from harness.errors import HarnessError
+    from harness.base.errors import HarnessError
 
     desk = desk_in(Path(folder, "harness"))
     edit = desk.make("update", "memory", "notes", "".join(f"Line {n} is new.\n" for n in range(900)))

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.improve.edits.states import all_edits
+from harness.edits.states import all_edits
 from tests.support.scripted import code
 from tests.support.shell import write
 

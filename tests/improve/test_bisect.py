@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from harness.errors import HarnessError
-from harness.improve.bisect import NeverPassed, Search
+from harness.base.errors import HarnessError
+from harness.proof.bisect import NeverPassed, Search
 from tests.improve.evals.rig import case
 from tests.support.shell import commit, git, harness, write
 

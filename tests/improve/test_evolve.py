@@ -8,13 +8,12 @@ import jsonschema
 import pytest
 
 import harness as package
-from harness.errors import HarnessError, UsageError
-from harness.improve.edits.states import all_edits
-from harness.improve.evolve import frontier
-from harness.improve.evolve.outcome import see_through
-from harness.improve.evolve.search import begin, resumed
-from harness.improve.evolve.state import Budget, Candidate, Result, Setup, alone, save
-from harness.improve.evolve.trials import Exhausted, Means
+from harness.base.errors import HarnessError, UsageError
+from harness.edits.states import all_edits
+from harness.features.evolve import search
+from harness.features.evolve.search import begin, resumed, see_through
+from harness.features.evolve.state import Budget, Candidate, Result, Setup, alone, save
+from harness.features.evolve.trials import Exhausted, Means
 from tests.improve.evals.rig import case, local_of
 from tests.support.scripted import code
 from tests.support.shell import git, harness
@@ -169,5 +168,5 @@ def test_the_frontier_keeps_a_weak_candidate_that_is_best_on_one_case():
         Candidate(n, results={str(c): Result(v, True) for c, v in enumerate(row)}, kept=True)
         for n, row in enumerate(rows)
     ]
-    assert [each.number for each in frontier.frontier(candidates)] == [1, 2]
-    assert frontier.winner(candidates).number == 1
+    assert [each.number for each in search.frontier(candidates)] == [1, 2]
+    assert search.best_of(candidates).number == 1

@@ -7,13 +7,14 @@ import pytest
 from ruamel.yaml import YAML
 
 import harness
-from harness import home
-from harness.errors import HarnessError, UsageError
-from harness.improve.evals.cases import load_cases
-from harness.improve.pin import pin
-from harness.improve.replay import pinned, portable, replay_pinned
-from harness.repo.repository import Repository
-from harness.repo.trees import tree_at
+from harness.base import home
+from harness.base.errors import HarnessError, UsageError
+from harness.entries.repository import Repository
+from harness.entries.trees import tree_at
+from harness.proof.case import load_cases
+from harness.proof.pin import pin
+from harness.proof.replay import portable, replay_pinned
+from harness.proof.replay.recording import pinned
 from tests.improve.evals.rig import suite
 from tests.improve.test_replay import play, skill
 from tests.runtime.test_family import by_task

@@ -1,8 +1,8 @@
 import pytest
 
-from harness.improve.edits.decisions import accept
-from harness.improve.edits.states import all_edits
-from harness.repo.project import Project
+from harness.edits.decisions import accept
+from harness.edits.states import all_edits
+from harness.entries.project import Project
 from tests.improve.evals.rig import suite
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write

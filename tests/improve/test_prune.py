@@ -2,10 +2,10 @@
 
 import json
 
-from harness.improve.edits.decisions import accept, reject
-from harness.improve.edits.states import all_edits
-from harness.improve.prune.pruning import Options, prune
-from harness.improve.prune.stale import Patience
+from harness.edits.decisions import accept, reject
+from harness.edits.states import all_edits
+from harness.features.prune.findings import Patience
+from harness.features.prune.pruning import Options, prune
 from tests.improve.evals.rig import case, local_of
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, write

@@ -6,12 +6,12 @@ import re
 
 import pytest
 
-from harness.errors import UsageError
-from harness.improve.edits.states import all_edits
-from harness.improve.evals.cases import load_cases
-from harness.improve.refine import period
-from harness.improve.refine.editing import _with_project
-from harness.repo.documents import load_yaml
+from harness.base.errors import UsageError
+from harness.edits import subject as period
+from harness.edits.refiner import _with_project
+from harness.edits.states import all_edits
+from harness.entries.documents import load_yaml
+from harness.proof.case import load_cases
 from tests.support.scripted import code
 from tests.support.shell import commit, harness
 

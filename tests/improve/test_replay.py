@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from harness.improve.pin import pin
-from harness.improve.replay import player, replay_run
-from harness.repo import trees
-from harness.repo.trust import Untrusted
+from harness.entries import trees
+from harness.entries.trust import Untrusted
+from harness.proof.pin import pin
+from harness.proof.replay import player, replay_run
 from tests.runtime.test_family import by_task
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, write

@@ -3,10 +3,9 @@ import json
 import msgspec
 import pytest
 
-from harness.errors import HarnessError
-from harness.improve.edits.decisions import reject
-from harness.improve.edits.reverting import revert
-from harness.improve.edits.states import all_edits
+from harness.base.errors import HarnessError
+from harness.edits.decisions import reject, revert
+from harness.edits.states import all_edits
 from harness.runtime.request import RunResult
 from tests.support.scripted import code
 from tests.support.shell import commit, git

@@ -1,4 +1,4 @@
-from harness.improve.uses import uses_in
+from harness.features.prune.findings import uses_in
 from tests.support.scripted import code
 from tests.support.shell import commit, harness
 

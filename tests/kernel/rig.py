@@ -7,10 +7,10 @@ import zipfile
 
 import pytest
 
+from harness.base.settings import SandboxSettings
 from harness.kernel.interface import KernelSetup, Refusal, TemplateSpec
 from harness.kernel.sandbox import availability
 from harness.kernel.template import start_template
-from harness.settings import SandboxSettings
 
 needs_sandbox = pytest.mark.skipif(availability() is not None, reason=f"no sandbox: {availability()}")
 CHANNEL = "from _harness_kernel.channel import call, call_sync\nimport asyncio\n"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import home
+from harness.base import home
 from harness.kernel.detached import JobState, job_state, kill_job, start_detached
 from harness.kernel.supervisor import LOG_LIMIT
 from tests.kernel.rig import needs_sandbox, spec_for, until

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
 from harness.kernel.interface import Bindings, ContextFiles
 
 TEXT = "café, 10 €\nsecond line\n"

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import home
-from harness.errors import UsageError
+from harness.base import home
+from harness.base.errors import UsageError
 from harness.kernel import landlock, sandbox
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.scratch import Scratch

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
 from harness.kernel.interface import Bindings, ContextFiles
 
 

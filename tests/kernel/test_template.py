@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import home
-from harness.errors import HarnessError
+from harness.base import home
+from harness.base.errors import HarnessError
 from harness.kernel import scratch, seatbelt
 from harness.kernel.access import Boundary, Rule
 from harness.kernel.environment import cell_environment

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from harness.conversation import Said
-from harness.models import failures
+from harness.base.conversation import Said
+from harness.base.settings import ModelSettings
+from harness.models import served as failures
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice, Request
-from harness.settings import ModelSettings
 
 
 class Host:

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from harness.errors import UsageError
-from harness.models import litellm_library, prices
-from harness.models.connections import Connections, proxy_for
-from harness.models.discovery import discover
+from harness.base.errors import UsageError
+from harness.base.settings import ModelSettings
+from harness.models import prices
+from harness.models import through_litellm as litellm_library
+from harness.models.catalog import discover
+from harness.models.direct import Connections, proxy_for
 from harness.models.interface import MissingKey, ModelChoice, ModelError, Outage
-from harness.models.keys import KEY_VARIABLES
-from harness.models.providers import PROVIDERS
-from harness.settings import ModelSettings
+from harness.models.providers import KEY_VARIABLES, PROVIDERS
 from tests.support.wire import Anthropic, Ollama, OpenAI, Say
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from harness.conversation import Answered, Call, Image, Observed, Said
+from harness.base.conversation import Answered, Call, Image, Observed, Said
+from harness.base.settings import Price
 from harness.models.interface import ContextOverflow, ModelError, Outage, Request
-from harness.settings import Price
 from tests.support.wire import (
     DROP,
     SIGNATURE,

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from harness.conversation import Observed, Said
-from harness.errors import UsageError
-from harness.home import home
+from harness.base.conversation import Observed, Said
+from harness.base.errors import UsageError
+from harness.base.home import home
+from harness.base.source import install_command
+from harness.base.text import estimate_tokens, instructions
 from harness.models.catalog import Models
 from harness.models.embedded import weights
 from harness.models.interface import ContextOverflow, ModelError
-from harness.source import install_command
-from harness.text import estimate_tokens, instructions
 from tests.support.wire import SILENCE, Raw, Wire
 
 REVISION = "a" * 40

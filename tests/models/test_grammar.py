@@ -1,7 +1,7 @@
 import pytest
 
-from harness.conversation import Answered, Call, Observed, Said
-from harness.models.embedded.grammar import grammar_for
+from harness.base.conversation import Answered, Call, Observed, Said
+from harness.models.embedded.model import grammar_for
 
 FAILED = "NameError: name 'n' is not defined"
 

@@ -5,8 +5,8 @@ import jsonschema
 import pytest
 
 import harness
-from harness.conversation import Observed, Said
-from harness.errors import UsageError
+from harness.base.conversation import Observed, Said
+from harness.base.errors import UsageError
 from harness.models.interface import ModelError
 
 LINES = [

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.conversation import Observed, Said
-from harness.models import failures, fences
+from harness.base.conversation import Observed, Said
+from harness.models import replies, served
 from harness.models.interface import ContextOverflow
 from harness.models.wire import Failure
 from tests.support.scripted import code
@@ -31,13 +31,13 @@ from tests.support.wire import OpenAI, Raw, Say
     ],
 )
 def test_code_is_told_from_prose(text, bare, prose, cells):
-    assert fences.split(text, bare=bare) == (prose, cells)
+    assert replies.split(text, bare=bare) == (prose, cells)
 
 
 @given(st.text("`\n'x=", max_size=30))
 def test_any_cell_survives_its_fence(middle):
     cell = f"a{middle}b"
-    assert fences.split(fences.fence(cell), bare=False) == ("", [cell])
+    assert replies.split(replies.fence(cell), bare=False) == ("", [cell])
 
 
 def test_a_fenced_model_gets_no_tool_and_reads_output_as_the_user(host, model):
@@ -124,11 +124,11 @@ def test_each_servers_overflow_is_recognised(host, model, message):
 
 
 def test_waits_grow_vary_and_honour_retry_after():
-    waits = [failures.pause(Failure("", 500), attempt) for attempt in (0, 3, 3, 5000)]
+    waits = [served.pause(Failure("", 500), attempt) for attempt in (0, 3, 3, 5000)]
     assert waits[0] < waits[1] != waits[2] < waits[3] <= 45
-    assert 7 <= failures.pause(Failure("", 429, "7"), 0) < 9
-    assert 60 < failures.pause(Failure("", 429, formatdate(time.time() + 120, usegmt=True)), 0) < 150
-    assert failures.pause(Failure("", 429, "soon"), 0) < 1
+    assert 7 <= served.pause(Failure("", 429, "7"), 0) < 9
+    assert 60 < served.pause(Failure("", 429, formatdate(time.time() + 120, usegmt=True)), 0) < 150
+    assert served.pause(Failure("", 429, "soon"), 0) < 1
 
 
 CALL = {"function": {"name": "ipython", "arguments": {"code": "1"}}}

@@ -1,8 +1,8 @@
 import pytest
 
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
-from harness.repo.trees import snapshot
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
+from harness.entries.trees import snapshot
 from tests.support.shell import commit, write
 
 

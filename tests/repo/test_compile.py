@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from harness.errors import UsageError
-from harness.repo import compile as compiling
-from harness.repo import sources
-from harness.repo.exports import export_skills
-from harness.repo.storage import cache_folder
+from harness.base.errors import UsageError
+from harness.entries import compile as compiling
+from harness.entries import compile as sources
+from harness.entries.caches import cache_folder
+from harness.entries.exports import export_skills
 from tests.support.shell import write
 
 SKILL = {
@@ -65,7 +65,7 @@ def test_a_warm_start_imports_no_parser(repository, build):
     tree = build({"agents/a.md": "---\noutput: {type: string}\n---\n"}).tree
     code = f"""
 import sys
-from harness.repo.compile import Repository, compile_tree
+from harness.entries.compile import Repository, compile_tree
 assert compile_tree(Repository.open({str(repository.folder)!r}), {tree!r}).entries
 assert not {{"ruamel.yaml", "jsonschema"}} & set(sys.modules)
 """
@@ -83,7 +83,7 @@ def test_an_export_is_named_for_its_content(repository, build):
 def test_the_locale_changes_no_result(repository):
     write(repository.folder, {"skills/배포/SKILL.md": "Deploys"})
     code = """
-from harness.repo import compile, exports, repository, trees
+from harness.entries import compile, exports, repository, trees
 here = repository.Repository.open(".")
 assert exports.export_skills(here, compile.compile_tree(here, trees.snapshot(here)))
 """

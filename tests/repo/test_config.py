@@ -8,10 +8,10 @@ import msgspec
 import pytest
 
 import harness
-from harness import settings
-from harness.repo.config import read_config
-from harness.repo.documents import load_yaml
-from harness.repo.frontmatter import KEYS
+from harness.base import settings
+from harness.entries.config import read_config
+from harness.entries.documents import load_yaml
+from harness.entries.frontmatter import KEYS
 
 SCHEMAS = Path(harness.__file__).parent / "schemas"
 SCHEMA = json.loads((SCHEMAS / "harness.json").read_text())

@@ -1,7 +1,7 @@
 import pytest
 
-from harness.repo.frontmatter import read_entry
-from harness.repo.names import kind_of
+from harness.entries.entry import kind_of
+from harness.entries.frontmatter import read_entry
 
 
 def read(text, path="memories/m.md"):

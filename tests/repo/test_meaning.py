@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from harness.repo import meaning, trees
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
-from harness.repo.search import search
+from harness.entries import meaning, trees
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
+from harness.entries.search import search
 from tests.support.shell import commit
 
 MEMORIES = {

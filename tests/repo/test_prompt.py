@@ -2,11 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.repo.project import Project
-from harness.repo.prompt import recall, render_prompt
-from harness.repo.search import search
-from harness.repo.storage import cache_folder
-from harness.text import estimate_tokens
+from harness.base.text import estimate_tokens
+from harness.entries.caches import cache_folder
+from harness.entries.project import Project
+from harness.entries.prompt import recall, render_prompt
+from harness.entries.search import search
 from tests.support.shell import commit, git, write
 
 

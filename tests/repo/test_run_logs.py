@@ -1,7 +1,7 @@
 import pytest
 
-from harness.repo.repository import Repository
-from harness.repo.starter import init
+from harness.entries.repository import Repository
+from harness.entries.starter import init
 from harness.trajectory.store import Store
 from tests.support.shell import commit, git, write
 

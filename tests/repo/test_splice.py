@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from harness.errors import UsageError
-from harness.repo.frontmatter import read_entry
-from harness.repo.names import check_name
-from harness.repo.splice import new_entry, splice
+from harness.base.errors import UsageError
+from harness.entries.entry import check_name
+from harness.entries.frontmatter import read_entry
+from harness.entries.splice import new_entry, splice
 
 PATH = "memories/m.md"
 ODD = "---\n# ours\nname:   m\ndescription: Old  # why\n\n# about v\nv: 3.10\ntags: [a,b]\n---\nText.\n"

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import UsageError
-from harness.repo.check import check_tree
-from harness.repo.discovery import find_harness, set_default
-from harness.repo.project import Project
-from harness.repo.prompt import render_prompt
-from harness.repo.starter import init, place_for
-from harness.repo.trees import snapshot
-from harness.text import estimate_tokens
+from harness.base.errors import UsageError
+from harness.base.text import estimate_tokens
+from harness.entries.check import check_tree
+from harness.entries.discovery import find_harness, set_default
+from harness.entries.project import Project
+from harness.entries.prompt import render_prompt
+from harness.entries.starter import init, place_for
+from harness.entries.trees import snapshot
 from tests.support.shell import commit, git, write
 
 SKILLS = sorted((Path(__file__).parents[2] / "skills").iterdir())

@@ -1,9 +1,9 @@
 import pytest
 
-from harness.errors import UsageError
-from harness.repo import trees
-from harness.repo.repository import Repository
-from harness.repo.trees import files, hold, look_at, overlay, snapshot, tree_at
+from harness.base.errors import UsageError
+from harness.entries import trees
+from harness.entries.repository import Repository
+from harness.entries.trees import files, hold, overlay, scan, snapshot, tree_at
 from tests.support.shell import commit, git, write
 
 
@@ -15,13 +15,13 @@ def test_a_snapshot_is_the_disk_and_leaves_the_index_alone(tmp_path, monkeypatch
     commit(tmp_path, {".gitignore": "*.tmp\n"} | {prefix + name: "a: 1" for name in names})
     repository, index = Repository.open(tmp_path), (tmp_path / ".git/index").read_bytes()
     assert snapshot(repository) == snapshot(repository) == tree_at(repository, "HEAD")
-    before = look_at(repository).fingerprint
+    before = scan(repository).fingerprint
     write(
         repository.folder, {"memories/배포.md": "b", "memories/x.tmp": "", "skills/s/__pycache__/a.pyc": ""}
     )
     (repository.folder / "memories/a.md").unlink()
     assert set(files(repository, snapshot(repository))) == {"harness.yaml", "memories/배포.md"}
-    assert look_at(repository).fingerprint != before
+    assert scan(repository).fingerprint != before
     assert (tmp_path / ".git/index").read_bytes() == index
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from harness.repo import trust
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
-from harness.repo.starter import init
-from harness.repo.trees import snapshot
+from harness.entries import trust
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
+from harness.entries.starter import init
+from harness.entries.trees import snapshot
 from tests.support.shell import commit, git, write
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from harness.runtime.policies import parking
+from harness.runtime.policies import pace as parking
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 

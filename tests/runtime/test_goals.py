@@ -2,8 +2,9 @@ import time
 
 import pytest
 
-from harness.errors import HarnessError
-from harness.runtime.policies import goals, parking
+from harness.base.errors import HarnessError
+from harness.runtime.policies import goals
+from harness.runtime.policies import pace as parking
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 

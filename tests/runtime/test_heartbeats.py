@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from harness.errors import HarnessError, UsageError
-from harness.runtime.durations import seconds_in
+from harness.base.durations import seconds_in
+from harness.base.errors import HarnessError, UsageError
 from harness.runtime.policies.heartbeats import MAX_HEARTBEATS, Heartbeats
 from tests.support.scripted import code
 from tests.support.shell import wait_for

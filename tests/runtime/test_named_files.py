@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness.conversation import Said
-from harness.models.embedded.grammar import grammar_for
-from harness.text import instructions
+from harness.base.conversation import Said
+from harness.base.text import instructions
+from harness.models.embedded.model import grammar_for
 from tests.support.shell import commit, write
 
 

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 import harness
-from harness.runtime import notices
+from harness.runtime.policies import notify as notices
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 

@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-from harness.errors import HarnessError, UsageError
+from harness.base.errors import HarnessError, UsageError
 from harness.models import providers
 from harness.models.direct import Direct
 from tests.improve.evals.rig import case, suite

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.kernel.sandbox import availability, best
-from harness.trajectory.pending import pending_approvals
+from harness.trajectory.store import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 

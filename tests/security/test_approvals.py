@@ -7,11 +7,11 @@ import jsonschema
 import pytest
 
 import harness as package
-from harness import home
-from harness.errors import UsageError
-from harness.runtime import grants
-from harness.runtime.grants import Grant
-from harness.trajectory.pending import pending_approvals
+from harness.base import home
+from harness.base.errors import UsageError
+from harness.runtime.policies import approvals
+from harness.runtime.policies.approvals import Grant
+from harness.trajectory.store import pending_approvals
 from tests.security.cells import answer, asked, crash_after, needs_sandbox, play, told, until_file
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, git, harness, wait_for
@@ -166,11 +166,11 @@ def test_a_grant_does_not_free_an_agent_that_was_held_tighter():
 
 
 def test_a_damaged_record_grants_nothing_and_is_named(tmp_path):
-    grants.remember(tmp_path, tmp_path, Grant("network", "workspace"))
+    approvals.remember(tmp_path, tmp_path, Grant("network", "workspace"))
     (stored,) = (home.home() / "grants").iterdir()
     stored.write_text(stored.read_text(), encoding="utf-16")
-    assert grants.listed(tmp_path, tmp_path) == [Grant("network", "workspace")]
+    assert approvals.listed(tmp_path, tmp_path) == [Grant("network", "workspace")]
     stored.write_text("{")
-    assert grants.standing(tmp_path, tmp_path) == []
+    assert approvals.standing(tmp_path, tmp_path) == []
     with pytest.raises(UsageError, match=stored.name):
-        grants.listed(tmp_path, tmp_path)
+        approvals.listed(tmp_path, tmp_path)

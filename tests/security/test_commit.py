@@ -1,10 +1,10 @@
 import pytest
 
+from harness.base.redaction import Redactor, Secret
+from harness.entries.project import Project
 from harness.kernel.interface import Refusal
-from harness.repo.project import Project
-from harness.runtime import worktrees
-from harness.runtime.committing import commit_paths
-from harness.trajectory.redaction import Redactor, Secret
+from harness.runtime.policies import spawning
+from harness.runtime.policies.commits import commit_paths
 from tests.security.cells import play
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
@@ -65,8 +65,8 @@ def test_no_hook_filter_or_nested_repository_runs(repo, tmp_path):
     with pytest.raises(Refusal, match="`tool` filter"):
         committed(repo, "a.txt")
     assert committed(repo, "new", "nested") == ["A", "new"]
-    worktrees.keep(Project.at(repo), "The rest", [], Redactor())
-    worktrees.add(Project.at(repo), repo, "r-0123456789", "child")
+    spawning.keep(Project.at(repo), "The rest", [], Redactor())
+    spawning.add(Project.at(repo), repo, "r-0123456789", "child")
     assert not mark.exists() and "tool.sh" in git(repo, "ls-tree", "HEAD")
     git(repo, "add", "a.txt")
     assert mark.exists()
@@ -80,7 +80,7 @@ def test_a_link_is_committed_as_a_link_and_is_no_workspace(repo, tmp_path):
         committed(repo, ".", spared=["sub/b.txt"])
     assert committed(repo, ".") == ["A", "sub", "D", "sub/b.txt"]
     with pytest.raises(Refusal, match="is a link"):
-        worktrees.add(Project.at(repo), repo / "sub", "r-0123456789", "child")
+        spawning.add(Project.at(repo), repo / "sub", "r-0123456789", "child")
 
 
 def test_a_merge_or_a_locked_index_stops_it_with_nothing_changed(repo):
@@ -129,5 +129,5 @@ def test_a_secret_that_a_cell_copied_into_a_file_is_not_committed(bench):
 def test_a_subagents_work_is_kept_but_for_a_file_that_gained_a_secret(repo):
     commit(repo, {"old.txt": "otter-5521\n"})
     write(repo, {"old.txt": "otter-5521\nmore\n", "new.txt": "otter-5521\n"})
-    worktrees.keep(Project.at(repo), "Work", [], Redactor([Secret("TOKEN", "otter-5521")]))
+    spawning.keep(Project.at(repo), "Work", [], Redactor([Secret("TOKEN", "otter-5521")]))
     assert git(repo, "status", "--short") == "?? new.txt"

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness.repo import trees
+from harness.entries import trees
 from tests.security.cells import needs_mounts, needs_sandbox, remarks, until_file
 from tests.support.scripted import code
 from tests.support.shell import commit, git, wait_for, write

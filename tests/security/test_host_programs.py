@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from harness import programs
-from harness.errors import UsageError
-from harness.repo import unreviewed
-from harness.repo.git import Git
+from harness.base import programs
+from harness.base.errors import UsageError
+from harness.entries import unreviewed
+from harness.git.command import Git
 from tests.security.cells import play, remarks
 from tests.support.shell import write
 

@@ -1,8 +1,8 @@
-from harness.conversation import Image
-from harness.improve.edits.evidence import evidence_of
-from harness.improve.edits.states import pending_edits
-from harness.improve.pin import pin
-from harness.trajectory.redaction import without_images
+from harness.base.conversation import Image
+from harness.base.redaction import without_images
+from harness.edits.evidence import evidence_of
+from harness.edits.states import pending_edits
+from harness.proof.pin import pin
 from tests.security.cells import play
 from tests.support.shell import git
 

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from harness.errors import UsageError
+from harness.base.errors import UsageError
+from harness.entries import trees, trust
+from harness.entries.compile import compile_tree
+from harness.entries.discovery import find_harness
+from harness.entries.project import Project
+from harness.entries.repository import Repository
 from harness.kernel.sandbox import availability
-from harness.repo import trees, trust
-from harness.repo.compile import compile_tree
-from harness.repo.discovery import find_harness
-from harness.repo.project import Project
-from harness.repo.repository import Repository
 from harness.trajectory.store import Store
 from tests.security.cells import play
 from tests.support.shell import commit, git, harness, write

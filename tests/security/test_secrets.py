@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from harness import home
+from harness.base import home
 from harness.cli.main import cli
 from harness.cli.web.runs import Runs
-from harness.improve.replay import replay_run
+from harness.proof.replay import replay_run
 from tests.security.cells import answer, play, remarks, told
 from tests.support import mcp_server
 from tests.support.scripted import code

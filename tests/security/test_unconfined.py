@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from harness.errors import UsageError
+from harness.base.errors import UsageError
 from tests.support.scripted import code
 from tests.support.shell import harness
 from tests.support.terminal import Terminal, needs_tmux

@@ -13,13 +13,13 @@ import psutil
 import pytest
 
 import harness as package
-from harness import home
+from harness.base import home
 from harness.service import server
 from harness.service.client import SocketClient
 from harness.service.connect import connect
 from harness.service.daemon import hosted, launch
 from harness.service.daemon.supervisor import next_pause
-from harness.service.inprocess import InProcess
+from harness.service.server import InProcess
 from harness.trajectory.log import Lock, RunBusy
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, harness, holding, wait_for

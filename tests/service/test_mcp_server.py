@@ -5,11 +5,11 @@ import os
 from mcp import Client, StdioServerParameters
 from mcp_types import Implementation
 
-from harness.improve.edits.evidence import evidence_of
-from harness.improve.edits.states import all_edits, pending_edits
-from harness.repo import trust
-from harness.repo.compile import compile_tree
-from harness.repo.trees import snapshot
+from harness.edits.evidence import evidence_of
+from harness.edits.states import all_edits, pending_edits
+from harness.entries import trust
+from harness.entries.compile import compile_tree
+from harness.entries.trees import snapshot
 from harness.service.mcp_server import server_for
 from tests.support.shell import HARNESS, git
 

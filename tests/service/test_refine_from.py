@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from harness.errors import UsageError
-from harness.improve.edits.evidence import evidence_of
-from harness.improve.edits.states import pending_edits
-from harness.trajectory.foreign import read_foreign
+from harness.base.errors import UsageError
+from harness.edits.evidence import evidence_of
+from harness.edits.states import pending_edits
+from harness.features.other_agents import read_foreign
 from tests.support.foreign import CORRECTION, LOGS, log_text
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness

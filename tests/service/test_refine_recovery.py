@@ -5,7 +5,7 @@ import threading
 import psutil
 import pytest
 
-from harness.improve.edits.states import all_edits
+from harness.edits.states import all_edits
 from harness.service.daemon import hosted
 from tests.support.foreign import LOGS, log_text
 from tests.support.scripted import code

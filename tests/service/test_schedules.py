@@ -9,11 +9,14 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from harness import home
-from harness.errors import UsageError
-from harness.repo import trust
-from harness.service.duties import schedules as duty
-from harness.service.schedules import book, declared, editing, listing, times
+from harness.base import home
+from harness.base.errors import UsageError
+from harness.entries import trust
+from harness.features.schedules import book, editing
+from harness.features.schedules import book as declared
+from harness.features.schedules import book as times
+from harness.features.schedules import delivery as duty
+from harness.features.schedules import editing as listing
 from tests.support.shell import harness, holding, wait_for, write
 
 DAY = 86400

@@ -3,17 +3,17 @@ import plistlib
 
 import pytest
 
-from harness import home
+from harness.base import home
+from harness.base.errors import HarnessError
 from harness.cli.working import Session
-from harness.errors import HarnessError
 from harness.service.daemon import hosted
-from harness.service.daemon.units import unit
+from harness.service.daemon.launch import unit
 from harness.service.doctor import examine
 from harness.service.gc import collect
-from harness.service.underway import tree_of
+from harness.service.watching import tree_of
 from harness.trajectory import events as ev
-from harness.trajectory.follow import Follower
 from harness.trajectory.log import Log, backwards, read
+from harness.trajectory.store import Follower
 from tests.support.scripted import code
 from tests.support.shell import git, write
 

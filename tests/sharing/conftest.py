@@ -4,10 +4,10 @@ import pytest
 from click.testing import CliRunner
 
 from harness.cli.main import cli
-from harness.repo import trust
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
-from harness.repo.trees import snapshot
+from harness.entries import trust
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
+from harness.entries.trees import snapshot
 from tests.support.shell import commit, git
 
 

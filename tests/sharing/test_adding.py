@@ -10,14 +10,14 @@ import jsonschema
 import pytest
 
 import harness
-from harness import home
-from harness.errors import HarnessError, UsageError
-from harness.improve.evals.cases import load_cases
-from harness.repo import trust
-from harness.repo.discovery import find_harness
-from harness.repo.documents import load_yaml
-from harness.repo.lock import Lock, Pin, added_entries, lock_at, read_lock, write_lock
-from harness.sharing.addresses import parse
+from harness.base import home
+from harness.base.errors import HarnessError, UsageError
+from harness.entries import trust
+from harness.entries.discovery import find_harness
+from harness.entries.documents import load_yaml
+from harness.entries.lock import Lock, Pin, added_entries, lock_at, read_lock, write_lock
+from harness.features.sharing.upstream import parse
+from harness.proof.case import load_cases
 from tests.support import shell
 from tests.support.shell import commit, git, write
 

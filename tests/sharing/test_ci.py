@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from harness.sharing import ci
-from harness.source import remote_requirement
+from harness.base.source import remote_requirement
+from harness.features.sharing import ci
 from tests.support.shell import commit, git, write
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"

@@ -1,7 +1,7 @@
 import pytest
 from skills_ref import validate
 
-from harness.errors import UsageError
+from harness.base.errors import UsageError
 from tests.support.shell import write
 
 FILES = {

@@ -6,10 +6,10 @@ import sys
 import pytest
 from skills_ref import validate
 
-from harness.errors import HarnessError
-from harness.repo import documents, trust
-from harness.repo.entry import Entry
-from harness.sharing.commands import expand
+from harness.base.errors import HarnessError
+from harness.entries import documents, trust
+from harness.entries.commands import expand
+from harness.entries.entry import Entry
 from tests.support.shell import commit, git, write
 
 STATE = {"schema": 1, "entries": {"subagent": {"code_critic": {"title": "Finds faults", "content": "Read."}}}}

@@ -5,9 +5,9 @@ import os
 
 import msgspec
 
-from harness.repo.repository import Repository
+from harness.entries.repository import Repository
 from harness.runtime.request import RunRequest, RunResult
-from harness.service.inprocess import InProcess
+from harness.service.server import InProcess
 from harness.trajectory.store import Store
 from tests.support.shell import commit
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.errors import UsageError
+from harness.base.errors import UsageError
+from harness.features.other_agents import read_foreign
+from harness.features.other_agents import translation as records
 from harness.trajectory.event import decode, encode
-from harness.trajectory.foreign import read_foreign, records
 from harness.trajectory.state import fold
 from tests.support.foreign import ANSWER, CORRECTION, FAILURE, LOGS, TASK, log_text
 

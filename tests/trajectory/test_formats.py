@@ -4,9 +4,9 @@ import atif
 import nbformat
 from markdown_it import MarkdownIt
 
-from harness.trajectory.foreign import read_foreign
-from harness.trajectory.formats import FORMATS, render
-from harness.trajectory.redaction import Redactor, Secret
+from harness.base.redaction import Redactor, Secret
+from harness.features.formats import FORMATS, render
+from harness.features.other_agents import read_foreign
 from tests.support.mcp_server import PIXEL
 from tests.support.scripted import code
 from tests.support.shell import harness

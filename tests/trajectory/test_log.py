@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import harness
-from harness.errors import UsageError
-from harness.settings import ModelSettings
+from harness.base.errors import UsageError
+from harness.base.settings import ModelSettings
 from harness.trajectory import events as ev
 from harness.trajectory.log import Lock, Log, RunBusy, read
 from harness.trajectory.state import fold

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from harness.trajectory.redaction import Redactor, secrets_among
+from harness.base.redaction import Redactor, secrets_among
 
 BODY = "a1B2" * 10
 KEY = "-----BEGIN RSA " + f"PRIVATE KEY-----\n{BODY}\n{BODY}\n"

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from harness.improve.replay.rebuild import rebuild
-from harness.repo.project import Project
+from harness.entries.project import Project
+from harness.proof.replay.stage import rebuild
 from harness.workspace import snapshots, store
 from harness.workspace.snapshots import TooLarge, capture, extent
 from tests.support.shell import commit, git, write

@@ -10,9 +10,9 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from harness import home
+from harness.base import home
+from harness.base.errors import HarnessError
 from harness.cli.main import cli
-from harness.errors import HarnessError
 from tests.runtime.test_family import by_task
 from tests.security.cells import answer, asked, needs_sandbox, remarks, until_file
 from tests.support.scripted import code

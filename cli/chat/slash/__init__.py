@@ -7,14 +7,16 @@ from difflib import get_close_matches
 
 from rich.console import Group
 
+from harness.base.errors import UsageError
+from harness.base.text import one_line
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.paint import grid, plain
-from harness.cli.chat.slash import learning, runs, settings, unattended
-from harness.errors import UsageError
-from harness.repo.entry import Entry
-from harness.repo.project import Project, applies
-from harness.sharing.commands import expand
-from harness.text import one_line
+from harness.cli.chat.slash import learning, runs
+from harness.cli.chat.slash import runs as settings
+from harness.cli.chat.slash import runs as unattended
+from harness.entries.commands import expand
+from harness.entries.entry import Entry
+from harness.entries.project import Project, applies
 
 
 @dataclass(frozen=True)

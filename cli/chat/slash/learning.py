@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from harness.cli.chat import blocks, past
+from harness.base.errors import HarnessError, UsageError
+from harness.base.text import one_line
+from harness.cli.chat import blocks, transcript
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.paint import Gutter, diff, grid, plain
 from harness.cli.chat.screen import Question
 from harness.cli.edits import state_of
-from harness.errors import HarnessError, UsageError
-from harness.improve.edits.edit import Edit
-from harness.improve.edits.states import all_edits, find_edit
+from harness.edits.edit import Edit
+from harness.edits.states import all_edits, find_edit
 from harness.runtime.request import RunResult
-from harness.text import one_line
 from harness.trajectory import events as ev
-from harness.trajectory.follow import Follower
+from harness.trajectory.store import Follower
 
 _CHOICES = (("a", "accept"), ("r", "reject"), ("p", "propose"), ("e", "reword"), ("l", "later"))
 _SOURCES = {
@@ -34,7 +34,7 @@ def refine(chat: Chat, instructions: str) -> None:
     if word.lower() == "rollback":
         return _roll_back(chat, *_split(rest))
     link = chat.link
-    if not (run := link.run or past.last_here(link.store, str(link.workspace))):
+    if not (run := link.run or transcript.last_here(link.store, str(link.workspace))):
         raise UsageError("There is nothing to learn from yet. Give the agent a task first.")
     request = link.request(model=link.flags.get("model"), base_url=link.flags.get("base_url"))
     with chat.doing("Refining"):
@@ -61,7 +61,7 @@ def review(chat: Chat, reference: str) -> None:
 
 
 def accept(chat: Chat, reference: str) -> None:
-    from harness.improve.edits.adoption import Candidate, when_accepted
+    from harness.edits.adoption import Candidate, when_accepted
 
     edit = _find(chat, reference, "/accept")
     outcome = when_accepted(Candidate(chat.link.repository, chat.recompile().config, edit))
@@ -71,7 +71,7 @@ def accept(chat: Chat, reference: str) -> None:
 
 
 def reject(chat: Chat, arguments: str) -> None:
-    from harness.improve.edits import decisions
+    from harness.edits import decisions
 
     reference, reason = _split(arguments)
     found = _find(chat, reference, "/reject")
@@ -80,7 +80,7 @@ def reject(chat: Chat, arguments: str) -> None:
 
 
 def _roll_back(chat: Chat, reference: str, reason: str) -> None:
-    from harness.improve.edits.reverting import revert
+    from harness.edits.decisions import revert
 
     edit = _find(chat, reference, "/refine rollback")
     if edit.state == "pending":
@@ -154,8 +154,8 @@ def _act(chat: Chat, edit: Edit, key: str | None) -> bool:
 
 
 def _card(chat: Chat, edit: Edit) -> RenderableType:
-    from harness.improve.edits.adoption import FOR_A_PERSON
-    from harness.improve.edits.reviewing import review_of
+    from harness.edits.adoption import FOR_A_PERSON
+    from harness.edits.reviewing import review_of
 
     header, found = edit.header, review_of(chat.link.repository, edit)
     facts = {

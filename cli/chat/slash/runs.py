@@ -1,23 +1,46 @@
-"""Commands about the run itself: which one it is, how large, and what it has used."""
+"""Commands about the run itself: which one it is, its model, what it has used, and unattended work."""
 
 import itertools
 import re
+import shlex
+from typing import Any
 
-from harness.cli.chat import blocks, past
+import click
+
+from harness.base.conversation import Usage
+from harness.base.durations import spelled
+from harness.base.errors import UsageError
+from harness.base.marker import require_person
+from harness.base.text import count, one_line
+from harness.cli.chat import blocks, transcript
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.paint import diff as painted
 from harness.cli.chat.paint import grid
 from harness.cli.chat.screen import Question
+from harness.cli.chat.welcome import model_name
 from harness.cli.undoing import lines_of
-from harness.cli.values import ago, money, spending
-from harness.conversation import Usage
-from harness.errors import UsageError
-from harness.runtime.marker import require_person
-from harness.text import count, one_line
+from harness.cli.values import Count, Dollars, Duration, ago, money, spending
+from harness.cli.working import request_for
 from harness.trajectory.event import moment
 from harness.trajectory.usage import usage_by
 
 _LISTED = 9  # so that one key chooses
+EFFORTS = ("off", "low", "medium", "high")
+_TERMS = click.Command(
+    "/autonomous",
+    add_help_option=False,
+    params=[
+        click.Option(["--until"], multiple=True),
+        click.Option(["--protect"], multiple=True),
+        click.Option(["--max-cost"], type=Dollars()),
+        click.Option(["--max-tokens"], type=Count()),
+        click.Option(["--max-turns"], type=Count()),
+        click.Option(["--max-time", "max_seconds"], type=Duration()),
+        click.Option(["--min-tokens"], type=Count()),
+        click.Option(["--min-time", "min_seconds"], type=Duration()),
+    ],
+)
+_OPTION = re.compile(r"""\s*--[\w-]+(?:[=\s]\s*(?:"(?:\\.|[^"\\])*"|'[^']*'|\S+))?""")
 
 
 def compact(chat: Chat, focus: str) -> None:
@@ -75,8 +98,7 @@ def agents(chat: Chat, _: str) -> None:
     if chat.screen.live:
         chat.hand_to("agents")
     else:
-        from harness.cli.agents_view.board import Board
-        from harness.cli.agents_view.rows import HEADER, as_cells, every_row
+        from harness.cli.agents_view.board import HEADER, Board, as_cells, every_row
 
         rows = [HEADER, *map(as_cells, every_row(Board(chat.link.store).refresh()))]
         chat.screen.show(grid(rows, *[""] * len(HEADER)))
@@ -129,7 +151,7 @@ def leave(chat: Chat, _: str) -> None:
 
 def _choose(chat: Chat) -> str | None:
     link = chat.link
-    others = (s for s in past.conversations(link.store) if s.workspace == str(link.workspace))
+    others = (s for s in transcript.conversations(link.store) if s.workspace == str(link.workspace))
     found = [
         link.store.summary(s) for s in itertools.islice((s for s in others if s.run != link.run), _LISTED)
     ]
@@ -154,3 +176,121 @@ def _run(chat: Chat) -> str:
     if not chat.link.run:
         raise UsageError("This conversation has not begun. Send a message first, or /resume another.")
     return chat.link.run
+
+
+def model(chat: Chat, arguments: str) -> None:
+    from harness.models.catalog import checked_url
+
+    words = arguments.split()
+    if len(words) > 2:
+        raise UsageError("Give a model's name and, for a server of your own, its URL: /model NAME [URL].")
+    if not words:
+        known = ", ".join(chat.recompile().config.models)
+        listed = f" This harness names {known}." if known else ""
+        return chat.say(
+            f"The model is {model_name(chat) or 'not chosen yet'}.{listed} /model NAME changes it."
+        )
+    if "://" in words[0]:
+        raise UsageError(f"Give the model's name before its URL: /model NAME {words[0]}")
+    url = checked_url(words[1]) if words[1:] else None
+    chat.recompile()
+    with chat.doing("Changing the model"):
+        chat.link.change(model=words[0], base_url=url)
+    chat.catch_up()
+    chat.say(f"The model is now {model_name(chat)}.")
+
+
+def effort(chat: Chat, level: str) -> None:
+    if not level:
+        now = chat.standing.model.thinking if chat.standing.model else chat.link.flags.get("thinking")
+        return chat.say(f"Effort is {now or 'left to the model'}. Choose from {', '.join(EFFORTS)}.")
+    if level.lower() not in EFFORTS:
+        raise UsageError(f"{level!r} is no level of effort. Choose from {', '.join(EFFORTS)}.")
+    chat.link.change(thinking=level.lower())
+    chat.say(f"Effort is now {level.lower()}.")
+
+
+def goal(chat: Chat, text: str) -> None:
+    link = chat.link
+    if text in ("clear", "off"):
+        if link.run:
+            link.call("clear_goal", run=link.open())
+        chat.say("There is no goal now.")
+    elif not text:
+        now = link.call("show_goal", run=link.open()) if link.run else None
+        chat.say(
+            f"Goal ({now['status']}): {now['text']}" if now else "There is no goal. /goal TEXT sets one."
+        )
+    elif link.run:
+        link.call("set_goal", run=link.open(), text=text)
+        chat.roused = True
+    else:
+        chat.send(text, goal=text)
+
+
+def autonomous(chat: Chat, arguments: str) -> None:
+    """What needs approval is denied, so that the agent finds another way and does not wait."""
+    link = chat.link
+    if arguments == "off":
+        link.unattended = {}
+        _renew(chat)
+        return chat.say("Attended again: its checks and limits are lifted, and it may ask you.")
+    terms, task = _read(re.sub(r"\Aon(\s+(?=--)|\Z)", "", arguments))
+    before, link.unattended = link.unattended, {**terms, "approvals": "deny"}
+    try:
+        _renew(chat)
+    except Exception:
+        link.unattended = before
+        raise
+    checks = " and ".join(f"`{command}`" for command in terms.get("until", ()))
+    end = f"until {checks} passes" if checks else "with no check (--until CMD adds one)"
+    chat.say(f"Autonomous: it works {end}, and what needs approval is denied. /autonomous off ends this.")
+    if task:
+        chat.send(task)
+
+
+def heartbeat(chat: Chat, arguments: str) -> None:
+    link = chat.link
+    first, rest = [*arguments.removeprefix("every ").split(None, 1), "", ""][:2]
+    if first and first not in ("clear", "off"):
+        try:
+            seconds = Duration().convert(first, None, None)
+        except click.BadParameter as error:
+            raise UsageError(f"{error.message} For example: /heartbeat 15m Check the build.") from error
+        if not rest:
+            raise UsageError(f"Say what to send every {first}: /heartbeat {first} Check the build.")
+        made = link.call("create_heartbeat", run=link.open(), prompt=rest, interval=seconds)
+        return chat.say(f"Heartbeat {made['id']} is sent every {first}. /heartbeat clear ends it.")
+    beats = link.call("list_heartbeats", run=link.open()) if link.run else []
+    if not beats:
+        chat.say("There is no heartbeat. /heartbeat 15m TEXT makes one.")
+    elif first:
+        for name in [rest] if rest else [beat["id"] for beat in beats]:
+            link.call("delete_heartbeat", run=link.run, id=name)
+            chat.say(f"Heartbeat {name} has ended.")
+    else:
+        rows: list[tuple[str, ...]] = [
+            (b["id"], f"every {spelled(b['interval'])}", b["prompt"]) for b in beats
+        ]
+        chat.screen.show(grid(rows, "cyan", "dim", ""))
+
+
+def _renew(chat: Chat) -> None:
+    link = chat.link
+    if link.run:
+        run = link.open()
+        request = request_for(link.repository, link.workspace, **{**link.flags, **link.unattended})
+        link.call("renew_terms", run=run, request=request)
+
+
+def _read(arguments: str) -> tuple[dict[str, Any], str]:
+    """Options come first. The task is taken as typed, so an apostrophe in it opens no quotation."""
+    end = 0
+    while option := _OPTION.match(arguments, end):
+        end = option.end()
+    try:
+        given = _TERMS.make_context("/autonomous", shlex.split(arguments[:end])).params
+    except (click.ClickException, ValueError) as error:
+        cause = error.format_message() if isinstance(error, click.ClickException) else f"{error}."
+        raise UsageError(f'{cause} For example: /autonomous --until "pytest -q" Fix the tests.') from error
+    return {name: value for name, value in given.items() if value not in (None, ())}, arguments[end:].strip()

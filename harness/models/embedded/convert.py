@@ -9,8 +9,8 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.conversation import Json
-from harness.errors import HarnessError
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _SMOLLM_VOCABULARY = 49_152  # llama.cpp must be told how a tokenizer splits text, and we know this one.

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
+from harness.base.text import one_line
 from harness.models.embedded.weights import stored
-from harness.text import one_line
 
 _STEP = 250_000_000  # bytes between reports, when the total is not known
 _QUANTS = ("q4_k_m", "q4_0", "q5_k_m", "q8_0", "")

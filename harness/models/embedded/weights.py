@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from harness import home
-from harness.errors import UsageError
+from harness.base import home
+from harness.base.errors import UsageError
+from harness.base.source import install_command
 from harness.models.interface import ModelError
-from harness.source import install_command
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

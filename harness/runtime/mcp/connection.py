@@ -3,25 +3,77 @@
 import asyncio
 import contextlib
 import logging
+import os
+import signal
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
+from typing import TextIO
+from urllib.parse import urlsplit
 
 import anyio
+import httpx2
 from mcp import Client
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import Implementation
 
 from harness import __version__
-from harness.conversation import Json
+from harness.base.conversation import Json
+from harness.base.settings import McpServer
 from harness.kernel.interface import Refusal
-from harness.runtime.mcp import tools, transports
-from harness.settings import McpServer
+from harness.runtime.mcp import tools
 
+# The server leads a process group. The loop ends that group if the host is killed, and until then
+# keeps its id from being used again. The id goes first on stderr, as the SDK does not give it.
+_LAUNCH = """echo $$ >&2
+(while kill -0 $PPID; do sleep 1; done; kill -s KILL -- -$$) </dev/null >/dev/null 2>&1 &
+exec "$@"
+"""
+_TAIL = 1500
 START_SECONDS = 30  # or the server's `timeout`, if that is longer
 PROBE_SECONDS = 2
 LARGEST_RESULT = 16 << 20
 _MOST_PAGES = 100
+
+
+@contextlib.asynccontextmanager
+async def reach(
+    server: McpServer, environ: Mapping[str, str], cwd: Path, errors: TextIO
+) -> AsyncIterator[Json]:
+    url = server.url or ""
+    if server.command:
+        launch = StdioServerParameters(
+            command="/bin/sh",
+            args=["-c", _LAUNCH, "sh", server.command, *server.args],
+            env={**environ, **server.env},
+            cwd=cwd,
+        )
+        try:
+            async with stdio_client(launch, errors) as streams:
+                yield streams
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError, ValueError):  # It has gone already.
+                os.killpg(int(os.pread(errors.fileno(), 20, 0).partition(b"\n")[0]), signal.SIGKILL)
+    elif urlsplit(url).path.rstrip("/").endswith("/sse"):
+        async with sse_client(url, server.headers) as streams:
+            yield streams
+    else:
+        async with (
+            httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None)) as http,
+            streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
+        ):
+            yield streams
+
+
+def last_words(errors: TextIO) -> str:
+    """The last whole lines that a process wrote to stderr."""
+    size = os.fstat(errors.fileno()).st_size
+    tail = os.pread(errors.fileno(), _TAIL, max(size - _TAIL, 0))
+    return tail.partition(b"\n")[2].decode(errors="replace").strip()
+
 
 # What the SDK logs reaches the cell as an error, and must not also be printed over the progress.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -99,7 +151,7 @@ class Connection:
         with tempfile.TemporaryFile("a+") as errors:
             try:
                 with self._life, anyio.move_on_after(seconds) as starting:
-                    transport = transports.reach(server, environ, cwd, errors)
+                    transport = reach(server, environ, cwd, errors)
                     async with Client(transport, client_info=us, cache=None) as client:
                         self._tools, self._client = await _listed(client), client
                         starting.deadline = float("inf")
@@ -110,7 +162,7 @@ class Connection:
             except Exception as error:  # Whatever a server does wrong is that server's failure alone.
                 cause = _first_cause(error)
             finally:
-                words = transports.last_words(errors)
+                words = last_words(errors)
                 self._cause = self._hide(f"{cause} It last wrote: {words}" if words else cause).strip()
                 self._settled.set()
 

@@ -2,26 +2,62 @@
 
 import asyncio
 import importlib
+import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness import programs
+from harness.base import programs
+from harness.base.errors import HarnessError
+from harness.base.settings import McpServer
+from harness.base.text import count
 from harness.kernel.environment import without_secrets
 from harness.kernel.interface import Refusal, TemplateSpec
-from harness.models.keys import KEY_VARIABLES
+from harness.models.providers import KEY_VARIABLES
 from harness.runtime.mcp.tools import setting_for
-from harness.runtime.mcp.variables import expanded, secret_variables
-from harness.settings import McpServer
-from harness.text import count
 
 if TYPE_CHECKING:
+    from harness.runtime.family import Family
     from harness.runtime.mcp.connection import Connection
-    from harness.runtime.tree import Tree
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+def expanded(name: str, server: McpServer, environ: Mapping[str, str]) -> McpServer:
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in environ and found[2] is None:
+            raise HarnessError(
+                f"The MCP server {name} needs the variable {found[1]}, which is not set. "
+                f"Set it, or give a default: ${{{found[1]}:-default}}."
+            )
+        return environ.get(found[1]) or found[2] or ""
+
+    def fill(text: str) -> str:
+        return _VARIABLE.sub(value, text)
+
+    return replace(
+        server,
+        command=server.command and fill(server.command),
+        args=tuple(map(fill, server.args)),
+        env={key: fill(text) for key, text in server.env.items()},
+        url=server.url and fill(server.url),
+        headers={key: fill(text).strip() for key, text in server.headers.items()},
+    )
+
+
+def variables_in(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(found[1] for text in texts for found in _VARIABLE.finditer(text))
+
+
+def secret_variables(servers: Iterable[McpServer]) -> frozenset[str]:
+    """The variables that go into headers, which are credentials whatever they are called."""
+    return variables_in(text for server in servers for text in server.headers.values())
 
 
 class Servers:
-    def __init__(self, tree: "Tree") -> None:
+    def __init__(self, tree: "Family") -> None:
         self._tree = tree
         self._open: dict[str, Connection] = {}
         self._ending: list[Connection] = []

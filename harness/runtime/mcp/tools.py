@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from harness.conversation import Image, Json
+from harness.base.conversation import Image, Json
 from harness.kernel.interface import Refusal
 
 Value = TypeVar("Value")

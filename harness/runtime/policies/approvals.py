@@ -1,40 +1,99 @@
 """Asking a person, and waiting for the answer. No host call can give one."""
 
 import asyncio
+import json
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.conversation import Json
-from harness.errors import UsageError
-from harness.ids import new_id
+from harness.base import home
+from harness.base.conversation import Json
+from harness.base.errors import UsageError
+from harness.base.ids import new_id
+from harness.base.settings import PROFILES, Profile
+from harness.base.text import one_line
+from harness.entries.caches import write_whole
 from harness.kernel.interface import Refusal
-from harness.runtime import grants
-from harness.runtime.grants import Grant
 from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Ending, Policy
-from harness.settings import Profile
-from harness.text import one_line
-from harness.trajectory.approval_events import ApprovalAsked, ApprovalDecided, ApprovalKind
 from harness.trajectory.event import Event
-from harness.trajectory.events import StatusChanged
-from harness.trajectory.pending import FLAG
+from harness.trajectory.events import ApprovalAsked, ApprovalDecided, ApprovalKind, StatusChanged
+from harness.trajectory.store import FLAG
 
 if TYPE_CHECKING:
+    from harness.runtime.family import Family
     from harness.runtime.run import Run
-    from harness.runtime.tree import Tree
 
 _MOST_PENDING = 20  # for one run
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Leave to go from one profile to a wider one. An agent that was held tighter must ask for itself."""
+
+    profile: Profile
+    asked_from: Profile
+
+    def covers(self, wanted: "Grant") -> bool:
+        rank = PROFILES.index
+        return rank(wanted.profile) <= rank(self.profile) and rank(wanted.asked_from) >= rank(self.asked_from)
+
+
+def standing(harness: Path, project: Path) -> list[Grant]:
+    items = _record(harness, project).get("grants")
+    return [
+        Grant(item["profile"], item["asked_from"])
+        for item in (items if isinstance(items, list) else ())
+        if isinstance(item, dict) and item.get("profile") in PROFILES and item.get("asked_from") in PROFILES
+    ]
+
+
+def listed(harness: Path, project: Path) -> list[Grant]:
+    """For a person, who should hear of a damaged record. To a run it only grants less."""
+    found, path = standing(harness, project), _path(harness, project)
+    items = _record(harness, project).get("grants")
+    if path.exists() and not (isinstance(items, list) and len(items) == len(found)):
+        raise UsageError(f"{path} is not a valid record of grants. Clear it: `harness approve --revoke`.")
+    return found
+
+
+def remember(harness: Path, project: Path, grant: Grant) -> None:
+    if grant not in standing(harness, project):
+        record = _record(harness, project)
+        before = record["grants"] if isinstance(record.get("grants"), list) else []
+        record |= {"format": 1, "harness": str(harness), "project": str(project)}
+        record["grants"] = [*before, {"profile": grant.profile, "asked_from": grant.asked_from}]
+        write_whole(_path(harness, project), json.dumps(record, indent=2).encode())
+
+
+def revoke(harness: Path, project: Path) -> list[Grant]:
+    revoked = standing(harness, project)
+    _path(harness, project).unlink(missing_ok=True)
+    return revoked
+
+
+def _path(harness: Path, project: Path) -> Path:
+    return home.folder("grants") / f"{home.key_of(harness)}-{home.key_of(project)}.json"
+
+
+def _record(harness: Path, project: Path) -> dict[str, Json]:
+    """A record that cannot be read grants nothing."""
+    try:
+        record = json.loads(_path(harness, project).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return record if isinstance(record, dict) and record.get("format") == 1 else {}
 
 
 class _Profiles:
     """What one tree has been granted and is asking for, so that fifty children put one question."""
 
-    def __init__(self, tree: "Tree") -> None:
+    def __init__(self, tree: "Family") -> None:
         self.granted: set[Grant] = set()
         self.asking: dict[Grant, asyncio.Future[Refusal | None]] = {}
 
 
 class Approvals(Policy):
-    order = 21
     observes = (ApprovalAsked, ApprovalDecided, StatusChanged)
 
     def __init__(self, run: "Run") -> None:
@@ -111,7 +170,7 @@ class Approvals(Policy):
         if always and not (granted and approval in self._wanted):
             raise UsageError("Only a sandbox can be granted for always. A command is approved each time.")
         if always:
-            grants.remember(run.tree.repository.folder, run.tree.project.root, self._wanted[approval])
+            remember(run.tree.repository.folder, run.tree.project.root, self._wanted[approval])
         late = approval not in self._awaited
         decided = ApprovalDecided(id=approval, granted=granted, always=always, note=note, late=late)
         run.record(decided, durable=True)
@@ -160,7 +219,7 @@ class Approvals(Policy):
         """What a person allows their own work does not reach a refiner or an attempt at a case."""
         tree = self.run.tree
         own_work = self.run.start.purpose in ("task", "chat")
-        return grants.standing(tree.repository.folder, tree.project.root) if own_work else []
+        return standing(tree.repository.folder, tree.project.root) if own_work else []
 
 
 def _nobody_there(instead: str) -> str:

@@ -7,15 +7,13 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness import home
-from harness.conversation import Json
-from harness.errors import HarnessError
-from harness.repo.repository import Repository
+from harness.base import home
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError
+from harness.entries.repository import Repository
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, StatusChanged
-from harness.trajectory.job_events import JobEnded, JobStarted
-from harness.trajectory.replay_events import WorkspaceChanged
+from harness.trajectory.events import CellFinished, JobEnded, JobStarted, StatusChanged, WorkspaceChanged
 from harness.workspace import changes as changing
 from harness.workspace import store
 from harness.workspace.changes import Change
@@ -23,8 +21,8 @@ from harness.workspace.snapshots import extent
 from harness.workspace.tracking import PULSE, Tracker
 
 if TYPE_CHECKING:
+    from harness.runtime.family import Family
     from harness.runtime.run import Run
-    from harness.runtime.tree import Tree
 
 
 def uncovered(repository: Repository) -> tuple[Path, ...]:
@@ -54,7 +52,7 @@ def changed(
 class Workspace:
     """One folder, as the runs of a tree share it."""
 
-    def __init__(self, tree: "Tree", folder: Path) -> None:
+    def __init__(self, tree: "Family", folder: Path) -> None:
         self._tree, self._folder = tree, folder
         self.keeper = store.Keeper(tree.root.folder)
         self.lock = asyncio.Lock()  # While it is held, no cell there begins or is answered.
@@ -172,7 +170,7 @@ def _locked(work: Callable[[], None]) -> None:
         work()
 
 
-def _workspaces(tree: "Tree") -> dict[str, Workspace]:
+def _workspaces(tree: "Family") -> dict[str, Workspace]:
     return {}
 
 
@@ -184,7 +182,6 @@ def workspace_of(run: "Run") -> Workspace:
 
 
 class Checkpoints(Policy):
-    order = 29  # after jobs are killed at an ending, and just before the checks
     observes = (JobStarted, JobEnded, StatusChanged)
 
     def __init__(self, run: "Run") -> None:

@@ -1,26 +1,67 @@
-"""What must hold before a finish counts: the answer's schema, and each `--until` command."""
+"""What must hold before a finish counts: the schema, each `--until` command, and the least effort."""
 
 import asyncio
 import hashlib
 import os
+import time
 from pathlib import Path
 
-from harness.conversation import Json
+from harness.base.conversation import Json
+from harness.base.text import instructions
 from harness.runtime.answers import fit
-from harness.runtime.policies.patience import Patience
 from harness.runtime.policy import Ending, Policy
-from harness.trajectory.event import Event
-from harness.trajectory.events import CellStarted, Checked, Message
+from harness.trajectory.event import Event, moment
+from harness.trajectory.events import CellFinished, CellStarted, Checked, GoalClaimed, Message
 from harness.trajectory.state import Proposal
 
+_PROMPT_PUSHES = 3  # with no work between them; each further one waits twice as long as the last
 _MISFITS = 4
 _IDLE_CLAIMS = 3  # finishes in a row that changed nothing after a check failed
 _MAX_FILES = 20_000
 _NOISE = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
+class Patience(Policy):
+    observes = (GoalClaimed,)
+    _idle_pushes = 0
+    _claiming = False  # the running cell ends the goal, which is no work
+
+    def observe(self, event: Event) -> None:
+        self._claiming = True
+
+    async def before_cell(self) -> None:
+        self._claiming = False
+
+    async def started(self) -> None:
+        self._idle_pushes = 0
+
+    async def after_cell(self, cell: CellFinished) -> None:
+        if not cell.finished and not self._claiming:
+            self._idle_pushes = 0
+
+    async def accepts(self, answer: Json) -> bool:
+        return bool(self.run.state.terms.until) or not await self.pushes()
+
+    async def pushes(self) -> bool:
+        """If it is too early to give up, tell the model so."""
+        run, seconds = self.run, self._seconds_left()
+        tokens = (run.state.terms.min_tokens or 0) - (run.account.usage.tokens - run.state.since.tokens)
+        if seconds <= 0 and tokens <= 0:
+            return False
+        self._idle_pushes += 1
+        if seconds > 0 and (extra := self._idle_pushes - _PROMPT_PUSHES) > 0:
+            with run.waiting("before another try"):
+                await run.tree.until(lambda: run.has_mail, min(2 ** min(extra, 20), seconds))
+        run.tell(instructions("patience"), "patience", "steer")
+        return True
+
+    def _seconds_left(self) -> float:
+        state = self.run.state
+        spent = state.seconds + max(time.time() - moment(state.standing.time), 0) - state.since.seconds
+        return state.terms.min_seconds - spent if state.terms.min_seconds else 0.0
+
+
 class Schema(Policy):
-    order = 10
     _misfits = 0
 
     async def started(self) -> None:
@@ -43,7 +84,6 @@ class Schema(Policy):
 
 
 class Until(Policy):
-    order = 30
     observes = (Checked, CellStarted, Message)
     _failed: Checked | None = None
     _worked = False  # a cell has run since that check

@@ -1,18 +1,31 @@
 """A goal keeps a run working until the agent completes it, is blocked, or reaches a limit."""
 
 import collections
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from harness.conversation import Json
-from harness.errors import UsageError
+from harness.base.conversation import Json
+from harness.base.durations import seconds_in
+from harness.base.errors import UsageError
+from harness.base.text import clip, instructions
 from harness.kernel.interface import Refusal
-from harness.runtime.policies.patience import Patience
+from harness.runtime.policies.checks import Patience
+from harness.runtime.policies.children import Children
+from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policy import Ending, Policy, host_call
-from harness.text import clip, instructions
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, Message, Reply, RunResumed, StatusChanged
-from harness.trajectory.goal_events import GoalClaimed, GoalSet, WaitAsked
+from harness.trajectory.events import (
+    CellFinished,
+    Delivered,
+    GoalClaimed,
+    GoalSet,
+    Message,
+    Reply,
+    RunResumed,
+    StatusChanged,
+    WaitAsked,
+)
 from harness.trajectory.state import Proposal
 
 if TYPE_CHECKING:
@@ -20,6 +33,8 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 16_000
 MAX_STALLS = 8  # finishes in a row, with the goal open and nothing new tried between them
+LONGEST = 30 * 86400
+_GLANCE = 5.0  # seconds between looks at the wall clock, since timers stand still while a machine sleeps
 
 
 @dataclass(frozen=True)
@@ -30,7 +45,6 @@ class Goal:
 
 
 class Goals(Policy):
-    order = 25  # after the wait for subagents, and before the checks
     observes = (GoalSet, GoalClaimed, WaitAsked, RunResumed, Reply, StatusChanged)
 
     def __init__(self, run: "Run") -> None:
@@ -155,3 +169,48 @@ class Goals(Policy):
             state.proposal = state.proposal or Proposal(claim.text or said or "The goal is complete.")
         elif not await self.run.policy(Patience).pushes():
             raise Ending("blocked", claim.text)
+
+
+class Waits(Policy):
+    observes = (WaitAsked, Delivered, GoalClaimed, GoalSet)
+    asked: WaitAsked | None = None
+
+    def observe(self, event: Event) -> None:
+        self.asked = event if isinstance(event, WaitAsked) else None
+
+    @host_call("goal.wait")
+    async def wait(self, seconds: float | str) -> str:
+        self.run.record(WaitAsked(until=time.time() + seconds_in(seconds, 0, LONGEST)), durable=True)
+        return "The wait begins when this turn ends."
+
+    async def before_turn(self) -> None:
+        await self._rest()
+        if self.asked and any(message.mode == "follow_up" for message in self.run.state.inbox):
+            # Left unread, it would cut short every later wait.
+            self.run.record(Delivered(messages=tuple(message.seq for message in self.run.state.inbox)))
+
+    async def accepts(self, answer: Json) -> bool:
+        await self._rest()
+        return not self.run.has_mail
+
+    async def _rest(self) -> None:
+        if not (asked := self.asked):
+            return
+        run, family, jobs = self.run, self.run.policy(Children), self.run.policy(Jobs)
+        working, running = [child for child in run.children if child.active], jobs.running()
+        await family.before_turn()  # A subagent's result is a message too, and so is a job's.
+        await jobs.before_turn()
+
+        def woken() -> bool:
+            ended = not all(child.active for child in working) or jobs.running() != running
+            return run.has_mail or self.asked is not asked or ended
+
+        if not woken():
+            with run.waiting(f"until {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(asked.until))}"):
+                while (left := asked.until - time.time()) > 0 and not await run.tree.until(
+                    woken, min(left, _GLANCE)
+                ):
+                    run.tree.changed()  # Lets the tree forget the wait that timed out.
+        if self.asked is asked:
+            text = "Your wait was cut short by a message." if woken() else "Your wait is over."
+            run.tell(text, "goal", "steer", key=f"wait:{asked.seq}")

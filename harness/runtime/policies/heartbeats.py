@@ -5,14 +5,13 @@ import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from harness.errors import UsageError
-from harness.ids import new_id
-from harness.runtime.durations import seconds_in, spelled
+from harness.base.durations import seconds_in, spelled
+from harness.base.errors import UsageError
+from harness.base.ids import new_id
+from harness.base.text import count, one_line
 from harness.runtime.policy import Ending, Policy, host_call
-from harness.text import count, one_line
 from harness.trajectory.event import Event, moment
-from harness.trajectory.events import ACTIVE, Message, StatusChanged
-from harness.trajectory.heartbeat_events import HeartbeatDeleted, HeartbeatSet, Owner
+from harness.trajectory.events import ACTIVE, HeartbeatDeleted, HeartbeatSet, Message, Owner, StatusChanged
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.conversation import Json
-from harness.errors import UsageError
+from harness.base.conversation import Json
+from harness.base.errors import UsageError
+from harness.base.text import clip, one_line
 from harness.kernel.interface import Refusal
 from harness.models.interface import ModelInfo
 from harness.models.locality import would_leave
 from harness.runtime.policy import Policy, host_call
-from harness.text import clip, one_line
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, to_json
 from harness.trajectory.log import read

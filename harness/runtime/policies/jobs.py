@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from harness.conversation import Json
-from harness.ids import new_id
+from harness.base.conversation import Json
+from harness.base.ids import new_id
+from harness.base.text import count, one_line
 from harness.kernel.detached import job_state, kill_job, start_detached
 from harness.kernel.interface import Refusal
 from harness.runtime.policy import Ending, Policy, host_call
-from harness.text import count, one_line
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, Message, Reply
-from harness.trajectory.job_events import JobEnded, JobStarted
+from harness.trajectory.events import CellFinished, JobEnded, JobStarted, Message, Reply
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
@@ -27,7 +26,6 @@ _LOOK = 0.1  # seconds. A job's end frees a lock, and nothing can wait for that 
 
 
 class Jobs(Policy):
-    order = 23
     observes = (JobStarted, JobEnded, Reply, CellFinished)
 
     def __init__(self, run: "Run") -> None:

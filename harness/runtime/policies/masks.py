@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness.base.text import instructions
 from harness.runtime.policy import Policy
-from harness.text import instructions
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellFinished, CellStarted, HostAnswered
 

@@ -4,18 +4,18 @@ import asyncio
 import difflib
 import json
 
-from harness.conversation import Json
+from harness.base.conversation import Json
+from harness.base.settings import Permission
+from harness.base.text import instructions
+from harness.entries.compile import compile_tree
+from harness.entries.repository import MCP_FILE
 from harness.kernel.interface import Refusal
-from harness.repo.compile import compile_tree
-from harness.repo.repository import MCP_FILE
 from harness.runtime.mcp import tools
 from harness.runtime.mcp.servers import Servers
 from harness.runtime.policies.approvals import Approvals
 from harness.runtime.policy import Policy, host_call
-from harness.settings import Permission
-from harness.text import instructions
 from harness.trajectory.event import Event
-from harness.trajectory.mcp_events import McpCalled
+from harness.trajectory.events import McpCalled
 
 
 class Mcp(Policy):

@@ -4,11 +4,11 @@ import collections
 import time
 from typing import TYPE_CHECKING, Literal
 
-from harness.conversation import Answered, Json, Said
+from harness.base.conversation import Answered, Json, Said
+from harness.base.text import clip
 from harness.kernel.interface import Refusal
 from harness.runtime.policies.history import broke_a_rule
 from harness.runtime.policy import Policy, host_call
-from harness.text import clip
 from harness.trajectory.event import Event
 from harness.trajectory.events import ChildDeleted, Delivered, Message
 

@@ -2,24 +2,127 @@
 
 import asyncio
 import contextlib
+import html
 import json
-from collections.abc import Coroutine
+import os
+import signal
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.runtime import notices
+from harness.base import programs
+from harness.base.errors import HarnessError
+from harness.base.settings import Notify
+from harness.base.text import clip, one_line, printable
+from harness.models.direct import proxy_for
 from harness.runtime.policy import Policy
-from harness.text import clip
-from harness.trajectory.approval_events import ApprovalAsked
 from harness.trajectory.event import Event
-from harness.trajectory.events import ACTIVE, StatusChanged
-from harness.trajectory.goal_events import GoalClaimed
+from harness.trajectory.events import ACTIVE, ApprovalAsked, GoalClaimed, StatusChanged
 from harness.trajectory.log import LogFull
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
 
+PATIENCE = 10.0  # seconds, for each command or post
 _DETAIL = 2000  # characters
 _WORDS = {"done": "is done", "failed": "failed", "blocked": "is blocked", "limit": "reached a limit"}
+
+
+@dataclass(frozen=True)
+class Notice:
+    """As `schemas/notice.json` describes it. Its text is redacted and clipped already."""
+
+    event: str
+    run: str  # empty for a schedule that could not start one
+    name: str | None
+    task: str
+    workspace: str
+    detail: str
+    text: str
+    approval: str | None
+    cost_usd: float | None
+    format: int = 1
+
+
+def deliveries(
+    targets: Iterable[Notify], notice: Notice, folder: Path, environ: Mapping[str, str]
+) -> Iterator[Coroutine[None, None, str | None]]:
+    """One try for each command and webhook, which gives a warning if it fails.
+
+    `folder` is the harness's: in the workspace, the agent could have written the script that a command names.
+    """
+    for target in targets:
+        if target.command:
+            yield _tried(
+                f"`{one_line(target.command)}`", run_command(target.command, notice, folder, environ)
+            )
+        if url := environ.get(target.webhook_env or "", "").strip() or target.webhook:
+            yield _tried("the webhook", post(url, notice, target.format == "slack", environ))
+        elif target.webhook_env:
+            yield _tried("the webhook", _unset(target.webhook_env))
+
+
+async def _tried(where: str, sending: Coroutine[None, None, None]) -> str | None:
+    try:
+        await asyncio.wait_for(sending, PATIENCE)
+    except (HarnessError, OSError, ValueError) as error:
+        cause = f"it took over {PATIENCE:g} seconds" if isinstance(error, TimeoutError) else error
+        return f"Notifying {where} failed: {str(cause).rstrip('.')}. See `notify` in harness.yaml."
+    return None
+
+
+async def _unset(variable: str) -> None:
+    raise HarnessError(f"{variable} is not set")
+
+
+async def run_command(command: str, notice: Notice, folder: Path, environ: Mapping[str, str]) -> None:
+    facts = {"HARNESS_EVENT": notice.event, "HARNESS_RUN": notice.run, "HARNESS_TEXT": printable(notice.text)}
+    programs.require("it", command, folder, environ, guarded=[folder / "skills"])
+    process = await asyncio.create_subprocess_shell(
+        command,
+        cwd=folder,
+        env={**environ, **programs.guarded_path(environ), **facts},
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        await process.communicate(json.dumps(asdict(notice)).encode() + b"\n")
+    except asyncio.CancelledError:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+        raise
+    if process.returncode:
+        raise HarnessError(f"it exited with code {process.returncode}")
+
+
+async def post(url: str, notice: Notice, slack: bool, environ: Mapping[str, str]) -> None:
+    """No error quotes the address, which is often the secret."""
+    await asyncio.to_thread(import_module, "aiohttp")
+    import aiohttp
+
+    # Slack reads <...> as a link or a mention.
+    plain = {"text": html.escape(notice.text, quote=False), "mrkdwn": False, "unfurl_links": False}
+    try:
+        async with (
+            aiohttp.ClientSession() as session,
+            session.post(
+                url,
+                json=plain if slack else asdict(notice),
+                proxy=proxy_for(url, environ),
+                allow_redirects=False,
+            ) as response,
+        ):
+            if response.status >= 300:
+                raise HarnessError(f"it answered {response.status}")
+    except (ValueError, aiohttp.NonHttpUrlClientError) as error:
+        raise HarnessError("its address is not an http or https URL") from error
+    except aiohttp.ClientError as error:
+        raise HarnessError(f"it could not be reached ({type(error).__name__})") from error
 
 
 class Notifications(Policy):
@@ -64,12 +167,12 @@ class Notifications(Policy):
         if not targets or {run.start.purpose, tree.root.start.purpose} & {"eval", "refine"}:
             return
         notice = self._notice(event, words, detail, approval)
-        for delivery in notices.deliveries(targets, notice, tree.repository.folder, tree.environ):
+        for delivery in deliveries(targets, notice, tree.repository.folder, tree.environ):
             task = asyncio.create_task(self._reported(delivery))
             self._sending.add(task)
             task.add_done_callback(self._sending.discard)
 
-    def _notice(self, event: str, words: str, detail: str, approval: str | None) -> notices.Notice:
+    def _notice(self, event: str, words: str, detail: str, approval: str | None) -> Notice:
         run, root = self.run, self.run.tree.root
         redact = run.tree.redactor.text
         # The title was cut short, perhaps in the middle of a secret, whose rest would not be recognised.
@@ -78,7 +181,7 @@ class Notifications(Policy):
         name, detail = run.start.name and redact(run.start.name), clip(redact(detail), _DETAIL)
         text = "\n".join(filter(None, [f"{name or run.id} {words}: {task}", detail]))
         workspace, cost = redact(run.start.workspace), root.account.usage.cost_usd
-        return notices.Notice(event, run.id, name, task, workspace, detail, text, approval, cost)
+        return Notice(event, run.id, name, task, workspace, detail, text, approval, cost)
 
     async def _reported(self, delivery: Coroutine[None, None, str | None]) -> None:
         if warning := await delivery:

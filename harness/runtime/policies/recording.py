@@ -6,17 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
 from harness.runtime.policies.checkpoints import Checkpoints, uncovered, workspace_of
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.event import Event
-from harness.trajectory.events import HostCalled, KernelStarted
-from harness.trajectory.replay_events import WorkspaceRecorded
+from harness.trajectory.events import HostCalled, KernelStarted, WorkspaceRecorded
 from harness.workspace import snapshots, store
 
 if TYPE_CHECKING:
+    from harness.runtime.family import Family
     from harness.runtime.run import Run
-    from harness.runtime.tree import Tree
 
 INHERITED = "inherited.pickle"  # in a fork's folder: the variables that it began with
 # Replay answers these from the log, so the log must also hold what they did to the workspace.
@@ -30,12 +29,11 @@ class _Workspace:
     capturing: "asyncio.Task[None] | None" = None  # While it lasts, no cell there begins or is answered.
 
 
-def _workspaces(tree: "Tree") -> dict[Path, _Workspace]:
+def _workspaces(tree: "Family") -> dict[Path, _Workspace]:
     return {}
 
 
 class Recording(Policy):
-    order = 5  # before a resumed run wakes its children
     observes = (KernelStarted,)
 
     def __init__(self, run: "Run") -> None:

@@ -1,29 +1,61 @@
 """`rlm(task)`: starting a child, which is a full run with its own model, kernel and trajectory."""
 
 import asyncio
+import re
 import shutil
+import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from harness.conversation import Json
-from harness.ids import new_id
+from harness.base import home
+from harness.base.conversation import Json
+from harness.base.ids import new_id
+from harness.base.redaction import Redactor
+from harness.base.settings import Profile
+from harness.base.text import one_line
+from harness.entries.project import Project
+from harness.git.command import Git
 from harness.kernel.interface import Refusal
-from harness.runtime import context, terms, worktrees
+from harness.runtime import context, terms
 from harness.runtime.answers import check_schema
-from harness.runtime.birth import Birth, first_event, first_messages
 from harness.runtime.policies.approvals import Approvals
+from harness.runtime.policies.commits import InertGit, commit_paths
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policy import Ending, Policy, host_call
-from harness.settings import Profile
-from harness.text import one_line
+from harness.runtime.start import NewRun, first_event, first_messages
 from harness.trajectory.events import ChildStarted, Context
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
 
+_adding = threading.Lock()  # `git worktree add` can trip over another's half-made worktree
 _TASK_CHARACTERS = 200_000
 _NAME_CHARACTERS = 128
+
+
+def add(project: Project, workspace: Path, run: str, name: str) -> tuple[Path, str]:
+    """The child's workspace and its branch. It starts from the workspace's HEAD."""
+    git = Git(project.root)
+    if not project.git_dirs or not git.resolve("HEAD"):
+        raise Refusal(f"worktree=True needs a Git repository with a commit, and {workspace} is not in one.")
+    folder = home.folder("worktrees") / run
+    branch = f"agent/{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-') or 'child'}-{run[2:10]}"
+    with _adding:
+        git(*InertGit(project).options, "worktree", "add", "--quiet", "-b", branch, str(folder), "HEAD")
+    inner = folder / workspace.relative_to(project.root)
+    if inner.resolve() != folder.resolve() / inner.relative_to(folder):  # The child could write there.
+        git("worktree", "remove", "--force", str(folder))
+        git(*InertGit(project).options, "branch", "-D", branch)
+        raise Refusal(f"In HEAD, {inner.relative_to(folder)} is a link, so it cannot be a child's workspace.")
+    inner.mkdir(parents=True, exist_ok=True)
+    return inner, branch
+
+
+def keep(project: Project, message: str, excluded: list[str], redactor: Redactor) -> None:
+    """Commit what the child left uncommitted, apart from these paths."""
+    commit_paths(project, message or "Work of a subagent", ["."], excluded, redactor, lenient=True)
 
 
 class Spawning(Policy):
@@ -63,12 +95,10 @@ class Spawning(Policy):
             given = await self._hand_over(saved_context, context_shape, child_id)
             if worktree:
                 project, label = tree.project_at(workspace), name or agent or "child"
-                workspace, branch = await asyncio.to_thread(
-                    worktrees.add, project, workspace, child_id, label
-                )
+                workspace, branch = await asyncio.to_thread(add, project, workspace, child_id, label)
             # Names are settled under the lock, or two spawns under way at once could take the same one.
             async with self._naming:
-                birth = Birth(
+                birth = NewRun(
                     child_id,
                     task,
                     workspace,
@@ -104,7 +134,7 @@ class Spawning(Policy):
             inside = [path for path in repository.paths if path.is_relative_to(run.tree.project.root)]
             spared = [str(path.relative_to(run.tree.project.root)) for path in inside]
             message = one_line(run.start.title, 72)
-            await asyncio.to_thread(worktrees.keep, project, message, spared, run.tree.redactor)
+            await asyncio.to_thread(keep, project, message, spared, run.tree.redactor)
 
     def _admit(self, task: str, name: str | None) -> None:
         run, limits = self.run, self.run.state.terms.limits

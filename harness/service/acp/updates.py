@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 from acp import schema
 
-from harness.conversation import Image
-from harness.errors import UsageError
-from harness.settings import McpServer
-from harness.text import encodable, one_line
+from harness.base.conversation import Image
+from harness.base.errors import UsageError
+from harness.base.settings import McpServer
+from harness.base.text import encodable, one_line
+from harness.features.formats.markdown import fenced
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
-from harness.trajectory.formats.markdown import fenced
 
 Update: TypeAlias = (
     schema.UserMessageChunk

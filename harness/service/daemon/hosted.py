@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from harness import home
+from harness.base import home
+from harness.kernel import environment
+from harness.kernel.interface import TemplateSpec
+from harness.models.providers import KEY_VARIABLES
 
 FORMAT = 1
 
@@ -75,3 +78,8 @@ def _fields(path: Path) -> dict[str, object]:
     except (OSError, ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
+
+
+def without_secrets(environ: Mapping[str, str], named: Iterable[str] = ()) -> dict[str, str]:
+    """Drops what a cell may not see, and the variables `named`: give it `config.key_variables`."""
+    return environment.without_secrets(TemplateSpec(Path(), environ, secrets=KEY_VARIABLES | set(named)))

@@ -3,12 +3,13 @@
 import fcntl
 import json
 import os
+import plistlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import home
-from harness.errors import UsageError
+from harness.base import home
+from harness.base.errors import UsageError
 
 MODULE = "harness.service.daemon.supervisor"
 _IDLE_SECONDS = 60.0
@@ -113,3 +114,27 @@ def start() -> bool:
     finally:
         os.close(lock)
     return True
+
+
+def unit(platform: str = sys.platform) -> str:
+    command = [sys.executable, "-P", "-m", MODULE]
+    whole = environment()
+    environ = {name: value for name, value in whole.items() if name not in with_passwords(whole)}
+    if platform == "darwin":
+        agent = {"Label": "git-harness", "ProgramArguments": command, "EnvironmentVariables": environ}
+        kept = {"RunAtLoad": True, "KeepAlive": {"SuccessfulExit": False}, "AbandonProcessGroup": True}
+        return plistlib.dumps(agent | kept).decode()
+    lines = [
+        "# Save as ~/.config/systemd/user/git-harness.service, then:",
+        "#   systemctl --user enable --now git-harness",
+        "[Unit]\nDescription=Git Harness daemon\n\n[Service]",
+        f"ExecStart={' '.join(_quoted(word).replace('$', '$$') for word in command)}",
+        *(f"Environment={_quoted(f'{name}={value}')}" for name, value in sorted(environ.items())),
+        "Restart=on-failure\nKillMode=process\n\n[Install]\nWantedBy=default.target",
+    ]
+    return "\n".join(lines)
+
+
+def _quoted(word: str) -> str:
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%")
+    return f'"{escaped}"'

@@ -2,21 +2,267 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import logging
 import os
 import signal
+import sys
 import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
 
-from harness.service import duties
-from harness.service.daemon import launch
-from harness.service.daemon.service import DaemonService
+from harness import __version__
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError
+from harness.features.schedules.delivery import Schedules
+from harness.kernel import sandbox
+from harness.kernel.interface import Template, TemplateSpec
+from harness.kernel.scratch import Scratch
+from harness.kernel.template import start_template
+from harness.models.catalog import Models
+from harness.models.interface import Model, ModelChoice
+from harness.models.providers import KEY_VARIABLES
+from harness.runtime.family import Family
+from harness.runtime.run import Run
+from harness.service import duties, server
+from harness.service.client import PROTOCOL
+from harness.service.daemon import hosted, launch
+from harness.service.daemon.hosted import Hosted, without_secrets
+from harness.service.daemon.recovery import recover
+from harness.service.hosting import Service, host_with
 from harness.service.server import listen
 
 _LOOK_SECONDS = 0.25
 _DUTY_PAUSE = 5.0
 _LOG_BYTES = 2**20
 _logger = logging.getLogger(__name__)
+
+
+class CallersModels(Models):
+    def __init__(self) -> None:
+        super().__init__(server.notice, server.confirm)
+
+    async def open(self, choice: ModelChoice) -> Model:
+        folder = Path(choice.environ.get("PWD", "/"))
+        known = {
+            alias: dataclasses.replace(settings, name=_placed(settings.name, folder))
+            for alias, settings in choice.known.items()
+        }
+        name = choice.name if not choice.name or choice.name in known else _placed(choice.name, folder)
+        return await super().open(dataclasses.replace(choice, name=name, known=known))
+
+
+def _placed(name: str, folder: Path) -> str:
+    kind, _, path = name.strip().partition("/")
+    is_file = kind == "recorded" or (kind == "local" and path.lower().endswith(".gguf"))
+    return f"{kind}/{folder / Path(path).expanduser()}" if is_file and path else name
+
+
+class Spare:
+    def __init__(self) -> None:
+        self.used = 0
+        self._held: tuple[TemplateSpec, asyncio.Task[tuple[object, Template]]] | None = None
+        self._scratch: Scratch | None = None  # stands for the template's own when mounts are compared
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @property
+    def ready(self) -> bool:
+        return self._held is not None and self._held[1].done()
+
+    def prepare(self, spec: TemplateSpec) -> None:
+        if spec.sandbox.wrapper or (self._held and self._held[0] == spec):
+            return  # What a wrapper mounts cannot be known.
+        self._drop()
+        spec = dataclasses.replace(spec, environ=dict(spec.environ))
+        self._held = spec, asyncio.create_task(self._start(spec))
+
+    async def take(self, spec: TemplateSpec) -> Template:
+        """The spare if it is exactly what starting one now would give, else a new one."""
+        if self._held and self._held[0] == spec:
+            (_, starting), self._held = self._held, None
+            try:
+                with contextlib.suppress(HarnessError, OSError):  # A new one gives the cause.
+                    mounts, template = await asyncio.shield(starting)
+                    if template.alive and mounts == await asyncio.to_thread(self._mounts, spec):
+                        self.used += 1
+                        template.outputs = spec.outputs
+                        return template
+            except asyncio.CancelledError:
+                self._discard(starting)
+                raise
+            self._discard(starting)
+        return await start_template(spec)
+
+    async def close(self) -> None:
+        self._drop()
+        await asyncio.gather(*self._closing)
+        if self._scratch:
+            self._scratch.remove()
+
+    async def _start(self, spec: TemplateSpec) -> tuple[object, Template]:
+        self._scratch = self._scratch or Scratch()
+        return await asyncio.to_thread(self._mounts, spec), await start_template(spec)
+
+    def _mounts(self, spec: TemplateSpec) -> object:
+        """How the sandbox would be entered, and which file each path in that command is just now."""
+        assert self._scratch
+        confinement = sandbox.confine(spec, sandbox.choose(spec)[0], self._scratch, spec.workspace)
+        paths = (*confinement.prefix, spec.workspace, *spec.readable, spec.packages, spec.python)
+        return confinement, [_identity(str(path)) for path in paths if str(path).startswith("/")]
+
+    def _drop(self) -> None:
+        if self._held:
+            self._discard(self._held[1])
+        self._held = None
+
+    def _discard(self, starting: "asyncio.Task[tuple[object, Template]]") -> None:
+        async def close() -> None:
+            with contextlib.suppress(HarnessError, OSError):  # It never started.
+                await (await starting)[1].close()
+
+        self._closing.add(task := asyncio.create_task(close()))
+        task.add_done_callback(self._closing.discard)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    """A mount keeps its inode in use, so a file that replaces it has another number."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+class DaemonService(Service):
+    def __init__(self) -> None:
+        super().__init__(host_with(CallersModels()))
+        self.spare = Spare()
+        self.host.start_template = self.spare.take
+        self.ending = asyncio.Event()
+        self.last_call = time.monotonic()
+        self._for_good = False  # a person ended it, so its runs stay interrupted
+        self._settings = launch.settings(os.environ)
+        self._calls = 0
+        self._recovery: asyncio.Task[None] | None = None
+        self._starting: dict[str, asyncio.Task[Any] | None] = {}
+        self._saved: dict[str, Hosted] = {}
+        self._lacking: dict[str, Hosted] = {}  # records of trees that have not got all their keys back
+
+    @property
+    def working(self) -> bool:
+        return bool(self._calls or self.host.trees or (self._recovery and not self._recovery.done()))
+
+    def recover(self) -> None:
+        for record in hosted.everything():
+            self._lacking[record.run] = record
+            self._in_turn(recover(self, record, {}))
+
+    async def perform(self, name: str, args: dict[str, Json]) -> object:
+        if self.ending.is_set():
+            raise asyncio.CancelledError  # The client finds the connection closed, and tries again.
+        if name == "hello":
+            return self._hello(dict(args.get("environ", {})), bool(args.get("keys")))
+        if name == "shutdown":
+            return self._shutdown(bool(args.get("if_idle")))
+        run = str(args.get("run"))
+        if name == "interrupt" and (starting := self._starting.get(run)):
+            starting.cancel()
+        self._calls += 1
+        try:
+            if name == "start":
+                self._starting[run] = asyncio.current_task()
+            if self._recovery and (name != "start" or hosted.path_of(run).exists()):
+                await asyncio.shield(self._recovery)
+            return None if name == "recovered" else await super().perform(name, args)
+        finally:
+            self._calls, self.last_call = self._calls - 1, time.monotonic()
+            if name == "start":
+                self._starting.pop(run, None)
+
+    def keep(self, run: Run, linger: float | None = None) -> None:
+        super().keep(run, linger)
+        tree = run.tree
+        names = (KEY_VARIABLES | tree.config.key_variables) & tree.environ.keys()
+        lost = self._lacking[tree.id].marks if tree.id in self._lacking else {}
+        record = Hosted(
+            tree.id,
+            str(tree.repository.folder),
+            tree.trusted,
+            without_secrets(tree.environ, names),
+            lost | {name: hosted.mark(tree.id, tree.environ[name]) for name in names},
+            self._linger.get(tree.id, 0.0),
+        )
+        if lost.keys() <= names:
+            self._lacking.pop(tree.id, None)
+        if record != self._saved.get(tree.id):
+            try:
+                hosted.save(record)
+                self._saved[tree.id] = record
+            except OSError as error:
+                run.remark(f"It will need `harness resume` if the daemon dies: {error}", warning=True)
+
+    def freed(self, tree: Family) -> None:
+        self._saved.pop(tree.id, None)
+        self._lacking.pop(tree.id, None)
+        if self._for_good or not self.ending.is_set():
+            hosted.forget(tree.id)
+
+    def idle(self, tree: Family) -> None:
+        if not self.ending.is_set() and tree.root.start.purpose in ("task", "chat") and tree.root.kernel.used:
+            try:
+                spec = tree.sandboxes.spec_like(tree.root, self.host.next_seed)
+            except (HarnessError, OSError):
+                return  # Its workspace is gone, so the next run is not like it.
+            self.spare.prepare(spec)
+
+    async def close(self) -> None:
+        self.ending.set()
+        if self._recovery:
+            await self._recovery
+        await super().close()
+        await self.spare.close()
+
+    def _hello(self, environ: dict[str, str], keys: bool) -> dict[str, Json]:
+        for record in self._lacking.values() if keys else ():
+            if found := record.keys_in(environ):
+                self._in_turn(self._give(record.run, found))
+        return {
+            "pid": os.getpid(),
+            "version": __version__,
+            "protocol": PROTOCOL,
+            "same_settings": launch.settings(environ) == self._settings,
+            "python": sys.executable,
+            "runs": sorted(self.host.trees),
+            "spare": self.spare.ready,
+            "warm_starts": self.spare.used,
+            "socket": str(self.host.address),
+            "log": str(launch.log_path()),
+        }
+
+    def _shutdown(self, if_idle: bool) -> list[str] | None:
+        if if_idle and self.working:
+            return None
+        self._for_good = not if_idle
+        self.ending.set()
+        return sorted(tree.id for tree in self.host.trees.values() if tree.busy)
+
+    async def _give(self, run: str, keys: dict[str, str]) -> None:
+        if (live := self.host.find(run)) and not live.tree.closing:
+            if not keys.keys() <= live.tree.environ.keys():
+                live.tree.set_environ(keys | dict(live.tree.environ))
+                self.keep(live)
+        elif not live and (record := hosted.load(run)):
+            await recover(self, record, keys)
+
+    def _in_turn(self, work: Coroutine[Any, Any, None]) -> None:
+        async def after(earlier: asyncio.Task[None] | None) -> None:
+            if earlier:
+                await asyncio.wait([earlier])
+            await work
+
+        self._recovery = asyncio.create_task(after(self._recovery))
 
 
 class Daemon:
@@ -33,7 +279,7 @@ class Daemon:
 
     async def _live(self) -> None:
         service, address = DaemonService(), launch.address()
-        standing = [duty(service) for duty in duties.discover()]
+        standing = [Schedules(service)]
         gc.freeze()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, service.ending.set)

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from harness import __version__
-from harness.conversation import Json
-from harness.errors import HarnessError
-from harness.ids import new_id
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError
+from harness.base.ids import new_id
 from harness.service.client import PROTOCOL, HostAbsent, HostGone, SocketClient
 from harness.service.daemon import hosted, launch
 

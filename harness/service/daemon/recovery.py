@@ -6,11 +6,11 @@ import logging
 import os
 from pathlib import Path
 
-from harness.errors import HarnessError
+from harness.base.errors import HarnessError
 from harness.models.interface import MissingKey
+from harness.runtime.family import CLOSED, Family
 from harness.runtime.request import RunRequest
 from harness.runtime.run import Run
-from harness.runtime.tree import CLOSED, Tree
 from harness.service.daemon import hosted, launch
 from harness.service.daemon.hosted import Hosted
 from harness.service.hosting import Service
@@ -54,7 +54,7 @@ async def recover(service: Service, record: Hosted, keys: dict[str, str]) -> Non
     return None
 
 
-def go_on(tree: Tree) -> None:
+def go_on(tree: Family) -> None:
     """Wake what was working, under the limits that it had."""
     for run in [run for run in tree.runs.values() if not run.busy and _was_working(run)]:
         run.record(ev.RunResumed(model=run.state.model, terms=run.state.terms))
@@ -82,7 +82,7 @@ def _was_working(run: Run) -> bool:
     return called or mail or (standing.status == "interrupted" and standing.reason == CLOSED)
 
 
-async def _require_keys(tree: Tree) -> None:
+async def _require_keys(tree: Family) -> None:
     due = [run for run in tree.runs.values() if _was_working(run)]
     if any(policy.holds_open() for policy in tree.root.policies):
         due.append(tree.root)

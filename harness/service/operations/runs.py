@@ -8,17 +8,26 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from harness.conversation import Image
-from harness.errors import HarnessError, UsageError
-from harness.runtime import fork as forking
-from harness.runtime.policies import family
+from harness.base.conversation import Image
+from harness.base.errors import HarnessError, UsageError
+from harness.base.settings import McpServer
+from harness.runtime import start as forking
+from harness.runtime import terms
+from harness.runtime.mcp.servers import Servers
+from harness.runtime.policies import children
+from harness.runtime.policies.approvals import Approvals
+from harness.runtime.policies.checkpoints import workspace_of
 from harness.runtime.policies.compaction import Compaction
+from harness.runtime.policies.goals import Goal, Goals
+from harness.runtime.policies.heartbeats import Heartbeat, Heartbeats
 from harness.runtime.policy import Ending
 from harness.runtime.request import RunRequest, RunResult, result_in
 from harness.service.daemon import hosted
 from harness.service.daemon.recovery import go_on
 from harness.service.hosting import Service, operation
-from harness.trajectory.events import Message, StatusChanged
+from harness.service.undo import Asked, Undone, take_back
+from harness.trajectory.event import Event
+from harness.trajectory.events import Message, Rated, RunResumed, StatusChanged
 from harness.trajectory.store import Store
 
 RunId = Annotated[str, Meta(pattern=r"^r-[0-9a-f]{16}\Z")]
@@ -114,7 +123,7 @@ async def interrupt(service: Service, run: str) -> None:
 async def stop(service: Service, run: str, request: RunRequest | None = None) -> None:
     """With a `request`, a run that no host has open is opened so as to be marked stopped."""
     live = await service.host.open(run, request) if request else service.live(run)
-    await family.stop(live, "You stopped it.")
+    await children.stop(live, "You stopped it.")
     hosted.forget(run)  # One that waited for its keys is stopped by a host other than the daemon.
     service.keep(live)
 
@@ -155,3 +164,141 @@ async def fork(
     if at is None and (live := service.host.find(run)) and not live.busy:
         await live.kernel.park()
     return await asyncio.to_thread(forking.fork, Store(Path(harness, "runs")), run, at, name)
+
+
+@operation
+async def start_chat(
+    service: Service, request: RunRequest, linger: float, asides: tuple[str, ...] = ()
+) -> str:
+    """As `start`, but the first reply is streamed too, and is written with the `asides` in view."""
+    run = await start(service, request, linger)
+    service.live(run).tree.watched = True
+    await tell_asides(service, run, asides)
+    return run
+
+
+@operation
+async def tell_asides(service: Service, run: str, asides: tuple[str, ...]) -> None:
+    """Files and output that the person showed. They are not the person's words, and cause no turn."""
+    for text in asides:
+        service.live(run).tell(text, "chat")
+
+
+@operation
+async def renew_terms(service: Service, run: str, request: RunRequest) -> None:
+    """Checks and limits become those of a new run with this request, and count from now.
+
+    A resume cannot do that, since what it leaves unset stays.
+    """
+    live = service.live(run)
+    config = live.tree.config
+    agent = terms.agent_named(live.tree.view.compiled, live.start.agent)
+    new = terms.for_root(config, agent, replace(request, protect=()))
+    renewed = replace(
+        terms.amended(live.state.terms, request),
+        limits=new.limits,
+        until=new.until,
+        min_seconds=new.min_seconds,
+        min_tokens=new.min_tokens,
+    )
+    live.record(RunResumed(model=live.state.model, terms=renewed, since=live.account.spent))
+
+
+@operation
+async def decide(
+    service: Service,
+    run: str,
+    approval: str,
+    granted: bool,
+    always: bool = False,
+    note: str = "",
+    request: RunRequest | None = None,
+) -> bool:
+    """With a `request`, a run that no host has open is opened. False if the answer waits for a resume."""
+    live = await service.host.open(run, request) if request else service.live(run)
+    try:
+        live.policy(Approvals).decide(approval, granted, always, note)
+    finally:
+        if request:
+            service.keep(live)
+    return live.active
+
+
+@operation
+async def set_goal(service: Service, run: str, text: str) -> None:
+    """It replaces any other, and an idle run starts on it."""
+    service.live(run).policy(Goals).set(text)
+
+
+@operation
+async def show_goal(service: Service, run: str) -> Goal | None:
+    return service.live(run).policy(Goals).current()
+
+
+@operation
+async def clear_goal(service: Service, run: str) -> None:
+    service.live(run).policy(Goals).clear()
+
+
+@operation
+async def create_heartbeat(
+    service: Service, run: str, prompt: str, interval: float | str, request: RunRequest | None = None
+) -> Heartbeat:
+    """With a `request`, a run that no host has open is opened for it."""
+    if request is None:
+        return service.live(run).policy(Heartbeats).add(prompt, interval, "user")
+    async with service.opened(run, request) as live:
+        return live.policy(Heartbeats).add(prompt, interval, "user")
+
+
+@operation
+async def list_heartbeats(service: Service, run: str) -> list[Heartbeat]:
+    """The agent's too."""
+    return await service.live(run).policy(Heartbeats).listed()
+
+
+@operation
+async def delete_heartbeat(service: Service, run: str, id: str) -> None:
+    service.live(run).policy(Heartbeats).remove(id, "user")
+
+
+@operation
+async def lend_servers(
+    service: Service, run: str, request: RunRequest, servers: dict[str, McpServer], linger: float
+) -> None:
+    """They last while the run is in memory, so lend them before each resume."""
+    async with service.opened(run, request, linger) as live:
+        live.tree.shared(Servers).lent = servers
+
+
+@operation
+async def rate(service: Service, run: str, rating: Literal["good", "bad"], note: str = "") -> bool:
+    """False if the run is no longer here. The model is not told, and an idle run stays idle."""
+    live = service.host.find(run)
+    if live is None or live.tree.closing:
+        return False
+    live.record(Rated(rating=rating, note=note), durable=True)
+    return True
+
+
+@operation
+async def undo(service: Service, run: str, asked: Asked) -> Undone | None:
+    """None if the run is no longer here. An idle run stays idle."""
+    if (live := service.host.find(run)) is None:
+        return None
+    tree, loop = live.tree, asyncio.get_running_loop()
+
+    async def logged(event: Event) -> None:
+        live.record(event, durable=True)
+
+    def record(event: Event) -> None:
+        asyncio.run_coroutine_threadsafe(logged(event), loop).result()
+
+    async with (workspace := workspace_of(live)).lock:  # A run that wakes meanwhile waits for it.
+        if tree.closing:
+            return None
+        if workspace.working:
+            raise HarnessError(
+                f"Run {run} is still working. Interrupt it, or `harness stop {run}`, and then undo."
+            )
+        return await asyncio.to_thread(take_back, tree.repository, run, asked, record)

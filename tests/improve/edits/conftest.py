@@ -1,14 +1,13 @@
 import pytest
 
-from harness.improve.edits.citation import cite_events
-from harness.improve.edits.decisions import accept
-from harness.improve.edits.edit import Draft
-from harness.improve.edits.making import make_edit
-from harness.improve.edits.preparing import Author
-from harness.improve.edits.states import all_edits, find_edit
-from harness.repo import trees
-from harness.repo.compile import compile_tree
-from harness.repo.repository import Repository
+from harness.edits.decisions import accept
+from harness.edits.edit import Draft, cite_events
+from harness.edits.making import make_edit
+from harness.edits.preparing import Author
+from harness.edits.states import all_edits, find_edit
+from harness.entries import trees
+from harness.entries.compile import compile_tree
+from harness.entries.repository import Repository
 from harness.trajectory.events import Message
 from tests.support.shell import commit, git
 

@@ -3,8 +3,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from harness.base.errors import HarnessError
 from harness.cli.main import cli
-from harness.errors import HarnessError
 
 
 @pytest.fixture

@@ -1,8 +1,7 @@
 import pytest
 
-from harness.errors import HarnessError
-from harness.improve.edits.decisions import reject
-from harness.improve.edits.reverting import revert
+from harness.base.errors import HarnessError
+from harness.edits.decisions import reject, revert
 from tests.improve.edits.conftest import NOTES
 from tests.support.shell import commit, write
 

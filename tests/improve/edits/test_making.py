@@ -12,15 +12,15 @@ import jsonschema
 import pytest
 
 import harness
-from harness.errors import HarnessError
-from harness.improve.edits.citation import cite_events, cite_tool
-from harness.improve.edits.decisions import reject
-from harness.improve.edits.evidence import evidence_of, read_evidence, verify_evidence
-from harness.improve.edits.states import all_edits
-from harness.repo.compile import compile_tree
-from harness.repo.exports import export_skills
-from harness.repo.project import Project
-from harness.repo.trees import snapshot
+from harness.base.errors import HarnessError
+from harness.edits.decisions import reject
+from harness.edits.edit import cite_events, cite_tool
+from harness.edits.evidence import evidence_of, read_evidence, verify_evidence
+from harness.edits.states import all_edits
+from harness.entries.compile import compile_tree
+from harness.entries.exports import export_skills
+from harness.entries.project import Project
+from harness.entries.trees import snapshot
 from harness.trajectory.events import CellFinished, Message
 from tests.improve.edits.conftest import NOTES, Desk
 from tests.support.shell import commit, git, write

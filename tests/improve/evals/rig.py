@@ -3,9 +3,9 @@
 import json
 import os
 
-from harness.improve.evals.cases import load_cases
-from harness.improve.evals.local import Local
-from harness.improve.evals.suite import Plan, arms_at, executor_for, run_suite
+from harness.proof.attempt import Local
+from harness.proof.case import load_cases
+from harness.proof.suite import Plan, arms_at, executor_for, run_suite
 
 
 def case(name, task="Answer.", **keys):

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from harness import home
-from harness.improve.evals import checks
-from harness.improve.evals.case import Check
+from harness.base import home
 from harness.kernel.sandbox import availability
+from harness.proof import attempt as checks
+from harness.proof.case import Check
 from tests.improve.evals.rig import case, outcomes, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, write

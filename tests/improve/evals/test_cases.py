@@ -4,11 +4,10 @@ from importlib.resources import files
 import jsonschema
 import pytest
 
-from harness.errors import UsageError
-from harness.improve.evals.case import Check
-from harness.improve.evals.cases import load_cases
-from harness.repo.documents import load_yaml
-from harness.repo.repository import Repository
+from harness.base.errors import UsageError
+from harness.entries.documents import load_yaml
+from harness.entries.repository import Repository
+from harness.proof.case import Check, load_cases
 from tests.support.shell import commit, git, write
 
 SUM = """task: Add them.

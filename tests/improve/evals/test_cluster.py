@@ -3,11 +3,12 @@ import threading
 
 import pytest
 
-from harness.improve.evals import bundles, results
-from harness.improve.evals.case import File
-from harness.improve.evals.jobs import Attempt
-from harness.repo import trees
-from harness.repo.git import Git
+from harness.entries import trees
+from harness.features import cluster as bundles
+from harness.git.command import Git
+from harness.proof import suite as results
+from harness.proof.case import File
+from harness.proof.jobs import Attempt
 from tests.improve.evals.rig import case, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, git, holding

@@ -6,11 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.conversation import Usage
-from harness.improve.evals.comparison import compare
-from harness.improve.evals.jobs import Arm, Attempt, Finding
-from harness.improve.evals.statistics import difference_interval, rate_interval, sign_flip
-from harness.improve.evals.summary import summarise
+from harness.base.conversation import Usage
+from harness.proof.jobs import Arm, Attempt, Finding
+from harness.proof.statistics import compare, difference_interval, rate_interval, sign_flip, summarise
 
 
 def attempts(outcomes, **fields):

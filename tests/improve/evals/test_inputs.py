@@ -5,8 +5,8 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from harness.improve.evals.cluster import Cluster
-from harness.improve.evals.jobs import Job
+from harness.features.cluster import Cluster
+from harness.proof.jobs import Job
 from tests.improve.evals.rig import case, outcomes, plan_of, suite
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"

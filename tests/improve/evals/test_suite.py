@@ -9,14 +9,13 @@ from importlib.resources import files
 import jsonschema
 import pytest
 
-from harness.conversation import Usage
-from harness.improve.evals import results
-from harness.improve.evals.case import Case
-from harness.improve.evals.dispatch import Dispatch
-from harness.improve.evals.jobs import Arm, Attempt, Job, Lost
-from harness.improve.evals.suite import arms_at
-from harness.improve.evals.summary import Summary
-from harness.repo import trees
+from harness.base.conversation import Usage
+from harness.entries import trees
+from harness.proof import suite as results
+from harness.proof.case import Case
+from harness.proof.jobs import Arm, Attempt, Job, Lost
+from harness.proof.statistics import Summary
+from harness.proof.suite import Dispatch, arms_at
 from tests.improve.evals.rig import case, suite
 from tests.support.shell import HARNESS, harness, write
 

@@ -7,13 +7,12 @@ import msgspec
 import pytest
 
 import harness
-from harness.improve.edits.citation import Citation
-from harness.improve.edits.edit import Draft
-from harness.improve.edits.making import make_edit
-from harness.improve.edits.preparing import Author
-from harness.improve.gate import gate
-from harness.repo.compile import compile_tree
-from harness.repo.trees import snapshot
+from harness.edits.edit import Citation, Draft
+from harness.edits.making import make_edit
+from harness.edits.preparing import Author
+from harness.entries.compile import compile_tree
+from harness.entries.trees import snapshot
+from harness.proof.gate import gate
 from tests.support.shell import git, write
 
 SCHEMA = json.loads((Path(harness.__file__).parent / "schemas/gate.json").read_text())

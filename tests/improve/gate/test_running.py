@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from harness.improve.edits.edit import Refused
-from harness.improve.edits.states import all_edits
-from harness.improve.gate import markdown, recorded
-from harness.improve.pin import pin
-from harness.sharing.vetting import vet
+from harness.edits.edit import Refused
+from harness.edits.states import all_edits
+from harness.features.sharing.draft import vet
+from harness.proof.gate import markdown, recorded
+from harness.proof.pin import pin
 from tests.improve.gate.conftest import causes, skill
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, wait_for

@@ -6,15 +6,15 @@ from xml.etree import ElementTree
 import pytest
 from mcp import Client
 
-from harness.errors import UsageError
-from harness.improve.edits.decisions import accept
-from harness.improve.edits.edit import evidence_path
-from harness.improve.edits.evidence import read_header, write_evidence
-from harness.improve.edits.states import pending_edits
-from harness.improve.gate import junit, markdown, recorded
-from harness.improve.prune.pruning import Options, prune
+from harness.base.errors import UsageError
+from harness.base.redaction import Redactor
+from harness.edits.decisions import accept
+from harness.edits.edit import evidence_path
+from harness.edits.evidence import read_header, write_evidence
+from harness.edits.states import pending_edits
+from harness.features.prune.pruning import Options, prune
+from harness.proof.gate import junit, markdown, recorded
 from harness.service.mcp_server import server_for
-from harness.trajectory.redaction import Redactor
 from tests.improve.evals.rig import local_of
 from tests.improve.gate.conftest import causes, skill
 from tests.support.shell import commit, git, harness

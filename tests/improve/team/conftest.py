@@ -4,8 +4,8 @@ import signal
 import pytest
 from click.testing import CliRunner
 
+from harness.base.errors import HarnessError
 from harness.cli.main import cli
-from harness.errors import HarnessError
 from tests.improve.edits.conftest import NOTES, Desk
 from tests.support.gh import Gh
 from tests.support.shell import commit, git

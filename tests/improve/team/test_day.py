@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness.improve.edits.edit import Refused
+from harness.edits.edit import Refused
 from tests.improve.team.conftest import LESSON, SAVE, call
 from tests.support.scripted import code
 from tests.support.shell import commit

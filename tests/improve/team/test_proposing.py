@@ -4,11 +4,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from harness.cli import asking
+from harness.edits.edit import cite_events
+from harness.features.team import proposing
+from harness.features.team.branches import Remote
+from harness.features.team.forge import Forge
 from harness.git.commits import write_commit
-from harness.improve.edits.citation import cite_events
-from harness.improve.team import proposing
-from harness.improve.team.forge import Forge
-from harness.improve.team.remote import Remote
 from harness.trajectory.events import CellFinished
 from tests.improve.edits.conftest import NOTES
 from tests.support.shell import commit, git

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.improve.edits.edit import Refused
+from harness.edits.edit import Refused
 from tests.improve.team.test_proposing import PATH, reword
 from tests.support.shell import write
 

@@ -1,0 +1,198 @@
+"""The commands that make a harness leaner or better."""
+
+import dataclasses
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from harness.cli.options import Place, located, with_model, with_trust
+from harness.cli.output import note, print_json, say, table, warn
+from harness.cli.values import Count, Dollars, Duration, money
+
+if TYPE_CHECKING:
+    from harness.entries.repository import Repository
+    from harness.features.evolve.search import Outcome
+    from harness.features.evolve.state import Candidate, State
+    from harness.features.prune.pruning import Pruned
+
+_SHOWN = 50
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="List what would be proposed, and commit nothing.")
+@click.option(
+    "--limit", type=Count(), default=20, show_default=True, help="Edits to propose; entries to ablate."
+)
+@click.option("--since", type=Duration(), default="90d", show_default=True, help="Judge use by these runs.")
+@click.option(
+    "--min-age", type=Duration(), default="30d", show_default=True, help="No younger entry is unused."
+)
+@click.option("--min-runs", type=Count(), default=20, show_default=True, help="Nor one with fewer chances.")
+@click.option("--ablate", is_flag=True, help="Measure the train cases without each entry.")
+@click.option("--repeats", type=Count(), default=1, show_default=True, help="Attempts at each case.")
+@click.option("-j", "--jobs", type=Count(), default=4, show_default=True, help="Attempts at a time.")
+@click.option("--max-cost", type=Dollars(), help="Limit for the judge and all attempts [limits.cost].")
+@with_model
+@with_trust
+@located
+def prune_command(
+    place: Place, as_json: bool, trust: bool, since: float, min_age: float, min_runs: int, **flags: Any
+) -> None:
+    """Propose to delete entries that are expired, unused, duplicated or contradicted.
+
+    Each deletion is a commit that waits for review. Locked and added entries are left alone.
+
+    \b
+    Example:
+      harness prune --dry-run --ablate --repeats 3
+    """
+    from harness.cli import asking, suites
+    from harness.cli import edits as view
+    from harness.features.prune.findings import Patience
+    from harness.features.prune.pruning import Options, prune
+
+    repository = place.repository()
+    options = Options(patience=Patience(since, min_age, min_runs), workspace=place.workspace, **flags)
+    with (
+        suites.interruptible(),
+        suites.hosting(repository, trust) as (client, local),
+        suites.progress() as watch,
+    ):
+        shown = watch if options.ablate else lambda *_: None
+        pruned = asking.trusting(repository, lambda: client.run(prune(local, options, shown)))
+    if as_json:
+        print_json({**vars(pruned), "edits": [view.as_row(edit) for edit in pruned.edits]})
+    else:
+        _show_findings(pruned)
+    for line in pruned.notes:
+        note(line, dim=True)
+    if pruned.cost_usd != 0:
+        note(f"Cost: {money(pruned.cost_usd)}.", dim=True)
+    view.advise(list(pruned.edits))
+
+
+def _show_findings(pruned: "Pruned") -> None:
+    made = {edit.header.entry: edit.id for edit in pruned.edits}
+    for finding in pruned.findings[:_SHOWN]:
+        outcome = "not proposed" if finding.held else made.get(finding.entry, "would be proposed")
+        say(
+            f"{finding.entry}  {finding.cause}  ({outcome})",
+            "yellow" if finding.held else "magenta",
+            bold=True,
+        )
+        say(f"  {finding.reason} {finding.held}".rstrip())
+    if len(pruned.findings) > _SHOWN:
+        say(f"And {len(pruned.findings) - _SHOWN:,} more, which --json lists.")
+    if not pruned.findings:
+        say("Nothing to prune.")
+    if pruned.ablations:
+        say()
+        table(
+            ("WITHOUT", "THE TRAIN CASES ARE"),
+            [(key, str(result)) for key, result in pruned.ablations.items()],
+        )
+
+
+@click.command()
+@click.option("--max-cost", type=Dollars(), help="Limit for the whole search [limits.cost].")
+@click.option("--max-attempts", type=Count(), help="Likewise, attempts at cases.")
+@click.option("--rounds", type=Count(), help="Likewise, rounds of refining [5].")
+@click.option("--repeats", type=Count(), help="Attempts at each case, for each candidate [1].")
+@click.option("-j", "--jobs", type=Count(), default=4, show_default=True, help="Attempts at a time.")
+@click.option(
+    "--refine-model", metavar="NAME", help="The refiner's model [roles.refine, else the attempts']."
+)
+@click.option("--resume", is_flag=True, help="Go on with the search that was interrupted.")
+@click.option("--ray", metavar="ADDRESS", help="Make the attempts on this Ray cluster.")
+@with_model
+@with_trust
+@located
+def evolve_command(
+    place: Place, as_json: bool, trust: bool, resume: bool, ray: str | None, **flags: Any
+) -> None:
+    """Search for a better harness on the train cases, and try the winner once on the holdout.
+
+    The result is a branch to review; nothing is adopted. Exits 1 if it fails the gate or is worse on the
+    holdout, and 3 if the budget does not cover the base or the holdout.
+
+    \b
+    Example:
+      harness evolve --max-cost 5 --rounds 4
+    """
+    from harness.cli import asking, suites
+    from harness.features.evolve.search import Outcome, see_through
+    from harness.features.evolve.state import alone
+    from harness.features.evolve.trials import Exhausted, Means
+    from harness.proof.suite import executor_for
+
+    repository = place.repository()
+    with alone(repository), suites.hosting(repository, trust) as (client, local):
+        state = _state(repository, place, resume, flags)
+
+        async def work() -> Outcome:
+            async with executor_for(local, ray) as executor:
+                means = Means(local, executor, flags["jobs"], note, warn)
+                return await see_through(means, state, resume)
+
+        try:
+            with suites.interruptible(resumable=True):
+                outcome = asking.trusting(repository, lambda: client.run(work()))
+        except Exhausted as error:
+            note(str(error), "yellow")
+            sys.exit(3)
+    if as_json:
+        print_json(outcome)
+    else:
+        _show_search(outcome)
+    sys.exit(0 if outcome.sound else 1)
+
+
+def _state(repository: "Repository", place: Place, resume: bool, flags: dict[str, Any]) -> "State":
+    from harness.entries import trees
+    from harness.features.evolve.search import begin, resumed
+    from harness.features.evolve.state import Budget, Setup
+
+    def given(kind: type[Budget | Setup]) -> dict[str, Any]:
+        return {f.name: flags[f.name] for f in dataclasses.fields(kind) if flags.get(f.name) is not None}
+
+    if resume:
+        return resumed(repository, given(Setup), given(Budget))
+    state = begin(repository, Setup(str(place.workspace), **given(Setup)), Budget(**given(Budget)))
+    if trees.snapshot(repository) != trees.tree_at(repository, state.base):
+        warn("The harness has uncommitted changes. The search starts from HEAD, without them.")
+    return state
+
+
+def _show_search(outcome: "Outcome") -> None:
+    from harness.base.text import count, one_line
+    from harness.features.evolve.search import holdout_line, mean_of
+
+    whole = len(outcome.candidates[0].results)
+    rows = [
+        (
+            str(each.number),
+            f"{mean_of(each):.3g}" if len(each.results) == whole else "-",
+            one_line(_origin(each), 70),
+            "the winner" if each.number == outcome.winner else one_line(each.why, 70) or "kept",
+        )
+        for each in outcome.candidates
+    ]
+    table(("", "TRAIN", "CANDIDATE", "OUTCOME"), rows)
+    spent = f"{count(outcome.attempts, 'attempt')}, cost {money(outcome.cost_usd)}"
+    say(f"\nThe search ended because {outcome.stopped}. In all: {spent}.")
+    if outcome.gate is None:
+        say("No candidate beat the base, so there is no branch.", bold=True)
+        return
+    say(f"The winner is on the branch {outcome.branch}.", bold=True)
+    say(holdout_line(outcome.holdout))
+    say(f"Gate: {outcome.gate}. Report: {outcome.report}")
+    for error in outcome.gate.errors:
+        say(f"  {error}", "red")
+    note(f"Read it with `git log -p ..{outcome.branch}`. Merging it adopts its edits.", dim=True)
+
+
+def _origin(candidate: "Candidate") -> str:
+    if len(candidate.parents) != 1:
+        return "{} merged with {}".format(*candidate.parents) if candidate.parents else "the base"
+    return f"{candidate.parents[0]} + {'; '.join(candidate.edits) or 'nothing'}"

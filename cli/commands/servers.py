@@ -1,0 +1,108 @@
+"""The commands that serve a harness: to a browser, an editor or another agent."""
+
+from typing import Any
+
+import click
+
+from harness.cli.asking import attended
+from harness.cli.options import Place, located, with_trust
+from harness.cli.output import note, print_json, say
+from harness.cli.working import request_for, with_terms
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, a free one.")
+@click.option("--allow-host", "hosts", multiple=True, metavar="NAME", help="Also answer to a tunnel's name.")
+@click.option("--no-open", is_flag=True, help="Print the link, and open no browser.")
+@with_trust
+@located
+def serve_command(
+    place: Place, as_json: bool, port: int, hosts: tuple[str, ...], no_open: bool, trust: bool
+) -> None:
+    """Review edits, follow runs and answer approvals in a browser, until Ctrl-C.
+
+    It listens on loopback only. Whoever has the link can act as you.
+
+    \b
+    Example:
+      harness serve --port 8420 --no-open
+    """
+    import asyncio
+    import contextlib
+    import signal
+
+    from harness.base.marker import require_person
+
+    require_person("open the review page")
+
+    from harness.cli.steering import Steering
+    from harness.cli.web.server import Door, open_browser, serving
+
+    repository, door = place.repository(), Door(hosts)
+
+    async def serve(steering: Steering) -> None:
+        ended = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, ended.set)
+        async with serving(repository, steering, door, port) as bound:
+            url = f"http://127.0.0.1:{bound}/?token={door.token}"
+            if as_json:
+                print_json({"url": url, "port": bound, "token": door.token})
+            else:
+                say(url)
+                for host in door.allowed:
+                    note(f"Through the tunnel: https://{host}/?token={door.token}")
+                note("Whoever has this link can act as you. Ctrl-C ends it.", dim=True)
+            if not no_open:
+                open_browser(f"http://127.0.0.1:{bound}/?ticket={door.ticket}")
+            await ended.wait()
+
+    with contextlib.closing(Steering(repository, place.workspace, trust, note)) as steering:
+        asyncio.run(serve(steering))
+
+
+@click.command()
+@click.option("--agent", metavar="NAME", help="Work as this agent of the harness.")
+@click.option("--no-daemon", is_flag=True, help="Host the runs in this process.")
+@with_terms
+@located
+def acp_command(place: Place, as_json: bool, no_daemon: bool, **flags: Any) -> None:
+    """Be an agent for Zed or another editor, in the Agent Client Protocol on stdin and stdout.
+
+    The editor names each session's workspace, and the harness is found from there.
+
+    \b
+    Example:
+      harness acp --model anthropic/claude-opus-5
+    """
+    import asyncio
+    from pathlib import Path
+
+    from harness.runtime.request import RunRequest
+    from harness.service.acp.agent import serve
+
+    flags["approvals"] = flags["approvals"] or "ask"
+
+    def request(workspace: Path) -> RunRequest:
+        return request_for(Place(place.harness, workspace).repository(), workspace, purpose="chat", **flags)
+
+    asyncio.run(serve(request, note, daemon=not no_daemon))
+
+
+@click.command()
+@located
+def mcp_command(place: Place, as_json: bool) -> None:
+    """Serve the harness to another agent, in the Model Context Protocol on stdin and stdout.
+
+    Its tools are search, read and propose_edit. A proposed edit always waits for review.
+
+    \b
+    Example:
+      harness mcp -H ~/team-harness
+    """
+    from harness.service.mcp_server import server_for
+
+    repository = place.repository()
+    if attended():
+        note(f"Serving {repository.folder} on stdin and stdout, for an MCP client. Ctrl-D ends it.")
+    server_for(repository, place.workspace).run()

@@ -1,0 +1,248 @@
+"""Accepting or rejecting a pending edit, and undoing an adopted one."""
+
+import dataclasses
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from harness.base.errors import HarnessError
+from harness.base.text import encodable
+from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Edit, Refused, evidence_path
+from harness.edits.evidence import evidence_of, verify_evidence
+from harness.edits.making import Objection
+from harness.edits.patches import Conflict, between, merged
+from harness.edits.states import PLAIN_LOG, all_edits, find_edit
+from harness.entries.compile import compile_tree
+from harness.entries.documents import decode_loosely
+from harness.entries.entry import kind_of
+from harness.entries.frontmatter import read_entry
+from harness.entries.repository import Repository
+from harness.entries.trees import snapshot
+from harness.git.commits import NO_HOOKS, Content, listed, write_commit
+from harness.git.landing import cause_of, checkout
+from harness.runtime.secrets import redactor_for
+
+Reword = Callable[[str, str], str]  # from a file's path and text to its new text
+
+
+def shareable(repository: Repository, workspace: Path | None, reason: str) -> str:
+    """A person who refuses an edit for holding a secret may well quote it."""
+    if not reason.strip():
+        return reason
+    config = compile_tree(repository, snapshot(repository), strict=False).config
+    return redactor_for(config, workspace or repository.top, os.environ).text(reason)
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnCommits:
+    """A pending edit's commit and any that a reviewer put on top, without those that it is stacked on."""
+
+    base: str
+    first: str
+    paths: list[str]  # from the top
+    author: str
+    message: str
+
+
+def own_commits(repository: Repository, edit: Edit) -> OwnCommits:
+    git, evidence = repository.git, repository.prefix + evidence_path(edit.id)
+    layout = ("--format=%H%n%P%n%an <%ae> %ad%n%B", "--date=raw", "--encoding=UTF-8")
+    found = git(*PLAIN_LOG, "-1", "--no-renames", "--diff-filter=A", *layout, edit.commit, "--", evidence)
+    if found.count("\n") < 3 or not found.split("\n")[1]:
+        raise Refused(f"the commit under {edit.id} is not in this clone. Run `git fetch --unshallow`")
+    first, parents, author, message = found.split("\n", 3)
+    base = parents.split()[0]
+    names = ("--first-parent", "--no-merges", "--no-renames", "--name-only", "-z", "--format=")
+    paths = {path.lstrip("\n") for path in git.fields(*PLAIN_LOG, *names, f"{base}..{edit.commit}")}
+    return OwnCommits(base, first, sorted(paths), author, message)
+
+
+def accept(repository: Repository, edit: Edit, *, sign: bool = False, reword: Reword | None = None) -> Edit:
+    """Adopt the edit, whatever the policy. If it cannot be, it stays pending and `Refused` says why."""
+    git = repository.git
+    _check_pending(edit)
+    try:
+        own = own_commits(repository, edit)
+        _check_evidence(repository, edit, own)
+        tip = _reworded(repository, edit, own, reword) if reword else edit.commit
+        changes = between(git, own.base, tip, own.paths)
+        with checkout(git) as here:
+            if (head := here.head) is None:
+                raise Refused(f"this branch of {repository.top} has no commit. Switch to the one you work on")
+            edits = {other.id: other for other in all_edits(repository, head)}
+            if edits.get(edit.id, edit).state == "adopted":  # another process was first
+                return edits[edit.id]
+            _check_ready(edit, edits)
+            if (own.base, own.first) == (head, tip):
+                commit = tip
+            else:
+                files = merged(git, head, changes)
+                commit = write_commit(git, head, files, own.message, sign=sign, author=own.author)
+            here.land(commit, f"harness accept {edit.id}")
+    except Conflict as error:
+        raise Conflict(f"{edit.id} stays pending: {error}. Rebase {edit.branch}, or reject it.") from error
+    except HarnessError as error:
+        raise Refused(f"{edit.id} stays pending: {cause_of(error)}.") from error
+    return find_edit(all_edits(repository, commit), edit.id)
+
+
+def amend(repository: Repository, edit: Edit, reword: Reword) -> None:
+    """Put the person's words on the edit's own branch, and adopt nothing."""
+    _check_pending(edit)
+    git = repository.git
+    if used := git("for-each-ref", "--format=%(worktreepath)", BRANCHES + edit.id):
+        raise Refused(f"{edit.id} is checked out in {used}. Reword it there, with a commit.")
+    tip = _reworded(repository, edit, own_commits(repository, edit), reword)
+    git(*NO_HOOKS, "update-ref", BRANCHES + edit.id, tip, edit.commit)
+
+
+def reject(
+    repository: Repository, edit: Edit, reason: str, by: str = "a person", workspace: Path | None = None
+) -> list[Edit]:
+    """The edit, then those stacked on it: they hold its text, and merging one would bring it back."""
+    _check_pending(edit)
+    reason = shareable(repository, workspace, reason)
+    git, doomed = repository.git, {edit.id: (edit, reason)}
+    for other in all_edits(repository):
+        if other.state == "pending" and other.header.follows in doomed:
+            doomed[other.id] = (other, f"It builds on {edit.id}, which was rejected. {reason}".strip())
+    used = git("for-each-ref", "--format=%(worktreepath)", *(BRANCHES + name for name in doomed)).strip()
+    if used:
+        raise Refused(f"{edit.id} is checked out in {used}. Switch to another branch there first.")
+    updates = []
+    for each, why in doomed.values():
+        kept = write_commit(git, each.commit, {}, Objection(by, why).message)
+        updates += [f"create {REJECTED}{each.id} {kept}\n", f"delete {BRANCHES}{each.id} {each.commit}\n"]
+    git(*NO_HOOKS, "update-ref", "--stdin", stdin="".join(updates).encode())
+    return [
+        dataclasses.replace(each, state="rejected", verdict=why, rejected_by=by)
+        for each, why in doomed.values()
+    ]
+
+
+def _check_pending(edit: Edit) -> None:
+    if edit.state != "pending":
+        advice = f" `harness revert {edit.id}` undoes it." if edit.state == "adopted" else ""
+        raise Refused(f"{edit.id} is {edit.state}, not pending.{advice}")
+
+
+def _check_ready(edit: Edit, edits: dict[str, Edit]) -> None:
+    if (now := edits.get(edit.id)) is None or (now.state, now.commit) != ("pending", edit.commit):
+        raise Refused("it was changed or decided meanwhile. Look at it again")
+    if (under := edits.get(edit.header.follows or "")) and under.state == "pending":
+        raise Refused(f"it builds on {under.id}. Accept that first, or both at once")
+
+
+def _check_evidence(repository: Repository, edit: Edit, own: OwnCommits) -> None:
+    trailer = re.search(r"(?m)^Evidence-SHA256: (\w+)", own.message)
+    data = repository.git.blobs([edit.evidence])[0] or b""
+    if problems := verify_evidence(data, edit.id, trailer[1] if trailer else None):
+        raise Refused(problems[0])
+
+
+def _reworded(repository: Repository, edit: Edit, own: OwnCommits, reword: Reword) -> str:
+    """A commit on top of the edit, on no branch, with the person's words."""
+    git, prefix = repository.git, repository.prefix
+    files: dict[str, Content] = {}
+    for path, change in sorted(between(git, own.base, edit.commit, own.paths).items()):
+        name = path.removeprefix(prefix)
+        if change.after is None or name == evidence_path(edit.id):
+            continue
+        text = decode_loosely(git.blobs([change.after[1]])[0] or b"")
+        if (new := reword(name, text)) == text:
+            continue
+        data = encodable(new).encode()
+        if (kind := kind_of(name)) and (read := read_entry(kind, name, data))[0] is None:
+            raise Refused(f"{read[1][0]} Your text is kept: `git cat-file blob {_kept(repository, data)}`")
+        files[path] = (change.after[0], data)
+    return write_commit(git, edit.commit, files, "Reword\n") if files else edit.commit
+
+
+def _kept(repository: Repository, data: bytes) -> str:
+    return repository.git("hash-object", "-w", "--stdin", stdin=data)[:12]
+
+
+def revert(
+    repository: Repository, edit: Edit, reason: str = "", *, sign: bool = False, workspace: Path | None = None
+) -> Edit:
+    """One new commit on HEAD. A conflict changes nothing."""
+    if edit.state != "adopted":
+        advice = f" `harness reject {edit.id}` turns it down." if edit.state == "pending" else ""
+        raise Refused(f"{edit.id} is {edit.state}, not adopted.{advice}")
+    reason = shareable(repository, workspace, reason)
+    title = f'Revert "{edit.header.kind}: {edit.header.summary}"'
+    message = "\n\n".join(filter(None, [title, reason.strip(), f"This reverts edit {edit.id}.\n"]))
+    try:
+        with checkout(repository.git) as here:
+            head = here.head
+            edits = all_edits(repository, head)
+            if head is None or find_edit(edits, edit.id).state != "adopted":
+                raise Refused("it is no longer adopted")
+            kin = [e for e in edits if e.header.entry == edit.header.entry and e.id != edit.id]
+            files = _undone(repository, head, edit, kin)
+            files[repository.prefix + evidence_path(edit.id)] = None
+            commit = write_commit(repository.git, head, files, message, sign=sign)
+            here.land(commit, f"harness revert {edit.id}")
+    except HarnessError as error:
+        raise Refused(f"{edit.id} was not reverted, and nothing changed: {cause_of(error)}.") from error
+    return find_edit(all_edits(repository, commit), edit.id)
+
+
+def _undone(repository: Repository, head: str, edit: Edit, kin: list[Edit]) -> dict[str, Content]:
+    later = [e.id for e in kin if e.state == "adopted" and e.header.time > edit.header.time]
+    evidence = repository.prefix + evidence_path(edit.id)
+    first_parent = ("-1", "--first-parent", "--no-renames", "--diff-filter=A", "--no-patch", "--format=%H")
+    merge = repository.git(*PLAIN_LOG, *first_parent, head, "--", evidence)
+    by_patch = partial(_by_patch, repository, head, edit)
+    by_commit = [partial(_by_commit, repository, head, edit, kin, c) for c in (edit.commit, merge) if c]
+    # The patch is the edit and no more; but only the commit knows how a reviewer reworded it.
+    ways: list[Callable[[], dict[str, Content]]] = (
+        [*by_commit, by_patch] if edit.amended else [by_patch, *by_commit]
+    )
+    for way in () if later and edit.header.action == "create" else ways:
+        with suppress(Conflict):
+            return way()
+    advice = f"Revert {later[-1]} first" if later else "Change the entry by hand, or revert that change first"
+    raise Conflict(f"it conflicts with a later change to {edit.header.entry}. {advice}")
+
+
+def _by_patch(repository: Repository, head: str, edit: Edit) -> dict[str, Content]:
+    git, prefix = repository.git, repository.prefix
+    patch = evidence_of(repository, edit).header.patch.encode(errors="replace")
+    with tempfile.TemporaryDirectory(prefix="harness-revert-") as scratch:
+        env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+        private = (*NO_HOOKS, "-c", "core.splitIndex=false")
+        git(*private, "read-tree", head, env=env)
+        undo = (
+            "apply",
+            "--cached",
+            "--reverse",
+            "--whitespace=nowarn",
+            *([f"--directory={prefix}"] if prefix else []),
+        )
+        if git.attempt(*private, *undo, stdin=patch, env=env).returncode:
+            raise Conflict("its patch no longer applies")
+        after = listed(git, git(*private, "write-tree", env=env), paths := _paths(repository, edit))
+    return {path: after.get(path) for path in paths}
+
+
+def _by_commit(
+    repository: Repository, head: str, edit: Edit, kin: list[Edit], commit: str
+) -> dict[str, Content]:
+    git, prefix = repository.git, repository.prefix
+    if (parent := git.resolve(f"{commit}^")) is None:
+        raise Conflict("the commit before it is not in this clone")
+    together = between(git, parent, commit, [prefix + EVIDENCE])
+    if any(prefix + evidence_path(other.id) in together for other in kin):
+        raise Conflict("the commit holds another edit of the entry")
+    return merged(git, head, between(git, commit, parent, _paths(repository, edit)))
+
+
+def _paths(repository: Repository, edit: Edit) -> list[str]:
+    if not edit.changes:
+        raise Refused("its evidence does not say which files it changed. Use `git revert`")
+    return [repository.prefix + path for path in edit.changes]

@@ -1,0 +1,229 @@
+"""An edit: as it is asked for, what it cites, as its evidence describes it, and as it stands in Git."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from harness.base.conversation import Json
+from harness.base.errors import HarnessError, UsageError
+from harness.base.settings import Kind
+from harness.entries.words import telling, words
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event, encode
+from harness.trajectory.log import scan
+from harness.trajectory.store import Store
+
+BRANCHES = "refs/heads/refine/"
+REJECTED = "refs/harness/rejected/"
+EVIDENCE = "runs/evidence/"
+Action: TypeAlias = Literal["create", "update", "delete"]
+State: TypeAlias = Literal["pending", "adopted", "reverted", "rejected"]
+Blob: TypeAlias = tuple[str, str]  # mode and object id
+_RECENT = 60  # events
+_COMPARED = 20_000  # characters of one event
+
+
+class Refused(HarnessError):
+    """The edit was not made, or not adopted, and nothing has changed."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """In an update, what is None or not named stays as it is, and a field or file set to None goes."""
+
+    action: Action
+    kind: Kind
+    name: str
+    body: str | None = None
+    description: str | None = None
+    fields: Mapping[str, Json] = field(default_factory=dict)
+    files: Mapping[str, str | None] = field(default_factory=dict)  # a skill's, from its folder
+    reason: str = ""
+    expect: str = ""
+    read: str | None = None  # the `Entry.oid` that its author read
+    evals: Mapping[str, str] = field(default_factory=dict)  # new files, from evals/
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Blob | None = None
+    after: Blob | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """The first line of an evidence file. `schemas/evidence.json` describes each key."""
+
+    format: int = 1
+    edit: str
+    time: str = ""
+    action: Action
+    kind: Kind
+    name: str
+    summary: str = ""
+    reason: str = ""
+    expect: str = ""
+    run: str | None = None
+    span: tuple[int, int] | None = None
+    log_sha256: str | None = None
+    origin: str | None = None
+    refiner: str | None = None
+    model: str | None = None
+    trigger: Literal["user", "output", "tool"] = "output"
+    follows: str | None = None
+    needs_person: str | None = None
+    digest: str = ""
+    files: dict[str, Change] = field(default_factory=dict)
+    patch: str = ""
+    events: int = 0
+    left_out: int = 0
+    checksum: str = ""
+
+    @property
+    def entry(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def cited(self) -> str:
+        """RUN#FIRST-LAST, or the tool that made the edit."""
+        return f"{self.run}#{self.span[0]}-{self.span[1]}" if self.span else self.run or self.origin or ""
+
+
+@dataclass(frozen=True)
+class Edit:
+    id: str
+    state: State
+    commit: str  # its branch's tip; once adopted, the commit that brought it in
+    header: Header  # without the patch, which `evidence_of` reads
+    evidence: str  # the id of its evidence's blob
+    amended: bool = False  # a person has changed what it wrote
+    verdict: str = ""  # why it was rejected or reverted
+    rejected_by: str | None = None
+    damaged: bool = False  # its evidence cannot be read, so `header` says nothing true
+
+    @property
+    def branch(self) -> str:
+        return f"refine/{self.id}"
+
+    @property
+    def changes(self) -> dict[str, Blob | None]:
+        """As a run's view takes them."""
+        return {path: change.after for path, change in self.header.files.items()}
+
+
+def evidence_path(edit: str) -> str:
+    """From the harness's folder."""
+    return f"{EVIDENCE}{edit}.jsonl"
+
+
+@dataclass(frozen=True)
+class Citation:
+    run: str | None = None
+    span: tuple[int, int] | None = None
+    events: tuple[Event, ...] = ()
+    log_sha256: str | None = None  # of the log up to the span's end
+    model: str | None = None  # that wrote the edit
+    origin: str | None = None  # the other agent whose log it is, or the tool that made the edit
+    refiner: str | None = None  # the run that wrote the edit, if it is not the cited one
+    instructions: str = ""  # what a person told that refiner
+    log: tuple[Event, ...] = ()  # all of the run so far, since an edit's author chooses the span
+
+
+def cite_run(store: Store, run: str, span: tuple[int, int] | None = None, recent: bool = False) -> Citation:
+    """With no span: the whole run, or if `recent`, what followed the person's latest words."""
+    lines = list(scan(store.path(run)))
+    if recent and span is None:
+        said = (e.seq for e, _ in reversed(lines[-_RECENT:]) if is_users(e))
+        span = (next(said, max(len(lines) - _RECENT, 1)), len(lines))
+    return _cite(run, lines, span, None)
+
+
+def cite_events(
+    run: str, events: Sequence[Event], span: tuple[int, int] | None = None, origin: str | None = None
+) -> Citation:
+    """Events that are in no store of ours. They must be numbered; the hash covers them as we write them."""
+    return _cite(run, [(event, encode(event)) for event in events], span, origin)
+
+
+def cite_tool(name: str) -> Citation:
+    return Citation(origin=name)
+
+
+def is_users(event: Event) -> bool:
+    return isinstance(event, ev.Message) and event.source == "user"
+
+
+def trigger_of(citation: Citation, lesson: str) -> Literal["user", "output", "tool"]:
+    """Nearly every span holds the task, so it is the lesson's own words that are traced to a source."""
+    if citation.run is None:
+        return "tool"
+    said = [e.text for e in citation.events if isinstance(e, ev.Message) and e.source == "user"]
+    printed = [e.output for e in citation.events if isinstance(e, ev.CellFinished | ev.Checked)]
+    wanted = _stems([lesson])
+    users = wanted & _stems([citation.instructions, *said])
+    if not users or len(users) < max(min(len(wanted), 2), len(wanted) / 4):
+        return "output"
+    return "user" if len(users) >= len(wanted & _stems(printed) - users) else "output"
+
+
+def in_persons_words(citation: Citation, draft: Draft, patch: str) -> bool:
+    """Whether an edit may be adopted unread. Stricter than `trigger_of`, which only advises a reviewer.
+
+    The person said at least half of what it adds and of what it takes out, and the run read none of its
+    other words anywhere. So quoting the person cannot carry a planted sentence along.
+    """
+    notes = (e.note for e in citation.events if isinstance(e, ev.Rated))
+    messages = (e.text for e in citation.events if isinstance(e, ev.Message) and e.source == "user")
+    said = _stems([citation.instructions, *messages, *notes], None)
+    lines = patch.split("\n")
+    added = {line[1:].strip() for line in lines if line.startswith("+")}
+    written = "\n".join([draft.body or "", *(text or "" for text in draft.files.values())]).split("\n")
+    new = _stems((line for line in written if line.strip() in added), None)
+    gone = (
+        _stems((line for line in lines if line.startswith("-") and not line.startswith("--- ")), None) - new
+    )
+
+    def mostly_said(stems: set[str]) -> bool:
+        return 2 * len(stems & said) >= len(stems)
+
+    name = _stems([draft.name])
+    if gone and not (mostly_said(gone) or (name and name <= said)):
+        return False
+    if draft.action == "delete":
+        return bool(gone)
+    fields = (str(value) for key, value in draft.fields.items() if key != "repos" and value)
+    labels = _stems([draft.name if draft.action == "create" else "", draft.description or "", *fields], None)
+    others = (new | labels) - said
+    return (
+        bool(new)
+        and mostly_said(new)
+        and all(others.isdisjoint(_stems([_read(e)], None)) for e in citation.log)
+    )
+
+
+def _read(event: Event) -> str:
+    """What the event showed the agent, unless a person or the harness wrote that."""
+    if isinstance(event, ev.CellFinished | ev.Checked):
+        return event.output
+    if isinstance(event, ev.Message) and event.source != "user" and event.sender != "harness":
+        return event.text
+    return ""
+
+
+def _stems(texts: Iterable[str], most: int | None = _COMPARED) -> set[str]:
+    return {word.removesuffix("s") for text in texts for word in telling(words(text[:most]))}
+
+
+def _cite(
+    run: str, lines: Sequence[tuple[Event, bytes]], span: tuple[int, int] | None, origin: str | None
+) -> Citation:
+    if not lines:
+        raise UsageError(f"Run {run} has no events to cite.")
+    lowest, highest = lines[0][0].seq, lines[-1][0].seq
+    first, last = span or (lowest, highest)
+    if not lowest <= first <= last <= highest:
+        raise UsageError(f"The span {first}-{last} is not in {run}, whose events are {lowest}-{highest}.")
+    digest = hashlib.sha256(b"".join(line for event, line in lines if event.seq <= last)).hexdigest()
+    events = tuple(event for event, _ in lines if first <= event.seq <= last)
+    return Citation(run, (first, last), events, digest, origin=origin, log=tuple(e for e, _ in lines))

@@ -1,0 +1,143 @@
+"""Refining with a small model: one call that is held to a schema, and no cells."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from harness.base.conversation import Json
+from harness.base.redaction import Redactor
+from harness.base.text import clip, estimate_tokens, instructions
+from harness.edits.edit import Draft, is_users
+from harness.models.replies import retold
+from harness.runtime.answers import fit
+from harness.runtime.policy import Ending
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event
+
+if TYPE_CHECKING:
+    from harness.runtime.run import Run
+
+MOST = 3
+_TOKENS = 2500  # of the transcript; such a model reads slowly, and loses the thread of more
+_TEXT = {"type": "string"}
+_EDIT = {
+    "type": "object",
+    # A small model copies a fact well. Asked to explain it or to apply it, it loses the fact.
+    "properties": {"body": _TEXT, "name": _TEXT},
+    "required": ["body", "name"],
+    "additionalProperties": False,
+}
+SCHEMA: Json = {
+    "type": "object",
+    "properties": {"edits": {"type": "array", "items": _EDIT, "maxItems": MOST}},
+    "required": ["edits"],
+    "additionalProperties": False,
+}
+# Not every server holds a reply to the schema, and keys that were not asked for do no harm.
+_ENOUGH = {"type": "object", "properties": _EDIT["properties"], "required": ["name", "body"]}
+_USABLE: Json = {
+    "type": "object",
+    "properties": {"edits": {"type": "array", "items": _ENOUGH}},
+    "required": ["edits"],
+}
+
+
+async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str) -> list[Draft]:
+    model, tree = await run.voice.model(), run.tree
+    redactor = tree.redactor
+    transcript = await asyncio.to_thread(
+        _transcript, events, redactor, min(_TOKENS, model.info.context_window // 3)
+    )
+    parts = [
+        briefing,
+        f"The run:\n{transcript}",
+        (told := redactor.text(_correction(events))) and f"Take the fact from this:\n{told}",
+        asked and f"Instructions: {asked}",
+        "Write the edits as JSON.",
+    ]
+    prompt = "\n\n".join(filter(None, parts))
+    done = await run.voice.ask(
+        "refine",
+        prompt,
+        system=instructions("refine-small"),
+        schema=SCHEMA,
+        model=model,
+        max_output_tokens=700,
+    )
+    answer, problem = await asyncio.to_thread(fit, done.turn.text, _USABLE)
+    if problem := done.problem or problem:
+        raise Ending(
+            "failed", f"The model's answer is no list of edits: {retold(problem)}. Try again, or use --model."
+        )
+    reason = redactor.text(asked or _trouble(events))
+    taken = {entry.name.casefold() for entry in tree.view.compiled.entries if entry.kind == "memory"}
+    return [
+        Draft("create", "memory", _free_name(item["name"], taken), item["body"].strip(), reason=reason)
+        for item in answer["edits"][:MOST]
+    ]
+
+
+def _correction(events: Sequence[Event]) -> str:
+    """What the agent was last told about its work. Unless pointed at it, a small model copies the task."""
+    task = next(filter(is_users, events), None)
+    for event in reversed(events):
+        match event:
+            case ev.Checked(passed=False) if event.output.strip():
+                return re.sub(r"^Exit code \d+\.", "", event.output).strip()[-600:]
+            case ev.Rated() if event.note:
+                return clip(event.note, 600)
+            case ev.Message(source="user") if event is not task:
+                return clip(event.text, 600)
+    return ""
+
+
+def _trouble(events: Sequence[Event]) -> str:
+    """The last thing that went wrong, or else what the person last said."""
+    for event in reversed(events):
+        match event:
+            case ev.Checked(passed=False) | ev.Rated() | ev.CellFinished(status="error"):
+                return _as_text(event)
+    return next((_as_text(event) for event in reversed(events) if is_users(event)), "")
+
+
+def _free_name(wanted: str, taken: set[str]) -> str:
+    """It joins `taken`. A memory of the same name may hold another fact, or another project's."""
+    stem = re.sub(r"[\W_]+", "-", wanted.lower())[:48].strip("-") or "lesson"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+    name = next(name for name in names if name.casefold() not in taken)
+    taken.add(name.casefold())
+    return name
+
+
+def _transcript(events: Sequence[Event], redactor: Redactor, tokens: int) -> str:
+    """The person's words first, and then as much of the end as fits."""
+    kept: dict[int, str] = {}
+    task = next(filter(is_users, events), None)
+    for event in sorted(events, key=lambda each: (not is_users(each), -each.seq)):
+        if text := _as_text(event, event is task):
+            line = clip(redactor.text(text.strip()), 600)
+            if line in kept.values():  # A stuck agent repeats itself.
+                continue
+            if (tokens := tokens - estimate_tokens(line)) < 0:
+                break
+            kept[event.seq] = line
+    return "\n".join(kept[seq] for seq in sorted(kept))
+
+
+def _as_text(event: Event, is_task: bool = False) -> str:
+    match event:
+        case ev.Message(source="user"):
+            return f"{'Task' if is_task else 'Person'}: {event.text}"
+        case ev.Reply() if not event.calls:
+            return f"Agent: {event.text}"
+        case ev.CellStarted():
+            return f"Code: {event.code}"
+        case ev.CellFinished() if event.output:
+            return f"{'Output' if event.status == 'ok' else 'Error'}: {event.output}"
+        case ev.Checked(passed=False):
+            return f"Failed check: {event.command}\n{event.output}"
+        case ev.Rated():
+            return f"The person rated the run {event.rating}. {event.note}"
+    return ""

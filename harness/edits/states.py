@@ -1,0 +1,238 @@
+"""Every edit and its state: HEAD's history, then the rejections, then the branches that are left.
+
+It is read from files, since trailers do not survive a squash."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from harness import __version__
+from harness.base.errors import UsageError
+from harness.base.text import one_line
+from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Blob, Edit, Header, State, evidence_path
+from harness.edits.evidence import read_header
+from harness.entries.caches import cache_folder, write_whole
+from harness.entries.entry import FOLDERS
+from harness.entries.repository import Repository
+from harness.git.commits import NO_HOOKS, blob_id, listed
+
+ID = re.compile(r"e-[0-9a-f]{16}")
+PLAIN_LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "-c", "log.showRoot=true", "log")
+_BOILERPLATE = re.compile(r"(?m)^(This reverts (commit|edit) .*|[A-Z][\w-]+-[\w-]+: .*)$")
+REJECTED_BY = "Rejected by "  # the subject of a rejection's commit, whose body is the reason
+_REMEMBERED = 20_000
+_read: dict[tuple[str, str, str], Edit | None] = {}  # by prefix, ref and commit, so never out of date
+
+
+@dataclass(frozen=True)
+class _Known:
+    head: str
+    depth: str  # changes when a shallow clone is deepened
+    edits: dict[str, Edit]
+
+
+_latest: dict[Repository, _Known] = {}
+
+
+def history(repository: Repository, head: str) -> Mapping[str, Edit]:
+    """By id. It is cached by HEAD, and only the commits that are new since then are read."""
+    depth = ""
+    with suppress(FileNotFoundError):
+        depth = (repository.common_dir / "shallow").read_text()
+    known = _latest.get(repository)
+    if known and (known.head, known.depth) == (head, depth):
+        return known.edits
+    path = cache_folder(repository, "edits") / f"{__version__}.json"
+    with suppress(OSError, ValueError, msgspec.MsgspecError):
+        known = known or msgspec.json.decode(path.read_bytes(), type=_Known)
+    if not known or (known.head, known.depth) != (head, depth):
+        ancestor = ("merge-base", "--is-ancestor", known.head if known else "", head)
+        grown = known and known.depth == depth and repository.git.maybe(*ancestor) is not None
+        known = _Known(head, depth, _read_history(repository, head, known if grown else None))
+        with suppress(OSError, UnicodeError):  # without the cache, the next call is only slower
+            write_whole(path, msgspec.json.encode(known))
+    _latest[repository] = known
+    return known.edits
+
+
+def described(edit: str, state: State, commit: str, blob: str, data: bytes | None) -> Edit:
+    """One damaged file must not hide the other edits, or its own."""
+    try:
+        return Edit(edit, state, commit, dataclasses.replace(read_header(data or b""), patch=""), blob)
+    except UsageError:
+        header = Header(edit=edit, action="update", kind="memory", name="?", summary="Unreadable evidence")
+        return Edit(edit, state, commit, header, blob, damaged=True)
+
+
+def _id_of(path: str, folder: str) -> str | None:
+    name = path.removeprefix(folder).removesuffix(".jsonl")
+    return name if ID.fullmatch(name) else None
+
+
+def _read_history(repository: Repository, head: str, earlier: _Known | None) -> dict[str, Edit]:
+    git, prefix = repository.git, repository.prefix
+    edits = dict(earlier.edits) if earlier else {}
+    added, removed = _walk(repository, f"{earlier.head}..{head}" if earlier else head)
+    files = listed(git, head, [prefix + folder for folder in (EVIDENCE, *FOLDERS.values())])
+    present = {found: blob[1] for path, blob in files.items() if (found := _id_of(path, prefix + EVIDENCE))}
+    for edit, blob in present.items():
+        if edit not in edits or edits[edit].evidence != blob:
+            added[edit] = (added.get(edit, (head, ""))[0], blob)
+    for (edit, (commit, blob)), data in zip(
+        added.items(), git.blobs(blob for _, blob in added.values()), strict=True
+    ):
+        edits[edit] = described(edit, "adopted", commit, blob, data)
+    built_on = {(p, change.before) for e in edits.values() for p, change in e.header.files.items()}
+    in_harness = {path.removeprefix(prefix): blob for path, blob in files.items()}
+    return {
+        edit.id: dataclasses.replace(
+            edit, state="adopted", verdict="", amended=_amended(edit, in_harness, built_on)
+        )
+        if edit.id in present
+        else dataclasses.replace(edit, state="reverted", verdict=removed.get(edit.id, edit.verdict))
+        for edit in edits.values()
+    }
+
+
+def _amended(edit: Edit, files: Mapping[str, Blob], built_on: set[tuple[str, Blob | None]]) -> bool:
+    """What it wrote is not what HEAD has, nor what another edit went on from."""
+    return any(
+        files.get(path) != blob and (path, blob) not in built_on
+        for path, blob in edit.changes.items()
+        if not path.startswith("evals/")
+    )
+
+
+def _walk(repository: Repository, revisions: str) -> tuple[dict[str, tuple[str, str]], dict[str, str]]:
+    """For each edit, the latest commit that added its evidence, with the blob; and why it was removed."""
+    folder = repository.prefix + EVIDENCE
+    options = ("--full-history", "--no-merges", "--no-renames", "--diff-filter=AD", "--raw", "--no-abbrev")
+    fields = iter(
+        repository.git.fields(*PLAIN_LOG, *options, "-z", "--format=%H %b", revisions, "--", folder)
+    )
+    added: dict[str, tuple[str, str]] = {}
+    removed: dict[str, str] = {}
+    commit = body = ""
+    for field in fields:
+        if not field.lstrip("\n").startswith(":"):
+            commit, _, body = field.lstrip("\n").partition(" ")
+        elif edit := _id_of(next(fields), folder):
+            *_, blob, status = field.split()
+            if status == "A":
+                added.setdefault(edit, (commit, blob))
+            else:
+                removed.setdefault(edit, one_line(_BOILERPLATE.sub("", body), 1000))
+    return added, removed
+
+
+@dataclass(frozen=True)
+class _Ref:
+    name: str
+    commit: str
+    checked_out: bool
+
+    @property
+    def edit(self) -> str:
+        return self.name.rpartition("/")[2]
+
+
+def all_edits(repository: Repository, head: str | None = None) -> list[Edit]:
+    """Oldest first. Branches of edits that HEAD has taken in, by whatever means, are deleted."""
+    head = head or repository.head()
+    settled = history(repository, head) if head else {}
+    refs = _refs(repository)
+    _describe(repository, [ref for ref in refs if (repository.prefix, ref.name, ref.commit) not in _read])
+    found = [(ref, edit) for ref in refs if (edit := _read.get((repository.prefix, ref.name, ref.commit)))]
+    spent = [(ref, edit) for ref, edit in found if edit.state == "pending" and edit.id in settled]
+    if spent:
+        _delete(repository, spent)
+    rejected = {edit.id: edit for _, edit in found if edit.state == "rejected"}
+    edits = {edit.id: edit for _, edit in found} | rejected | dict(settled)
+    return sorted(edits.values(), key=lambda edit: (edit.header.time, edit.id))
+
+
+def pending_edits(repository: Repository) -> list[Edit]:
+    """With no branch to account for, it reads no history."""
+    if not repository.git("for-each-ref", "--count=1", BRANCHES):
+        return []
+    return [edit for edit in all_edits(repository) if edit.state == "pending"]
+
+
+def find_edit(edits: Iterable[Edit], reference: str) -> Edit:
+    """By its id, its branch, or a prefix that only it has."""
+    wanted = reference.strip().lower().removeprefix("refine/")
+    found = [edit for edit in edits if wanted and edit.id.startswith((wanted, f"e-{wanted}"))]
+    if len(found) > 1:
+        some = ", ".join(edit.id for edit in found[:3])
+        raise UsageError(f"{reference!r} fits {len(found)} edits ({some}). Give more of the id.")
+    if not found:
+        raise UsageError(f"There is no edit {reference!r}. `harness log` lists them.")
+    return found[0]
+
+
+def stamp(repository: Repository) -> str | None:
+    """A value that changes whenever an edit's state may have. It costs one call to Git."""
+    return repository.git.maybe("rev-parse", "HEAD", f"--glob={BRANCHES}*", f"--glob={REJECTED}*")
+
+
+def remember(repository: Repository, edit: Edit) -> None:
+    """Spares reading back the branch that was just written."""
+    if len(_read) < _REMEMBERED:
+        _read[repository.prefix, BRANCHES + edit.id, edit.commit] = edit
+
+
+def _refs(repository: Repository) -> list[_Ref]:
+    layout = "--format=%(refname) %(objectname) %(if)%(worktreepath)%(then)1%(else)0%(end)"
+    rows = (line.split() for line in repository.git("for-each-ref", layout, BRANCHES, REJECTED).splitlines())
+    refs = (_Ref(name, commit, used == "1") for name, commit, used in rows)
+    return [ref for ref in refs if ID.fullmatch(ref.edit)]
+
+
+def _describe(repository: Repository, refs: list[_Ref]) -> None:
+    git, prefix = repository.git, repository.prefix
+    blobs = git.blobs(
+        n for ref in refs for n in (f"{ref.commit}:{prefix}{evidence_path(ref.edit)}", ref.commit)
+    )
+    pending: list[tuple[_Ref, Edit]] = []
+    for ref, data, commit in zip(refs, blobs[::2], blobs[1::2], strict=True):
+        if data is None:  # it belongs to another harness of this repository
+            _read[prefix, ref.name, ref.commit] = None
+            continue
+        edit = described(ref.edit, "pending", ref.commit, blob_id(data, ref.commit), data)
+        if ref.name.startswith(REJECTED):
+            message = (commit or b"").decode(errors="replace").partition("\n\n")[2]
+            subject, _, reason = message.partition("\n")
+            _read[prefix, ref.name, ref.commit] = dataclasses.replace(
+                edit, state="rejected", verdict=reason.strip(), rejected_by=subject.removeprefix(REJECTED_BY)
+            )
+        else:
+            pending.append((ref, edit))
+    now = iter(
+        git.blobs(f"{e.commit}:{prefix}{path}" for _, e in pending for path in e.changes if "\n" not in path)
+    )
+    for ref, edit in pending:
+        written = [blob and blob[1] for path, blob in edit.changes.items() if "\n" not in path]
+        there = [None if (data := next(now)) is None else blob_id(data, ref.commit) for _ in written]
+        _read[prefix, ref.name, ref.commit] = dataclasses.replace(edit, amended=there != written)
+
+
+def _delete(repository: Repository, spent: list[tuple[_Ref, Edit]]) -> None:
+    git = repository.git
+    # Someone who has checked an edit out to look at it has not adopted it.
+    if (git.maybe("symbolic-ref", "--quiet", "HEAD") or BRANCHES).startswith(BRANCHES):
+        return
+    for ref, edit in spent:
+        paths = [repository.prefix + path for path in edit.changes]
+        reworded = (
+            edit.amended and git.maybe("diff-tree", "--quiet", "-r", "HEAD", ref.commit, "--", *paths) is None
+        )
+        merged = not reworded or git.maybe("merge-base", "--is-ancestor", ref.commit, "HEAD") is not None
+        if merged and not ref.checked_out:
+            git.attempt(
+                *NO_HOOKS, "update-ref", "--stdin", stdin=os.fsencode(f"delete {ref.name} {ref.commit}\n")
+            )

@@ -1,0 +1,87 @@
+"""Finding the harness that a command uses."""
+
+import fcntl
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.base import home
+from harness.base.errors import UsageError
+from harness.base.source import upgrade_advice
+from harness.entries import unreviewed
+from harness.entries.caches import write_whole
+from harness.entries.repository import CONFIG, NESTED, Repository, personal_folder
+
+_DEFAULT = "default.json"
+
+
+def find_harness(
+    explicit: Path | None, workspace: Path, environ: Mapping[str, str] = os.environ
+) -> Repository:
+    """`explicit`, else `HARNESS_DIR`, else the nearest above `workspace`, else the user's default."""
+    if explicit is not None:
+        return Repository.open(explicit)
+    if named := environ.get("HARNESS_DIR"):
+        try:
+            return Repository.open(named)
+        except UsageError as error:
+            raise UsageError(f"HARNESS_DIR: {error}") from error
+    start = workspace.resolve()
+    for folder in (place for above in (start, *start.parents) for place in (above, above / NESTED)):
+        if (folder / CONFIG).is_file():
+            if unreviewed.is_new(folder):
+                raise UsageError(
+                    f"{folder / CONFIG} is new or changed since cells could write there, so it is not used. "
+                    f"Read that harness, then delete it or allow it with `harness trust -H {folder}`."
+                )
+            return Repository.open(folder)
+    if (chosen := default_harness()) is None:
+        return personal_harness()
+    try:
+        return Repository.open(chosen)
+    except UsageError as error:
+        raise UsageError(f"Your default harness: {error} Or choose another with `harness use`.") from error
+
+
+def personal_harness() -> Repository:
+    """The user's own harness, made on first use."""
+    folder = personal_folder()
+    with (home.folder() / "personal.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (folder / CONFIG).is_file():
+            return Repository.open(folder)
+        from harness.entries.starter import init
+
+        return init(folder)
+
+
+def default_harness() -> Path | None:
+    """The folder chosen with `harness use`."""
+    folder = _record().get("folder")
+    return Path(folder) if isinstance(folder, str) else None
+
+
+def set_default(folder: Path | None) -> None:
+    """None goes back to the personal harness."""
+    try:
+        kept = _record()
+    except UsageError:
+        kept = {}  # choosing again is how a damaged record is mended
+    record = {**kept, "format": 1, "folder": str(folder.resolve()) if folder else None}
+    write_whole(home.folder() / _DEFAULT, json.dumps(record).encode())
+
+
+def _record() -> dict[str, object]:
+    path = home.home() / _DEFAULT
+    try:
+        record = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged ({error}). Choose a harness with `harness use`.") from error
+    if not isinstance(record, dict) or record.get("format") != 1:
+        raise UsageError(
+            f"{path} is not in format 1. {upgrade_advice()}, or choose a harness with `harness use`."
+        )
+    return record

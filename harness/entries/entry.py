@@ -1,0 +1,121 @@
+"""An entry, what it may be called, and a whole harness once it is compiled."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.base.conversation import Json
+from harness.base.errors import UsageError
+from harness.base.settings import KINDS, Config, Kind, Profile
+
+FOLDERS: dict[Kind, str] = {"prompt": "prompts", "agent": "agents", "skill": "skills", "memory": "memories"}
+MAX_NAME = 64
+_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+_KIND_OF = {folder: kind for kind, folder in FOLDERS.items()}
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: str  # from the harness's folder
+    line: int | None
+    cause: str
+    fix: str
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.cause} {self.fix}".strip()
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    name: str
+    description: str
+    body: str
+    path: str  # of its Markdown or YAML file, from the harness's folder
+    oid: str  # of that file's blob; for a skill, of its folder's tree
+    locked: bool = False
+    repos: tuple[str, ...] = ()
+    # prompt
+    agents: tuple[str, ...] = ()
+    globs: tuple[str, ...] = ()
+    command: bool = False  # used as `/name`, and not a standing note
+    # agent; None leaves the choice to whoever starts it
+    model: str | None = None
+    skills: tuple[str, ...] | None = None
+    mcp: tuple[str, ...] | None = None
+    sandbox: Profile | None = None
+    limits: dict[str, float] = field(default_factory=dict)
+    output: Json = None
+    # skill: the signatures of skill.py's public functions, read without running it
+    functions: tuple[str, ...] = ()
+    code: bool = False  # its folder holds something that can be run
+    # memory
+    tags: tuple[str, ...] = ()
+    pinned: bool = False
+    expires: str | None = None  # an ISO date
+    front_matter: dict[str, Json] = field(default_factory=dict)  # every key, unknown ones too
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A pure function of `tree`, which holds the configuration and the entries, and no evals or runs."""
+
+    tree: str
+    config: Config
+    entries: tuple[Entry, ...]
+    problems: tuple[Problem, ...]
+
+    def find(self, kind: Kind, name: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.name == name and entry.kind == kind), None)
+
+
+def check_name(kind: Kind, name: str) -> None:
+    """Refuse a name that a new entry may not have."""
+    if kind not in KINDS:
+        raise UsageError(f"{kind!r} is not a kind of entry. Use one of: {', '.join(KINDS)}.")
+    if fault := _fault(kind, name):
+        raise UsageError(f"{name[:80]!r} cannot name a {kind}: {fault}. Use a name such as `csv-exports`.")
+
+
+def _fault(kind: Kind, name: str) -> str | None:
+    if not 0 < len(name) <= MAX_NAME or len(name.encode(errors="replace")) > 240:
+        return f"a name has 1 to {MAX_NAME} characters"
+    if not all(unicodedata.category(char)[0] in "LMN" or char in "-_." for char in name):
+        return "a name has only letters, digits, `-`, `_` and `.`"
+    if not name[0].isalnum() or ".." in name or name.endswith("."):
+        return "a name starts with a letter or digit, and has no `..` or final `.`"
+    if _DEVICES.fullmatch(name) or name.lower() == "readme":
+        return "that name is reserved"
+    if kind == "skill" and (name != name.lower() or not all(part.isalnum() for part in name.split("-"))):
+        return "a skill's name has only lower-case letters, digits and single hyphens"
+    return None
+
+
+def entry_path(kind: Kind, name: str) -> str:
+    """Where a new entry's file goes, from the harness's folder."""
+    return f"skills/{name}/SKILL.md" if kind == "skill" else f"{FOLDERS[kind]}/{name}.md"
+
+
+def python_name(name: str) -> str:
+    """The attribute for an entry, as in `skills.run_tests`."""
+    return unicodedata.normalize("NFKC", name).replace("-", "_")
+
+
+def name_of(kind: Kind, path: str) -> str:
+    """An entry is named by its file, or a skill by its folder."""
+    parts = path.split("/")
+    name = parts[-2] if kind == "skill" and len(parts) > 1 else parts[-1].rpartition(".")[0]
+    return unicodedata.normalize("NFC", name)
+
+
+def kind_of(path: str) -> Kind | None:
+    """The kind of entry that this file defines, if it defines one."""
+    parts = path.split("/")
+    kind, file = _KIND_OF.get(parts[0]), parts[-1].lower()
+    if len(parts) < 2 or file == "readme.md" or "/." in path:
+        return None
+    if kind == "skill":
+        return kind if len(parts) == 3 and file == "skill.md" else None
+    return kind if file.endswith((".md", ".yaml", ".yml") if kind == "agent" else ".md") else None

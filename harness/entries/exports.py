@@ -1,0 +1,61 @@
+"""Skills as files that kernels import: a copy named for its content, never the working tree."""
+
+import os
+import shutil
+from pathlib import Path
+
+from harness.base.errors import HarnessError
+from harness.entries.caches import cache_folder
+from harness.entries.entry import Compiled
+from harness.entries.repository import Repository
+from harness.entries.trees import files
+from harness.git import lfs
+
+
+def exports_folder(repository: Repository) -> Path:
+    return cache_folder(repository, "skills")
+
+
+def export_skills(repository: Repository, compiled: Compiled) -> dict[str, Path]:
+    """Each skill's folder, by name. A folder appears whole or not at all."""
+    root = exports_folder(repository)
+    skills = [entry for entry in compiled.entries if entry.kind == "skill"]
+    absent = {
+        os.fsdecode(e.path.encode()).split("/")[1]: e.oid for e in skills if not (root / e.oid).is_dir()
+    }
+    names = {entry.oid: entry.oid for entry in skills}
+    if absent:
+        content: dict[str, dict[str, tuple[str, str]]] = {folder: {} for folder in absent}
+        for path, item in files(repository, compiled.tree).items():
+            parts = path.split("/", 2)
+            if len(parts) == 3 and parts[0] == "skills" and parts[1] in absent:
+                content[parts[1]][parts[2]] = item
+        oids = list({oid for items in content.values() for _, oid in items.values()})
+        blobs = {
+            oid: data and lfs.content_of(repository, data)
+            for oid, data in zip(oids, repository.git.blobs(oids), strict=True)
+        }
+        for folder, oid in absent.items():
+            # A file that LFS has not fetched stays a pointer, as in a checkout, but not for ever.
+            if any(lfs.is_pointer(blobs[file] or b"") for _, file in content[folder].values()):
+                names[oid] = f"{oid}-pointers"
+            _export(root / names[oid], content[folder], blobs)
+    return {entry.name: root / names[entry.oid] for entry in skills}
+
+
+def _export(target: Path, items: dict[str, tuple[str, str]], blobs: dict[str, bytes | None]) -> None:
+    draft = target.with_name(f".draft-{os.urandom(8).hex()}")
+    try:
+        for name, (mode, oid) in items.items():
+            if (data := blobs[oid]) is None:
+                raise HarnessError(f"Git lacks the object {oid} of a skill's {name}. Run `git fetch`.")
+            path = draft / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+            path.chmod(0o555 if mode == "100755" else 0o444)
+        draft.rename(target)
+    except OSError:
+        if not target.is_dir():  # else another process exported it first
+            raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

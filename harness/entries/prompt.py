@@ -1,0 +1,287 @@
+"""The system prompt, from what changes least to what changes most, so that provider caches hold."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from keyword import iskeyword
+from pathlib import Path
+
+from harness.base.settings import Adoption, Kind
+from harness.base.text import count, estimate_tokens, instructions, one_line
+from harness.entries.documents import decode_loosely
+from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
+from harness.entries.project import Project, applies
+from harness.entries.repository import Repository
+from harness.entries.words import telling, words
+
+_GUIDES = ("AGENTS.md", "CLAUDE.md")
+_GUIDE_BYTES, _SMALL_GUIDE_BYTES = 32_000, 2_000
+_GUIDE_READ = 1_000_000
+# What `harness export` wrote there is in the prompt already, as entries.
+_EXPORTED = re.compile(r"<!-- harness export: begin -->.*?(?:<!-- harness export: end -->|\Z)", re.DOTALL)
+_SMALL_SKILLS = 2
+_HEADINGS = {
+    "prompt": "# Notes",
+    "skill": '# Skills\n`help(skills["name"])` has the instructions.',
+    "agent": "# Agents\nEach starts like `rlm`.",
+    "memory": "# Memories\nLessons from earlier work. Follow those that apply.",
+}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    stable: str  # the same for every task in this workspace
+    changing: str
+    shown: tuple[str, ...]  # as "kind/name"
+
+    @property
+    def text(self) -> str:
+        return _join([self.stable, self.changing])
+
+
+def render_prompt(
+    repository: Repository,
+    compiled: Compiled,
+    project: Project,
+    *,
+    workspace: Path,
+    agent: Entry | None = None,
+    task: str = "",
+    small: bool = False,
+    fenced: bool = False,
+    facts: str = "",
+    adopt: Mapping[Kind, Adoption] | None = None,
+    learns: bool = True,
+) -> Prompt:
+    """`adopt` is the run's own setting, which stays when the harness's file changes under it."""
+    lessons = _lessons(compiled.config.adopt if adopt is None else adopt, learns)
+    usable = _usable(compiled, project, agent)
+    notes = [entry for entry in usable if entry.kind == "prompt" and not entry.command]
+    pinned = [entry for entry in usable if entry.pinned]
+    index = [entry for entry in usable if entry.kind == "skill" or (entry.kind == "agent" and not small)]
+    room = compiled.config.prompt.budget - _cost(notes) - estimate_tokens(_rules(compiled))
+    pinned = _fit(pinned, room - min(_cost(index), room // 4))
+    room -= _cost(pinned)
+
+    # An index that depends on the task goes with the changing part.
+    chosen: list[Entry] = []
+    pointer = ""
+    if small:
+        chosen = _fit(_clearly_relevant(repository, compiled, index, task), room)
+        index = []
+    elif _cost(index) > room:
+        chosen = _fit(_by_relevance(repository, compiled, index, task, everything=True), room - 60)
+        left_out = count(len(index) - len(chosen), "more skill or agent", "more skills and agents")
+        index, pointer = [], f"`await harness.search(query)` finds {left_out}."
+    memories = _recall(repository, compiled, usable, task, _keys(pinned), fill=not small)
+
+    stable = [
+        instructions("base-small") if small else instructions("base").replace("$lessons", lessons),
+        instructions("fenced") if fenced and not small else "",
+        agent.body if agent else "",
+        _rules(compiled),
+        _sections([*notes, *index, *pinned]),
+        _guides(project, workspace, _SMALL_GUIDE_BYTES if small else _GUIDE_BYTES),
+    ]
+    # The facts come last, so that what `harness compile` prints is the start of a run's prompt.
+    changing = [_sections(chosen), pointer, render_memories(memories), facts and f"# This run\n{facts}"]
+    return Prompt(_join(stable), _join(changing), _keys([*notes, *index, *pinned, *chosen, *memories]))
+
+
+def standing_tokens(compiled: Compiled) -> int:
+    """What rules, notes, indexes and pinned memories cost where all of them apply."""
+    standing = [e for e in compiled.entries if not e.command and (e.kind != "memory" or e.pinned)]
+    return _cost(standing) + estimate_tokens(_rules(compiled))
+
+
+def recall(
+    repository: Repository,
+    compiled: Compiled,
+    project: Project,
+    query: str,
+    exclude: Collection[str],
+    agent: Entry | str | None = None,
+) -> list[Entry]:
+    """The memories relevant to a later message. `exclude` has the "kind/name" of those already shown."""
+    spec = compiled.find("agent", agent) if isinstance(agent, str) else agent
+    return _recall(repository, compiled, _usable(compiled, project, spec), query, exclude, fill=False)
+
+
+def render_memories(entries: Sequence[Entry]) -> str:
+    return _sections(entries)
+
+
+def _lessons(adopt: Mapping[Kind, Adoption], learns: bool) -> str:
+    """What will become of a lesson that the agent saves."""
+    lines = dict(line.split(": ", 1) for line in instructions("lessons").splitlines())
+    ways: dict[str, list[str]] = {}
+    for kind in FOLDERS:
+        ways.setdefault(adopt.get(kind, "review"), []).append(kind)
+    adoption = " ".join(
+        lines[way].replace("$kinds", "it" if len(ways) == 1 else f"a new {' or '.join(kinds)}")
+        for way, kinds in ways.items()
+    )
+    return lines["save"].replace("$adoption", adoption) if learns else lines["none"]
+
+
+def _usable(compiled: Compiled, project: Project, agent: Entry | None) -> list[Entry]:
+    today, skills = date.today().isoformat(), agent.skills if agent else None
+    return [
+        entry
+        for entry in compiled.entries
+        if applies(entry, project, agent.name if agent else None, today)
+        and (entry.kind != "skill" or skills is None or entry.name in skills)
+    ]
+
+
+def _recall(
+    repository: Repository,
+    compiled: Compiled,
+    usable: list[Entry],
+    query: str,
+    exclude: Collection[str],
+    fill: bool,
+) -> list[Entry]:
+    """With `fill`, a set of memories that fits is shown whole: words alone miss many that matter."""
+    shown, budget = set(exclude), compiled.config.prompt.recall - estimate_tokens(_HEADINGS["memory"])
+    memories = [e for e in usable if e.kind == "memory" and f"memory/{e.name}" not in shown]
+    everything = fill and len(memories) <= budget // 2 and _cost(memories) <= budget
+    ranked = _by_relevance(repository, compiled, memories, query, everything)
+    return _fit((entry if _cost([entry]) <= budget else _pointer_to(entry) for entry in ranked), budget)
+
+
+def _pointer_to(entry: Entry) -> Entry:
+    """A memory that could never fit would otherwise never be heard of."""
+    return replace(entry, body=f"[Too long to show: `await harness.read('memory', {entry.name!r})`.]")
+
+
+def _by_relevance(
+    repository: Repository, compiled: Compiled, entries: list[Entry], query: str, everything: bool
+) -> list[Entry]:
+    if not entries or (everything and len(entries) == 1):
+        return entries
+    from harness.entries.search import search
+
+    rest = {entry.path: entry for entry in entries}
+    hits = search(repository, compiled, query, None, {entry.kind for entry in entries})
+    ranked = [rest.pop(hit.entry.path) for hit in hits if hit.entry.path in rest]
+    return [*ranked, *rest.values()] if everything else ranked
+
+
+def _clearly_relevant(
+    repository: Repository, compiled: Compiled, skills: list[Entry], task: str
+) -> list[Entry]:
+    """A small model calls whatever it is shown, so it sees a skill only if the task all but names it."""
+
+    def subjects(text: str) -> set[str]:
+        return {word.removesuffix("s")[:6] for word in telling(words(text))}
+
+    asked = subjects(task)
+    named = [
+        skill
+        for skill in skills
+        if subjects(skill.name) <= asked
+        or (subjects(skill.name) & asked and len(subjects(f"{skill.name} {skill.description}") & asked) > 2)
+    ]
+    return _by_relevance(repository, compiled, named, task, everything=True)[:_SMALL_SKILLS]
+
+
+def _fit(entries: Iterable[Entry], budget: int) -> list[Entry]:
+    """Whole entries, in order. One that is too long gives way to those after it, but not for ever."""
+    kept, passed_over = [], 0
+    for entry in entries:
+        if (cost := _cost([entry])) <= budget:
+            kept.append(entry)
+            budget -= cost
+        elif (passed_over := passed_over + 1) > 50:
+            break
+    return kept
+
+
+def _cost(entries: Iterable[Entry]) -> int:
+    return sum(estimate_tokens(_RENDER[entry.kind](entry)) + 1 for entry in entries)
+
+
+def _keys(entries: Iterable[Entry]) -> tuple[str, ...]:
+    return tuple(f"{entry.kind}/{entry.name}" for entry in entries)
+
+
+def _join(parts: Iterable[str]) -> str:
+    return "\n\n".join(part.strip() for part in parts if part.strip())
+
+
+def _rules(compiled: Compiled) -> str:
+    rules = compiled.config.rules
+    return "\n".join(["# Rules", *(f"- {rule}" for rule in rules)]) if rules else ""
+
+
+def _sections(entries: Sequence[Entry]) -> str:
+    return _join(
+        "\n".join([heading, *rendered])
+        for kind, heading in _HEADINGS.items()
+        if (rendered := [_RENDER[kind](entry) for entry in entries if entry.kind == kind])
+    )
+
+
+def _reference(entry: Entry) -> str:
+    name = python_name(entry.name)
+    return (
+        f"{entry.kind}s.{name}"
+        if name.isidentifier() and not iskeyword(name)
+        else f"{entry.kind}s[{entry.name!r}]"
+    )
+
+
+def _skill(entry: Entry) -> str:
+    calls = "".join(
+        f" `{'await ' * f.startswith('async ')}.{f.removeprefix('async ')}`" for f in entry.functions
+    )
+    return f"- `{_reference(entry)}`: {one_line(entry.description, 1024)}{calls}"
+
+
+def _agent(entry: Entry) -> str:
+    return f"- `{_reference(entry)}(task)`: {one_line(entry.description, 400)}"
+
+
+def _note(entry: Entry) -> str:
+    return f"\n## {entry.name}\n{entry.body.strip() or entry.description}"
+
+
+def _memory(entry: Entry) -> str:
+    said = "" if entry.description.rstrip("…") in entry.body else entry.description
+    return f"\n## {entry.name}\n" + f"{said}\n{entry.body.strip()}".strip()
+
+
+_RENDER: dict[str, Callable[[Entry], str]] = {
+    "prompt": _note,
+    "skill": _skill,
+    "agent": _agent,
+    "memory": _memory,
+}
+
+
+def _guides(project: Project, workspace: Path, room: int) -> str:
+    """The guide of each folder from the project's top down to the workspace. The nearest gets room first."""
+    workspace, sections = workspace.resolve(), []
+    for folder in (
+        workspace,
+        *(parent for parent in workspace.parents if parent.is_relative_to(project.root)),
+    ):
+        path = next((folder / name for name in _GUIDES if (folder / name).is_file()), None)
+        # A link out of the project could send any file of the user's to the model.
+        if path is None or not path.resolve().is_relative_to(project.root):
+            continue
+        name = path.relative_to(project.root)
+        try:
+            with path.open("rb") as file:
+                data = _EXPORTED.sub("", decode_loosely(file.read(_GUIDE_READ))).encode()[: room + 1]
+        except OSError as error:
+            sections.append(f"# {name}\n[It could not be read: {error.strerror}.]")
+            continue
+        if not data.strip():
+            continue
+        cut = f"\n[Cut here. Read {name} for the rest.]" if len(data) > room else ""
+        sections.append(f"# {name}\n{decode_loosely(data[:room]).strip()}{cut}")
+        room = max(room - len(data), 0)
+    return _join(reversed(sections))

@@ -1,0 +1,94 @@
+"""Making a harness from the starter that ships in the package."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from harness.base.errors import UsageError
+from harness.entries.compile import compile_tree
+from harness.entries.entry import FOLDERS
+from harness.entries.repository import CONFIG, NESTED, Repository, locate, personal_folder
+from harness.entries.trees import snapshot
+from harness.entries.trust import grant
+from harness.git.command import Git
+from harness.git.commits import File
+from harness.git.landing import NotLanded, commit_files
+
+_STARTER = Path(__file__).parent.parent / "starter"
+_RUNS = {
+    "runs/.gitignore": b"# Logs stay on this machine; the evidence that edits cite is committed.\n"
+    b"/*\n!/.gitignore\n!/.gitattributes\n!/evidence/\n!/evidence/*\n",
+    "runs/.gitattributes": b"# Evidence is cited by hash, so Git must not convert it.\n"
+    b"evidence/** -text -filter -ident -working-tree-encoding\n",
+}
+
+
+def place_for(workspace: Path) -> Path:
+    """Where a bare `init` goes: `.harness` beside other work, else the folder itself."""
+    found = locate(workspace)
+    root = found[0] if found else workspace
+    if (workspace / CONFIG).is_file():
+        return workspace
+    if (root / CONFIG).is_file() or (not found and not any(root.iterdir())):
+        return root
+    return root / NESTED
+
+
+def init(folder: Path) -> Repository:
+    """Make `folder` a harness and commit the starter. One that is there already is left as it is."""
+    folder = folder.expanduser().resolve()
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Name a folder for the harness.")
+    folder.mkdir(parents=True, exist_ok=True)
+    personal, existed = folder == personal_folder(), os.path.lexists(folder / CONFIG)
+    found = locate(folder)
+    if found and existed and (found[0] != folder or Git(folder).resolve("HEAD")):
+        return Repository.open(folder)
+    top = folder if found is None or personal or _ignored(folder) else found[0]
+    if found is None or found[0] != top:
+        Git(top)("init", "--quiet")
+    if files := _lacking(folder, _RUNS if existed else _starter_files(personal)):
+        contents = {(folder / n).relative_to(top).as_posix(): File(d).content for n, d in files.items()}
+        try:
+            commit_files(Git(top), contents, "Start a harness\n", anywhere=True)
+        except NotLanded as error:
+            raise UsageError(f"No harness was made in {folder}: {error.cause}.") from error
+    repository = Repository.open(folder)
+    if not existed:
+        compiled = compile_tree(repository, snapshot(repository))
+        # A .mcp.json that was lying in the folder is no part of what the user has just made.
+        grant(repository, replace(compiled, config=replace(compiled.config, mcp={})), own=True)
+    return repository
+
+
+def _ignored(folder: Path) -> bool:
+    asked = Git(folder).attempt("check-ignore", "--quiet", CONFIG, env={"GIT_LITERAL_PATHSPECS": "0"})
+    return asked.returncode == 0
+
+
+def _starter_files(personal: bool) -> dict[str, bytes]:
+    found = {
+        path.relative_to(_STARTER).as_posix(): path.read_bytes()
+        for name in FOLDERS.values()
+        for path in sorted((_STARTER / name).rglob("*"))
+        if path.is_file()
+        and not any(part.startswith((".", "__pycache__")) for part in path.relative_to(_STARTER).parts)
+    }
+    config = (_STARTER / CONFIG).read_bytes()
+    if personal:
+        config = config.replace(b"memory: review", b"memory: auto")
+    return {**found, **_RUNS, CONFIG: config}
+
+
+def _lacking(folder: Path, files: dict[str, bytes]) -> dict[str, bytes]:
+    """What is not there yet. A skill is one thing: none of ours is mixed into one of theirs."""
+    owners = {name: folder.joinpath(*name.split("/")[:2]) for name in files}
+    return {
+        name: files[name]
+        for name, owner in owners.items()
+        if not (os.path.lexists(owner) or _linked(owner, folder))
+    }
+
+
+def _linked(path: Path, folder: Path) -> bool:
+    return path.parent != folder and path.parent.is_symlink()

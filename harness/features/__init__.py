@@ -1,0 +1,1 @@
+"""Optional parts. Each can be deleted as its folder and the lines that name it."""

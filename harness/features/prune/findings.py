@@ -1,0 +1,216 @@
+"""What pruning finds, the entries that it may act on, and those that have expired or that no run uses."""
+
+import datetime
+import itertools
+import re
+import time
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from harness.base.durations import spelled
+from harness.base.text import count
+from harness.edits.preparing import NO_VERDICT
+from harness.edits.states import PLAIN_LOG, all_edits
+from harness.entries import trees
+from harness.entries.compile import compile_tree
+from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
+from harness.entries.lock import added_entries
+from harness.entries.project import Project
+from harness.entries.repository import Repository
+from harness.proof.case import load_cases
+from harness.proof.statistics import Comparison
+from harness.trajectory import events as ev
+from harness.trajectory.event import moment
+from harness.trajectory.events import SkillsUsed
+from harness.trajectory.log import backwards
+from harness.trajectory.store import Store
+
+Cause = Literal["expired", "unused", "duplicate", "contradiction", "harmful"]
+FOLLOW = "Agents follow "  # what a deletion expects, before the entry that stays
+How = Literal["shown", "read", "called"]
+_MARKS = (b'"shown"', b'"harness.read"', b'"skills_used"')  # lines with none of these are never parsed
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Finding:
+    entry: str  # kind/name
+    cause: Cause
+    reason: str
+    other: str | None = None  # the entry that stays
+    held: str = ""  # why no deletion is proposed
+    ablation: Comparison | None = None  # the harness without it, against the harness with it
+    model: str | None = None  # the judge on whose word it rests
+
+
+@dataclass(frozen=True)
+class Stock:
+    """A harness as it is on disk."""
+
+    repository: Repository
+    compiled: Compiled
+    entries: Mapping[str, Entry]  # by kind/name, without those that have a pending edit
+    changed: Mapping[str, float]  # when each last changed on this branch; absent if it is uncommitted
+    protected: Collection[str]  # locked, added, kept by a person, or relied on by a deletion
+    decided: Collection[frozenset[str]]  # pairs that a person chose to keep both of
+
+
+def key_of(entry: Entry) -> str:
+    return f"{entry.kind}/{entry.name}"
+
+
+def root_of(entry: Entry) -> str:
+    """Its file, or a skill's folder."""
+    return entry.path.rpartition("/")[0] if entry.kind == "skill" else entry.path
+
+
+def take_stock(repository: Repository) -> Stock:
+    compiled, edits = compile_tree(repository, trees.snapshot(repository)), all_edits(repository)
+    pending = {edit.header.entry for edit in edits if edit.state == "pending"}
+    entries = {key: entry for entry in compiled.entries if (key := key_of(entry)) not in pending}
+    deletions = [e for e in edits if e.header.action == "delete" and e.rejected_by != NO_VERDICT]
+    refused = [edit.header for edit in deletions if edit.state in ("rejected", "reverted")]
+    decided = {frozenset((header.entry, header.expect.removeprefix(FOLLOW))) for header in refused}
+    protected = {header.entry for header in refused}
+    protected |= {edit.header.expect.removeprefix(FOLLOW) for edit in deletions if edit.state == "pending"}
+    protected |= {f"{kind}/{name}" for kind, name in added_entries(repository, compiled.tree)}
+    protected |= {key for key, entry in entries.items() if entry.locked}
+    times = _last_changes(repository)
+    changed = {key: times[root_of(entry)] for key, entry in entries.items() if root_of(entry) in times}
+    return Stock(repository, compiled, entries, changed, protected, decided)
+
+
+def _last_changes(repository: Repository) -> dict[str, float]:
+    if repository.head() is None:
+        return {}
+    options = ("--first-parent", "-m", "--no-renames", "--name-only", "-z", "--format=/%ct")
+    folders = (repository.prefix + folder for folder in FOLDERS.values())
+    times: dict[str, float] = {}
+    when = 0.0
+    for record in repository.git.fields(*PLAIN_LOG, *options, "HEAD", "--", *folders):
+        if (text := record.lstrip("\n")).startswith("/"):
+            when = float(text[1:])
+        else:
+            path = text.removeprefix(repository.prefix)
+            times.setdefault("/".join(path.split("/")[:2]) if path.startswith("skills/") else path, when)
+    return times
+
+
+@dataclass(frozen=True)
+class Use:
+    """The runs that did each. A subagent counts as its root."""
+
+    shown: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)
+
+
+def uses_in(store: Store, starts: Iterable[ev.RunStarted]) -> dict[str, Use]:
+    """By `kind/name`. An entry that none of these runs met is absent."""
+    found: dict[str, Use] = {}
+    for start in starts:
+        for how, entry in _of_run(store, start):
+            if entry not in found:
+                found[entry] = Use()
+            getattr(found[entry], how).add(start.root)
+    return found
+
+
+def _of_run(store: Store, start: ev.RunStarted) -> Iterator[tuple[How, str]]:
+    if start.agent:
+        yield "called", f"agent/{start.agent}"
+    for event in (event for mark in _MARKS for event, _ in backwards(store.path(start.run), mark)):
+        match event:
+            case ev.RunStarted() | ev.Message():
+                yield from (("shown", entry) for entry in event.shown)
+            case ev.HostCalled(name="harness.read"):
+                yield "read", f"{event.args.get('kind')}/{event.args.get('name')}"
+            case SkillsUsed():
+                yield from (("read", f"skill/{name}") for name in event.read)
+                yield from (("called", f"skill/{name}") for name in event.called)
+
+
+@dataclass(frozen=True)
+class Patience:
+    """What it takes to call an entry unused."""
+
+    since: float = 90 * _DAY  # how far back runs are read
+    min_age: float = 30 * _DAY
+    min_runs: int = 20
+
+
+def expired(stock: Stock) -> list[Finding]:
+    today = datetime.date.today().isoformat()
+    return [
+        Finding(key, "expired", f"It expired on {entry.expires}.")
+        for key, entry in stock.entries.items()
+        if entry.expires and entry.expires < today and key not in stock.protected
+    ]
+
+
+def unused(stock: Stock, patience: Patience) -> tuple[list[Finding], str]:
+    """The findings, and a sentence on what they rest on."""
+    store, now = Store(stock.repository.runs), time.time()
+    recent = itertools.takewhile(
+        lambda s: store.path(s.run).stat().st_mtime >= now - patience.since, store.starts()
+    )
+    starts = [start for start in recent if start.purpose != "refine"]
+    # An attempt at a case can show that an entry is used, and not that daily work does without it.
+    work = sorted(
+        (moment(s.time), s.project) for s in starts if not s.parent and s.purpose in ("task", "chat")
+    )
+    uses, named = uses_in(store, starts), _named(stock)
+    chances: dict[tuple[str, ...], list[float]] = {}
+    found, spared = [], 0
+    for key, entry in stock.entries.items():
+        if key in stock.protected or entry.kind == "prompt" or entry.pinned or _used(entry, uses.get(key)):
+            continue
+        if entry.repos not in chances:
+            chances[entry.repos] = [at for at, name in work if Project(Path(), (), name).matches(entry.repos)]
+        changed, times = stock.changed.get(key, now), chances[entry.repos]
+        times = times[bisect_right(times, changed) :]
+        if now - changed < patience.min_age or len(times) < patience.min_runs:
+            spared += 1
+        elif entry.kind == "memory" or python_name(entry.name) not in named:
+            how = "shown it or read it" if entry.kind == "memory" else "seen to read or call it"
+            runs = f"the {count(len(times), 'run')} that it applied to, {_day(times[0])} to {_day(times[-1])}"
+            found.append(
+                Finding(key, "unused", f"Of {runs}, none was {how}. Only one machine's logs were read.")
+            )
+    basis = (
+        f"Use is judged from {count(len(work), 'run')} of the last {spelled(patience.since)} on this machine"
+    )
+    too_soon = (
+        f" Spared, with no recorded use: {count(spared, 'entry', 'entries')} younger than "
+        f"{spelled(patience.min_age)} or with fewer than {count(patience.min_runs, 'run')} to go by."
+    )
+    return found, f"{basis}; other people's are not seen.{too_soon if spared else ''}"
+
+
+def _used(entry: Entry, use: Use | None) -> bool:
+    """Every run is shown the index of skills and agents, so for them that says nothing."""
+    return bool(use and (use.read or use.called or (entry.kind == "memory" and use.shown)))
+
+
+def _named(stock: Stock) -> set[str]:
+    """The skills and agents that an entry, a schedule or a case refers to, and would fail without."""
+    repository, compiled = stock.repository, stock.compiled
+    code = (oid for path, (_, oid) in trees.files(repository, compiled.tree).items() if path.endswith(".py"))
+    scripts = [(data or b"").decode(errors="replace") for data in repository.git.blobs(code)]
+    names = [schedule.agent for schedule in compiled.config.schedules.values()]
+    names += [case.agent for case in load_cases(repository).cases]
+    mention = re.compile(r"""\b(?:skills|agents)(?:\.|\[["'])([\w-]+)""")
+    names += [name for script in scripts for name in mention.findall(script)]
+    for entry in compiled.entries:
+        others = (
+            name for name in mention.findall(entry.body) if python_name(name) != python_name(entry.name)
+        )
+        names += [*others, *(entry.skills or ()), *entry.agents]
+    return {python_name(name) for name in names if name}
+
+
+def _day(when: float) -> str:
+    return datetime.date.fromtimestamp(when).isoformat()

@@ -1,0 +1,228 @@
+"""An entry or a case on its way into a harness, the files that it has there, and what became of it."""
+
+import hashlib
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from harness.base.conversation import Json
+from harness.base.redaction import Redactor
+from harness.base.settings import Kind
+from harness.entries.documents import Unreadable, decode, decode_loosely, load_yaml, read_text
+from harness.entries.entry import FOLDERS, MAX_NAME, entry_path, python_name
+from harness.entries.frontmatter import read_entry
+from harness.entries.splice import splice
+from harness.git.commits import File
+
+_KEYS = ("workspace", "context", "hidden", "recording")
+Files = dict[str, File]
+Sort = Kind | Literal["case"]
+Outcome = Literal[
+    "added", "renamed", "unchanged", "updated", "merged", "conflict", "removed", "written", "left out"
+]
+Renames = Mapping[tuple[str, str], str]  # the name here, by the kind and the name in the source
+_MENTION = re.compile(r"""(?<![\w./-])(skill|agent)s(?:\.(\w+)(?![\w-])|\[\\?["']([^"'\\\n]+))""")
+
+
+def named_by(case: bytes, path: str) -> dict[str, str]:
+    """Each file or folder, with the key that names it. `path` is the case's own, from the harness."""
+    return {_plain(named, path): key for key, value in _given(case).items() for named in _paths(value)}
+
+
+def with_places(case: bytes, path: str, places: Mapping[str, str]) -> bytes:
+    """The case, pointing to where its files are in this harness."""
+    folder = posixpath.dirname(f"/{path}")
+    moved = {old: posixpath.relpath(f"/evals/{new}", folder) for old, new in places.items() if old != new}
+
+    def move(value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: move(item) if key == "folder" else item for key, item in value.items()}
+        if isinstance(value, list):
+            return [move(item) for item in value]
+        return moved.get(_plain(value, path), value) if isinstance(value, str) else value
+
+    fields = (
+        {key: move(value) for key, value in _given(case).items() if move(value) != value} if moved else {}
+    )
+    return splice(case, path, fields=fields) if fields else case
+
+
+def within(path: str, place: str) -> bool:
+    return f"{path}/".startswith(f"{place}/")
+
+
+def _given(case: bytes) -> dict[str, Json]:
+    given = load_yaml(read_text(case)).value
+    if not isinstance(given, dict):
+        raise Unreadable(1, "The file is not a mapping.", "")
+    return {key: given[key] for key in _KEYS if key in given}
+
+
+def _paths(value: Json) -> list[str]:
+    items = (
+        [value.get("folder")] if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    )
+    return [item for item in items if isinstance(item, str)]
+
+
+def _plain(named: str, case: str) -> str:
+    folder = posixpath.dirname(case.removeprefix("evals/"))
+    return posixpath.normpath(posixpath.join(folder, named.strip().replace("\\", "/")))
+
+
+@dataclass(frozen=True)
+class Piece:
+    kind: Sort
+    name: str
+    origin: str
+    text: bytes
+    extra: Files = field(default_factory=dict)  # the rest of a skill's folder, or a case's fixtures
+    notes: tuple[str, ...] = ()
+    suffix: str = ".md"
+    fixtures: tuple[str, ...] = ()  # the files and folders that a case names, from evals/
+
+    def files(self, name: str, places: Mapping[str, str] | None = None) -> Files:
+        """Its files under that name, by path from the harness's folder. `places` moves a case's fixtures."""
+        if self.kind == "case":
+            path, places = f"evals/{name}{self.suffix}", places or {}
+            files = {path: File(with_places(self.text, path, places))}
+            for fixture in self.fixtures:
+                files |= self.fixture_files(fixture, places.get(fixture, fixture))
+            return files
+        path, text = entry_path(self.kind, name).removesuffix(".md") + self.suffix, self.text
+        if name != self.name:
+            entry = read_entry(self.kind, path, text)[0]
+            text = (
+                splice(text, path, fields={"name": name}) if entry and "name" in entry.front_matter else text
+            )
+        return {path: File(text)} | {f"skills/{name}/{p}": file for p, file in self.extra.items()}
+
+    def fixture_files(self, fixture: str, place: str) -> Files:
+        inside = (path for path in self.extra if within(path, fixture))
+        return {f"evals/{place}{path.removeprefix(fixture)}": self.extra[path] for path in inside}
+
+
+def roots(kind: Sort, name: str, fixtures: Iterable[str] = ()) -> list[str]:
+    """Every file and folder that it may have."""
+    if kind == "case":
+        return [f"evals/{place}" for place in (f"{name}.yaml", f"{name}.yml", *fixtures)]
+    suffixes = {"skill": [""], "agent": [".md", ".yaml", ".yml"]}.get(kind, [".md"])
+    return [f"{FOLDERS[kind]}/{name}{suffix}" for suffix in suffixes]
+
+
+def digest(files: Mapping[str, File]) -> str:
+    rows = (
+        f"{path}\0{file.executable:d}{hashlib.sha256(file.data).hexdigest()}\0"
+        for path, file in files.items()
+    )
+    return "sha256:" + hashlib.sha256("".join(sorted(rows)).encode(errors="replace")).hexdigest()
+
+
+def slug(text: str, tail: str = "") -> str:
+    """A name that any kind of entry may have. `tail` survives the cut to length."""
+    words = re.sub(r"[\W_]+", "-", unicodedata.normalize("NFKC", text).lower()).strip("-") or "entry"
+    words = words[: MAX_NAME - len(tail)].encode()[:180].decode(errors="ignore").strip("-") + tail
+    return f"{words}-entry" if re.fullmatch(r"readme|con|prn|aux|nul|com\d|lpt\d", words) else words
+
+
+@dataclass(frozen=True)
+class Item:
+    outcome: Outcome
+    origin: str
+    kind: str = ""
+    name: str = ""
+    notes: tuple[str, ...] = ()
+    diff: str = ""  # what changed upstream
+    conflict: str = ""  # the lines that both sides changed
+
+
+@dataclass(frozen=True)
+class Report:
+    items: list[Item]
+    commit: str | None = None
+    untrusted: list[str] = field(default_factory=list)  # what now waits for `harness trust`
+    warnings: list[str] = field(default_factory=list)
+
+
+def left_out(origin: str, cause: str) -> Item:
+    return Item("left out", origin, notes=(cause,))
+
+
+def redacted(data: bytes, redactor: Redactor) -> bytes:
+    try:
+        text, mark, encoding = decode(data)
+    except Unreadable:  # large, binary or in an old encoding: a key in it is still ASCII
+        text, mark, encoding = data.decode("latin-1"), b"", "latin-1"
+    return mark + redactor.text(text).encode(encoding)
+
+
+def without_secrets(piece: Piece, redactor: Redactor) -> Piece:
+    """A private file may hold a key, which a commit would keep for ever. Other files keep every byte."""
+    notes = []
+
+    def cleaned(name: str, data: bytes) -> bytes:
+        if not (secret := redactor.holds_secret(decode_loosely(data))):
+            return data
+        notes.append(f"{name} held {secret}, which is redacted in this copy.")
+        return redacted(data, redactor)
+
+    text = cleaned("It", piece.text)
+    extra = {path: replace(file, data=cleaned(path, file.data)) for path, file in piece.extra.items()}
+    return replace(piece, text=text, extra=extra, notes=(*piece.notes, *notes))
+
+
+def renames_among(named: Iterable[tuple[Piece, str]]) -> Renames:
+    """From each piece and its name here. A name that the source itself has twice points to neither."""
+    pairs = [((piece.kind, piece.name), name) for piece, name in named if piece.kind in ("skill", "agent")]
+    uses = Counter(key for key, _ in pairs)
+    return {key: name for key, name in pairs if name != key[1] and uses[key] == 1}
+
+
+def followed(piece: Piece, renames: Renames) -> Piece:
+    """The piece with the new names in its keys and its text. A skill's or case's other files stay."""
+    if not renames:
+        return piece
+    attributes = {(kind, python_name(old)): python_name(new) for (kind, old), new in renames.items()}
+
+    def mention(found: re.Match[str]) -> str:
+        old = found[2] or found[3]
+        return found[0].removesuffix(old) + (attributes if found[2] else renames).get((found[1], old), old)
+
+    text, mark, encoding = decode(piece.text)
+    data = mark + _MENTION.sub(mention, text).encode(encoding)
+    if fields := _fields(piece, renames):
+        data = splice(data, _path(piece), fields=fields)
+    notes = ["It now uses the new names of the entries that were renamed."] if data != piece.text else []
+    for path, file in piece.extra.items():
+        if _MENTION.sub(mention, said := decode_loosely(file.data)) != said:
+            notes.append(f"{path} still uses the old name of an entry that was renamed. Change it.")
+    return replace(piece, text=data, notes=(*piece.notes, *notes))
+
+
+def needs(piece: Piece) -> list[tuple[str, str]]:
+    """The kind and name of each entry that its keys name."""
+    return [(kind, name) for kind, names in _named(piece).values() for name in names]
+
+
+def _fields(piece: Piece, renames: Renames) -> dict[str, Json]:
+    fields: dict[str, Json] = {}
+    for key, (kind, names) in _named(piece).items():
+        if (new := [renames.get((kind, name), name) for name in names]) != list(names):
+            fields[key] = new[0] if piece.kind == "case" else new
+    return fields
+
+
+def _named(piece: Piece) -> dict[str, tuple[str, tuple[str, ...]]]:
+    if piece.kind != "case":
+        entry = read_entry(piece.kind, _path(piece), piece.text)[0]
+        return {"skills": ("skill", entry.skills or ()), "agents": ("agent", entry.agents)} if entry else {}
+    agent = load_yaml(read_text(piece.text)).value.get("agent")
+    return {"agent": ("agent", (agent,))} if isinstance(agent, str) else {}
+
+
+def _path(piece: Piece) -> str:
+    return f"skills/{piece.name}/SKILL.md" if piece.kind == "skill" else piece.name + piece.suffix

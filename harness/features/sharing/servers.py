@@ -1,0 +1,117 @@
+"""Another tool's MCP servers, joined to the harness's `.mcp.json` without their secrets."""
+
+import json
+import os
+import re
+from collections.abc import Collection
+from itertools import count
+
+from harness.base.conversation import Json
+from harness.base.errors import UsageError
+from harness.base.settings import Config
+from harness.entries.config import is_disabled, read_config
+from harness.entries.documents import Unreadable, read_text
+from harness.entries.repository import MCP_FILE
+from harness.features.sharing.pieces import Item, left_out
+from harness.features.sharing.recognition import Servers
+from harness.git.commits import File
+from harness.runtime.secrets import Secrets
+
+# Not `default` or `tools`: what a server may do unasked is for this harness to say.
+_KEPT = ("type", "command", "args", "env", "url", "headers")
+_SECRET_NAME = re.compile(r"key|token|secret|passw|pwd|auth|credential|cookie|session|dsn|(\b|_)pat\b", re.I)
+_RANDOM = re.compile(r"(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[A-Za-z0-9_+=]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_PLAIN_HEADERS = ("accept", "content-type", "user-agent")
+
+
+def join_servers(
+    present: File | None, taken: Collection[str], found: list[Servers]
+) -> tuple[File | None, list[Item]]:
+    """The new `.mcp.json`, if it changes. `taken` has the names of those in harness.yaml."""
+    if not found:
+        return None, []
+    try:
+        document = json.loads(read_text(present.data).strip() or "{}") if present else {"mcpServers": {}}
+        servers = dict.get(document, "mcpServers", document)
+        names = set(dict.keys(servers))
+    except (ValueError, TypeError, Unreadable) as error:
+        raise UsageError(f"The harness's {MCP_FILE} cannot be read ({error}). Mend it first.") from error
+    items = []
+    for origin, name, given in (
+        (f"{f.origin}#{name}", name, g) for f in found for name, g in f.given.items()
+    ):
+        if is_disabled(given):
+            items.append(left_out(origin, "It is disabled."))
+            continue
+        masks = _Masks(name)
+        server = masks.server(given) if isinstance(given, dict) else {}
+        config, problems = read_config(b"", json.dumps({"mcpServers": {name: server}}).encode())
+        if problems or not config.mcp:
+            items.append(left_out(origin, problems[0].cause if problems else "It has no `command` or `url`."))
+            continue
+        choices = (name if n == 1 else f"{name}-{n}" for n in count(1))
+        chosen = next(c for c in choices if servers.get(c) == server or (c not in servers and c not in taken))
+        notes = [f"A secret was left out: set {variable}." for variable in masks.variables]
+        notes += [f"Another server is called {name}."] if chosen != name else []
+        if "CLAUDE_PLUGIN_ROOT" in json.dumps(server):
+            notes.append("Set CLAUDE_PLUGIN_ROOT to the plugin's folder.")
+        if chosen in servers:
+            items.append(Item("unchanged", origin, "mcp", chosen))
+        else:
+            items.append(Item("added" if chosen == name else "renamed", origin, "mcp", chosen, tuple(notes)))
+            servers[chosen] = server
+    return (File(json.dumps(document, indent=2).encode() + b"\n") if servers.keys() != names else None), items
+
+
+class _Masks:
+    """Puts a variable in the place of anything that may be a secret. It would rather mask too much."""
+
+    def __init__(self, server: str) -> None:
+        self.prefix, self.redactor = server, Secrets(Config()).redactor(os.environ)
+        self.variables: list[str] = []
+
+    def server(self, given: dict[str, Json]) -> dict[str, Json]:
+        kept = json.dumps({key: given[key] for key in _KEPT if key in given})
+        # As Cursor and VS Code spell them.
+        kept = kept.replace("${env:", "${").replace("${workspaceFolder}", "${HARNESS_WORKSPACE}")
+        server: dict[str, Json] = json.loads(kept)
+        for key in ("command", "url"):
+            if key in server:
+                server[key] = self.mask(server[key], f"{self.prefix}_{key}", False)
+        if isinstance(args := server.get("args"), list):
+            server["args"] = [self.argument(n, args) for n in range(len(args))]
+        elif args:
+            server["args"] = self.mask(args, f"{self.prefix}_args", False)
+        if isinstance(env := server.get("env"), dict):
+            server["env"] = {k: self.mask(v, k, bool(_SECRET_NAME.search(k))) for k, v in env.items()}
+        if isinstance(headers := server.get("headers"), dict):
+            server["headers"] = {
+                k: self.mask(v, f"{self.prefix}_{k}", k.lower() not in _PLAIN_HEADERS)
+                for k, v in headers.items()
+            }
+        return server
+
+    def argument(self, number: int, args: list[Json]) -> Json:
+        before, value = str(args[number - 1]) if number else "", args[number]
+        flagged = re.fullmatch(r"-[\w-]+", before) and _SECRET_NAME.search(before)
+        return self.mask(value, f"{self.prefix}_arg_{number + 1}", bool(flagged) and str(value)[:1] != "-")
+
+    def mask(self, value: Json, name: str, secret: bool) -> Json:
+        text = str(value)
+        literal = _VARIABLE.sub(lambda found: found[2] or "", text)
+        if not re.sub(r"(?i)^(bearer|basic|token) |^(true|false)$", "", literal).strip():
+            return value
+        assigned = any(
+            _SECRET_NAME.search(key)
+            for key in re.findall(r"([\w-]{1,60})(?:=|: )(?!Bearer $)[^&\s]", literal)
+        )
+        login = re.search(r"://[^/\s]*[^/\s:]@", literal)
+        if not (
+            secret or assigned or login or _RANDOM.search(literal) or self.redactor.holds_secret(literal)
+        ):
+            return value
+        variable = re.sub(r"\W", "_", name, flags=re.ASCII).upper()
+        kept = re.match(r"(?i)(bearer|basic|token) |--[\w-]+=|", text)
+        self.variables.append(variable)
+        return f"{kept[0] if kept else ''}${{{variable}}}"

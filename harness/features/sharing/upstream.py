@@ -1,0 +1,153 @@
+"""Someone else's repository, kept as bare objects in the cache. Nothing of it is ever checked out."""
+
+import fcntl
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.base import home
+from harness.base.errors import HarnessError, UsageError
+from harness.entries.repository import CONFIG, NESTED
+from harness.features.sharing.cases import companions, find_cases
+from harness.features.sharing.pieces import Item, Piece, left_out
+from harness.features.sharing.recognition import recognise
+from harness.features.sharing.shelf import in_commit
+from harness.git.command import Git
+
+_PROTOCOLS = ("file", "git", "http", "https", "ssh")
+_REMOTE = re.compile(r"[A-Za-z][\w+.-]*://[^/]*|[^/:]+:")
+_FETCH = ("-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch")
+_QUIETLY = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
+
+
+@dataclass(frozen=True)
+class Address:
+    given: str  # may hold credentials, so only Git sees it
+    ref: str = ""
+
+    def __post_init__(self) -> None:
+        scheme = self.given.partition("://")[0] if "://" in self.given else "file"
+        helper, dashed = re.match(r"[\w+.-]+::", self.given), re.match(r"(\w+://)?([^/@]*@)?-", self.given)
+        if helper or dashed or scheme not in _PROTOCOLS or not self.given.isprintable() or not self.given:
+            raise UsageError(
+                f"{self.url!r} is not a Git URL. Use https://, ssh://, git@host:path or a folder."
+            )
+        if self.ref and (not re.fullmatch(r"\w[\w./@+-]*", self.ref) or ".." in self.ref):
+            raise UsageError(f"{self.ref!r} is not a branch, a tag or a commit.")
+
+    @property
+    def url(self) -> str:
+        """Without credentials. For SSH, the user's name is part of the address."""
+        found = re.fullmatch(r"([\w+.-]+)://(?:([^/]*)@)?(.*)", self.given, re.DOTALL)
+        if not found or found[1] == "file":
+            return self.given.rstrip("/")
+        user = f"{found[2].partition(':')[0]}@" if found[2] and found[1] == "ssh" else ""
+        return f"{found[1]}://{user}{re.split('[?#]', found[3])[0].rstrip('/')}"
+
+    @property
+    def name(self) -> str:
+        return re.split("[/:]", self.url.removesuffix(".git").rstrip("/"))[-1]
+
+    def scrub(self, text: str) -> str:
+        return re.sub(r"(https?://)[^/\s]*@", r"\1", text.replace(self.given, self.url))
+
+
+def is_remote(text: str) -> bool:
+    return bool(_REMOTE.match(text))
+
+
+def parse(text: str, workspace: Path) -> Address:
+    """`URL[@REF]`. An `@` before the path, or at the start of a folder's name, is not a ref's."""
+    text = text.strip()
+    host = _REMOTE.match(text)
+    if not host and (whole := workspace / Path(text).expanduser()).exists():
+        return Address(str(whole.resolve()))
+    mark = re.compile(r"(?<![/:])@").search(text, host.end() if host else 1)
+    url, ref = (text[: mark.start()], text[mark.end() :]) if mark else (text, "")
+    if not host and not url.startswith("-"):
+        if not (folder := workspace / Path(url).expanduser()).exists():
+            raise UsageError(f"There is no folder {folder}. For a remote repository, give its whole URL.")
+        url = str(folder.resolve())
+    return Address(url, ref)
+
+
+def transport() -> dict[str, str]:
+    """Git's variables for a fetch. The person's own narrower choice of protocols stands."""
+    chosen = os.environ.get("GIT_ALLOW_PROTOCOL", ":".join(_PROTOCOLS)).split(":")
+    return {"GIT_ALLOW_PROTOCOL": ":".join(name for name in chosen if name in _PROTOCOLS)}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a repository has at one commit."""
+
+    address: Address
+    commit: str
+    path: str
+    entries: list[Piece]
+    cases: list[Piece]
+    left: list[Item]
+    together: dict[str, set[str]]  # see `companions`
+
+    def evidence(self, piece: Piece) -> tuple[str, ...]:
+        paths = self.together.get(f"{piece.kind}/{piece.name}", ())
+        prefix = f"{self.path}/" if self.path else ""
+        return tuple(sorted(prefix + path for path in paths if path.startswith("runs/")))
+
+
+def fetch(address: Address) -> str:
+    """The commit that the address names now."""
+    git, pinned = _cache(address), re.fullmatch(r"[0-9a-f]{7,64}", address.ref)
+    if pinned and len(address.ref) >= 40 and git.resolve(f"{address.ref}^{{commit}}"):
+        return address.ref
+    with (git.folder / "fetch.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        failure = _get(git, address, f"+{address.ref or 'HEAD'}:refs/fetched")
+        commit = None if failure else git.resolve("refs/fetched^{commit}")
+        # A short id can only be looked for, and a bare repository's HEAD may name no branch.
+        if not commit and (pinned or (not address.ref and "remote ref" in failure)):
+            _get(git, address, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+            names = [address.ref] if pinned else ["refs/heads/main", "refs/heads/master"]
+            commit = next(filter(None, (git.resolve(f"{name}^{{commit}}") for name in names)), None)
+        if not commit:
+            what = address.ref or "the default branch"
+            raise HarnessError(f"Could not fetch {what} of {address.url}: {failure or 'it is not a commit.'}")
+        git("update-ref", f"refs/seen/{commit}", commit)  # still a merge's base after a forced push
+    return commit
+
+
+def offer(address: Address, commit: str, path: str | None) -> Offer:
+    """With no `path`, a project's `.harness` is preferred to its top."""
+    git = _cache(address)
+    if path is None:
+        nested = not git.resolve(f"{commit}:{CONFIG}") and git.resolve(f"{commit}:{NESTED}/{CONFIG}")
+        path = NESTED if nested else ""
+    shelf = in_commit(git, commit, path, address.name)
+    haul = recognise(shelf)
+    cases = list(find_cases(shelf)) if CONFIG in shelf.sizes else []
+    cause = "MCP servers are never added. `harness import` on their file brings them in."
+    left = [*haul.left, *(left_out(servers.origin, cause) for servers in haul.servers)]
+    left += [case for case in cases if isinstance(case, Item)]
+    together = {label: paths & shelf.sizes.keys() for label, paths in companions(git, commit, path).items()}
+    return Offer(
+        address, commit, path, haul.pieces, [c for c in cases if isinstance(c, Piece)], left, together
+    )
+
+
+def _cache(address: Address) -> Git:
+    git = Git(home.folder("cache", "sources", hashlib.sha256(address.url.encode()).hexdigest()[:16]))
+    if not (git.folder / "HEAD").exists():
+        git("init", "--quiet", "--bare", "--template=")
+    return git
+
+
+def _get(git: Git, address: Address, *refspecs: str) -> str:
+    """Git's words, if it failed."""
+    done = git.attempt(*_FETCH, *_QUIETLY, "--", address.given, *refspecs, env=transport())
+    return (
+        address.scrub(done.stderr.decode(errors="replace").strip() or "Git failed.")
+        if done.returncode
+        else ""
+    )

@@ -1,0 +1,259 @@
+"""The team's remote, and a request's branch: the default branch, and on it the edits and nothing else."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from harness.base.errors import HarnessError, UsageError
+from harness.edits.decisions import own_commits
+from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Edit, Refused, evidence_path
+from harness.edits.making import message_of
+from harness.edits.patches import Conflict, between, merged
+from harness.edits.states import ID, all_edits, described, find_edit, history
+from harness.entries.repository import CONFIG, Repository
+from harness.features.team.wording import inert
+from harness.git.command import Git
+from harness.git.commits import NO_HOOKS, listed, write_commit
+
+_FETCH = ("fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head")
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+PROPOSED = "refs/harness/proposed/"  # each edit's own commit, as it was when last pushed
+BUILT = "refs/harness/built/"  # each branch's last commit, while all of it is this clone's work
+
+
+@dataclass(frozen=True)
+class Remote:
+    name: str
+    url: str  # with no login
+    default: str  # its default branch
+    base: str  # that branch's commit
+    branches: Mapping[str, str]  # each refine/<id> and its commit
+
+    @property
+    def tracking(self) -> str:
+        return f"{self.name}/{self.default}"
+
+    @property
+    def seen(self) -> str:
+        """Where its branches are remembered, so that one which has gone is noticed."""
+        return _seen(self.url)
+
+
+def fetch(repository: Repository) -> Remote:
+    """The remote as it is now. No local branch moves."""
+    git = repository.git
+    name = _name(repository)
+    url = _LOGIN.sub("", git("config", "--get", f"remote.{name}.url"))
+    listing = _reach(git, f"Cannot reach {name}", "ls-remote", "--symref", "--", name, "HEAD", "refs/heads/*")
+    rows = [line.split("\t") for line in listing.splitlines()]
+    heads = [ref for _, ref in rows if ref.startswith("refs/heads/")]
+    # A bare repository's HEAD may name a branch that was never pushed.
+    named = [value.removeprefix("ref: ") for value, ref in rows if ref == "HEAD"]
+    default = next((ref for ref in (*named, "refs/heads/main", "refs/heads/master") if ref in heads), None)
+    if default is None:
+        raise UsageError(f"{name} ({url}) has no default branch yet. Push one: `git push -u {name} HEAD`.")
+    short = default.removeprefix("refs/heads/")
+    tracking = f"refs/remotes/{name}/{short}"
+    specs = (f"+{default}:{tracking}", f"+{BRANCHES}e-*:{_seen(url)}e-*")
+    _reach(git, f"Cannot fetch from {name}", *NO_HOOKS, *_FETCH, "--", name, *specs)
+    tips = refs_under(git, _seen(url))
+    branches = {f"refine/{edit}": tip for edit, tip in tips.items() if BRANCHES + edit in heads}
+    return Remote(name, url, short, git("rev-parse", tracking), branches)
+
+
+def fetch_request(repository: Repository, remote: Remote, number: int) -> str | None:
+    """The last commit of a pull request, which GitHub keeps after its branch is deleted."""
+    git, scratch = repository.git, f"refs/harness/fetching/{os.getpid()}"
+    if git.maybe(*NO_HOOKS, *_FETCH, "--", remote.name, f"+refs/pull/{number}/head:{scratch}") is None:
+        return None
+    commit = git.resolve(scratch)
+    git(*NO_HOOKS, "update-ref", "-d", scratch)
+    return commit
+
+
+def push(repository: Repository, remote: Remote, branch: str, commit: str) -> None:
+    """It fails if anyone has pushed to the branch since `fetch`. The person's pre-push hook runs."""
+    git, ref = repository.git, f"refs/heads/{branch}"
+    lease = f"--force-with-lease={ref}:{remote.branches.get(branch, '')}"
+    alone = ("--quiet", "--no-follow-tags", "--recurse-submodules=no", lease)
+    _reach(git, f"{branch} was not pushed", "push", *alone, "--", remote.name, f"{commit}:{ref}")
+    git(*NO_HOOKS, "update-ref", remote.seen + branch.removeprefix("refine/"), commit)
+
+
+def refs_under(git: Git, folder: str) -> dict[str, str]:
+    """The commit of each ref there that is named for an edit."""
+    rows = (
+        line.split() for line in git("for-each-ref", "--format=%(refname) %(objectname)", folder).split("\n")
+    )
+    named = ((row[0].removeprefix(folder), row[1]) for row in rows if row)
+    return {edit: commit for edit, commit in named if ID.fullmatch(edit)}
+
+
+def edits_in(repository: Repository, commit: str) -> set[str]:
+    """The edits whose evidence the commit's tree has."""
+    folder = repository.prefix + EVIDENCE
+    names = (p.removeprefix(folder).removesuffix(".jsonl") for p in listed(repository.git, commit, [folder]))
+    return set(filter(ID.fullmatch, names))
+
+
+def _seen(url: str) -> str:
+    return f"refs/harness/requests/{hashlib.sha256(os.fsencode(url)).hexdigest()[:12]}/"
+
+
+def _name(repository: Repository) -> str:
+    names = repository.git("remote").split()
+    if not names:
+        raise UsageError(
+            f"{repository.top} has no remote. Add the team's there: `git remote add origin URL`."
+        )
+    name = repository.git.maybe("config", "--get", "harness.remote") or (
+        names[0] if len(names) == 1 else "origin"
+    )
+    if name not in names:
+        raise UsageError(
+            f"{repository.top} has no remote {name!r}, only {', '.join(names)}. "
+            "Name the team's: `git config harness.remote NAME`."
+        )
+    return name
+
+
+def _reach(git: Git, failure: str, *args: str) -> str:
+    done = git.attempt(*args)
+    if done.returncode:
+        said = _LOGIN.sub("", (done.stderr or done.stdout).decode(errors="replace").strip())
+        if "stale info" in said:
+            said = "someone has just pushed to it. Run this again, and it builds on their commits."
+        raise HarnessError(f"{failure}: {said}")
+    return os.fsdecode(done.stdout)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The edits of one request, each after any that it builds on."""
+
+    branch: str
+    edits: tuple[Edit, ...]
+
+
+@dataclass(frozen=True)
+class Built:
+    branch: str
+    edits: tuple[Edit, ...]
+    base: str  # where it leaves the default branch
+    commit: str
+    ours: bool  # nobody else has a commit on it
+
+
+def bundles(
+    repository: Repository, remote: Remote, references: Sequence[str], together: bool
+) -> list[Bundle]:
+    """With no references, every edit that is pending or adopted here and that the team has not decided."""
+    if not repository.git.resolve(f"{remote.base}:{repository.prefix}{CONFIG}"):
+        raise UsageError(
+            f"{remote.tracking} has no {repository.prefix}{CONFIG}. Merge the harness there first."
+        )
+    settled, known = history(repository, remote.base), all_edits(repository)
+    refused = refs_under(repository.git, REJECTED)
+    open_ = {
+        e.id: e
+        for e in known
+        if e.state in ("pending", "adopted") and not (e.id in settled or e.id in refused)
+    }
+    named = [find_edit(known, reference) for reference in references]
+    for edit in named:
+        if edit.id in settled:
+            raise Refused(f"{edit.id} is already {settled[edit.id].state} on {remote.tracking}.")
+        if edit.id not in open_:
+            state = "reverted" if edit.state == "reverted" else "rejected"
+            raise Refused(f"{edit.id} was {state}, so it is not proposed. {edit.verdict}".strip())
+    wanted = {edit.id for edit in named} or open_.keys()
+    homes = _homes(repository, remote, settled.keys())
+    chosen = [edit for edit in open_.values() if edit.id in wanted]
+    shared = next((homes[e.id] for e in chosen if e.id in homes), chosen[0].branch if chosen else "")
+    for edit in chosen:
+        under = edit.header.follows or ""
+        if under in open_ and under not in homes:
+            raise Refused(f"{edit.id} builds on {under}. Propose that first, or both at once.")
+        homes.setdefault(edit.id, homes.get(under) or (shared if together else edit.branch))
+    return [
+        Bundle(branch, tuple(edit for edit in open_.values() if homes.get(edit.id) == branch))
+        for branch in dict.fromkeys(homes[edit.id] for edit in chosen)
+    ]
+
+
+def build(repository: Repository, remote: Remote, bundle: Bundle, sign: bool = False) -> Built:
+    """It writes commits and no refs. A branch that someone else has pushed to is only ever added to."""
+    git, there = repository.git, remote.branches.get(bundle.branch)
+    held, sent = edits_in(repository, there) if there else set(), refs_under(git, PROPOSED)
+    if there and bundle.branch == bundle.edits[0].branch and bundle.edits[0].id not in held:
+        raise Refused(f"someone took {bundle.edits[0].id} out of {bundle.branch}. Ask them, or reject it")
+    changed = [
+        e for e in bundle.edits if e.id not in held or (e.state == "pending" and sent.get(e.id) != e.commit)
+    ]
+    ours = there is None or there == git.resolve(BUILT + bundle.branch.removeprefix("refine/"))
+    tip = there or remote.base
+    if ours and changed:
+        tip, held, changed = remote.base, set(), list(bundle.edits)
+    for edit in changed:
+        try:
+            tip = (
+                _amend(repository, tip, edit, sent, sign)
+                if edit.id in held
+                else put(repository, tip, edit, sign)
+            )
+        except Conflict as error:
+            where = remote.tracking if ours else f"{remote.name}/{bundle.branch}"
+            raise Conflict(
+                f"{edit.id} does not apply to {where}: {error}. If it rests on a commit that only you have, "
+                "get that merged first. Otherwise rebase its branch, or reject it"
+            ) from error
+    base = git.maybe("merge-base", remote.base, tip) or remote.base
+    return Built(bundle.branch, _carried(repository, bundle, base, tip), base, tip, ours)
+
+
+def put(repository: Repository, parent: str, edit: Edit, sign: bool = False) -> str:
+    """A commit on `parent` with the edit's own diff."""
+    git, own = repository.git, own_commits(repository, edit)
+    paths, message = own.paths, own.message
+    if edit.state != "pending":  # It may have come in by a squash, with other work and other words.
+        paths = [repository.prefix + path for path in (*edit.changes, evidence_path(edit.id))]
+        message = message_of(edit.header, git.blobs([edit.evidence])[0] or b"")
+    files = merged(git, parent, between(git, own.base, edit.commit, paths))
+    return write_commit(git, parent, files, inert(message).rstrip("\n") + "\n", sign=sign, author=own.author)
+
+
+def note_pushed(repository: Repository, built: Built) -> None:
+    updates = [f"update {PROPOSED}{edit.id} {edit.commit}\n" for edit in built.edits]
+    if built.ours:
+        updates.append(f"update {BUILT}{built.branch.removeprefix('refine/')} {built.commit}\n")
+    repository.git(*NO_HOOKS, "update-ref", "--stdin", stdin="".join(updates).encode())
+
+
+def _amend(repository: Repository, tip: str, edit: Edit, sent: Mapping[str, str], sign: bool) -> str:
+    """What its author has changed since it was last pushed, on top of the reviewer's commits."""
+    git, own = repository.git, own_commits(repository, edit)
+    if not (changes := between(git, sent.get(edit.id, own.first), edit.commit, own.paths)):
+        return tip
+    commit = write_commit(git, tip, merged(git, tip, changes), f"Reword {edit.id}\n", sign=sign)
+    return commit if between(git, tip, commit, list(changes)) else tip
+
+
+def _homes(repository: Repository, remote: Remote, settled: Collection[str]) -> dict[str, str]:
+    """The remote branch that each undecided edit is on."""
+    homes: dict[str, str] = {}
+    for branch, tip in remote.branches.items():
+        for edit in edits_in(repository, tip).difference(settled):
+            if edit not in homes or branch == f"refine/{edit}":
+                homes[edit] = branch
+    return homes
+
+
+def _carried(repository: Repository, bundle: Bundle, base: str, tip: str) -> tuple[Edit, ...]:
+    """The text must also tell of an edit that a colleague has added to the branch."""
+    git, edits = repository.git, list(bundle.edits)
+    for edit in sorted(edits_in(repository, tip) - edits_in(repository, base) - {e.id for e in edits}):
+        blob = git("rev-parse", f"{tip}:{repository.prefix}{evidence_path(edit)}")
+        edits.append(described(edit, "pending", tip, blob, git.blobs([blob])[0]))
+    return tuple(edits)

@@ -1,0 +1,106 @@
+"""Proposing: a request is prepared whole on this machine, so that a person can see it, and then sent."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from harness.base.redaction import Redactor
+from harness.base.settings import Config
+from harness.edits.edit import EVIDENCE, Refused
+from harness.edits.patches import added_text
+from harness.edits.reviewing import PLAIN_DIFF
+from harness.entries.repository import Repository
+from harness.features.team.branches import Built, Bundle, Remote, build, note_pushed, push
+from harness.features.team.forge import Forge, NoForge, Request
+from harness.features.team.wording import body_of, title_of
+from harness.proof.gate import LevelName, Report, gate, markdown
+from harness.runtime.request import RunRequest
+from harness.runtime.secrets import redactor_for
+
+if TYPE_CHECKING:
+    from harness.runtime.host import Host
+
+
+@dataclass(frozen=True)
+class Proposal:
+    built: Built
+    files: Mapping[str, int | None]  # all that the branch changes, with its size in bytes; None if deleted
+    title: str
+    body: str
+    report: Report
+
+
+@dataclass(frozen=True)
+class Sent:
+    """`pushed`: the branch is there, and the person opens or updates the request."""
+
+    status: Literal["opened", "updated", "pushed"]
+    url: str | None
+    note: str = ""
+
+
+async def prepare(
+    host: "Host", request: RunRequest, config: Config, remote: Remote, bundle: Bundle, level: LevelName | None
+) -> Proposal:
+    """Nothing of it leaves the machine, and the checkout is not touched."""
+    repository = Repository.open(request.harness)
+    redactor = redactor_for(config, request.workspace, request.environ)
+    built = await asyncio.to_thread(build, repository, remote, bundle, config.sign)
+    files, diff = await asyncio.to_thread(_changes, repository, built, redactor)
+    report = await gate(host, request, base=remote.base, head=built.commit, level=level)
+    # The text gives the edits already, and there a model's words are fenced.
+    result = markdown(replace(report, edits=(), base_reason=remote.tracking))
+    body = await asyncio.to_thread(body_of, repository, built.edits, diff, result, redactor)
+    return Proposal(built, files, title_of(built.edits, redactor), body, report)
+
+
+def require_passed(proposal: Proposal) -> None:
+    if errors := proposal.report.errors:
+        raise Refused(f"the gate failed. {errors[0]}")
+
+
+def send(repository: Repository, remote: Remote, proposal: Proposal) -> Sent:
+    """Push the branch, and open its request or bring that up to date."""
+    built, forge = proposal.built, Forge.of(repository, remote)
+    require_passed(proposal)
+    try:
+        existing, trouble = _open_request(forge, built.branch), ""
+    except NoForge as error:
+        existing, trouble = None, str(error)
+    if remote.branches.get(built.branch) != built.commit:
+        push(repository, remote, built.branch, built.commit)
+    note_pushed(repository, built)
+    try:
+        if existing:
+            forge.update(existing, proposal.body)
+            return Sent("updated", existing.url)
+        if not trouble:
+            return Sent("opened", forge.open(built.branch, proposal.title, proposal.body))
+    except NoForge as error:
+        trouble = str(error)
+    return Sent("pushed", existing.url if existing else forge.link(built.branch), trouble)
+
+
+def _open_request(forge: Forge, branch: str) -> Request | None:
+    requests = sorted(forge.requests(branch), key=lambda request: (request.state == "OPEN", request.number))
+    if requests and requests[-1].state == "CLOSED":
+        raise Refused(f"its request, {requests[-1].url}, was closed. Reopen that, or run `harness sync`")
+    return requests[-1] if requests and requests[-1].state == "OPEN" else None
+
+
+def _changes(repository: Repository, built: Built, redactor: Redactor) -> tuple[dict[str, int | None], str]:
+    """The files, and the diff of those that are not evidence."""
+    git, span = repository.git, (built.base, built.commit)
+    paths = git.fields("diff-tree", "-r", "-z", "--name-only", *span)
+    diffs = []
+    for path in paths:
+        diff = git.raw(*PLAIN_DIFF, *span, "--", path).decode(errors="replace")
+        # The gate knows a secret by its shape. Only this machine knows the values of its own variables.
+        if (secret := redactor.holds_secret(added_text(diff)) or "").startswith("the value of"):
+            raise Refused(f"{path} holds {secret}. Reject the edit, and make it again without that")
+        if not path.startswith(repository.prefix + EVIDENCE):
+            diffs.append(diff)
+    blobs = git.blobs(f"{built.commit}:{path}" for path in paths)
+    sizes = {path: None if data is None else len(data) for path, data in zip(paths, blobs, strict=True)}
+    return sizes, "".join(diffs)

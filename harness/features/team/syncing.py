@@ -1,0 +1,219 @@
+"""Bringing in what the team has decided: its merged edits, and its closed requests."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from harness.base.text import count
+from harness.edits.decisions import reject
+from harness.edits.edit import BRANCHES, REJECTED, Edit, Refused
+from harness.edits.making import Objection
+from harness.edits.states import ID, REJECTED_BY, all_edits, history
+from harness.entries.repository import Repository
+from harness.features.team.branches import BUILT, PROPOSED, Remote, edits_in, fetch, fetch_request, refs_under
+from harness.features.team.forge import Forge, NoForge
+from harness.git.commits import NO_HOOKS, write_commit
+from harness.git.landing import NotLanded, checkout
+
+_REQUEST = "pull request #"
+_DELETED = Objection("the team", "Its request's branch was deleted without a merge.")
+
+
+@dataclass(frozen=True)
+class Closings:
+    rejected: list[str] = field(default_factory=list)
+    reopened: list[str] = field(default_factory=list)
+    postponed: list[str] = field(default_factory=list)  # until the next sync
+    notes: list[str] = field(default_factory=list)
+
+
+def record_closings(repository: Repository, remote: Remote, settled: Mapping[str, Edit]) -> Closings:
+    """`settled` is what the default branch has or had. With no forge to ask, a deleted branch is a no."""
+    git, found = repository.git, Closings()
+    seen = refs_under(git, remote.seen)
+    gone = {edit: tip for edit, tip in seen.items() if f"refine/{edit}" not in remote.branches}
+    try:
+        _ask_forge(repository, remote, settled, seen, found)
+    except NoForge as error:
+        found.notes.append(f"{error} So a closed request is noticed only when its branch is deleted.")
+        alive = _held(repository, remote.branches.values())
+        _reopen(repository, alive, (_DELETED.by,), found)
+        for tip in gone.values():
+            undecided = edits_in(repository, tip).difference(settled, alive, _rejecters(repository))
+            _record(repository, tip, undecided, _DELETED, found)
+    spent = "".join(f"delete {remote.seen}{edit}\n" for edit in gone if edit not in found.postponed)
+    git(*NO_HOOKS, "update-ref", "--stdin", stdin=spent.encode())
+    return found
+
+
+def _ask_forge(
+    repository: Repository, remote: Remote, settled: Iterable[str], seen: Mapping[str, str], found: Closings
+) -> None:
+    forge = Forge.of(repository, remote)
+    requests = sorted(forge.requests(), key=lambda request: -request.number)
+    open_ = {request.head_ref_name for request in requests if request.state == "OPEN"}
+    alive = _held(repository, (tip for branch, tip in remote.branches.items() if branch in open_))
+    _reopen(repository, alive, (_DELETED.by, _REQUEST), found)
+    explained = (edit for edit, by in _rejecters(repository).items() if by != _DELETED.by)
+    decided = {*settled, *alive, *explained}
+    for request in requests:
+        first, by = request.head_ref_name.removeprefix("refine/"), f"{_REQUEST}{request.number}"
+        if request.state != "CLOSED" or not ID.fullmatch(first) or first in decided:
+            continue
+        if (tip := fetch_request(repository, remote, request.number) or seen.get(first)) is None:
+            found.notes.append(f"The commits of {by} could not be fetched, so it is not recorded yet.")
+        elif edits := edits_in(repository, tip) - decided:
+            reason = forge.reason(request) or "It was closed with no comment."
+            _record(repository, tip, edits, Objection(by, reason), found)
+            decided |= edits
+
+
+def _record(repository: Repository, tip: str, edits: set[str], why: Objection, found: Closings) -> None:
+    git = repository.git
+    for edit in sorted(edits):
+        own = next((e for e in all_edits(repository) if (e.id, e.state) == (edit, "pending")), None)
+        if own is None:
+            kept = git.resolve(f"{REJECTED}{edit}^") or tip  # a better reason for the same commit
+            git(*NO_HOOKS, "update-ref", REJECTED + edit, write_commit(git, kept, {}, why.message))
+            found.rejected.append(edit)
+            continue
+        try:
+            found.rejected.extend(each.id for each in reject(repository, own, why.reason, why.by))
+        except Refused as error:
+            found.notes.append(f"Its request was closed, but {error}")
+            found.postponed.extend(edits)
+
+
+def _reopen(repository: Repository, alive: set[str], undoable: tuple[str, ...], found: Closings) -> None:
+    """A rejection that the person made here stands, whatever becomes of the request."""
+    git = repository.git
+    for edit, by in _rejecters(repository).items():
+        if edit in alive and by.startswith(undoable):
+            updates = f"delete {REJECTED}{edit}\n"
+            if git.resolve(PROPOSED + edit) and not git.resolve(BRANCHES + edit):
+                ours = git("rev-parse", f"{REJECTED}{edit}^")
+                updates += f"create {BRANCHES}{edit} {ours}\n"
+            git(*NO_HOOKS, "update-ref", "--stdin", stdin=updates.encode())
+            found.reopened.append(edit)
+
+
+def _held(repository: Repository, tips: Iterable[str]) -> set[str]:
+    return {edit for tip in tips for edit in edits_in(repository, tip)}
+
+
+def _rejecters(repository: Repository) -> dict[str, str]:
+    rows = repository.git("for-each-ref", "--format=%(refname:lstrip=3) %(subject)", REJECTED).splitlines()
+    return {edit: by.removeprefix(REJECTED_BY) for edit, _, by in (row.partition(" ") for row in rows)}
+
+
+@dataclass(frozen=True)
+class Synced:
+    remote: str  # such as origin/main
+    moved: bool  # the checkout was fast-forwarded
+    blocked: bool  # it should have been, and could not be
+    adopted: list[Edit]  # that the checkout now has, and had not
+    reverted: list[Edit]
+    merged: list[Edit]  # of this clone's own
+    rejected: list[Edit]
+    reopened: list[str]
+    notes: list[str]
+
+
+def sync(repository: Repository) -> Synced:
+    remote, head = fetch(repository), repository.head()
+    before = {edit.id: edit.state for edit in history(repository, head).values()} if head else {}
+    settled = history(repository, remote.base)
+    merged, notes = _drop_merged(repository, remote, settled)
+    closings = record_closings(repository, remote, settled)
+    on_default = repository.git.maybe("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{remote.default}"
+    obstacle = _fast_forward(repository, remote) if on_default else _left_behind(repository, remote)
+    now = all_edits(repository)
+    news = [edit for edit in now if before.get(edit.id) != edit.state]
+    rejected = [edit for edit in now if edit.id in closings.rejected]
+    notes += [
+        f"The team turned down {edit.id}, which you have adopted. `harness revert {edit.id}` undoes it."
+        for edit in rejected
+        if edit.state == "adopted"
+    ]
+    return Synced(
+        remote.tracking,
+        moved=repository.head() != head,
+        blocked=on_default and bool(obstacle),
+        adopted=[edit for edit in news if edit.state == "adopted"],
+        reverted=[edit for edit in news if edit.state == "reverted"],
+        merged=merged,
+        rejected=[edit for edit in rejected if edit.state == "rejected"],
+        reopened=closings.reopened,
+        notes=[*notes, *closings.notes, *filter(None, [obstacle])],
+    )
+
+
+def _drop_merged(
+    repository: Repository, remote: Remote, settled: Mapping[str, Edit]
+) -> tuple[list[Edit], list[str]]:
+    """An edit's evidence is on the default branch however it was merged, and however it was reworded."""
+    git, notes = repository.git, []
+    branches, sent = refs_under(git, BRANCHES), refs_under(git, PROPOSED)
+    merged = [edit for edit in settled.values() if edit.id in branches or edit.id in sent]
+    for edit in merged:
+        if tip := branches.get(edit.id):
+            paths = {repository.prefix + path: blob for path, blob in edit.changes.items()}
+            if git("for-each-ref", "--format=%(worktreepath)", BRANCHES + edit.id):
+                notes.append(f"{edit.branch} was merged, and is kept because it is checked out.")
+                continue
+            if tip != sent.get(edit.id) and _has_own_work(repository, remote, edit, tip, list(paths)):
+                notes.append(
+                    f"{edit.branch} was merged without your latest change to it, so it is kept. "
+                    f"`git branch -D {edit.branch}` drops it."
+                )
+                continue
+            git(*NO_HOOKS, "update-ref", "-d", BRANCHES + edit.id, tip)
+        spent = f"delete {PROPOSED}{edit.id}\ndelete {BUILT}{edit.id}\n"
+        git(*NO_HOOKS, "update-ref", "--stdin", stdin=spent.encode())
+    return merged, notes
+
+
+def _has_own_work(repository: Repository, remote: Remote, edit: Edit, tip: str, paths: list[str]) -> bool:
+    """Whether a person's change to the branch is in neither the edit as it was made nor the merge."""
+    git = repository.git
+    touched = git.fields("diff-tree", "-r", "-z", "--name-only", "--no-commit-id", tip)
+    as_made = any(path.endswith(f"{edit.id}.jsonl") for path in touched) and all(
+        git.resolve(f"{tip}:{repository.prefix}{path}") == (blob and blob[1])
+        for path, blob in edit.changes.items()
+    )
+    same = ("diff-tree", "--quiet", "-r", remote.base, tip, "--", *paths, *touched)
+    merged = ("merge-base", "--is-ancestor", tip, remote.base)
+    return not as_made and git.maybe(*same) is None and git.maybe(*merged) is None
+
+
+def _fast_forward(repository: Repository, remote: Remote) -> str | None:
+    """What stood in the way, if anything did."""
+    git, head = repository.git, repository.head()
+    if head and git.maybe("merge-base", "--is-ancestor", remote.base, head) is not None:
+        return None
+    if head and git.maybe("merge-base", "--is-ancestor", head, remote.base) is None:
+        own = count(int(git("rev-list", "--count", f"{remote.base}..{head}")), "commit")
+        return (
+            f"{remote.default} has {own} that {remote.tracking} lacks, so it was left as it is. "
+            f"Bring the team's work in with `git -C {repository.top} rebase {remote.tracking}`."
+        )
+    carefully = ("--ff-only", "--quiet", "--no-autostash", "--no-overwrite-ignore")
+    try:
+        with checkout(git):  # Git's own fast-forward, which knows of sparse checkouts and submodules
+            done = git.attempt(*NO_HOOKS, "merge", *carefully, remote.base, env=git.identity())
+    except NotLanded as error:
+        return f"{remote.default} was left as it is: {error.cause}."
+    said = done.stderr.decode(errors="replace").strip()
+    return f"{remote.default} was left as it is. Git said:\n{said}" if done.returncode else None
+
+
+def _left_behind(repository: Repository, remote: Remote) -> str | None:
+    """Any other branch is the person's work in hand, and is never moved."""
+    git = repository.git
+    paths = [path.relative_to(repository.top).as_posix() for path in repository.paths]
+    if git.maybe("diff", "--quiet", "--no-ext-diff", f"HEAD...{remote.base}", "--", *paths) is not None:
+        return None
+    branch = git.maybe("symbolic-ref", "--quiet", "--short", "HEAD") or "a detached HEAD"
+    return (
+        f"The harness has changed on {remote.tracking}. You are on {branch}, which was left as it is. "
+        f"To use the changes here: `git -C {repository.top} merge {remote.tracking}`, or a rebase."
+    )

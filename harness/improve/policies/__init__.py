@@ -1,1 +1,0 @@
-"""The policies through which a run learns. A new module here joins them; see `runtime.policy`."""

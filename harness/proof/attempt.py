@@ -1,0 +1,327 @@
+"""One attempt on this machine: set up, run the agent, then check what it did."""
+
+import asyncio
+import contextlib
+import json
+import math
+import shlex
+import time
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from harness.base import home
+from harness.base.conversation import Json, Said, Usage
+from harness.base.errors import HarnessError
+from harness.base.ids import new_id
+from harness.base.settings import Config
+from harness.base.text import byte_length, clip, encodable, instructions, one_line
+from harness.entries import trust
+from harness.entries.compile import compile_tree
+from harness.entries.project import Project
+from harness.entries.repository import Repository
+from harness.kernel.interface import CommandResult, Template
+from harness.models import locality
+from harness.models.interface import Model, ModelChoice, Request
+from harness.proof import workspaces
+from harness.proof.case import Check
+from harness.proof.jobs import Attempt, Finding, Job
+from harness.runtime import terms
+from harness.runtime.answers import fit
+from harness.runtime.host import Host
+from harness.runtime.ledger import Claim
+from harness.runtime.request import RunRequest, RunResult
+from harness.runtime.sandboxes import template_spec
+from harness.trajectory import events as ev
+from harness.trajectory.events import ApprovalDecided
+from harness.trajectory.log import Log
+from harness.trajectory.store import Store
+
+_MATCH_SECONDS = 5
+_DETAIL = 2000  # characters
+_SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "passed": {"type": "boolean"}},
+    "required": ["reason", "passed"],
+    "additionalProperties": False,
+}
+_TRIES = 2
+_OUTPUT_TOKENS = 2000
+_FRAMING = 600  # tokens: the schema, and what a provider adds
+_PROVIDER_FAULTS = ("model", "outage", "missing-key")
+
+
+def answer_text(answer: Json) -> str:
+    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+
+
+def of_answer(check: Check, answer: str) -> Finding:
+    """`equals`, `contains` or `matches`."""
+    import regex
+
+    if check.kind == "matches":
+        try:
+            passed = bool(regex.search(check.value, answer.strip(), timeout=_MATCH_SECONDS))
+        except TimeoutError:
+            return Finding(check.kind, check.value, False, f"No match in {_MATCH_SECONDS} seconds.")
+    else:
+        passed = check.value in answer if check.kind == "contains" else _equal(check.value, answer)
+    return Finding(
+        check.kind, check.value, passed, "" if passed else f"The answer was: {one_line(answer, 200)}"
+    )
+
+
+def of_command(check: Check, done: CommandResult) -> Finding:
+    """`command` or `score`."""
+    output = clip(done.output.strip(), _DETAIL)
+    if done.exit_code != 0:
+        ending = "It timed out." if done.exit_code is None else f"Exit code {done.exit_code}."
+        return Finding(check.kind, check.value, False, f"{ending} {output}".strip())
+    if check.kind == "command":
+        return Finding(check.kind, check.value, True)
+    if (score := _last_number(done.output)) is None:
+        return Finding(check.kind, check.value, False, f"It printed no number on a line of its own. {output}")
+    if check.at_least is not None and score < check.at_least:
+        return Finding(check.kind, check.value, False, f"{score:g} is under {check.at_least:g}.", score)
+    return Finding(check.kind, check.value, True, score=score)
+
+
+def _equal(expected: str, answer: str) -> bool:
+    """As text, or as JSON, in which `42` is `42.0` and the order of keys is nothing."""
+    try:
+        return expected.strip() == answer.strip() or _parsed(expected) == _parsed(answer)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _parsed(text: str) -> object:
+    from decimal import Decimal
+
+    def number(digits: str) -> tuple[Decimal]:
+        return (Decimal(digits),)  # wrapped, or Python would take `true` for 1
+
+    return json.loads(text, parse_int=number, parse_float=number)
+
+
+def _last_number(output: str) -> float | None:
+    for line in reversed(output.splitlines()):
+        try:
+            number = float(line)
+        except ValueError:
+            continue
+        return number if math.isfinite(number) else None
+    return None
+
+
+class Unaffordable(HarnessError):
+    """The judge's call could pass what is left of the cost cap."""
+
+
+class Judge:
+    def __init__(self, model: Model, allowance: float | None) -> None:
+        self.model, self._allowance = model, allowance
+        self.usage = Usage()
+
+    async def read(self, task: str, criterion: str, answer: str) -> tuple[bool, str]:
+        info, system = self.model.info, instructions("judge")
+        room = info.context_window  # in characters, so each part takes about a quarter of the window
+        given = {"task": clip(task, room), "criterion": criterion, "answer": clip(answer, room)}
+        prompt, limit = json.dumps(given, ensure_ascii=False), min(_OUTPUT_TOKENS, info.max_output_tokens)
+        most = Claim(byte_length(system + prompt) + _FRAMING, info, 0).cost(limit)
+        for _ in range(_TRIES):
+            if self._allowance is not None and most and (self.usage.cost_usd or 0) + most > self._allowance:
+                raise Unaffordable("The judge's call could pass the cost cap.")
+            done = await self.model.complete(Request((system,), [Said(prompt)], False, _SCHEMA, limit))
+            self.usage += done.usage
+            verdict, problem = fit(done.turn.text, {**_SCHEMA, "additionalProperties": True})
+            if problem is None:
+                return verdict["passed"], verdict["reason"]
+        raise HarnessError(
+            f"The judge, {info.name}, gave no verdict ({problem}). Set another in `roles.judge`."
+        )
+
+
+@dataclass(frozen=True)
+class Local:
+    """The executor that needs nothing but a host. `trusted` is `--trust`."""
+
+    host: Host
+    repository: Repository
+    environ: Mapping[str, str] = field(repr=False)
+    trusted: bool = False
+
+    async def attempt(self, job: Job) -> Attempt:
+        scratch = home.folder("attempts", new_id("a"))
+        trial = _Trial(self, job, scratch)
+        try:
+            await trial.carry_out()
+        except Unaffordable as error:
+            trial.note(outcome="cut", reason=str(error))
+        except (HarnessError, OSError) as error:
+            trial.note(outcome="error", reason=str(error))
+        finally:
+            await asyncio.to_thread(trial.clear)
+        return trial.attempt
+
+
+class _Trial:
+    """`attempt` holds all that is known so far, so that an error still reports what was spent."""
+
+    def __init__(self, local: Local, job: Job, scratch: Path) -> None:
+        self.host, self.repository, self.local = local.host, local.repository, local
+        self.job, self.case, self.scratch = job, job.case, scratch
+        self.attempt = Attempt.of(job)
+        self.workspace = scratch
+
+    def note(self, **facts: object) -> None:
+        self.attempt = replace(self.attempt, **facts)  # type: ignore[arg-type]
+
+    async def carry_out(self) -> None:
+        request = await asyncio.to_thread(self._prepare)
+        if self.case.setup:
+            await self._set_up()
+        began = time.monotonic()
+        result = await self.host.run(request)
+        seconds = round(time.monotonic() - began, 3)
+        self.note(run=result.run, answer=result.answer, usage=result.usage, seconds=seconds)
+        cells, fault = await asyncio.to_thread(self._read_logs, result.run)
+        if result.status == "limit" and self.capped and "--max-cost" in (result.reason or ""):
+            raise Unaffordable("The next model call could pass the cost cap.")
+        if result.status in ("interrupted", "stopped") or (fault and result.status != "done"):
+            raise HarnessError(fault or f"The run was {result.status}.")
+        findings = await self._check(result)
+        failed = [f"{f.kind} {one_line(f.expected, 60)!r}: {f.detail}" for f in findings if not f.passed]
+        if result.status != "done":
+            failed.insert(0, f"{result.status}: {result.reason}")
+        if failed and fault:  # A subagent met the outage, so the failure may not be the agent's.
+            raise HarnessError(fault)
+        self.note(
+            outcome="failed" if failed else "passed",
+            reason=failed[0] if failed else "",
+            findings=tuple(findings),
+            score=next((finding.score for finding in findings if finding.kind == "score"), None),
+            gave_up=bool(failed) and result.status in ("done", "blocked") and cells <= 1,
+        )
+        await asyncio.to_thread(self._log, result.run)
+
+    def clear(self) -> None:
+        workspaces.remove(self.scratch)
+        workspaces.remove(home.folder("cache", "sandbox") / home.key_of(self.workspace))
+
+    def _prepare(self) -> RunRequest:
+        repository, case, job = self.repository, self.case, self.job
+        compiled, referee = (compile_tree(repository, arm.tree) for arm in (job.arm, job.referee))
+        if not self.local.trusted:  # The host checks the arm's, but setup runs under the referee's settings.
+            trust.require(repository, referee)
+        self.config: Config = referee.config
+        self.workspace = workspaces.make_workspace(repository, case, self.scratch)
+        self.project = Project.at(self.workspace)
+        self.hide = workspaces.out_of_sight(repository)
+        request = RunRequest(
+            str(repository.folder),
+            str(self.workspace),
+            dict(self.local.environ),
+            case.task,
+            name=f"{case.split}:{case.name}",
+            agent=case.agent,
+            purpose="eval",
+            project=case.project,
+            trust=self.local.trusted,
+            model=job.arm.model,
+            base_url=job.arm.base_url,
+            context=workspaces.make_context(repository, case, self.scratch),
+            hide=self.hide,
+            approvals="deny",
+            max_cost=case.limits.cost,
+            max_tokens=case.limits.tokens,
+            max_turns=case.limits.turns,
+            max_seconds=case.limits.seconds,
+            tree=job.arm.tree,
+        )
+        own = terms.for_root(compiled.config, terms.agent_named(compiled, case.agent), request).limits.cost
+        self.capped = job.allowance is not None and (own is None or job.allowance < own)
+        return replace(request, max_cost=job.allowance) if self.capped else request
+
+    @contextlib.asynccontextmanager
+    async def _sandbox(self) -> AsyncIterator[Template]:
+        """Never the agent's own, in which something that it started could still be running."""
+        config, profile = self.config, self.config.sandbox.profile
+        agreed = ev.Terms(sandbox="workspace" if profile == "readonly" else profile, hide=self.hide)
+        spec = template_spec(
+            self.repository, config, self.project, self.workspace, agreed, self.local.environ, 1
+        )
+        template = await self.host.start_template(spec)
+        try:
+            yield template
+        finally:
+            await template.close()
+
+    async def _set_up(self) -> None:
+        async with self._sandbox() as sandbox:
+            for command in self.case.setup:
+                done = await sandbox.command(command, self.workspace, self.config.limits.cell_seconds)
+                if done.exit_code != 0:
+                    ending = "timed out" if done.exit_code is None else f"ended with {done.exit_code}"
+                    raise HarnessError(f"The setup `{command}` {ending}. {clip(done.output, 1000)}".strip())
+
+    def _read_logs(self, run: str) -> tuple[int, str | None]:
+        """How many cells ran, and what a provider did wrong, if anything."""
+        store, cells, denials, fault = Store(self.repository.runs), 0, 0, None
+        for member in store.family(run):
+            for event in store.events(member):
+                cells += isinstance(event, ev.CellStarted)
+                denials += isinstance(event, ApprovalDecided) and not event.granted
+                if isinstance(event, ev.StatusChanged) and event.cause in _PROVIDER_FAULTS:
+                    fault = fault or event.reason
+        self.note(denials=denials)
+        return cells, fault
+
+    async def _check(self, result: RunResult) -> list[Finding]:
+        """An agent that did not finish has failed, but what it left may still earn a score."""
+        due = [check for check in self.case.checks if result.status == "done" or check.kind == "score"]
+        answer = encodable(answer_text(result.answer))
+        findings = [
+            await asyncio.to_thread(of_answer, check, answer)
+            for check in due
+            if check.kind in ("equals", "contains", "matches")
+        ]
+        if commands := [check for check in due if check.kind in ("command", "score")]:
+            await asyncio.to_thread(workspaces.reveal, self.repository, self.case, self.workspace)
+            (self.scratch / "answer").write_text(answer, encoding="utf-8")
+            async with self._sandbox() as sandbox:
+                shared = shlex.quote(str(sandbox.share(self.scratch / "answer")))
+                for check in commands:
+                    script = f"export HARNESS_ANSWER_FILE={shared}; {check.value}"
+                    done = await sandbox.command(script, self.workspace, self.config.limits.cell_seconds)
+                    findings.append(of_command(check, done))
+        criteria = [check.value for check in due if check.kind == "judge"]
+        if criteria and all(finding.passed for finding in findings):
+            findings += await self._judge(criteria, answer, result.run)
+        return findings
+
+    async def _judge(self, criteria: list[str], answer: str, run: str) -> list[Finding]:
+        referee, config, allowance = self.job.referee, self.config, self.job.allowance
+        role = config.roles.get("judge")
+        name, url = (role, None) if role else (referee.model or config.model, referee.base_url)
+        model = await self.host.models.open(ModelChoice(name, self.local.environ, url, known=config.models))
+        if not role and locality.would_leave([Store(self.repository.runs).start(run).model], model.info):
+            raise locality.refusal("The attempt", model.info, "judge", "`roles.judge`")
+        judge = Judge(model, None if allowance is None else allowance - (self.attempt.usage.cost_usd or 0))
+        self.judge_name = model.info.name
+        try:
+            return [
+                Finding("judge", text, *await judge.read(self.case.task, text, answer)) for text in criteria
+            ]
+        finally:
+            self.note(judge_usage=judge.usage)
+
+    def _log(self, run: str) -> None:
+        """The trajectory gets the verdict, so that whoever reads it sees what was wrong."""
+        with contextlib.closing(Log(Store(self.repository.runs).path(run))) as log:
+            for _ in log.load():
+                pass
+            if (usage := self.attempt.judge_usage).tokens:
+                log.append(ev.ModelCalled(role="judge", model=self.judge_name, usage=usage))
+            for found in self.attempt.findings:
+                command = found.expected if found.kind == "command" else f"{found.kind}: {found.expected}"
+                log.append(ev.Checked(command=command, passed=found.passed, output=found.detail))

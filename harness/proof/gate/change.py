@@ -1,0 +1,313 @@
+"""A change under the gate: its base, and the terms on which its code runs. All is read from Git's objects."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from harness.base.errors import UsageError
+from harness.base.settings import Config, KernelSettings, Kind, SandboxSettings
+from harness.base.text import one_line
+from harness.edits.edit import Blob
+from harness.edits.edit import Change as Difference
+from harness.edits.states import PLAIN_LOG
+from harness.entries import trees, trust
+from harness.entries.compile import compile_tree
+from harness.entries.entry import FOLDERS, Compiled, Entry
+from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
+from harness.git.commits import NO_HOOKS
+from harness.kernel import sandbox
+from harness.proof.case import Cases, load_cases
+from harness.runtime.request import RunRequest
+
+_DEPTHS = ("--deepen=50", "--deepen=1000", "--unshallow")
+_USUAL = ("main", "master")
+_CI = (".github/workflows/", ".github/actions/", ".gitlab-ci.yml", ".gitlab/", ".ci/", ".circleci/")
+_OWNERS = ("CODEOWNERS", ".github/CODEOWNERS", "docs/CODEOWNERS")
+_KINDS = {folder: kind for kind, folder in FOLDERS.items()}
+_RAW = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
+
+
+@dataclass(frozen=True)
+class Base:
+    tip: str | None  # None where nothing comes before the change
+    fork: str | None  # the merge base
+    reason: str
+
+
+def commit_of(repository: Repository, revision: str) -> str | None:
+    # A suffix would become part of a revision such as `:/text`, so that is resolved first.
+    named = repository.git.resolve(revision) if ":" in revision else revision or None
+    return named and repository.git.resolve(f"{named}^{{commit}}")
+
+
+def find_base(repository: Repository, wanted: str | None, head: str, environ: Mapping[str, str]) -> Base:
+    remotes = repository.git("remote").split()
+    remote = "origin" if "origin" in remotes else next(iter(remotes), None)
+    name, reason = (wanted, wanted) if wanted is not None else _default(repository, remote, head, environ)
+    if name is None:
+        return Base(None, None, reason)
+    said = ""
+    for depth in _DEPTHS:
+        if (found := _settled(repository, remote, name, head)) or not remote:
+            break
+        shallow = bool(_boundary(repository))
+        said = _fetch(repository, remote, name, head, [depth] if shallow else [])
+        if (found := _settled(repository, remote, name, head)) or not shallow:
+            break
+    if found:
+        return Base(*found, reason)
+    if _boundary(repository):
+        raise UsageError(
+            f"This clone is shallow, and the base ({reason}) could not be fetched. {said} "
+            "Run `git fetch --unshallow`, or clone with the whole history (`fetch-depth: 0`)."
+        )
+    if _tip(repository, remote, name):
+        raise UsageError(f"The base ({reason}) and {head[:12]} share no history. Name another with --base.")
+    raise UsageError(f"The base, {name!r}, is not a revision of {repository.top}. Name another with --base.")
+
+
+def _default(
+    repository: Repository, remote: str | None, head: str, environ: Mapping[str, str]
+) -> tuple[str | None, str]:
+    git = repository.git
+    # In a fork's own pipeline, the remote's branch of that name is the fork's.
+    forked = environ.get("CI_MERGE_REQUEST_PROJECT_ID") != environ.get("CI_PROJECT_ID")
+    target = environ.get("GITHUB_BASE_REF") or environ.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
+    if (commit := environ.get("CI_MERGE_REQUEST_DIFF_BASE_SHA")) and (forked or not target):
+        return commit, "the merge request's base"
+    if target:
+        return f"refs/remotes/{remote}/{target}" if remote else target, f"{target}, the request's target"
+    if remote and (branch := _default_branch(repository, remote)):
+        return f"refs/remotes/{remote}/{branch}", f"{remote}/{branch}, the remote's default branch"
+    if _boundary(repository):
+        raise UsageError(
+            "This clone is shallow, and its remote's default branch could not be found. "
+            "Run `git fetch --unshallow`, and name the base with --base."
+        )
+    for branch in _USUAL:
+        if git.resolve(f"refs/heads/{branch}") and git.maybe(
+            "rev-list", "-1", f"refs/heads/{branch}..{head}"
+        ):
+            return f"refs/heads/{branch}", f"{branch}, as no remote has a default branch"
+    if git.resolve(f"{head}^"):
+        return f"{head}^", "the commit before, as there is no other branch to compare with"
+    return None, "nothing, as this is the first commit"
+
+
+def _default_branch(repository: Repository, remote: str) -> str | None:
+    git, prefix = repository.git, f"refs/remotes/{remote}/"
+    known = git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD")
+    if known and not _boundary(repository):
+        return known.removeprefix(prefix)
+    usual = next((branch for branch in _USUAL if git.resolve(prefix + branch)), None)
+    if usual and not _boundary(repository):
+        return usual
+    listed = git.maybe("ls-remote", "--symref", "--", remote, "HEAD") or ""
+    found = re.match(r"ref: refs/heads/(\S+)\tHEAD", listed)
+    return found[1] if found else usual
+
+
+def _tip(repository: Repository, remote: str | None, name: str) -> str | None:
+    return commit_of(repository, name) or commit_of(repository, f"refs/remotes/{remote}/{name}")
+
+
+def _settled(repository: Repository, remote: str | None, name: str, head: str) -> tuple[str, str] | None:
+    """The base's tip and the merge base, once every commit of the change is here with its parents."""
+    tip = _tip(repository, remote, name)
+    if not tip or not (fork := repository.git.maybe("merge-base", tip, head)):
+        return None
+    cut = _boundary(repository)
+    return None if cut and cut & set(repository.git("rev-list", f"{tip}..{head}").split()) else (tip, fork)
+
+
+def _boundary(repository: Repository) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set((repository.common_dir / "shallow").read_text().split())
+    return set()
+
+
+def _fetch(repository: Repository, remote: str, name: str, head: str, options: list[str]) -> str:
+    """What Git said if it failed. Only objects and the remote's own branch are written."""
+    branch = re.split(r"[~^]", name)[0].removeprefix("refs/remotes/").removeprefix(f"{remote}/")
+    if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", branch):
+        wanted = [branch]
+    elif branch == "HEAD" or repository.git.maybe("check-ref-format", f"refs/heads/{branch}") is None:
+        wanted = []
+    else:
+        wanted = [f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}"]
+    fetch = (*NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+    # The remote may lack the head, which is then a local commit, or the name, which is then no branch.
+    for sources in ([*wanted, head], wanted, []):
+        done = repository.git.attempt(*fetch, *options, "--", remote, *sources)
+        if not done.returncode:
+            return ""
+    return f"Git said: {one_line(done.stderr.decode(errors='replace'), 300)}"
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    message: str
+    files: dict[str, Difference]  # by path from the top
+
+
+@dataclass(frozen=True)
+class Change:
+    repository: Repository
+    base: Base
+    head: str
+    _cases: dict[str, Cases] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def inside(self, path: str) -> str:
+        """A path from the top as one from the harness's folder; empty if it is no part of the harness."""
+        name = path.removeprefix(self.repository.prefix) if path.startswith(self.repository.prefix) else ""
+        return name if name.partition("/")[0] in (*COMPILED_PATHS, "evals", "runs") else ""
+
+    def kind_at(self, path: str) -> Kind | None:
+        return _KINDS.get(self.inside(path).partition("/")[0])
+
+    def watches(self, path: str) -> bool:
+        return bool(self.inside(path)) or path.startswith(_CI) or path in _OWNERS
+
+    @functools.cached_property
+    def files(self) -> dict[str, Difference]:
+        """The files of the harness and of CI that differ from the merge base, by path from the top."""
+        git = self.repository.git
+        start = self.base.fork or self._nothing
+        found = _differences(iter(git.fields("diff-tree", "-r", *_RAW, start, self.head)))
+        return {path: difference for path, difference in found.items() if self.watches(path)}
+
+    @functools.cached_property
+    def commits(self) -> list[Commit]:
+        """Those that touch a watched file, oldest first."""
+        if self.base.tip is None:
+            return []
+        span, git = f"{self.base.tip}..{self.head}", self.repository.git
+        layout = ("--no-merges", "--reverse", "--format=%H %B", "--encoding=UTF-8", "--no-relative")
+        found: list[Commit] = []
+        fields = iter(git.fields(*PLAIN_LOG, *layout, *_RAW, span, "--"))
+        for record in fields:
+            if record.lstrip("\n").startswith(":"):
+                found[-1].files.update(_differences(iter([record.lstrip("\n"), next(fields)])))
+            else:
+                commit, _, message = record.lstrip("\n").partition(" ")
+                found.append(Commit(commit, message, {}))
+        return [commit for commit in found if any(map(self.watches, commit.files))]
+
+    @functools.cached_property
+    def before(self) -> Compiled:
+        return self._compiled(self.base.fork)
+
+    @functools.cached_property
+    def after(self) -> Compiled:
+        return self._compiled(self.head)
+
+    @functools.cached_property
+    def judge(self) -> Compiled:
+        """The base as it is now, so that a branch from an old commit meets today's rules."""
+        return self.before if self.base.tip == self.base.fork else self._compiled(self.base.tip)
+
+    @functools.cached_property
+    def founding(self) -> bool:
+        """The base has no harness yet."""
+        return CONFIG not in trees.files(self.repository, self.judge.tree)
+
+    @functools.cached_property
+    def policy(self) -> Config:
+        if self.base.tip is None:  # No change is judged, only a harness by its own settings.
+            return self.after.config
+        return replace(Config(), prompt=self.after.config.prompt) if self.founding else self.judge.config
+
+    @functools.cached_property
+    def cases(self) -> Cases:
+        return self.cases_at(self.base.tip)
+
+    @functools.cached_property
+    def added_cases(self) -> Cases:
+        known = {case.name for case in self.cases.cases}
+        found = self.cases_at(self.head).cases
+        new = (case for case in found if self.repository.prefix + case.path in self.files)
+        return Cases(tuple(case for case in new if case.name not in known), ())
+
+    def cases_at(self, commit: str | None) -> Cases:
+        if commit and commit not in self._cases:
+            self._cases[commit] = load_cases(self.repository, commit)
+        return self._cases[commit] if commit else Cases((), ())
+
+    def content(self, blob: Blob | None) -> bytes | None:
+        """One side of a changed file; None where that side lacks it."""
+        if blob is None:
+            return None
+        known = blob[1] in self._contents
+        return (self._contents[blob[1]] if known else self.repository.git.blobs([blob[1]])[0]) or b""
+
+    @functools.cached_property
+    def _contents(self) -> dict[str, bytes | None]:
+        """In one call. A case's files may be large, so they are left to be read one at a time."""
+        small = (each for path, each in self.files.items() if not self.inside(path).startswith("evals/"))
+        ids = list({side[1] for each in small for side in (each.before, each.after) if side})
+        return dict(zip(ids, self.repository.git.blobs(ids), strict=True))
+
+    def locked(self, path: str) -> Entry | None:
+        """The locked entry of the base that the path is part of."""
+        name = self.inside(path).casefold()
+        entries = (entry for entry in self.judge.entries if entry.locked)
+        return next((e for e in entries if f"{name}/".startswith(f"{root_of(e.path).casefold()}/")), None)
+
+    def _compiled(self, commit: str | None) -> Compiled:
+        tree = trees.tree_at(self.repository, commit) if commit else self._nothing
+        return compile_tree(self.repository, tree, strict=False)
+
+    @functools.cached_property
+    def _nothing(self) -> str:
+        return self.repository.git("mktree")
+
+
+def root_of(name: str) -> str:
+    """The file, or a skill's folder, that makes up the entry which a path of the harness is part of."""
+    return "/".join(name.split("/")[:2]) if name.startswith(f"{FOLDERS['skill']}/") else name
+
+
+def _differences(fields: Iterator[str]) -> dict[str, Difference]:
+    found = {}
+    for facts in fields:
+        old_mode, new_mode, old, new, _ = facts.removeprefix(":").split()
+        found[next(fields)] = Difference(
+            (old_mode, old) if old.strip("0") else None, (new_mode, new) if new.strip("0") else None
+        )
+    return found
+
+
+def trusted(change: Change, request: RunRequest, compiled: Compiled) -> bool:
+    """Whether the user allows these entries under the base's settings."""
+    return request.trust or not trust.missing(change.repository, replace(compiled, config=change.policy))
+
+
+def strictest(change: Change, request: RunRequest) -> Config:
+    """No network, no keys and nothing widened, which is why it needs no trust where there is a sandbox.
+
+    The base's interpreter, packages and wrapper do need trust, and without it are left out.
+    """
+    policy = change.policy
+    if trusted(change, request, change.after):
+        narrow = SandboxSettings(required=policy.sandbox.required, wrapper=policy.sandbox.wrapper)
+        return replace(policy, sandbox=narrow, mcp={})
+    if fault := sandbox.availability(request.environ):
+        raise UsageError(
+            f"The gate must run this change's code, and there is no sandbox: {fault}\n"
+            "To run it with none, read the change, then add --trust and set HARNESS_SANDBOX=off."
+        )
+    return replace(
+        policy, sandbox=SandboxSettings(required=True), kernel=KernelSettings(), requirements=(), mcp={}
+    )
+
+
+def packages_hint(change: Change, config: Config) -> str:
+    """Why a package that the change counts on may be absent."""
+    if (config.requirements, config.kernel) != (change.policy.requirements, change.policy.kernel):
+        return " The base's `requirements` and `kernel` are used only with --trust."
+    if set(change.after.config.requirements) - set(config.requirements):
+        return " `requirements` come from the base, so add new ones first, in a change of their own."
+    return ""

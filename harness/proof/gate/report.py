@@ -1,0 +1,155 @@
+"""What the gate found. The latest report for each edit lies in Git's own folder, and is never pushed."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from harness.base import home
+from harness.edits.edit import EVIDENCE
+from harness.edits.states import ID
+from harness.entries.caches import write_whole
+from harness.entries.repository import Repository
+from harness.proof.gate.change import commit_of
+from harness.proof.statistics import Verdict
+
+FORMAT = 1
+LevelName = Literal["static", "replay", "live"]
+LEVELS: tuple[LevelName, ...] = ("static", "replay", "live")
+Status = Literal["passed", "failed", "not run"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str  # such as `evidence` or `secret`
+    path: str  # from the top of the repository; empty if it is about no one file
+    message: str
+    severity: Literal["error", "warning", "note"] = "error"
+    detail: str = ""  # output, or a diff
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+@dataclass(frozen=True)
+class Level:
+    status: Status
+    summary: str
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    """The share of attempts that passed on each side; None where none counted."""
+
+    name: str
+    base: float | None
+    head: float | None
+
+
+@dataclass(frozen=True)
+class Live(Level):
+    """Every change is head minus base. Those of tokens and cost are for one attempt."""
+
+    verdict: Verdict | None = None
+    model: str | None = None
+    metric: str | None = None
+    difference: float | None = None
+    interval: tuple[float, float] | None = None
+    p_value: float | None = None
+    tokens_change: float | None = None
+    cost_change: float | None = None
+    cases_needed: int | None = None
+    spent_usd: float | None = None
+    cases: tuple[CaseResult, ...] = ()
+    added_cases: tuple[CaseResult, ...] = ()  # by the change itself, so they are no proof
+
+
+@dataclass(frozen=True)
+class Levels:
+    static: Level
+    replay: Level
+    live: Live
+
+    def named(self) -> list[tuple[LevelName, Level]]:
+        return list(zip(LEVELS, (self.static, self.replay, self.live), strict=True))
+
+
+@dataclass(frozen=True)
+class GatedEdit:
+    id: str
+    entry: str
+    summary: str
+    state: Literal["intact", "amended", "reverted"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    format: int = FORMAT
+    passed: bool
+    time: str
+    base: str | None  # whose policy and cases were used
+    merge_base: str | None  # what the change is compared with
+    head: str
+    base_reason: str
+    judge_changes: tuple[str, ...] = ()  # these three hold paths from the top of the repository
+    without_evidence: tuple[str, ...] = ()
+    added_evals: tuple[str, ...] = ()
+    edits: tuple[GatedEdit, ...] = ()
+    levels: Levels
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [error for _, level in self.levels.named() for error in level.errors]
+
+    def __str__(self) -> str:
+        verdict = f", {self.levels.live.verdict}" if self.levels.live.verdict else ""
+        levels = ", ".join(f"{name} {level.status}" for name, level in self.levels.named())
+        return f"{'passed' if self.passed else 'failed'} ({levels}{verdict})"
+
+
+def status_of(findings: Iterable[Finding]) -> Status:
+    return "failed" if any(finding.severity == "error" for finding in findings) else "passed"
+
+
+def folder_of(repository: Repository) -> Path:
+    return repository.common_dir / "harness-gate" / home.key_of(Path("/", repository.prefix))
+
+
+def keep(repository: Repository, report: Report) -> None:
+    edits = [edit.id for edit in report.edits if edit.state != "reverted" and ID.fullmatch(edit.id)]
+    with suppress(OSError):  # A clone that cannot be written to can still be gated.
+        folder_of(repository).mkdir(parents=True, exist_ok=True)
+        for name in (report.head, *(edits if report.base else ())):
+            write_whole(folder_of(repository) / f"{name}.json", msgspec.json.encode(report))
+
+
+def recorded(repository: Repository, edit_id_or_commit: str) -> Report | None:
+    """The latest local result that covered an edit. For a commit: its own, or that of an edit it brings.
+
+    Its `head` says what was gated, which may not be the edit's latest wording.
+    """
+    names = [edit_id_or_commit]
+    if not ID.fullmatch(edit_id_or_commit):
+        if not (commit := commit_of(repository, edit_id_or_commit)):
+            return None
+        added = ("diff-tree", "-r", "--name-only", "--no-commit-id", "--diff-filter=A", commit)
+        names = [commit, *re.findall(ID, repository.git(*added, "--", repository.prefix + EVIDENCE))]
+    found = [report for name in names if (report := _read(folder_of(repository) / f"{name}.json"))]
+    return max(found, key=lambda report: report.time, default=None)
+
+
+def _read(path: Path) -> Report | None:
+    try:
+        report = msgspec.json.decode(path.read_bytes(), type=Report)
+    except (OSError, ValueError, msgspec.MsgspecError):  # Gating again makes a new one.
+        return None
+    return report if report.format == FORMAT else None

@@ -1,0 +1,158 @@
+"""An attempt's files: a fresh workspace, its context, and the hidden files that come afterwards."""
+
+import os
+import shutil
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from harness.base import home
+from harness.base.errors import HarnessError
+from harness.entries.project import normalise, without_id
+from harness.entries.repository import NESTED, Repository, locate
+from harness.git import lfs
+from harness.git.command import Git
+from harness.git.commits import NO_HOOKS, whole, write_commit
+from harness.proof.case import Case, Checkout, File, listing
+
+_BATCH = 200  # files in memory at once
+_PLAIN = (*NO_HOOKS, "-c", "core.autocrlf=false")
+
+
+def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
+    """The folder bears the project's name, and its remote if it has one, so that `repos` can match."""
+    project = normalise(without_id(case.project or ""))
+    name = project.rpartition("/")[2]
+    workspace = scratch / "work" / (name if name.strip(".") else "workspace")
+    workspace.mkdir(parents=True)
+    if case.fixture:
+        place(repository.git, listing(repository.git, case.fixture), workspace, pointers=bool(case.checkout))
+    elif case.checkout:
+        source, tree = checked_out(repository, case.checkout)
+        place(source, listing(source, tree), workspace, pointers=True)
+    # Inside another repository, such as a home folder under Git, that one would count as the project.
+    if case.git or case.checkout or "/" in project or locate(workspace):
+        git = Git(workspace)
+        git("init", "-q", "--template=", "-b", "main")
+        git(*_PLAIN, "add", "--all", "--force")
+        write_commit(git, None, whole(git(*_PLAIN, "write-tree")), "Start\n", ref="refs/heads/main")
+        if "/" in project:
+            git("config", "remote.origin.url", f"https://{project}")
+    return workspace
+
+
+def make_context(repository: Repository, case: Case, scratch: Path) -> tuple[str, ...]:
+    paths = []
+    for number, file in enumerate(case.context):
+        folder = scratch / "context" / str(number)
+        folder.mkdir(parents=True)
+        inner = listing(repository.git, file.oid) if file.is_folder else {}
+        place(repository.git, {f"{file.name}/{p}": f for p, f in inner.items()} or {file.name: file}, folder)
+        paths.append(str(folder / file.name))
+    return tuple(paths)
+
+
+def reveal(repository: Repository, case: Case, workspace: Path) -> None:
+    """A hidden folder's contents, or a hidden file, replace whatever the agent left at their paths."""
+    for file in case.hidden:
+        files = listing(repository.git, file.oid) if file.is_folder else {file.name: file}
+        place(repository.git, files, workspace)
+
+
+def checked_out(repository: Repository, checkout: Checkout) -> tuple[Git, str]:
+    """Where the commit is, and its tree without any harness, whose evals would give the answers away."""
+    local = repository.top / Path(checkout.repo).expanduser()
+    git = Git(local) if local.is_dir() else _fetched(checkout)
+    if not (commit := git.resolve(f"{checkout.commit}^{{commit}}")):
+        raise HarnessError(f"{checkout.repo} has no commit {checkout.commit}. Fetch it, or correct the case.")
+    left_out = [NESTED]
+    if local.is_dir() and (found := locate(local)) and found[2] == repository.common_dir:
+        left_out.append(f"{repository.prefix}evals")
+    tree = git("rev-parse", f"{commit}^{{tree}}")
+    for path in left_out:
+        tree = _without(git, tree, path)
+    return git, tree
+
+
+def _without(git: Git, tree: str, path: str) -> str:
+    name, _, rest = path.partition("/")
+    records = {
+        record.partition("\t")[2]: record for record in git.fields("ls-tree", "--full-tree", "-z", tree)
+    }
+    if name not in records:
+        return tree
+    _, kind, oid = records.pop(name).split()[:3]
+    if rest and kind == "tree":
+        records[name] = f"040000 tree {_without(git, oid, rest)}\t{name}"
+    return git("mktree", "-z", "--missing", stdin=os.fsencode("".join(f"{r}\0" for r in records.values())))
+
+
+def _fetched(checkout: Checkout) -> Git:
+    from filelock import FileLock
+
+    folder = home.folder("cache", "eval-repos", home.key_of(Path(checkout.repo)))
+    git = Git(folder)
+    with FileLock(f"{folder}.lock"):
+        git("init", "-q", "--bare", "--template=")
+        fetch = ("fetch", "-q", "--force", "--end-of-options", checkout.repo)
+        if not git.resolve(f"{checkout.commit}^{{commit}}"):
+            git(*fetch, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
+        if not git.resolve(f"{checkout.commit}^{{commit}}"):  # It may be on no branch.
+            git.attempt(*fetch, checkout.commit)
+    return git
+
+
+def place(git: Git, files: Mapping[str, File], folder: Path, *, pointers: bool = False) -> None:
+    """Write files under `folder`. No link is followed, since the agent may have made it."""
+    paths = [path for path, file in files.items() if file.mode != "160000"]
+    for start in range(0, len(paths), _BATCH):
+        batch = paths[start : start + _BATCH]
+        for path, data in zip(batch, git.blobs(files[path].oid for path in batch), strict=True):
+            if {"", ".", "..", ".git"} & set(path.lower().split("/")):
+                raise HarnessError(f"A case's files include the path {path!r}. Remove it.")
+            if data is None:
+                raise HarnessError(f"{git.folder} lacks the contents of {path}. Fetch them.")
+            if not pointers and lfs.is_pointer(data):
+                raise HarnessError(f"The case's {path} is only a Git LFS pointer. {lfs.ADVICE}")
+            _write(folder, path, files[path].mode, data)
+
+
+def _write(folder: Path, path: str, mode: str, data: bytes) -> None:
+    *parents, name = path.split("/")
+    folder.chmod(0o755)
+    for part in parents:
+        folder = folder / part
+        if folder.is_symlink() or not folder.is_dir():
+            remove(folder)
+            folder.mkdir()
+        folder.chmod(0o755)
+    remove(target := folder / name)
+    if mode == "120000":
+        target.symlink_to(os.fsdecode(data))
+        return
+    with target.open("xb") as file:
+        file.write(data)
+        os.fchmod(file.fileno(), 0o755 if mode == "100755" else 0o644)
+
+
+def remove(path: Path) -> None:
+    """Whatever is there, even a folder that was made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(stat.S_IRWXU)
+    for parent, folders, _ in os.walk(path):
+        for inner in (Path(parent, name) for name in folders):
+            with suppress(OSError):
+                if not inner.is_symlink():
+                    inner.chmod(stat.S_IRWXU)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def out_of_sight(repository: Repository) -> tuple[str, ...]:
+    """The harness in every worktree, and its history. Other attempts are under the home, which is hidden."""
+    listed = repository.git.fields("worktree", "list", "--porcelain", "-z")
+    tops = [Path(line.removeprefix("worktree ")) for line in listed if line.startswith("worktree ")]
+    folders = (repository.folder, *(top / repository.prefix for top in tops))
+    return tuple(dict.fromkeys(map(str, (*folders, repository.git_dir, repository.common_dir))))

@@ -1,0 +1,142 @@
+"""A run's model calls, each paid for in the ledger and logged."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Literal
+
+from harness.base.conversation import Answered, Json, Said, Turn
+from harness.base.errors import UsageError
+from harness.base.text import byte_length, estimate_tokens
+from harness.models.interface import Completion, Model, Request
+from harness.runtime.ledger import Claim
+from harness.runtime.policies.llm import Privacy
+from harness.trajectory.events import ModelCalled, Reply
+
+if TYPE_CHECKING:
+    from harness.runtime.run import Run
+
+Role = Literal["refine", "compact", "llm", "judge"]
+_FRAMING = 400  # tokens that a provider adds to a request: the tool's schema and its own preamble
+_PER_TURN = 24
+_PER_IMAGE = 1800
+
+
+class ModelCalls:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self.partial = ""  # the reply so far, while someone watches
+
+    async def model(
+        self, role: Role | None = None, name: str | None = None, *, by_person: bool = False
+    ) -> Model:
+        """The model named, else the role's, else the run's own. A `name` is the agent's choice by default."""
+        configured = self._run.tree.config.roles.get(role) if role else None
+        if not name or name == configured:
+            return await self._configured(configured)
+        model = await self._chosen(name)
+        if not by_person:
+            await self._run.policy(Privacy).allow(model.info)
+        return model
+
+    async def _configured(self, name: str | None) -> Model:
+        tree, own = self._run.tree, self._run.state.model
+        return await (tree.model_named(name) if name and name != own.name else tree.model(own))
+
+    async def _chosen(self, name: str) -> Model:
+        tree, own = self._run.tree, self._run.state.model
+        if name == own.name or name in tree.config.models:
+            return await self._configured(name)
+        if name.startswith(("local/", "recorded/")):  # These would have the host open any file, or download.
+            raise UsageError(f"An agent can use {name!r} only under a name in `models` of harness.yaml.")
+        if own.base_url and name.rpartition("/")[0] in ("", own.name.rpartition("/")[0]):
+            return await tree.model(dataclasses.replace(own, name=name, price=None))
+        return await tree.model_named(name)
+
+    def window_used(self) -> int:
+        """About how many tokens the next request takes."""
+        return self._size(estimate_tokens, estimate_tokens)
+
+    async def reply(self) -> Reply:
+        """The conversation's next turn."""
+        run, model = self._run, await self.model()
+        # No token is shorter than a byte, and the prose of a system prompt takes more than two to one.
+        bound = self._size(byte_length, lambda prose: byte_length(prose) // 2)
+        async with run.account.reserve(Claim(bound, model.info, 1), model.info.max_output_tokens) as limit:
+            request = Request(
+                run.start.system_prompt,
+                tuple(run.state.turns),
+                max_output_tokens=limit,
+                on_text=self._heard if run.tree.watched and run.parent is None else None,
+                on_notice=run.remark,
+            )
+            try:
+                done = await model.complete(request)
+            finally:
+                self.partial = ""
+            return run.record(
+                Reply(
+                    model=done.turn.model or model.info.name,
+                    text=done.turn.text,
+                    thinking=done.thinking,
+                    calls=done.turn.calls,
+                    native=done.turn.native,
+                    problem=done.problem,
+                    finish_reason=done.finish_reason,
+                    usage=done.usage,
+                    raw_usage=done.raw_usage,
+                    seconds=round(done.seconds, 4),
+                )
+            )
+
+    async def ask(
+        self,
+        role: Role,
+        prompt: str,
+        *,
+        system: str = "",
+        schema: Json = None,
+        model: Model | None = None,
+        max_output_tokens: int | None = None,
+    ) -> Completion:
+        """A call outside the conversation, with no tool."""
+        run, model = self._run, model or await self.model(role)
+        bound = byte_length(system + prompt + json.dumps(schema)) + (_FRAMING if schema else 2 * _PER_TURN)
+        wanted = min(max_output_tokens or model.info.max_output_tokens, model.info.max_output_tokens)
+        async with run.account.reserve(Claim(bound, model.info, 0), wanted) as limit:
+            parts = (system,) if system else ()
+            done = await model.complete(
+                Request(parts, [Said(prompt)], False, schema, max_output_tokens=limit, on_notice=run.remark)
+            )
+            name, seconds = done.turn.model or model.info.name, round(done.seconds, 4)
+            run.record(
+                ModelCalled(
+                    role=role, model=name, usage=done.usage, raw_usage=done.raw_usage, seconds=seconds
+                )
+            )
+        return done
+
+    def _heard(self, text: str) -> None:
+        self.partial += text
+
+    def _size(self, measure: Callable[[str], int], measure_system: Callable[[str], int]) -> int:
+        """The provider's own count as far as it goes, and `measure` for the turns since."""
+        state = self._run.state
+        tokens, counted = state.measured
+        if not tokens:
+            tokens = _FRAMING + sum(map(measure_system, state.start.system_prompt))
+        return tokens + size_of(state.turns[counted:], measure)
+
+
+def size_of(turns: Iterable[Turn], measure: Callable[[str], int] = estimate_tokens) -> int:
+    total = 0
+    for turn in turns:
+        total += _PER_TURN + measure(turn.text)
+        if isinstance(turn, Answered):
+            total += sum(
+                _PER_TURN + measure(json.dumps(call.code, ensure_ascii=False)) for call in turn.calls
+            )
+            total += measure(json.dumps(turn.native)) if turn.native else 0
+        else:
+            total += _PER_IMAGE * len(turn.images)
+    return total

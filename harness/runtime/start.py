@@ -1,0 +1,202 @@
+"""Making a run, new or forked: its first event, with its rendered prompt, and its first messages."""
+
+import asyncio
+import datetime
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from harness import __version__
+from harness.base.conversation import Image, Usage
+from harness.base.errors import UsageError
+from harness.base.ids import new_id
+from harness.base.text import one_line
+from harness.entries.entry import Entry
+from harness.entries.prompt import render_prompt
+from harness.models.interface import ModelInfo
+from harness.runtime.context import OWN_COPY
+from harness.runtime.kernels import SNAPSHOT
+from harness.trajectory import events as ev
+from harness.trajectory import outputs
+from harness.trajectory.event import FORMAT, Event
+from harness.trajectory.log import Log
+from harness.trajectory.store import Store
+
+if TYPE_CHECKING:
+    from harness.runtime.family import Family
+    from harness.runtime.run import Run
+
+_SANDBOXES = {
+    "readonly": "Sandbox: you can read the project, but not write or use the network.",
+    "workspace": "Sandbox: you can use only the project and $TMPDIR; no network; .git is read-only.",
+    "network": "Sandbox: you can use only the project and $TMPDIR, and the network; .git is read-only.",
+    "off": "",
+}
+_CONVERSATION = (ev.Message, ev.Delivered, ev.Reply, ev.CellStarted, ev.CellFinished, ev.Compacted)
+
+
+@dataclass(frozen=True)
+class NewRun:
+    run: str
+    task: str | None
+    workspace: Path
+    model: ModelInfo
+    terms: ev.Terms
+    hash_seed: int
+    purpose: ev.Purpose
+    name: str | None = None
+    agent: Entry | None = None
+    parent: "Run | None" = None
+    context: ev.Context | None = None
+    images: tuple[Image, ...] = ()
+    branch: str | None = None
+    commit: str | None = None
+    fixed_tree: bool = False
+    system_prompt: str | None = None
+    hops: int = 0
+
+
+async def first_event(tree: "Family", birth: NewRun) -> ev.RunStarted:
+    compiled, parent = tree.view.compiled, birth.parent
+    shown: tuple[str, ...] = ()
+    if birth.system_prompt is None:
+        root = tree.root.start if parent else birth
+        prompt = await asyncio.to_thread(
+            render_prompt,
+            tree.repository,
+            compiled,
+            tree.project,
+            workspace=birth.workspace,
+            agent=birth.agent,
+            task=birth.task or "",
+            small=birth.model.small,
+            fenced=birth.model.fenced,
+            adopt=tree.config.adopt,
+            learns=not (root.fixed_tree or root.purpose == "eval"),
+            facts="" if birth.model.small else _facts(birth),
+        )
+        system, shown = tuple(filter(None, (prompt.stable, prompt.changing))), prompt.shown
+    else:
+        system = (birth.system_prompt,)
+    return ev.RunStarted(
+        format=FORMAT,
+        version=__version__,
+        run=birth.run,
+        root=tree.id,
+        parent=parent.id if parent else None,
+        depth=parent.start.depth + 1 if parent else 0,
+        name=birth.name,
+        title=one_line(tree.redactor.mask(birth.task or ""), 120),
+        agent=birth.agent.name if birth.agent else None,
+        purpose=birth.purpose,
+        workspace=str(birth.workspace),
+        project=tree.project.name,
+        branch=birth.branch,
+        tree=compiled.tree,
+        fixed_tree=birth.fixed_tree,
+        commit=birth.commit,
+        model=birth.model.settings,
+        system_prompt=system,
+        shown=shown,
+        context=birth.context,
+        terms=birth.terms,
+        hash_seed=birth.hash_seed,
+    )
+
+
+def first_messages(birth: NewRun) -> list[ev.Message]:
+    """The task, then what the runner has to add. The context's shape goes here, where small models look."""
+    import json
+
+    messages = []
+    if birth.task is not None:
+        sender = birth.parent.id if birth.parent else None
+        messages.append(
+            ev.Message(
+                source="agent" if sender else "user",
+                sender=sender,
+                text=birth.task,
+                images=birth.images,
+                hops=birth.hops,
+            )
+        )
+    notes = [f"The input is in the variable `context`: {birth.context.shape}."] if birth.context else []
+    if birth.terms.schema is not None:
+        notes.append(
+            f"Call finish(value) with a value that fits this schema: {json.dumps(birth.terms.schema)}"
+        )
+    notes += [f"This command must pass before you can finish: {command}" for command in birth.terms.until]
+    if notes:
+        messages.append(ev.Message(source="runner", sender="task", text="\n".join(notes), mode="notice"))
+    return messages
+
+
+def _facts(birth: NewRun) -> str:
+    facts = [
+        f"Workspace: {birth.workspace}. Today: {datetime.date.today()}.",
+        _SANDBOXES[birth.terms.sandbox],
+    ]
+    if birth.terms.protect:
+        facts.append(f"Read-only: {', '.join(birth.terms.protect)}.")
+    if birth.parent:
+        facts.append(f"You are the subagent {birth.name!r}. Your answer goes to the agent that started you.")
+    if birth.branch:
+        facts.append(f"This is your own Git worktree. Your changes are committed to {birth.branch}.")
+    return " ".join(filter(None, facts))
+
+
+def fork(store: Store, source: str, at: int | None = None, name: str | None = None) -> str:
+    """Copy the events up to number `at`. Only a fork from the end can take the variables along."""
+    start, events = store.start(source), list(store.events(source))
+    if at is not None and not 1 <= at <= len(events):
+        raise UsageError(f"Run {source} has events 1 to {len(events)}. `harness show {source}` numbers them.")
+    taken, run = events[:at], new_id("r")
+    folder, origin = store.make(run), store.folder / source
+    resumed = _last(taken, ev.RunResumed) or start
+    assert isinstance(resumed, ev.RunResumed | ev.RunStarted)
+    log = Log(store.path(run))
+    own = {"run": run, "root": run, "parent": None, "depth": 0, "name": name}
+    log.append(
+        msgspec.structs.replace(
+            start, **own, model=resumed.model, terms=resumed.terms, forked_from=f"{source}#{len(taken)}"
+        )
+    )
+    if (origin / OWN_COPY).exists():
+        shutil.copyfile(origin / OWN_COPY, folder / OWN_COPY)
+    if (kept := store.folder / start.root / outputs.FOLDER).exists():
+        shutil.copytree(kept, folder / outputs.FOLDER)
+    for event in _renumbered(taken):
+        log.append(event)
+    parked, cell = _last(events, ev.KernelParked), _last(events, ev.CellFinished)
+    whole = (
+        parked and cell and cell.seq <= len(taken) and parked.seq > cell.seq and (origin / SNAPSHOT).exists()
+    )
+    if whole and parked:
+        shutil.copyfile(origin / SNAPSHOT, folder / SNAPSHOT)
+        log.append(parked)
+    variables = "Your variables came along." if whole else "Only the history was copied: the kernel is new."
+    text = f"This run is a fork. {variables} Files are as they are now, and earlier subagents are not yours."
+    log.append(ev.Message(source="runner", sender="fork", text=text, mode="notice"))
+    log.append(ev.StatusChanged(status="interrupted", reason=f"Forked from {source}."))
+    log.close()
+    return run
+
+
+def _last(events: list[Event], kind: type[Event]) -> Event | None:
+    return next((event for event in reversed(events) if isinstance(event, kind)), None)
+
+
+def _renumbered(events: Iterable[Event]) -> Iterator[Event]:
+    numbers: dict[int, int] = {}
+    for number, event in enumerate((event for event in events if isinstance(event, _CONVERSATION)), 2):
+        numbers[event.seq] = number
+        if isinstance(event, ev.Delivered):
+            yield ev.Delivered(messages=tuple(numbers[message] for message in event.messages))
+        elif isinstance(event, ev.Reply):  # The source paid for it.
+            yield msgspec.structs.replace(event, usage=Usage(), raw_usage={}, seconds=0.0)
+        else:
+            yield event
