@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.improve.edits.conftest import desk_in
+from tests.edits.conftest import desk_in
 from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
 
 # Git as it is, but the command's process group gets the signal as soon as HEAD or the index has moved.

@@ -11,7 +11,7 @@ import pytest
 from harness.base.errors import HarnessError, UsageError
 from harness.models import providers
 from harness.models.direct import Direct
-from tests.improve.evals.rig import case, suite
+from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, wait_for
 

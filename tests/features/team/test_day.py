@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from harness.edits.edit import Refused
-from tests.improve.team.conftest import LESSON, SAVE, call
+from tests.features.team.conftest import LESSON, SAVE, call
 from tests.support.scripted import code
 from tests.support.shell import commit
 from tests.test_docs import examples

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from harness.base.errors import HarnessError
 from harness.cli.main import cli
-from tests.improve.edits.conftest import NOTES, Desk
+from tests.edits.conftest import NOTES, Desk
 from tests.support.gh import Gh
 from tests.support.shell import commit, git
 

@@ -15,8 +15,8 @@ from harness.proof.case import load_cases
 from harness.proof.pin import pin
 from harness.proof.replay import portable, replay_pinned
 from harness.proof.replay.recording import pinned
-from tests.improve.evals.rig import suite
-from tests.improve.test_replay import play, skill
+from tests.proof.evals.rig import suite
+from tests.proof.test_replay import play, skill
 from tests.runtime.test_family import by_task
 from tests.support.shell import commit, git, write
 

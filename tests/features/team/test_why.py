@@ -1,4 +1,4 @@
-from tests.improve.team.conftest import call
+from tests.features.team.conftest import call
 from tests.support.shell import commit, git, wait_for
 
 MEMORY = "---\ndescription: Exports\npinned: true\n---\n{}\n"

@@ -9,7 +9,7 @@ from harness.git.command import Git
 from harness.proof import suite as results
 from harness.proof.case import File
 from harness.proof.jobs import Attempt
-from tests.improve.evals.rig import case, suite
+from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, git, holding
 

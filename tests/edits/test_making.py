@@ -22,17 +22,17 @@ from harness.entries.exports import export_skills
 from harness.entries.project import Project
 from harness.entries.trees import snapshot
 from harness.trajectory.events import CellFinished, Message
-from tests.improve.edits.conftest import NOTES, Desk
+from tests.edits.conftest import NOTES, Desk
 from tests.support.shell import commit, git, write
 
 TOKEN = "ghp_" + "a1" * 18
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 RUNS_ATTRIBUTES = (ROOT / "runs/.gitattributes").read_text()
 # Three threads of one process each make and accept an edit, once every process is ready.
 AT_ONCE = """
 import pathlib, sys
 from concurrent.futures import ThreadPoolExecutor
-from tests.improve.edits.conftest import Desk
+from tests.edits.conftest import Desk
 desk = Desk(pathlib.Path(sys.argv[1]))
 print(flush=True)
 sys.stdin.read()

@@ -16,7 +16,7 @@ from harness.proof.case import Case
 from harness.proof.jobs import Arm, Attempt, Job, Lost
 from harness.proof.statistics import Summary
 from harness.proof.suite import Dispatch, arms_at
-from tests.improve.evals.rig import case, suite
+from tests.proof.evals.rig import case, suite
 from tests.support.shell import HARNESS, harness, write
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from harness.base.errors import HarnessError
 from harness.proof.bisect import NeverPassed, Search
-from tests.improve.evals.rig import case
+from tests.proof.evals.rig import case
 from tests.support.shell import commit, git, harness, write
 
 COMMITS = [f"{number:03}" for number in range(201)]

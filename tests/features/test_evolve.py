@@ -14,7 +14,7 @@ from harness.features.evolve import search
 from harness.features.evolve.search import begin, resumed, see_through
 from harness.features.evolve.state import Budget, Candidate, Result, Setup, alone, save
 from harness.features.evolve.trials import Exhausted, Means
-from tests.improve.evals.rig import case, local_of
+from tests.proof.evals.rig import case, local_of
 from tests.support.scripted import code
 from tests.support.shell import git, harness
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness.features.cluster import Cluster
 from harness.proof.jobs import Job
-from tests.improve.evals.rig import case, outcomes, plan_of, suite
+from tests.proof.evals.rig import case, outcomes, plan_of, suite
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
 

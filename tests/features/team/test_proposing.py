@@ -10,7 +10,7 @@ from harness.features.team.branches import Remote
 from harness.features.team.forge import Forge
 from harness.git.commits import write_commit
 from harness.trajectory.events import CellFinished
-from tests.improve.edits.conftest import NOTES
+from tests.edits.conftest import NOTES
 from tests.support.shell import commit, git
 
 PATH = "memories/exports.md"

@@ -6,7 +6,7 @@ from harness.base import home
 from harness.kernel.sandbox import availability
 from harness.proof import attempt as checks
 from harness.proof.case import Check
-from tests.improve.evals.rig import case, outcomes, suite
+from tests.proof.evals.rig import case, outcomes, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, write
 

@@ -2,7 +2,7 @@ import pytest
 
 from harness.base.errors import HarnessError
 from harness.edits.decisions import reject, revert
-from tests.improve.edits.conftest import NOTES
+from tests.edits.conftest import NOTES
 from tests.support.shell import commit, write
 
 BODY = NOTES.rpartition("---\n")[2]

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.edits.edit import Refused
-from tests.improve.team.test_proposing import PATH, reword
+from tests.features.team.test_proposing import PATH, reword
 from tests.support.shell import write
 
 

@@ -6,7 +6,7 @@ from harness.edits.decisions import accept, reject
 from harness.edits.states import all_edits
 from harness.features.prune.findings import Patience
 from harness.features.prune.pruning import Options, prune
-from tests.improve.evals.rig import case, local_of
+from tests.proof.evals.rig import case, local_of
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, write
 

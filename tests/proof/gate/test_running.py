@@ -10,7 +10,7 @@ from harness.edits.states import all_edits
 from harness.features.sharing.draft import vet
 from harness.proof.gate import markdown, recorded
 from harness.proof.pin import pin
-from tests.improve.gate.conftest import causes, skill
+from tests.proof.gate.conftest import causes, skill
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, wait_for
 

@@ -15,8 +15,8 @@ from harness.edits.states import pending_edits
 from harness.features.prune.pruning import Options, prune
 from harness.proof.gate import junit, markdown, recorded
 from harness.service.mcp_server import server_for
-from tests.improve.evals.rig import local_of
-from tests.improve.gate.conftest import causes, skill
+from tests.proof.evals.rig import local_of
+from tests.proof.gate.conftest import causes, skill
 from tests.support.shell import commit, git, harness
 
 TOKEN = "ghp_" + "a1B2" * 9

@@ -70,5 +70,5 @@ def test_actionlint_accepts_the_workflow(us, monkeypatch, record):
 def test_the_pre_commit_hook_is_valid():
     from pre_commit.clientlib import load_manifest
 
-    [hook] = load_manifest(str(Path(__file__).parents[2] / ".pre-commit-hooks.yaml"))
+    [hook] = load_manifest(str(Path(__file__).parents[3] / ".pre-commit-hooks.yaml"))
     assert (hook["entry"], hook["pass_filenames"]) == ("harness check", False)

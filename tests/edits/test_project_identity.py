@@ -3,7 +3,7 @@ import pytest
 from harness.edits.decisions import accept
 from harness.edits.states import all_edits
 from harness.entries.project import Project
-from tests.improve.evals.rig import suite
+from tests.proof.evals.rig import suite
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
 
