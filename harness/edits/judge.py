@@ -36,7 +36,7 @@ def question(rules: Sequence[str], patch: str, files: Mapping[str, str] | None =
 
 async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
     """None if there are no rules, or the judge has read the whole edit and found none broken."""
-    if not (rules := run.tree.config.rules):
+    if not (rules := run.family.config.rules):
         return None
     # With the whole entry, so that a cheat cannot be put together from harmless steps.
     whole = prepared.whole if prepared.draft.action == "update" else {}
@@ -57,12 +57,12 @@ async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
 
 
 async def _ask(run: "Run", system: str, prompt: str) -> Json:
-    model = await run.voice.model("judge")
+    model = await run.models.model("judge")
     # Some servers cut a long prompt without a word, and would judge only a part.
     if estimate_tokens(system + prompt) > model.info.context_window * 0.8:
         raise HarnessError(f"it is too long for {model.info.name} to read whole. Make a smaller edit.")
     for _ in range(_TRIES):
-        done = await run.voice.ask("judge", prompt, system=system, schema=VERDICT, model=model)
+        done = await run.models.ask("judge", prompt, system=system, schema=VERDICT, model=model)
         verdict, problem = await asyncio.to_thread(fit, done.turn.text, VERDICT)
         if not (problem := done.problem or problem):
             return verdict

@@ -23,33 +23,33 @@ if TYPE_CHECKING:
 class LiveEdits:
     """One for each tree: `tree.shared(LiveEdits)`."""
 
-    def __init__(self, tree: "Family") -> None:
-        self._tree = tree
+    def __init__(self, family: "Family") -> None:
+        self._family = family
         self._lock = asyncio.Lock()  # an edit must see the one before it
         self._stamp: str | None = None
-        self.project: Project = tree.project  # that its lessons are about
+        self.project: Project = family.project  # that its lessons are about
         self.also: Run | None = None  # a run of another tree, which uses these edits too
         self.most: int | None = None
         self._made = 0
 
     async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Outcome:
         """Raises `Refused` if the edit is not made, or is made and rejected by the rules."""
-        tree = self._tree
-        if tree.root.start.fixed_tree or tree.root.start.purpose == "eval":
+        family = self._family
+        if family.root.start.fixed_tree or family.root.start.purpose == "eval":
             raise Refused("This run uses a fixed harness, so it makes no edits. Go on without this one.")
         await self.catch_up()
         async with self._lock:
             if self.most is not None and self._made >= self.most:
                 raise Refused(f"A refinement makes at most {self.most} edits. Finish now.")
-            view = tree.view
+            view = family.view
             author = Author(
-                tree.repository,
+                family.repository,
                 view.compiled,
-                tree.environ,
+                family.environ,
                 self.project,
                 set(view.edits),
-                tree.config,
-                tree.redactor,
+                family.config,
+                family.redactor,
             )
             citation = await asyncio.to_thread(cite)
             prepared = await asyncio.to_thread(prepare_edit, author, draft)
@@ -66,45 +66,45 @@ class LiveEdits:
 
     async def use(self, edits: Iterable[Edit]) -> None:
         for edit in edits:
-            await self._tree.view.apply(edit.id, edit.changes)
+            await self._family.view.apply(edit.id, edit.changes)
         self._stamp = None
 
     async def restore(self, runs: Iterable[str], made: Iterable[str]) -> None:
         """Use the edits that are still pending, of those that these runs made or are cited by."""
         runs, made = set(runs), set(made)
-        pending = await asyncio.to_thread(pending_edits, self._tree.repository)
+        pending = await asyncio.to_thread(pending_edits, self._family.repository)
         await self.use(edit for edit in pending if edit.id in made or edit.header.run in runs)
 
     async def catch_up(self) -> None:
         """Drop each edit that is no longer pending."""
-        tree = self._tree
-        if not tree.view.edits:
+        family = self._family
+        if not family.view.edits:
             return
-        if (now := await asyncio.to_thread(stamp, tree.repository)) == self._stamp:
+        if (now := await asyncio.to_thread(stamp, family.repository)) == self._stamp:
             return
-        using = list(tree.view.edits)
-        states = {edit.id: edit.state for edit in await asyncio.to_thread(all_edits, tree.repository)}
+        using = list(family.view.edits)
+        states = {edit.id: edit.state for edit in await asyncio.to_thread(all_edits, family.repository)}
         loaded = True
         if any(states.get(edit) == "adopted" for edit in using):
-            await tree.shared(Watch).catch_up()
+            await family.shared(Watch).catch_up()
             # Until the view has the files, dropping an adopted edit would look like its removal.
-            loaded = tree.view.base == await asyncio.to_thread(trees.snapshot, tree.repository)
+            loaded = family.view.base == await asyncio.to_thread(trees.snapshot, family.repository)
         for edit in reversed(using):
             if states.get(edit) != "pending" and (loaded or states.get(edit) != "adopted"):
-                await tree.view.withdraw(edit)
+                await family.view.withdraw(edit)
         self._stamp = now if loaded else None
 
     async def _commit(
         self, run: "Run", author: Author, prepared: Prepared, citation: Citation, objection: Objection | None
     ) -> Outcome:
-        tree = self._tree
+        family = self._family
         outcome = Outcome(await asyncio.to_thread(commit_edit, author, prepared, citation, objection))
         try:
             if objection is None:
                 # Adoption writes the files, which an unsandboxed cell must not be blamed for.
-                tree.view.applied.update(outcome.edit.changes.items())
+                family.view.applied.update(outcome.edit.changes.items())
                 traced = await asyncio.to_thread(in_persons_words, citation, prepared.draft, prepared.patch)
-                candidate = Candidate(tree.repository, tree.config, outcome.edit, run, traced=traced)
+                candidate = Candidate(family.repository, family.config, outcome.edit, run, traced=traced)
                 outcome = await when_made(candidate)
         finally:
             edit, header = outcome.edit, outcome.edit.header
@@ -119,12 +119,12 @@ class LiveEdits:
                 state=edit.state,
             )
             for user in (run, self.also):
-                if user and not user.tree.closing:
+                if user and not user.family.closing:
                     user.record(made, durable=True)
-                    if edit.state != "rejected" and not user.tree.root.start.fixed_tree:
-                        await user.tree.shared(LiveEdits).use([edit])
+                    if edit.state != "rejected" and not user.family.root.start.fixed_tree:
+                        await user.family.shared(LiveEdits).use([edit])
         if edit.state == "rejected":
             run.remark(f"{edit.id} was rejected. {edit.verdict}", warning=True)
-        elif edit.state == "pending" and tree.config.adopt.get(header.kind, "review") != "review":
+        elif edit.state == "pending" and family.config.adopt.get(header.kind, "review") != "review":
             run.remark(outcome.note)
         return Outcome(outcome.edit, f"{outcome.note} {prepared.advice}".strip())

@@ -98,24 +98,24 @@ class Assignment:
 class Desk:
     """`tree.shared(Desk)`. It is empty unless the tree was started to refine."""
 
-    def __init__(self, tree: "Family") -> None:
+    def __init__(self, family: "Family") -> None:
         self.assignment: Assignment | None = None
 
 
 class RefinerEdits(LiveEdits):
-    def __init__(self, tree: "Family") -> None:
-        super().__init__(tree)
+    def __init__(self, family: "Family") -> None:
+        super().__init__(family)
         self._turn = asyncio.Lock()
 
     def install(self) -> None:
         """Take the place of the tree's `LiveEdits`."""
-        self._tree.share(LiveEdits, self)
+        self._family.share(LiveEdits, self)
 
     async def account_for(self, run: "Run") -> None:
         """Count the edits made under an earlier host, which may have died between a commit and its event."""
-        known = await asyncio.to_thread(all_edits, self._tree.repository)
-        own = [edit for edit in known if edit.header.refiner in self._tree.runs]
-        logged = {edit.id for each in self._tree.runs.values() for edit in each.state.edits}
+        known = await asyncio.to_thread(all_edits, self._family.repository)
+        own = [edit for edit in known if edit.header.refiner in self._family.runs]
+        logged = {edit.id for each in self._family.runs.values() for edit in each.state.edits}
         for edit in (edit for edit in own if edit.id not in logged):
             did = edit.header
             made = EditMade(
@@ -131,7 +131,7 @@ class RefinerEdits(LiveEdits):
         self._made = sum(edit.state != "rejected" for edit in own)
 
     async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Outcome:
-        citation, assignment = await asyncio.to_thread(cite), self._tree.shared(Desk).assignment
+        citation, assignment = await asyncio.to_thread(cite), self._family.shared(Desk).assignment
         async with self._turn:
             usual = self.project
             self.project = assignment.subject.project_of(citation.run) if assignment else usual
@@ -173,7 +173,7 @@ async def refine(
     try:
         await run.idle()
     finally:
-        await host.release(run.tree)
+        await host.release(run.family)
     return run.result()
 
 
@@ -233,7 +233,7 @@ async def start_refiner(
         raise
     # The run takes its first step only when this function next waits.
     assignment = Assignment(subject, instructions, by_person, model.small, scratch)
-    _assign(run, assignment, secrets, editing(run.tree))
+    _assign(run, assignment, secrets, editing(run.family))
     if by_person and editing is RefinerEdits:  # Any other refiner is started anew by what asked for it.
         assignment.save(run.folder)
     return run
@@ -242,8 +242,8 @@ async def start_refiner(
 async def take_up(run: Run) -> None:
     """Give a refiner whose host ended what `start_refiner` gave it."""
     assignment = await asyncio.to_thread(Assignment.load, run.folder)
-    subject, edits = assignment.subject, RefinerEdits(run.tree)
-    _assign(run, assignment, await asyncio.to_thread(_secrets, run.tree.config, subject), edits)
+    subject, edits = assignment.subject, RefinerEdits(run.family)
+    _assign(run, assignment, await asyncio.to_thread(_secrets, run.family.config, subject), edits)
     await edits.account_for(run)
     await edits.restore((record.run for record in subject.records), ())
     if run.state.turns:
@@ -252,10 +252,10 @@ async def take_up(run: Run) -> None:
 
 
 def _assign(run: Run, assignment: Assignment, secrets: Secrets, edits: RefinerEdits) -> None:
-    tree, subject = run.tree, assignment.subject
-    tree.secrets, tree.shared(Desk).assignment = secrets, assignment
+    family, subject = run.family, assignment.subject
+    family.secrets, family.shared(Desk).assignment = secrets, assignment
     edits.install()
-    edits.project, edits.also, edits.most = subject.project, tree.host.find(subject.run), MOST
+    edits.project, edits.also, edits.most = subject.project, family.host.find(subject.run), MOST
 
 
 def _secrets(config: Config, subject: Subject) -> Secrets:

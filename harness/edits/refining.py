@@ -56,7 +56,7 @@ class RefineOnRequest(Policy):
 
     @property
     def _may_refine(self) -> bool:
-        root = self.run.tree.root.start
+        root = self.run.family.root.start
         return not (root.fixed_tree or root.purpose in ("eval", "refine"))
 
     async def refine(self) -> None:
@@ -65,15 +65,15 @@ class RefineOnRequest(Policy):
         from harness.edits.refiner import refine
         from harness.edits.subject import subject_of
 
-        run, tree = self.run, self.run.tree
+        run, family = self.run, self.run.family
         asked, self._asked = self._asked, None
         request = RunRequest(
-            str(tree.repository.folder), run.start.workspace, dict(tree.environ), trust=tree.trusted
+            str(family.repository.folder), run.start.workspace, dict(family.environ), trust=family.trusted
         )
         try:
             with run.waiting("refining"):
-                subject = await asyncio.to_thread(subject_of, tree.store, run.id)
-                result = await refine(tree.host, request, subject, asked, by_person=False)
+                subject = await asyncio.to_thread(subject_of, family.store, run.id)
+                result = await refine(family.host, request, subject, asked, by_person=False)
         except HarnessError as error:
             return run.tell(f"The refiner could not start: {error}", "refine")
         said = one_line(str(result.reason or result.answer or ""), 600)
@@ -104,13 +104,13 @@ class Refiner(Policy):
         from harness.edits.live import LiveEdits
         from harness.edits.refiner import briefing
 
-        tree, subject = self.run.tree, assignment.subject
-        edits = tree.shared(LiveEdits)
+        family, subject = self.run.family, assignment.subject
+        edits = family.shared(LiveEdits)
         await edits.restore(
-            (record.run for record in subject.records), edits.also.tree.view.edits if edits.also else ()
+            (record.run for record in subject.records), edits.also.family.view.edits if edits.also else ()
         )
         told = await asyncio.to_thread(
-            briefing, tree.repository, tree.view.compiled, subject, assignment.small
+            briefing, family.repository, family.view.compiled, subject, assignment.small
         )
         self.run.tell(told, "refine", key="briefing")
         if assignment.small:
@@ -122,8 +122,8 @@ class Refiner(Policy):
             return
         from harness.edits.live import LiveEdits
 
-        run, payer = self.run, self.run.tree.shared(LiveEdits).also
-        if payer and not payer.tree.closing and not (ending.status == "done" and run.has_mail):
+        run, payer = self.run, self.run.family.shared(LiveEdits).also
+        if payer and not payer.family.closing and not (ending.status == "done" and run.has_mail):
             self._charged = True
             payer.record(ModelCalled(role="refine", model=run.state.model.name, usage=run.account.usage))
 
@@ -143,7 +143,7 @@ class Refiner(Policy):
             return None
         from harness.edits.refiner import Desk
 
-        return self.run.tree.shared(Desk).assignment
+        return self.run.family.shared(Desk).assignment
 
     async def _in_one_call(self, assignment: "Assignment", told: str) -> str:
         from harness.edits.live import LiveEdits
@@ -154,7 +154,7 @@ class Refiner(Policy):
         run.record(Delivered(messages=tuple(message.seq for message in run.state.inbox)))
         for draft in await drafts(run, assignment.subject.records[0].events, told, assignment.instructions):
             try:
-                made = (await run.tree.shared(LiveEdits).make(run, draft, run.policy(SelfEdits).cite)).edit
+                made = (await run.family.shared(LiveEdits).make(run, draft, run.policy(SelfEdits).cite)).edit
                 lines.append(f"{made.header.entry}: {made.header.reason}")
             except HarnessError as error:
                 lines.append(f"{draft.kind}/{draft.name} was refused: {error}")
@@ -192,7 +192,7 @@ class AutoRefine(Policy):
         await run.policy(RefineOnRequest).refine()
 
     def _due(self) -> tuple[Trigger, str] | None:
-        settings = self.run.tree.config.refine
+        settings = self.run.family.config.refine
         if self._failed and "failed-check" in settings.auto:
             return "failed-check", "a failed check"
         if self._compacted and "compaction" in settings.auto:

@@ -36,12 +36,12 @@ class SelfEdits(Policy):
             self._read[f"{value['kind']}/{value['name']}"] = value["version"]
 
     async def opened(self) -> None:
-        run, runs = self.run, self.run.tree.runs
+        run, runs = self.run, self.run.family.runs
         if run.parent is None and run.state.turns and not run.start.fixed_tree:
             await self._live.restore(runs, (edit.id for each in runs.values() for edit in each.state.edits))
 
     async def before_turn(self) -> None:
-        if self.run.tree.view.edits:
+        if self.run.family.view.edits:
             await self._live.catch_up()
 
     @host_call("harness.edit")
@@ -84,17 +84,17 @@ class SelfEdits(Policy):
             "name": made.name,
             "note": f"In use from your next turn. {outcome.note}".strip(),
             "version": None
-            if (now := self.run.tree.view.compiled.find(kind, made.name)) is None
+            if (now := self.run.family.view.compiled.find(kind, made.name)) is None
             else now.oid,
         }
 
     @host_call("harness.read")
     async def read(self, kind: Kind, name: str) -> Json:
-        tree = self.run.tree
-        if not tree.root.start.fixed_tree:
+        family = self.run.family
+        if not family.root.start.fixed_tree:
             await self._live.catch_up()
-            await tree.shared(Watch).catch_up()
-        compiled = tree.view.compiled
+            await family.shared(Watch).catch_up()
+        compiled = family.view.compiled
         if (entry := compiled.find(kind, name)) is None:
             raise Refusal(f"There is no {kind} {name!r}. Try harness.search().", "LookupError")
         fields = {
@@ -105,16 +105,16 @@ class SelfEdits(Policy):
 
     @host_call("harness.list")
     async def entries(self, kind: Kind | None = None) -> Json:
-        found = (entry for entry in self.run.tree.view.compiled.entries if kind in (None, entry.kind))
+        found = (entry for entry in self.run.family.view.compiled.entries if kind in (None, entry.kind))
         return [_listed(entry) for entry in found if self._live.project.matches(entry.repos)]
 
     @host_call("harness.search")
     async def search(self, query: str, kind: Kind | None = None, limit: int = 10) -> Json:
         from harness.entries.search import search
 
-        tree = self.run.tree
+        family = self.run.family
         hits = await asyncio.to_thread(
-            search, tree.repository, tree.view.compiled, query, None, kind and [kind]
+            search, family.repository, family.view.compiled, query, None, kind and [kind]
         )
         here = [hit for hit in hits if self._live.project.matches(hit.entry.repos)]
         return [{**_listed(hit.entry), "score": round(hit.score, 2)} for hit in here[: max(limit, 0)]]
@@ -123,34 +123,34 @@ class SelfEdits(Policy):
         """A refiner cites its subject, and any other run cites itself or its kin."""
         from harness.edits.refiner import Desk
 
-        run, tree = self.run, self.run.tree
-        if assignment := tree.shared(Desk).assignment:
+        run, family = self.run, self.run.family
+        if assignment := family.shared(Desk).assignment:
             citation = assignment.cite(run.id, cited, span)
-        elif tree.root.start.purpose == "refine":
+        elif family.root.start.purpose == "refine":
             raise Refused("This refinement is over. Start another with `harness refine`.")
-        elif (cited or run.id) not in tree.runs:
+        elif (cited or run.id) not in family.runs:
             raise Refused(f"{cited!r} is not a run of this tree, so an edit here cannot cite it.")
         else:
-            citation = cite_run(tree.store, cited or run.id, span, recent=True)
+            citation = cite_run(family.store, cited or run.id, span, recent=True)
         return dataclasses.replace(citation, model=run.state.model.name)
 
     @property
     def _live(self) -> "LiveEdits":
         from harness.edits.live import LiveEdits
 
-        return self.run.tree.shared(LiveEdits)
+        return self.run.family.shared(LiveEdits)
 
     def _check_read(self, draft: Draft) -> None:
         blind = draft.action == "update" and draft.body is not None and draft.read is None
-        if blind and self.run.tree.root.start.purpose == "refine":
-            entry = self.run.tree.view.compiled.find(draft.kind, draft.name)
+        if blind and self.run.family.root.start.purpose == "refine":
+            entry = self.run.family.view.compiled.find(draft.kind, draft.name)
             if entry and len(entry.body) > _AT_A_GLANCE:
                 raise Refused(f"Read it whole first: await harness.read({draft.kind!r}, {draft.name!r}).")
 
     def _files(self, entry: Entry) -> dict[str, str]:
         from harness.entries.documents import MAX_BYTES, decode_loosely
 
-        repository, own = self.run.tree.repository, entry.path.rpartition("/")[2]
+        repository, own = self.run.family.repository, entry.path.rpartition("/")[2]
         listed = {path: oid for path, (_, oid) in trees.files(repository, entry.oid).items() if path != own}
         return {
             path: decode_loosely(data) if len(data) <= MAX_BYTES else f"[{len(data):,} bytes]"

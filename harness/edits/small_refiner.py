@@ -45,8 +45,8 @@ _USABLE: Json = {
 
 
 async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str) -> list[Draft]:
-    model, tree = await run.voice.model(), run.tree
-    redactor = tree.redactor
+    model, family = await run.models.model(), run.family
+    redactor = family.redactor
     transcript = await asyncio.to_thread(
         _transcript, events, redactor, min(_TOKENS, model.info.context_window // 3)
     )
@@ -58,7 +58,7 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
         "Write the edits as JSON.",
     ]
     prompt = "\n\n".join(filter(None, parts))
-    done = await run.voice.ask(
+    done = await run.models.ask(
         "refine",
         prompt,
         system=instructions("refine-small"),
@@ -72,7 +72,7 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
             "failed", f"The model's answer is no list of edits: {retold(problem)}. Try again, or use --model."
         )
     reason = redactor.text(asked or _trouble(events))
-    taken = {entry.name.casefold() for entry in tree.view.compiled.entries if entry.kind == "memory"}
+    taken = {entry.name.casefold() for entry in family.view.compiled.entries if entry.kind == "memory"}
     return [
         Draft("create", "memory", _free_name(item["name"], taken), item["body"].strip(), reason=reason)
         for item in answer["edits"][:MOST]

@@ -44,12 +44,12 @@ def as_logged(value: Json) -> Json:
 
 async def answer(run: "Run", name: str, args: dict[str, Json]) -> Json:
     called = run.record(
-        HostCalled(name=name, args=as_logged(run.tree.redactor.mask_json(args))), durable=True
+        HostCalled(name=name, args=as_logged(run.family.redactor.mask_json(args))), durable=True
     )
     try:
-        if name not in run.tree.host.calls:
+        if name not in run.family.host.calls:
             raise Refusal(f"The host has no call named {name!r}.")
-        index, method = run.tree.host.calls[name]
+        index, method = run.family.host.calls[name]
         try:
             checked = checked_arguments(method, args)
         except UsageError as error:

@@ -48,14 +48,14 @@ class Host:
         for index, policy in enumerate(self.policies):
             for kind in policy.observes:
                 self.observers.setdefault(kind, []).append(index)
-        self.trees: dict[str, Family] = {}
+        self.families: dict[str, Family] = {}
         self.address: Path | None = None
         self.start_template: Callable[[TemplateSpec], Awaitable[Template]] = start_template
         self.next_seed = _new_seed()  # known early, so that a template can be started ahead of its run
         self._opening = asyncio.Lock()
 
     def find(self, run: str) -> Run | None:
-        return next((tree.runs[run] for tree in self.trees.values() if run in tree.runs), None)
+        return next((family.runs[run] for family in self.families.values() if run in family.runs), None)
 
     async def run(self, request: RunRequest) -> RunResult:
         """Start a run, see it to its end, and free it."""
@@ -63,7 +63,7 @@ class Host:
         try:
             await run.idle()
         finally:
-            await self.release(run.tree)
+            await self.release(run.family)
         return run.result()
 
     async def start(self, request: RunRequest, run_id: str | None = None) -> Run:
@@ -107,8 +107,8 @@ class Host:
             _announce(run, model, request)
             await self._admit(tree, request.task is not None)
         except BaseException:
-            if run_id in self.trees:
-                await self.release(self.trees[run_id])
+            if run_id in self.families:
+                await self.release(self.families[run_id])
             shutil.rmtree(folder, ignore_errors=True)
             raise
         if request.task is None:
@@ -120,7 +120,7 @@ class Host:
     async def open(self, run_id: str, request: RunRequest) -> Run:
         """A past run, with its whole tree, in memory and idle. One that is here already stays as it is."""
         async with self._opening:
-            while (run := self.find(run_id)) and run.tree.closing:
+            while (run := self.find(run_id)) and run.family.closing:
                 await asyncio.sleep(0.01)
             if run:
                 return run
@@ -152,12 +152,12 @@ class Host:
     ) -> Run:
         """Go on with a run, under the request's model and terms where it gives them."""
         run = await self.open(run_id, request)
-        if run.tree.trusted and not request.trust:  # Another command's --trust does not carry over.
-            await asyncio.to_thread(trust.require, run.tree.repository, run.tree.view.compiled)
-        run.tree.set_environ(request.environ)
+        if run.family.trusted and not request.trust:  # Another command's --trust does not carry over.
+            await asyncio.to_thread(trust.require, run.family.repository, run.family.view.compiled)
+        run.family.set_environ(request.environ)
         state, request = run.state, dataclasses.replace(request, workspace=run.start.workspace)
         agreed = terms.amended(state.terms, request)
-        run.tree.sandboxes.check(agreed)
+        run.family.sandboxes.check(agreed)
         model = await self._model_on_resume(run, request)
         # A person who resumes a run that ended grants its limits afresh; an interrupted one keeps its count.
         ended = state.status not in (*ev.ACTIVE, "interrupted")
@@ -175,48 +175,48 @@ class Host:
                 wake=False,
             )
         if wake and (state.turns or state.inbox):
-            run.tree.sandboxes.warm(run)
+            run.family.sandboxes.warm(run)
             run.wake()
         return run
 
-    async def release(self, tree: Family, unfinished: bool = False) -> None:
+    async def release(self, family: Family, unfinished: bool = False) -> None:
         """Close the tree. Its runs can be opened again from their logs. `ps` lists an `unfinished` one."""
-        if tree.closing:
-            while self.trees.get(tree.id) is tree:
+        if family.closing:
+            while self.families.get(family.id) is family:
                 await asyncio.sleep(0.01)
             return
         try:
-            await tree.close()
+            await family.close()
         finally:
-            del self.trees[tree.id]
+            del self.families[family.id]
             if not unfinished:
-                unmark_open(tree.id)
+                unmark_open(family.id)
 
     async def close(self) -> None:
-        await asyncio.gather(*(self.release(tree) for tree in list(self.trees.values())))
+        await asyncio.gather(*(self.release(family) for family in list(self.families.values())))
         await self.models.close()
 
     def _open_tree(self, root: str, prepared: _Prepared, request: RunRequest) -> Family:
         repository = prepared.repository
-        tree = Family(self, root, repository, prepared.project, prepared.compiled, request.environ)
-        self.trees[root], tree.trusted, tree.first_look = tree, request.trust, prepared.look
+        family = Family(self, root, repository, prepared.project, prepared.compiled, request.environ)
+        self.families[root], family.trusted, family.first_look = family, request.trust, prepared.look
         (repository.runs / root / ADDRESS).write_text(str(self.address or ""))
-        mark_open(tree.store, root)
-        return tree
+        mark_open(family.store, root)
+        return family
 
-    async def _admit(self, tree: Family, warm: bool) -> None:
-        if tree.config.sandbox.required:
-            await tree.sandboxes.get(tree.root)  # Refuses before any model call is paid for.
+    async def _admit(self, family: Family, warm: bool) -> None:
+        if family.config.sandbox.required:
+            await family.sandboxes.get(family.root)  # Refuses before any model call is paid for.
         elif warm:
-            tree.sandboxes.warm(tree.root)
-        for run in list(tree.runs.values()):
+            family.sandboxes.warm(family.root)
+        for run in list(family.runs.values()):
             for policy in run.policies:
                 await policy.opened()
 
     async def _model_on_resume(self, run: Run, request: RunRequest) -> ModelSettings:
         if not (request.model or request.base_url or request.thinking):
             return run.state.model
-        known, present = run.tree.config.models, run.state.model
+        known, present = run.family.config.models, run.state.model
         name = request.model or present.name
         if name not in known and name == present.name:
             known = {**known, name: present}
@@ -254,7 +254,7 @@ def _context(request: RunRequest, folder: Path) -> ev.Context | None:
 def _announce(run: Run, model: ModelInfo, request: RunRequest) -> None:
     if model.chosen_because:
         run.remark(f"Model: {model.name} ({model.chosen_because.rstrip('.')}).")
-    if refusal := run.tree.project.refusal:
+    if refusal := run.family.project.refusal:
         run.remark(refusal, warning=True)
     if model.price is None and request.max_cost is not None:
         run.remark(

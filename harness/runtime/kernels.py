@@ -49,7 +49,7 @@ class KernelSlot:
             self.used = event.restored
 
     async def template(self) -> Template:
-        return await self._run.tree.sandboxes.get(self._run)
+        return await self._run.family.sandboxes.get(self._run)
 
     async def ready(self) -> Kernel:
         """A live kernel, in the run's present sandbox, that has the run's present skills."""
@@ -70,7 +70,7 @@ class KernelSlot:
         async with self._lock:
             kernel = self.live or await self._start()
             if self._bound != run.state.tree:
-                await kernel.bind(await run.tree.view.bindings(run.state.tree, run.start.agent))
+                await kernel.bind(await run.family.view.bindings(run.state.tree, run.start.agent))
                 self._bound = run.state.tree
             return kernel
 
@@ -98,12 +98,12 @@ class KernelSlot:
         await self._close()
         run, profile, seed = self._run, self._run.state.terms.sandbox, secrets.randbits(32)
         template = await self.template()
-        window = (await run.voice.model()).info.context_window
+        window = (await run.models.model()).info.context_window
         files = await asyncio.to_thread(context.files_for, run.start.context, run.folder, template)
         setup = KernelSetup(run.workspace, seed, files, output_limit_for(window))
         kernel = await template.kernel(setup, functools.partial(calls.answer, run))
         try:
-            await kernel.bind(await run.tree.view.bindings(run.state.tree, run.start.agent))
+            await kernel.bind(await run.family.view.bindings(run.state.tree, run.start.agent))
             restoring = self.parked and self.snapshot.exists()
             restored = await kernel.restore(self.snapshot) if restoring else Carried()
         except BaseException:

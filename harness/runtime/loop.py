@@ -48,7 +48,7 @@ def _deliver(run: "Run") -> None:
 async def _ask(run: "Run") -> Reply:
     while True:
         try:
-            return await run.voice.reply()
+            return await run.models.reply()
         except ContextOverflow as error:
             if not any([await policy.recovers(error) for policy in run.policies]):
                 raise
@@ -92,7 +92,7 @@ def _why_not(run: "Run", call: Call) -> str | None:
     if call.problem or run.state.proposal:
         return call.problem or "An earlier cell called finish()."
     if "[redacted " in call.code and not call.code.lstrip().startswith("finish("):
-        for mask in sorted(run.tree.redactor.masks):
+        for mask in sorted(run.family.redactor.masks):
             if mask in call.code:
                 return instructions("mask_in_code").format(mask=mask)
     return None

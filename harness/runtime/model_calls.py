@@ -31,7 +31,7 @@ class ModelCalls:
         self, role: Role | None = None, name: str | None = None, *, by_person: bool = False
     ) -> Model:
         """The model named, else the role's, else the run's own. A `name` is the agent's choice by default."""
-        configured = self._run.tree.config.roles.get(role) if role else None
+        configured = self._run.family.config.roles.get(role) if role else None
         if not name or name == configured:
             return await self._configured(configured)
         model = await self._chosen(name)
@@ -40,18 +40,18 @@ class ModelCalls:
         return model
 
     async def _configured(self, name: str | None) -> Model:
-        tree, own = self._run.tree, self._run.state.model
-        return await (tree.model_named(name) if name and name != own.name else tree.model(own))
+        family, own = self._run.family, self._run.state.model
+        return await (family.model_named(name) if name and name != own.name else family.model(own))
 
     async def _chosen(self, name: str) -> Model:
-        tree, own = self._run.tree, self._run.state.model
-        if name == own.name or name in tree.config.models:
+        family, own = self._run.family, self._run.state.model
+        if name == own.name or name in family.config.models:
             return await self._configured(name)
         if name.startswith(("local/", "recorded/")):  # These would have the host open any file, or download.
             raise UsageError(f"An agent can use {name!r} only under a name in `models` of harness.yaml.")
         if own.base_url and name.rpartition("/")[0] in ("", own.name.rpartition("/")[0]):
-            return await tree.model(dataclasses.replace(own, name=name, price=None))
-        return await tree.model_named(name)
+            return await family.model(dataclasses.replace(own, name=name, price=None))
+        return await family.model_named(name)
 
     def window_used(self) -> int:
         """About how many tokens the next request takes."""
@@ -67,7 +67,7 @@ class ModelCalls:
                 run.start.system_prompt,
                 tuple(run.state.turns),
                 max_output_tokens=limit,
-                on_text=self._heard if run.tree.watched and run.parent is None else None,
+                on_text=self._heard if run.family.watched and run.parent is None else None,
                 on_notice=run.remark,
             )
             try:

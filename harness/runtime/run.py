@@ -32,14 +32,14 @@ _logger = logging.getLogger(__name__)
 
 
 class Run:
-    def __init__(self, tree: "Family", log: Log, start: ev.RunStarted, past: Iterable[Event] = ()) -> None:
-        self.tree, self.log, self.start, self.id = tree, log, start, start.run
-        self.parent = tree.runs.get(start.parent or "")
+    def __init__(self, family: "Family", log: Log, start: ev.RunStarted, past: Iterable[Event] = ()) -> None:
+        self.family, self.log, self.start, self.id = family, log, start, start.run
+        self.parent = family.runs.get(start.parent or "")
         self.state = State(start)
         self.account: Account = Account(self.state, self.parent.account if self.parent else None)
-        self.voice = ModelCalls(self)
+        self.models = ModelCalls(self)
         self.kernel = KernelSlot(self)
-        self.policies = [policy(self) for policy in tree.host.policies]
+        self.policies = [policy(self) for policy in family.host.policies]
         self._task: asyncio.Task[None] | None = None
         self._driving = False
         self._halt: Ending | None = None
@@ -72,13 +72,13 @@ class Run:
 
     @property
     def children(self) -> list["Run"]:
-        return [self.tree.runs[child] for child in self.state.children if child in self.tree.runs]
+        return [self.family.runs[child] for child in self.state.children if child in self.family.runs]
 
-    def family(self) -> Iterator["Run"]:
+    def with_descendants(self) -> Iterator["Run"]:
         """This run, then its descendants."""
         yield self
         for child in self.children:
-            yield from child.family()
+            yield from child.with_descendants()
 
     def policy(self, kind: type[AnyPolicy]) -> AnyPolicy:
         return next(policy for policy in self.policies if isinstance(policy, kind))
@@ -100,7 +100,7 @@ class Run:
         message = self.record(message, durable=message.mode != "notice")
         if wake and message.mode != "notice" and not self.active:
             self.wake()
-        self.tree.changed()
+        self.family.changed()
         return message
 
     def tell(self, text: str, sender: str, mode: ev.Mode = "notice", key: str | None = None) -> None:
@@ -113,7 +113,7 @@ class Run:
 
     def wake(self) -> None:
         """Start working, unless it is already."""
-        if self.active or self.tree.closing:
+        if self.active or self.family.closing:
             return
         self._halt = None
         self._set_status("running")
@@ -143,7 +143,7 @@ class Run:
         try:
             if self._waits == 1 and self._driving:
                 self._set_status("waiting", reason)
-            self.tree.slots.release(self.id)
+            self.family.slots.release(self.id)
             with self.excused():
                 yield
         finally:
@@ -175,7 +175,9 @@ class Run:
 
     def result(self) -> RunResult:
         standing = self.state.standing
-        edits = tuple(EditRef(e.id, e.commit, e.branch) for run in self.family() for e in run.state.edits)
+        edits = tuple(
+            EditRef(e.id, e.commit, e.branch) for run in self.with_descendants() for e in run.state.edits
+        )
         status = "interrupted" if standing.status in ev.ACTIVE and not self.active else standing.status
         trajectory = str(self.log.path)
         return RunResult(
@@ -187,7 +189,7 @@ class Run:
         said = {name: value for name in _MASKED if (value := getattr(event, name, None))}
         if not said or isinstance(event, ev.Reply):  # A provider may have signed the model's own words.
             return event
-        mask = self.tree.redactor.mask_json
+        mask = self.family.redactor.mask_json
         return msgspec.structs.replace(event, **{name: mask(value) for name, value in said.items()})
 
     def _fold(self, event: Event) -> None:
@@ -195,12 +197,12 @@ class Run:
         if isinstance(event, ev.Reply | ev.ModelCalled):
             self.account.add(event.usage, turns=isinstance(event, ev.Reply))
         self.kernel.observe(event)
-        for index in self.tree.host.observers.get(type(event), ()):
+        for index in self.family.host.observers.get(type(event), ()):
             self.policies[index].observe(event)
 
     def _set_status(self, status: ev.Status, reason: str | None = None) -> None:
         self.record(ev.StatusChanged(status=status, reason=reason, usage=self.account.usage))
-        self.tree.changed()
+        self.family.changed()
 
     async def _work(self) -> None:
         try:
@@ -209,8 +211,8 @@ class Run:
         finally:
             self._task = None
             self.log.close()
-            self.tree.slots.release(self.id)
-            self.tree.changed()
+            self.family.slots.release(self.id)
+            self.family.changed()
 
     async def _drive(self) -> Ending:
         self._driving = True
@@ -243,7 +245,7 @@ class Run:
         except LogFull as error:
             self.state.standing = ev.StatusChanged(status="failed", reason=str(error), time=self.start.time)
         self.at_rest.set()
-        self.tree.changed()
+        self.family.changed()
         for policy in self.policies:
             with self._surviving():
                 await policy.ended(ending)

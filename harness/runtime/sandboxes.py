@@ -145,8 +145,8 @@ def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:
 
 
 class Sandboxes:
-    def __init__(self, tree: "Family") -> None:
-        self._tree = tree
+    def __init__(self, family: "Family") -> None:
+        self._family = family
         self._templates: dict[tuple[object, ...], asyncio.Task[Template]] = {}
         self._mounts: dict[Mounts, Path] = {}  # -> its workspace
         self._warned = False
@@ -164,9 +164,9 @@ class Sandboxes:
 
     def check(self, terms: Terms) -> None:
         """Refuse a run that nothing can confine, before any model call is paid for."""
-        tree = self._tree
-        settings = dataclasses.replace(tree.config.sandbox, profile=terms.sandbox)
-        sandbox.choose(TemplateSpec(tree.project.root, tree.environ, settings))
+        family = self._family
+        settings = dataclasses.replace(family.config.sandbox, profile=terms.sandbox)
+        sandbox.choose(TemplateSpec(family.project.root, family.environ, settings))
 
     def record_exposure(self) -> None:
         """Have a person review what appears in those parts of a harness that a sandbox has no mount over."""
@@ -178,17 +178,17 @@ class Sandboxes:
                 unreviewed.expose(folder, names)
 
     def spec(self, run: "Run") -> TemplateSpec:
-        tree, seed = self._tree, self._tree.root.start.hash_seed
-        kept = Outputs(lambda: tree.redactor.mask, shown_folder(seed), tree.root.folder / FOLDER)
+        family, seed = self._family, self._family.root.start.hash_seed
+        kept = Outputs(lambda: family.redactor.mask, shown_folder(seed), family.root.folder / FOLDER)
         kept.show_kept()
         return dataclasses.replace(self.spec_like(run, seed), outputs=kept)
 
     def spec_like(self, run: "Run", hash_seed: int) -> TemplateSpec:
         """For a run like this one that has the given seed, and may be yet to start."""
-        tree, terms, given = self._tree, run.state.terms, self._tree.root.start.context
-        project = tree.project_at(run.workspace)
+        family, terms, given = self._family, run.state.terms, self._family.root.start.context
+        project = family.project_at(run.workspace)
         spec = template_spec(
-            tree.repository, tree.config, project, run.workspace, terms, tree.environ, hash_seed, given
+            family.repository, family.config, project, run.workspace, terms, family.environ, hash_seed, given
         )
         return dataclasses.replace(spec, readable=(*spec.readable, shown_folder(hash_seed)))
 
@@ -204,12 +204,12 @@ class Sandboxes:
         template = await asyncio.shield(self.warm(run))
         if template.warning and not self._warned:
             self._warned = True
-            self._tree.root.remark(template.warning, warning=True)
+            self._family.root.remark(template.warning, warning=True)
         return template
 
     async def leave(self, workspace: Path) -> None:
         """End a worktree's templates once nobody works there, since each is a process of its own."""
-        there = (run for run in self._tree.runs.values() if run.start.workspace == str(workspace))
+        there = (run for run in self._family.runs.values() if run.start.workspace == str(workspace))
         if not any(run.parent is None or run.active or run.kernel.live for run in there):
             await self.close(str(workspace))
 
@@ -231,12 +231,12 @@ class Sandboxes:
             await dead.result().close()
         mounts = Mounts(spec, sandbox.choose(spec)[0])
         self._mounts[mounts] = spec.workspace
-        if self._tree.root.start.purpose != "eval":  # An attempt's folder is thrown away.
+        if self._family.root.start.purpose != "eval":  # An attempt's folder is thrown away.
             self._record(mounts.writable)
-        return await self._tree.host.start_template(spec)
+        return await self._family.host.start_template(spec)
 
     def _record(self, writable: list[Path]) -> None:
-        repository, state = self._tree.repository, home.home()
+        repository, state = self._family.repository, home.home()
         if not self._recorded and not unreviewed.is_new(repository.folder):
             unreviewed.start_afresh(repository)
         self._recorded = True

@@ -60,22 +60,22 @@ class NewRun:
     hops: int = 0
 
 
-async def first_event(tree: "Family", birth: NewRun) -> ev.RunStarted:
-    compiled, parent = tree.view.compiled, birth.parent
+async def first_event(family: "Family", birth: NewRun) -> ev.RunStarted:
+    compiled, parent = family.view.compiled, birth.parent
     shown: tuple[str, ...] = ()
     if birth.system_prompt is None:
-        root = tree.root.start if parent else birth
+        root = family.root.start if parent else birth
         prompt = await asyncio.to_thread(
             render_prompt,
-            tree.repository,
+            family.repository,
             compiled,
-            tree.project,
+            family.project,
             workspace=birth.workspace,
             agent=birth.agent,
             task=birth.task or "",
             small=birth.model.small,
             fenced=birth.model.fenced,
-            adopt=tree.config.adopt,
+            adopt=family.config.adopt,
             learns=not (root.fixed_tree or root.purpose == "eval"),
             facts="" if birth.model.small else _facts(birth),
         )
@@ -86,15 +86,15 @@ async def first_event(tree: "Family", birth: NewRun) -> ev.RunStarted:
         format=FORMAT,
         version=__version__,
         run=birth.run,
-        root=tree.id,
+        root=family.id,
         parent=parent.id if parent else None,
         depth=parent.start.depth + 1 if parent else 0,
         name=birth.name,
-        title=one_line(tree.redactor.mask(birth.task or ""), 120),
+        title=one_line(family.redactor.mask(birth.task or ""), 120),
         agent=birth.agent.name if birth.agent else None,
         purpose=birth.purpose,
         workspace=str(birth.workspace),
-        project=tree.project.name,
+        project=family.project.name,
         branch=birth.branch,
         tree=compiled.tree,
         fixed_tree=birth.fixed_tree,

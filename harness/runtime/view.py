@@ -96,10 +96,10 @@ def bindings_of(repository: Repository, tree: str, project: Project, agent: str 
 class Watch:
     """File events are only hints, since some mounts lose them. The hash of the files decides."""
 
-    def __init__(self, tree: "Family") -> None:
-        self._tree = tree
+    def __init__(self, family: "Family") -> None:
+        self._family = family
         self._seen: object = None
-        self._disk = tree.view.base
+        self._disk = family.view.base
         self._exposed: dict[str, set[str]] = {}  # run -> the harness's paths that its running cell can write
         self._held: dict[str, tuple[str, str] | None] = {}  # path -> what it was before a cell changed it
         self._asked: tuple[object, str] = (None, "")
@@ -108,8 +108,8 @@ class Watch:
         self._hints: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
         self._lock = asyncio.Lock()
-        if look := tree.first_look:  # so the first turn need not repeat it
-            self._seen, tree.first_look = look.fingerprint, None
+        if look := family.first_look:  # so the first turn need not repeat it
+            self._seen, family.first_look = look.fingerprint, None
             self._pace(look)
 
     async def cell_begins(self, run: str, exposed: set[str]) -> None:
@@ -129,7 +129,7 @@ class Watch:
         async with self._lock:
             if self._switched() or (not now and time.monotonic() < self._next_look):
                 return
-            look = trees.scan(self._tree.repository)
+            look = trees.scan(self._family.repository)
             self._pace(look)
             if look.fingerprint != self._seen:
                 await self._load(look)
@@ -146,57 +146,59 @@ class Watch:
             await self._hints
 
     async def _load(self, look: trees.Scan) -> None:
-        tree = self._tree
+        family = self._family
         try:
-            found = await asyncio.to_thread(trees.snapshot, tree.repository, look)
+            found = await asyncio.to_thread(trees.snapshot, family.repository, look)
             if self._held or self._exposed:
                 found = await self._without_cells_changes(found)
             else:
                 self._disk = found
-            if found == tree.view.base:
+            if found == family.view.base:
                 return
-            compiled = await asyncio.to_thread(compile_tree, tree.repository, found)
-            await asyncio.to_thread(trust.require, tree.repository, compiled, tree.trusted)
-            await tree.view.rebase(found)
+            compiled = await asyncio.to_thread(compile_tree, family.repository, found)
+            await asyncio.to_thread(trust.require, family.repository, compiled, family.trusted)
+            await family.view.rebase(found)
         except HarnessError as error:
-            tree.root.remark(f"The harness changed on disk, but was not loaded: {error}", warning=True)
+            family.root.remark(f"The harness changed on disk, but was not loaded: {error}", warning=True)
 
     def _any_there(self, names: set[str]) -> bool:
         """A path that was missing when the sandbox began has no mount, and it is usually missing still."""
-        unprotected = self._tree.sandboxes.unenforced
-        return unprotected or any(os.path.lexists(self._tree.repository.folder / name) for name in names)
+        unprotected = self._family.sandboxes.unenforced
+        return unprotected or any(os.path.lexists(self._family.repository.folder / name) for name in names)
 
     async def _without_cells_changes(self, found: str) -> str:
-        tree, exposed = self._tree, set().union(*self._exposed.values())
+        family, exposed = self._family, set().union(*self._exposed.values())
         before, now, committed = await asyncio.to_thread(self._listings, found)
         self._disk, caught = found, []
         for path in sorted(before.keys() | now.keys()):
             if (item := now.get(path)) == before.get(path):
                 continue
-            adopted = (path, item) in tree.view.applied and committed.get(path) == item
+            adopted = (path, item) in family.view.applied and committed.get(path) == item
             good = self._held.pop(path, before.get(path))
             if path.partition("/")[0] in exposed and item != good and not adopted:
                 self._held[path] = good
                 caught.append(path)
         if caught:
             written = [unreviewed.version(path, now[path]) for path in caught if path in now]
-            unreviewed.expose(tree.repository.folder, written)
+            unreviewed.expose(family.repository.folder, written)
             named = ", ".join(caught[:10]) + (f" and {len(caught) - 10} more" if len(caught) > 10 else "")
             text = f"Harness files changed during a cell, and were not loaded: {named}."
-            tree.root.remark(f"{text} Check them with `git status`: the next run will ask about them.", True)
+            family.root.remark(
+                f"{text} Check them with `git status`: the next run will ask about them.", True
+            )
             for run in self._exposed:
-                tree.runs[run].tell(f"{text} Undo that if it was you, and use `harness.update`.", "guard")
-        return await asyncio.to_thread(trees.overlay, tree.repository, found, self._held)
+                family.runs[run].tell(f"{text} Undo that if it was you, and use `harness.update`.", "guard")
+        return await asyncio.to_thread(trees.overlay, family.repository, found, self._held)
 
     def _listings(self, found: str) -> list[dict[str, tuple[str, str]]]:
         """The files of the disk as it was, of the disk as it is, and of HEAD."""
-        repository = self._tree.repository
+        repository = self._family.repository
         head = trees.tree_at(repository, "HEAD") if repository.head() else None
         return [trees.files(repository, tree) if tree else {} for tree in (self._disk, found, head)]
 
     def _head(self) -> str:
         """Git is asked only when a file that may hold HEAD has changed, since this runs at every turn."""
-        repository = self._tree.repository
+        repository = self._family.repository
         stamps = [stamp(repository.git_dir / name) for name in ("HEAD", "reftable/tables.list")]
         if stamps != self._asked[0]:
             ref = repository.git.maybe("symbolic-ref", "--quiet", "HEAD")
@@ -209,17 +211,17 @@ class Watch:
             keeps = (
                 "" if now == self._branch else f" This run keeps the harness that it had on {self._branch}."
             )
-            text = f"The repository at {self._tree.repository.top} was switched to {now}.{keeps}"
-            self._tree.root.tell(text, "harness")
+            text = f"The repository at {self._family.repository.top} was switched to {now}.{keeps}"
+            self._family.root.tell(text, "harness")
         return now != self._branch
 
     async def _listen(self) -> None:
         from watchfiles import awatch
 
-        repository = self._tree.repository
+        repository = self._family.repository
         paths = [path for path in repository.paths if path.exists() and path != repository.runs]
         try:
             async for _ in awatch(*map(Path, paths), stop_event=self._stop, debounce=50, step=10):
                 self._next_look = 0.0
         except (OSError, RuntimeError) as error:
-            self._tree.root.remark(f"Cannot watch the harness ({error}); changes arrive a little later.")
+            self._family.root.remark(f"Cannot watch the harness ({error}); changes arrive a little later.")

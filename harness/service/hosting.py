@@ -51,7 +51,7 @@ class Service:
         return await function(self, **checked_arguments(function, args))
 
     def live(self, run: str) -> Run:
-        if (found := self.host.find(run)) and not found.tree.closing:
+        if (found := self.host.find(run)) and not found.family.closing:
             return found
         raise HarnessError(f"Run {run} is not under way. `harness resume {run}` continues it.")
 
@@ -59,59 +59,59 @@ class Service:
     async def opened(self, run: str, request: RunRequest, linger: float | None = None) -> AsyncIterator[Run]:
         """The run, from memory or from its log. Its tree is not freed meanwhile, and is kept afterwards."""
         live = await self.host.open(run, request)
-        self._in_use[live.tree] += 1
+        self._in_use[live.family] += 1
         try:
             yield live
         finally:
-            self._in_use -= collections.Counter([live.tree])
-            if not live.tree.closing:
+            self._in_use -= collections.Counter([live.family])
+            if not live.family.closing:
                 self.keep(live, linger)
 
-    def idle(self, tree: Family) -> None:
+    def idle(self, family: Family) -> None:
         """The tree is about to be freed."""
 
-    def freed(self, tree: Family) -> None:
+    def freed(self, family: Family) -> None:
         """The tree has left this host."""
 
     def keep(self, run: Run, linger: float | None = None) -> None:
         """Free the run's tree once it has been idle for `linger` seconds. A chat lingers for its kernel."""
-        tree = run.tree
+        family = run.family
         if linger is not None:
-            self._linger[tree.id] = linger
-        if tree not in self._keepers:
-            self._keepers[tree] = asyncio.create_task(self._free_when_idle(tree))
-        tree.changed()
+            self._linger[family.id] = linger
+        if family not in self._keepers:
+            self._keepers[family] = asyncio.create_task(self._free_when_idle(family))
+        family.changed()
 
     async def close(self) -> None:
         await self.host.close()
         await asyncio.gather(*self._keepers.values())
 
-    async def _free_when_idle(self, tree: Family) -> None:
+    async def _free_when_idle(self, family: Family) -> None:
         def needed() -> bool:
-            roots = tree.root.policies
-            used = tree in self._in_use or tree.busy
-            return not tree.closing and (used or any(policy.holds_open() for policy in roots))
+            roots = family.root.policies
+            used = family in self._in_use or family.busy
+            return not family.closing and (used or any(policy.holds_open() for policy in roots))
 
         try:
-            while not tree.closing:
-                await tree.until(lambda: not needed())
-                linger = self._linger.get(tree.id, 0.0)
-                await tree.until(
-                    lambda: tree.closing or needed() or self._linger.get(tree.id, 0.0) != linger,  # noqa: B023
+            while not family.closing:
+                await family.until(lambda: not needed())
+                linger = self._linger.get(family.id, 0.0)
+                await family.until(
+                    lambda: family.closing or needed() or self._linger.get(family.id, 0.0) != linger,  # noqa: B023
                     linger,
                 )
-                if not needed() and self._linger.get(tree.id, 0.0) == linger:
+                if not needed() and self._linger.get(family.id, 0.0) == linger:
                     break
-            self.results.pop(tree.id, None)
-            self.results[tree.id] = tree.root.result()
+            self.results.pop(family.id, None)
+            self.results[family.id] = family.root.result()
             for stale in list(self.results)[:-_RESULTS_KEPT]:
                 del self.results[stale]
-            self._linger.pop(tree.id, None)
-            self.idle(tree)
-            await self.host.release(tree)
-            self.freed(tree)
+            self._linger.pop(family.id, None)
+            self.idle(family)
+            await self.host.release(family)
+            self.freed(family)
         finally:
-            del self._keepers[tree]
+            del self._keepers[family]
 
 
 @cache

@@ -71,10 +71,10 @@ def test_a_wait_keeps_its_deadline_in_another_host(bench, model, monkeypatch):
     model.script(code("await goal.wait(3600)"), code("await goal.complete()"))
     run = bench.start(goal="Wait")
     waiting(bench, run)
-    bench.client.run(bench.client.host.release(bench.client.host.find(run).tree))
+    bench.client.run(bench.client.host.release(bench.client.host.find(run).family))
     bench.client.call("resume", run=run, request=bench.request())
     waiting(bench, run)
-    bench.client.run(bench.client.host.release(bench.client.host.find(run).tree))
+    bench.client.run(bench.client.host.release(bench.client.host.find(run).family))
     assert len(model.requests) == 1
     later, real = bench.events(run, "wait_asked")[0].until, time.time
     monkeypatch.setattr(time, "time", lambda: max(real(), later))

@@ -110,6 +110,6 @@ def test_stopping_a_resting_run_ends_what_would_wake_it(bench, model, cell):
     run = bench.start(purpose="chat")
     assert bench.wait(run).status == "done" and bench.client.host.find(run)
     bench.client.call("stop", run=run)
-    wait_for(lambda: not bench.client.host.trees)
+    wait_for(lambda: not bench.client.host.families)
     assert bench.events(run, "status")[-1].status == "stopped"
     assert all(job.killed for job in bench.events(run, "job_ended"))

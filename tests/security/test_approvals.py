@@ -102,7 +102,7 @@ def test_a_crash_inside_an_approved_command_is_unknown_and_not_repeated(bench, m
     run = bench.start(approvals="wait")
     answer(bench)
     bench.wait(run)
-    wait_for(lambda: not bench.client.host.trees)
+    wait_for(lambda: not bench.client.host.families)
     crash_after(bench, run, "approved_command_started")
     assert "It was not repeated" in bench.resume(run).answer
     assert [event.status for event in bench.events(run, "approved_command_ended")] == ["unknown"]

@@ -53,7 +53,7 @@ def interrupted(bench, model):
     run = bench.start()
     waits(bench, run)
     bench.client.call("interrupt", run=run)
-    wait_for(lambda: not bench.client.host.trees)
+    wait_for(lambda: not bench.client.host.families)
     assert state(bench, run) == "running"
     return run
 
@@ -83,7 +83,7 @@ def test_stop_ends_the_jobs_and_heartbeats_of_a_resting_chat(bench, model):
     run = bench.start(purpose="chat")
     assert bench.wait(run).status == "done" and state(bench, run) == "running"
     bench.client.call("stop", run=run)
-    wait_for(lambda: not bench.client.host.trees)  # Nothing is due to wake it.
+    wait_for(lambda: not bench.client.host.families)  # Nothing is due to wake it.
     assert bench.events(run, "status")[-1].status == "stopped" and told(bench, run, "jobs") == []
     assert [job.killed for job in bench.events(run, "job_ended")] == [True]
 

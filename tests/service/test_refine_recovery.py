@@ -66,7 +66,7 @@ def test_a_refinement_that_the_agent_asked_for_is_made_after_the_daemon_is_kille
 def test_a_refiner_that_ended_just_before_a_crash_is_forgotten(bench, daemon, model):
     model.script("Done.", "Nothing to learn.")
     refiner = bench.client.call("refine", request=bench.request(), run=bench.run().run)["run"]
-    wait_for(lambda: not bench.client.host.trees)
+    wait_for(lambda: not bench.client.host.families)
     hosted.save(hosted.Hosted(refiner, str(bench.folder), True, {}))
     daemon.await_recovery()
     assert hosted.everything() == []

@@ -40,7 +40,7 @@ def sweep(bench, later, settle=True):
     """As a new daemon would, whose clock is `later` seconds on."""
     bench.client.run(duty.Schedules(bench.client.service).sweep(time.time() + later))
     if settle:
-        wait_for(lambda: not bench.client.host.trees)
+        wait_for(lambda: not bench.client.host.families)
 
 
 def only_row(bench):

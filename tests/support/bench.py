@@ -60,5 +60,5 @@ class Bench:
     def _freed(self, run):
         result = self.wait(run)
         if live := self.client.host.find(run):
-            self.client.run(self.client.host.release(live.tree))
+            self.client.run(self.client.host.release(live.family))
         return result

@@ -54,8 +54,8 @@ class _AtCommit(Repository):
 class CandidateEdits(RefinerEdits):
     """Edits stacked on `tip`, under `ref`. They are not pending, so no `adopt` policy sees them."""
 
-    def __init__(self, tree: "Family", ref: str, tip: str, made: list[Edit]) -> None:
-        super().__init__(tree)
+    def __init__(self, family: "Family", ref: str, tip: str, made: list[Edit]) -> None:
+        super().__init__(family)
         self._ref, self._tip, self._edits = ref, tip, made
 
     async def restore(self, runs: Iterable[str], made: Iterable[str]) -> None:
@@ -65,7 +65,7 @@ class CandidateEdits(RefinerEdits):
         """Nobody decides on these edits while they are made."""
 
     async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Outcome:
-        tree = self._tree
+        tree = self._family
         if len(self._edits) >= MOST:
             raise Refused(f"A refinement makes at most {MOST} edits. Finish now.")
         at_tip = _AtCommit(**vars(tree.repository), commit=self._tip)
@@ -223,7 +223,7 @@ class Trials:
             await run.idle()
         finally:
             self._charge(run.account.usage.cost_usd)
-            await local.host.release(run.tree)
+            await local.host.release(run.family)
         self._pass_on_warnings(store, run.id)
         if not made and (result := run.result()).status not in ("done", "limit"):
             raise Stalled(f"The refiner, {run.id}, ended as {result.status}: {result.reason}")

@@ -122,7 +122,7 @@ async def _message(service: Service, store: Store, run: str, request: RunRequest
         )
         return
     async with service.opened(run, request) as live:
-        await live.tree.model(live.state.model)  # Without its key, the tick waits and the run is spared.
+        await live.family.model(live.state.model)  # Without its key, the tick waits and the run is spared.
         post_tick(service, run, request.task or "", request.name or "", key)
 
 
@@ -167,8 +167,8 @@ class Schedules(Duty):
 
     async def _attend(self, book: Book, now: float) -> None:
         harness, keyring = book.harness, keyring_of(self.service)
-        for tree in self.service.host.trees.values():
-            keyring.take(book, tree.environ)
+        for family in self.service.host.families.values():
+            keyring.take(book, family.environ)
         for key, (known, since) in list(self._starved.items()):
             if known != len(keyring) or abs(now - since) > _RETRY:
                 del self._starved[key]

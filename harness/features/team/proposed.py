@@ -40,13 +40,13 @@ def awaited(repository: Repository, config: Config) -> list[Awaited]:
 
 class Proposed(Policy):
     async def opened(self) -> None:
-        run, tree = self.run, self.run.tree
+        run, family = self.run, self.run.family
         fixed = run.start.fixed_tree or run.start.purpose == "eval"
-        if run.parent or fixed or "pr" not in tree.config.adopt.values():
+        if run.parent or fixed or "pr" not in family.config.adopt.values():
             return
-        for each in await asyncio.to_thread(awaited, tree.repository, tree.config):
+        for each in await asyncio.to_thread(awaited, family.repository, family.config):
             if each.obstacle:
                 run.remark(f"{each.edit} is proposed, and not in use: {each.obstacle}.", warning=True)
             else:
-                await tree.view.apply(each.edit, each.changes)
+                await family.view.apply(each.edit, each.changes)
                 run.remark(f"Using {each.edit} until `harness sync` finds its request merged or closed.")

@@ -36,30 +36,30 @@ def submit(repository: Repository, edit: Edit, run: "Run | None") -> str:
     if run is None:
         return "It waits for the live gate, which the next run starts, or for a person's review."
     # A run waits for its refiner, and must not wait for a suite as well.
-    served = run.tree.shared(LiveEdits).also
-    lasting = served and not served.tree.closing and not served.tree.root.start.fixed_tree
-    (served if served and lasting else run).tree.shared(Gating).take_up()
+    served = run.family.shared(LiveEdits).also
+    lasting = served and not served.family.closing and not served.family.root.start.fixed_tree
+    (served if served and lasting else run).family.shared(Gating).take_up()
     return "The live gate is trying it. It is adopted if it is better, and otherwise waits for review."
 
 
 class Gating:
     """One for each tree: `tree.shared(Gating)`. Edits take turns, so each meets what was adopted before."""
 
-    def __init__(self, tree: "Family") -> None:
-        self._tree = tree
+    def __init__(self, family: "Family") -> None:
+        self._family = family
         self._turn = asyncio.Lock()
         self.tasks: dict[str, asyncio.Task[None]] = {}  # by edit
 
     def take_up(self) -> None:
         """Begin on every edit that is due, oldest first."""
-        for mark in sorted(_due(self._tree.repository).glob("e-*"), key=_age):
+        for mark in sorted(_due(self._family.repository).glob("e-*"), key=_age):
             if mark.name not in self.tasks:
                 self.tasks[mark.name] = task = asyncio.create_task(self._see_through(mark), name=mark.name)
                 task.add_done_callback(self._ended)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         del self.tasks[task.get_name()]
-        self._tree.changed()
+        self._family.changed()
 
     async def close(self) -> None:
         tasks = list(self.tasks.values())
@@ -76,32 +76,32 @@ class Gating:
                 return
             try:
                 if mark.exists() and (said := await self._decide(mark.name)):
-                    self._tree.root.remark(said)
+                    self._family.root.remark(said)
                 mark.unlink(missing_ok=True)
                 Path(lock.lock_file).unlink(missing_ok=True)
             finally:
                 lock.release()
 
     async def _decide(self, edit_id: str) -> str | None:
-        tree = self._tree
-        pending = await asyncio.to_thread(pending_edits, tree.repository)
+        family = self._family
+        pending = await asyncio.to_thread(pending_edits, family.repository)
         edit = next((each for each in pending if each.id == edit_id), None)
-        if edit is None or tree.config.adopt.get(edit.header.kind) != "gated":
+        if edit is None or family.config.adopt.get(edit.header.kind) != "gated":
             return None
         try:
-            report = await gate(tree.host, self._request(), base="HEAD", head=edit.commit, level="live")
-            return await asyncio.to_thread(decide, tree.repository, edit, report, tree.config.sign)
+            report = await gate(family.host, self._request(), base="HEAD", head=edit.commit, level="live")
+            return await asyncio.to_thread(decide, family.repository, edit, report, family.config.sign)
         except (HarnessError, OSError) as error:
             return f"{edit.id} waits for review: {one_line(str(error), 600)}"
 
     def _request(self) -> RunRequest:
-        tree = self._tree
-        used = None if tree.config.model else tree.root.state.model
+        family = self._family
+        used = None if family.config.model else family.root.state.model
         return RunRequest(
-            str(tree.repository.folder),
-            str(tree.shared(LiveEdits).project.root),  # A refiner's own workspace is an empty folder.
-            dict(tree.environ),
-            trust=tree.trusted,
+            str(family.repository.folder),
+            str(family.shared(LiveEdits).project.root),  # A refiner's own workspace is an empty folder.
+            dict(family.environ),
+            trust=family.trusted,
             model=used.name if used else None,
             base_url=used.base_url if used else None,
         )
@@ -146,7 +146,7 @@ class Gated(Policy):
             run.remark(f"The gate has {count(len(gating.tasks), 'edit')} left, for the next run.")
             return
         run.remark(f"Waiting for the gate's verdict on {count(len(gating.tasks), 'edit')}.")
-        while gating.tasks and not (run.halting or run.tree.closing or run.has_mail):
+        while gating.tasks and not (run.halting or run.family.closing or run.has_mail):
             await asyncio.wait(gating.tasks.values(), timeout=_GLANCE)
 
     def holds_open(self) -> bool:
@@ -159,6 +159,6 @@ class Gated(Policy):
     @property
     def _gating(self) -> "Gating | None":
         run = self.run
-        if run.parent or run.start.fixed_tree or "gated" not in run.tree.config.adopt.values():
+        if run.parent or run.start.fixed_tree or "gated" not in run.family.config.adopt.values():
             return None
-        return run.tree.shared(Gating)
+        return run.family.shared(Gating)

@@ -57,8 +57,8 @@ def secret_variables(servers: Iterable[McpServer]) -> frozenset[str]:
 
 
 class Servers:
-    def __init__(self, tree: "Family") -> None:
-        self._tree = tree
+    def __init__(self, family: "Family") -> None:
+        self._family = family
         self._open: dict[str, Connection] = {}
         self._ending: list[Connection] = []
         self.calls: Counter[tuple[str, str]] = Counter()  # by server and tool; "*" is the whole server
@@ -68,12 +68,12 @@ class Servers:
     @property
     def settings(self) -> dict[str, McpServer]:
         """Where a name is in both, the harness's server and its permissions hold."""
-        return self.lent | self._tree.config.mcp
+        return self.lent | self._family.config.mcp
 
     async def connection(self, name: str) -> "Connection":
         if name not in self._open:  # The SDK takes about a second to import, which would stall every run.
             await asyncio.to_thread(importlib.import_module, "harness.runtime.mcp.connection")
-        if self._tree.closing:
+        if self._family.closing:
             raise Refusal("The run is closing.")
         if name in self._open and self._open[name].ended:
             self._ending.append(self._open.pop(name))
@@ -97,18 +97,18 @@ class Servers:
     def _start(self, name: str) -> "Connection":
         from harness.runtime.mcp.connection import Connection
 
-        tree = self._tree
-        used = {run.state.model.api_key_env or "" for run in tree.runs.values()}
+        family = self._family
+        used = {run.state.model.api_key_env or "" for run in family.runs.values()}
         secrets = (
-            KEY_VARIABLES | tree.config.key_variables | used | secret_variables(tree.config.mcp.values())
+            KEY_VARIABLES | family.config.key_variables | used | secret_variables(family.config.mcp.values())
         )
-        environ = {**tree.environ, "HARNESS_WORKSPACE": str(tree.root.workspace)}
-        own = tree.config.mcp.get(name)
+        environ = {**family.environ, "HARNESS_WORKSPACE": str(family.root.workspace)}
+        own = family.config.mcp.get(name)
         server = expanded(name, own, environ) if own else self.lent[name]
-        tree.secrets.add_server(server)
-        if server.command and tree.root.state.terms.sandbox != "off":
-            folder, root = tree.repository.folder, tree.project.root
-            guarded = tree.repository.paths if root.is_relative_to(folder) else (folder,)
+        family.secrets.add_server(server)
+        if server.command and family.root.state.terms.sandbox != "off":
+            folder, root = family.repository.folder, family.project.root
+            guarded = family.repository.paths if root.is_relative_to(folder) else (folder,)
             what, words = f"The MCP server {name}", (server.command, *server.args)
             try:
                 programs.require(what, words, folder, environ | server.env, (root,), guarded)
@@ -120,6 +120,6 @@ class Servers:
             server,
             without_secrets(TemplateSpec(Path(), environ, secrets=secrets)),
             # Not the workspace: `python -m server` would import what a cell had written there.
-            tree.repository.folder,
-            tree.redactor.text,
+            family.repository.folder,
+            family.redactor.text,
         )

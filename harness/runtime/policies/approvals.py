@@ -88,7 +88,7 @@ def _record(harness: Path, project: Path) -> dict[str, Json]:
 class _Profiles:
     """What one tree has been granted and is asking for, so that fifty children put one question."""
 
-    def __init__(self, tree: "Family") -> None:
+    def __init__(self, family: "Family") -> None:
         self.granted: set[Grant] = set()
         self.asking: dict[Grant, asyncio.Future[Refusal | None]] = {}
 
@@ -112,18 +112,18 @@ class Approvals(Policy):
             self.pending.pop(event.id, None)
             self._decided[event.id] = event
             if event.granted and event.id in self._wanted:
-                self.run.tree.shared(_Profiles).granted.add(self._wanted[event.id])
+                self.run.family.shared(_Profiles).granted.add(self._wanted[event.id])
         elif isinstance(event, StatusChanged) and event.status == "stopped":
             self.pending.clear()
 
     async def ask(self, kind: ApprovalKind, subject: str, reason: str, instead: str) -> ApprovalDecided:
         """Returns if a person grants it. `instead` names the flag or setting that would have allowed it."""
         run = self.run
-        if kind in ("command", "tool") and run.tree.redactor.mask(subject) != subject:
+        if kind in ("command", "tool") and run.family.redactor.mask(subject) != subject:
             # The log may not hold it, and a person may not be asked to approve what a mask would hide.
             raise Refusal("The request holds a secret. Name its file or variable instead.", "ValueError")
         same = (each for each in self._orphans() if (each.kind, each.subject) == (kind, subject))
-        nobody = run.tree.root.state.terms.approvals == "deny"
+        nobody = run.family.root.state.terms.approvals == "deny"
         asked = next(same, None) or self._put(kind, subject, reason)
         self._awaited.add(asked.id)
         try:
@@ -132,7 +132,7 @@ class Approvals(Policy):
             else:
                 with run.waiting(f"for approval {asked.id}"):
                     await run.policy(Checkpoints).look()  # What changes between these is the person's work.
-                    await run.tree.until(lambda: asked.id not in self.pending)
+                    await run.family.until(lambda: asked.id not in self.pending)
                     await run.policy(Checkpoints).look()
         finally:
             self._withdraw(asked.id)
@@ -143,8 +143,8 @@ class Approvals(Policy):
 
     async def allow_profile(self, profile: Profile, reason: str) -> None:
         """Returns if a person grants it now, or has granted it to this tree or for always."""
-        run, shared = self.run, self.run.tree.shared(_Profiles)
-        if profile == "off" and run.tree.config.sandbox.required:
+        run, shared = self.run, self.run.family.shared(_Profiles)
+        if profile == "off" and run.family.config.sandbox.required:
             raise Refusal("Denied. sandbox.required is set, so `off` cannot be had.", "PermissionError")
         wanted = Grant(profile, run.state.terms.sandbox)
         while not any(grant.covers(wanted) for grant in (*shared.granted, *self._standing())):
@@ -170,18 +170,18 @@ class Approvals(Policy):
         if always and not (granted and approval in self._wanted):
             raise UsageError("Only a sandbox can be granted for always. A command is approved each time.")
         if always:
-            remember(run.tree.repository.folder, run.tree.project.root, self._wanted[approval])
+            remember(run.family.repository.folder, run.family.project.root, self._wanted[approval])
         late = approval not in self._awaited
         decided = ApprovalDecided(id=approval, granted=granted, always=always, note=note, late=late)
         run.record(decided, durable=True)
         if not self.pending:
             (run.folder / FLAG).unlink(missing_ok=True)
-        run.tree.changed()
+        run.family.changed()
 
     async def started(self) -> None:
         run = self.run
         for asked in self._orphans():
-            if run.tree.root.state.terms.approvals == "deny":
+            if run.family.root.state.terms.approvals == "deny":
                 self.decide(asked.id, False, note=_nobody_there("a person"))
                 continue
             (run.folder / FLAG).touch(0o600)
@@ -192,7 +192,7 @@ class Approvals(Policy):
     async def accepts(self, answer: Json) -> bool:
         if orphans := self._orphans():
             with self.run.waiting(f"for approval {orphans[0].id}"):
-                await self.run.tree.until(lambda: self.run.has_mail or self._orphans() != orphans)
+                await self.run.family.until(lambda: self.run.has_mail or self._orphans() != orphans)
         return True  # `Requests` is next, and has the outcome read.
 
     async def ending(self, ending: Ending) -> None:
@@ -217,9 +217,9 @@ class Approvals(Policy):
 
     def _standing(self) -> list[Grant]:
         """What a person allows their own work does not reach a refiner or an attempt at a case."""
-        tree = self.run.tree
+        family = self.run.family
         own_work = self.run.start.purpose in ("task", "chat")
-        return standing(tree.repository.folder, tree.project.root) if own_work else []
+        return standing(family.repository.folder, family.project.root) if own_work else []
 
 
 def _nobody_there(instead: str) -> str:

@@ -52,9 +52,9 @@ def changed(
 class Workspace:
     """One folder, as the runs of a tree share it."""
 
-    def __init__(self, tree: "Family", folder: Path) -> None:
-        self._tree, self._folder = tree, folder
-        self.keeper = store.Keeper(tree.root.folder)
+    def __init__(self, family: "Family", folder: Path) -> None:
+        self._family, self._folder = family, folder
+        self.keeper = store.Keeper(family.root.folder)
         self.lock = asyncio.Lock()  # While it is held, no cell there begins or is answered.
         self.working: set[Run] = set()
         self.acting = collections.Counter["Run"]()  # in a cell, a check or an approved command
@@ -68,7 +68,7 @@ class Workspace:
         self._pulse: asyncio.TimerHandle | None = None
 
     def extent(self) -> tuple[Path, bool]:
-        self._extent = self._extent or extent(self._tree.project_at(self._folder), self._folder)
+        self._extent = self._extent or extent(self._family.project_at(self._folder), self._folder)
         return self._extent
 
     @property
@@ -79,7 +79,7 @@ class Workspace:
     async def open(self, run: "Run") -> None:
         def begin() -> list[Change]:
             self._tracker = Tracker(
-                *self.extent(), self.keeper, uncovered(self._tree.repository), listen=True
+                *self.extent(), self.keeper, uncovered(self._family.repository), listen=True
             )
             return self._tracker.open()
 
@@ -125,7 +125,7 @@ class Workspace:
                 assert self._tracker
                 by_cell = cell or (agents() and not self.checking)
                 self.strayed |= not by_cell and not all(change.ignored for change in changes)
-                event = changed(self._tree.repository, self._tracker, changes, cell) if agents() else None
+                event = changed(self._family.repository, self._tracker, changes, cell) if agents() else None
                 if event is None:
                     self._tracker.commit()
                 return event
@@ -141,7 +141,7 @@ class Workspace:
                 self._tracker = None
             raise HarnessError(
                 f"Cannot checkpoint {self._folder}, so the agent's changes could not be undone: {error}. "
-                f"Mend that, then `harness resume {self._tree.id}`."
+                f"Mend that, then `harness resume {self._family.id}`."
             ) from error
         self._warn()
 
@@ -151,7 +151,7 @@ class Workspace:
             self._told.update(new)
             more = f", and {len(new) - 3:,} more" if len(new) > 3 else ""
             named = ", ".join(f"{path} ({left_out[path]})" for path in new[:3])
-            self._tree.root.remark(f"`undo` cannot bring back {named}{more}.", warning=True)
+            self._family.root.remark(f"`undo` cannot bring back {named}{more}.", warning=True)
 
     def pulse(self) -> None:
         if self._tracker and self.stirred:
@@ -170,14 +170,14 @@ def _locked(work: Callable[[], None]) -> None:
         work()
 
 
-def _workspaces(tree: "Family") -> dict[str, Workspace]:
+def _workspaces(family: "Family") -> dict[str, Workspace]:
     return {}
 
 
 def workspace_of(run: "Run") -> Workspace:
-    known = run.tree.shared(_workspaces)
+    known = run.family.shared(_workspaces)
     if run.start.workspace not in known:
-        known[run.start.workspace] = Workspace(run.tree, run.workspace)
+        known[run.start.workspace] = Workspace(run.family, run.workspace)
     return known[run.start.workspace]
 
 

@@ -51,7 +51,7 @@ class Patience(Policy):
         self._idle_pushes += 1
         if seconds > 0 and (extra := self._idle_pushes - _PROMPT_PUSHES) > 0:
             with run.waiting("before another try"):
-                await run.tree.until(lambda: run.has_mail, min(2 ** min(extra, 20), seconds))
+                await run.family.until(lambda: run.has_mail, min(2 ** min(extra, 20), seconds))
         run.tell(instructions("patience"), "patience", "steer")
         return True
 
@@ -149,9 +149,9 @@ class Until(Policy):
         return run.record(Checked(command=command, passed=passed, output=output, workspace_state=state))
 
     async def _workspace_state(self) -> str | None:
-        tree = self.run.tree
+        family = self.run.family
         return await asyncio.to_thread(
-            _digest, tree.project_at(self.run.workspace).root, tree.repository.runs
+            _digest, family.project_at(self.run.workspace).root, family.repository.runs
         )
 
 

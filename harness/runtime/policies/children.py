@@ -22,7 +22,7 @@ _QUOTED = 40_000  # characters of results in one turn
 
 async def stop(run: "Run", reason: str) -> None:
     """End a run and its descendants. All are told before any is waited for, so none starts another."""
-    members = list(run.family())
+    members = list(run.with_descendants())
     for member in members:
         member.halt(Ending("stopped", reason))
     for member in members:
@@ -73,7 +73,7 @@ class Children(Policy):
     @host_call("rlm.stop")
     async def stop_child(self, run: str) -> None:
         child = self._child(run)
-        if any(member.active for member in child.family()):
+        if any(member.active for member in child.with_descendants()):
             await stop(child, "Its parent stopped it.")
             self._claim(child)
 
@@ -82,7 +82,7 @@ class Children(Policy):
         child = self._child(run)
         await self.stop_child(run)
         self.run.record(ChildDeleted(child=child.id))
-        for member in child.family():
+        for member in child.with_descendants():
             await member.idle()
             member.kernel.snapshot.unlink(missing_ok=True)
 
@@ -114,15 +114,15 @@ class Children(Policy):
         self._report()
 
     async def accepts(self, answer: Json) -> bool:
-        run, tree = self.run, self.run.tree
+        run, family = self.run, self.run.family
         if working := sum(child.active for child in run.children):
             with run.waiting(f"for {count(working, 'subagent')}"):
-                await tree.until(lambda: run.has_mail or self._unreported() or not self._working())
+                await family.until(lambda: run.has_mail or self._unreported() or not self._working())
                 # Results that arrive together cost one turn.
                 seen = -1
                 while seen != self._endings and not run.has_mail:
                     seen = self._endings
-                    await tree.until(lambda: run.has_mail or not self._working(), _QUIET)
+                    await family.until(lambda: run.has_mail or not self._working(), _QUIET)
         self._report()
         return not run.has_mail and (not self._working() or await self.accepts(answer))
 
@@ -136,7 +136,7 @@ class Children(Policy):
     async def ending(self, ending: Ending) -> None:
         if ending.status == "done":
             return
-        descendants = list(self.run.family())[1:]
+        descendants = list(self.run.with_descendants())[1:]
         # Only `stop` is final. After any other ending, a resume picks the descendants up again.
         passed_on = Ending(
             "stopped" if ending.status == "stopped" else "interrupted", "The run above it ended."
@@ -151,7 +151,7 @@ class Children(Policy):
             family = parent.policy(Children)
             family._endings += 1
             family._due = True
-            self.run.tree.changed()
+            self.run.family.changed()
 
     def _child(self, reference: str) -> "Run":
         if child := self.run.policy(Messages).child_named(reference):

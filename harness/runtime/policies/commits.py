@@ -180,7 +180,7 @@ class Commits(Policy):
     @host_call("commit")
     async def commit(self, message: str, paths: list[str]) -> str:
         run = self.run
-        project = run.tree.project_at(run.workspace)
+        project = run.family.project_at(run.workspace)
         if run.state.terms.sandbox == "readonly":
             advice = 'Ask with `await request_sandbox("workspace", reason)`.'
             raise Refusal(f"The readonly sandbox makes no commits. {advice}", "PermissionError")
@@ -192,7 +192,9 @@ class Commits(Policy):
             raise Refusal("A commit needs a message and at least one path, with no NUL.", "ValueError")
         spared = self._spared(project.root)
         names = [_named(project.root, run.workspace / path, spared) for path in paths]
-        if made := await asyncio.to_thread(commit_paths, project, message, names, spared, run.tree.redactor):
+        if made := await asyncio.to_thread(
+            commit_paths, project, message, names, spared, run.family.redactor
+        ):
             run.remark(f"Committed {made[:10]}: {message.strip().splitlines()[0][:100]}")
             return made
         raise Refusal(
@@ -203,7 +205,7 @@ class Commits(Policy):
 
     def _spared(self, root: Path) -> list[str]:
         """What a cell cannot write, and what it cannot read: a commit would show it that."""
-        spec = self.run.tree.sandboxes.spec(self.run)
+        spec = self.run.family.sandboxes.spec(self.run)
         paths = (*spec.protected, *spec.hidden, *access.private_in_home(spec), home.home())
         both = {form for path in paths for form in (path, path.resolve())}
         return [path.relative_to(root).as_posix() for path in both if path.is_relative_to(root)]

@@ -21,9 +21,9 @@ _OVERFLOWS = 3
 _LARGE = 10_000_000  # bytes
 
 
-async def summarise(voice: ModelCalls, turns: Sequence[Turn], focus: str, window: int) -> str:
+async def summarise(models: ModelCalls, turns: Sequence[Turn], focus: str, window: int) -> str:
     """A summary that suits a conversation with this window. Each chunk updates the one before."""
-    model = await voice.model("compact")
+    model = await models.model("compact")
     length = min(window, model.info.context_window) // 10
     chunk = model.info.context_window * 6 // 10
     remaining, summary = list(turns), ""
@@ -43,7 +43,7 @@ async def summarise(voice: ModelCalls, turns: Sequence[Turn], focus: str, window
         ]
         prompt = "\n\n".join(filter(None, parts))
         try:
-            done = await voice.ask(
+            done = await models.ask(
                 "compact", prompt, system=instructions("compact"), model=model, max_output_tokens=length * 2
             )
         except ContextOverflow as error:
@@ -96,18 +96,18 @@ class Compaction(Policy):
             focus, self._focus = self._focus, None
             await self.compact(focus, keep_tail=False)
             return
-        info = (await self.run.voice.model()).info
+        info = (await self.run.models.model()).info
         window = await self._window()
         room = min(window * _FULL, max(window - info.max_output_tokens, window / 2))
         coming = sum(estimate_tokens(message.text) for message in self.run.state.inbox)
-        if self.run.voice.window_used() + coming > room and self._has_replies():
+        if self.run.models.window_used() + coming > room and self._has_replies():
             await self.compact()
 
     async def recovers(self, error: ContextOverflow) -> bool:
         self._overflows += 1
         if self._overflows > _OVERFLOWS or not self._has_replies():
             raise await self._no_gain(str(error))
-        self._refused_at = self.run.voice.window_used()
+        self._refused_at = self.run.models.window_used()
         await self.compact(keep_tail=self._overflows == 1, must_gain=False)
         return True
 
@@ -117,7 +117,7 @@ class Compaction(Policy):
         kept = _tail(turns, int(window * _TAIL) if keep_tail else 0)
         if not (old := turns[: len(turns) - kept]):
             return
-        summary = await summarise(run.voice, old, focus, window)
+        summary = await summarise(run.models, old, focus, window)
         parts = [
             "[runner] The conversation so far was compacted. `history.search(pattern)` reaches all of it.",
             self._verbatim(int(window * _VERBATIM)),
@@ -127,7 +127,7 @@ class Compaction(Policy):
         ]
         text = "\n\n".join(filter(None, parts))
         if must_gain and keep_tail and size_of([Said(text)]) >= size_of(old):
-            if run.voice.window_used() < window:
+            if run.models.window_used() < window:
                 return  # There is still room, and the next turns may make it worth while.
             raise await self._no_gain("its summary is no shorter")
         run.record(Compacted(text=text, kept=kept, summary=summary))
@@ -136,11 +136,11 @@ class Compaction(Policy):
         return any(isinstance(turn, Answered) for turn in self.run.state.turns)
 
     async def _window(self) -> int:
-        stated = (await self.run.voice.model()).info.context_window
+        stated = (await self.run.models.model()).info.context_window
         return min(stated, max(self._refused_at or stated, 4000))
 
     async def _no_gain(self, cause: str) -> Ending:
-        info = (await self.run.voice.model()).info
+        info = (await self.run.models.model()).info
         return Ending(
             "failed",
             f"The conversation does not fit {info.name}, and compaction gains nothing: {cause.rstrip('.')}. "

@@ -34,27 +34,27 @@ class Reload(Policy):
     async def opened(self) -> None:
         if self.run.parent is None:
             errors = [
-                problem for problem in self.run.tree.view.compiled.problems if problem.severity == "error"
+                problem for problem in self.run.family.view.compiled.problems if problem.severity == "error"
             ]
             for problem in errors[:5]:
                 self.run.remark(f"Not loaded: {problem}", warning=True)
             if len(errors) > 5:
                 self.run.remark(f"{len(errors) - 5} more; `harness check` lists them.", warning=True)
-            for problem in self.run.tree.view.compiled.problems:
+            for problem in self.run.family.view.compiled.problems:
                 if (
                     problem.path == CONFIG and problem.severity == "warning"
                 ):  # A misspelt limit does not bind.
                     self.run.remark(str(problem), warning=True)
-            self.run.tree.shared(Watch)
+            self.run.family.shared(Watch)
 
     async def before_turn(self) -> None:
-        run, view = self.run, self.run.tree.view
-        if not run.tree.root.start.fixed_tree:
-            await run.tree.shared(Watch).catch_up()
+        run, view = self.run, self.run.family.view
+        if not run.family.root.start.fixed_tree:
+            await run.family.shared(Watch).catch_up()
         if (now := view.compiled).tree == run.state.tree:
             return
         try:
-            before = (await asyncio.to_thread(compile_tree, run.tree.repository, run.state.tree)).entries
+            before = (await asyncio.to_thread(compile_tree, run.family.repository, run.state.tree)).entries
         except GitError:  # `gc` has dropped the tree that this old run began with.
             before = ()
         run.record(HarnessChanged(tree=now.tree))
@@ -71,10 +71,10 @@ class Reload(Policy):
 
     async def close(self) -> None:
         if self.run.parent is None:
-            await self.run.tree.shared(Watch).close()
+            await self.run.family.shared(Watch).close()
 
     def _usable(self, entries: tuple[Entry, ...]) -> dict[str, Entry]:
-        project, agent, today = self.run.tree.project, self.run.start.agent, datetime.date.today()
+        project, agent, today = self.run.family.project, self.run.start.agent, datetime.date.today()
         usable = (entry for entry in entries if not entry.command and applies(entry, project, agent, today))
         return {f"{entry.kind}/{entry.name}": entry for entry in usable}
 
@@ -95,7 +95,7 @@ class Recall(Policy):
             self._summary = event.summary
 
     async def before_turn(self) -> None:
-        run, state, tree = self.run, self.run.state, self.run.tree
+        run, state, family = self.run, self.run.state, self.run.family
         rendered_for_task = not state.turns and run.start.title
         fresh = [message for message in state.inbox if message.seq > self._seen]
         cues = [message.text for message in fresh if message.source == "user" or message.sender == "check"]
@@ -105,9 +105,9 @@ class Recall(Policy):
             return
         found = await asyncio.to_thread(
             recall,
-            tree.repository,
-            tree.view.compiled,
-            tree.project,
+            family.repository,
+            family.view.compiled,
+            family.project,
             query,
             set(state.shown),
             run.start.agent,
@@ -133,7 +133,7 @@ class SkillUse(Policy):
         ):
             return
         # A cell can write the file too, so only the names of real skills get into the log.
-        skills = [entry.name for entry in run.tree.view.compiled.entries if entry.kind == "skill"]
+        skills = [entry.name for entry in run.family.view.compiled.entries if entry.kind == "skill"]
         read, called = (
             tuple(name for name in skills if json.dumps([how, name]).encode() in lines)
             for how in ("read", "called")

@@ -196,9 +196,9 @@ class Waits(Policy):
     async def _rest(self) -> None:
         if not (asked := self.asked):
             return
-        run, family, jobs = self.run, self.run.policy(Children), self.run.policy(Jobs)
+        run, children, jobs = self.run, self.run.policy(Children), self.run.policy(Jobs)
         working, running = [child for child in run.children if child.active], jobs.running()
-        await family.before_turn()  # A subagent's result is a message too, and so is a job's.
+        await children.before_turn()  # A subagent's result is a message too, and so is a job's.
         await jobs.before_turn()
 
         def woken() -> bool:
@@ -207,10 +207,10 @@ class Waits(Policy):
 
         if not woken():
             with run.waiting(f"until {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(asked.until))}"):
-                while (left := asked.until - time.time()) > 0 and not await run.tree.until(
+                while (left := asked.until - time.time()) > 0 and not await run.family.until(
                     woken, min(left, _GLANCE)
                 ):
-                    run.tree.changed()  # Lets the tree forget the wait that timed out.
+                    run.family.changed()  # Lets the tree forget the wait that timed out.
         if self.asked is asked:
             text = "Your wait was cut short by a message." if woken() else "Your wait is over."
             run.tell(text, "goal", "steer", key=f"wait:{asked.seq}")

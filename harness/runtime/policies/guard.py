@@ -26,8 +26,8 @@ _TICK_NS = 2_000_000_000  # a file saved again within one tick of the coarsest c
 
 
 class Digests:
-    def __init__(self, tree: "Family") -> None:
-        self._logs = str(tree.repository.runs)
+    def __init__(self, family: "Family") -> None:
+        self._logs = str(family.repository.runs)
         self._known: dict[str, tuple[tuple[int, ...], str]] = {}
 
     def of(self, path: Path) -> str:
@@ -64,17 +64,17 @@ class Digests:
 
 class HarnessGuard(Policy):
     async def before_cell(self) -> None:
-        tree = self.run.tree
-        tree.sandboxes.record_exposure()
-        if not tree.root.start.fixed_tree:
-            folder = tree.repository.folder
-            if not tree.sandboxes.protects(folder):
-                exposed = {name for name in COMPILED_PATHS if not tree.sandboxes.protects(folder / name)}
-                await tree.shared(Watch).cell_begins(self.run.id, exposed)
+        family = self.run.family
+        family.sandboxes.record_exposure()
+        if not family.root.start.fixed_tree:
+            folder = family.repository.folder
+            if not family.sandboxes.protects(folder):
+                exposed = {name for name in COMPILED_PATHS if not family.sandboxes.protects(folder / name)}
+                await family.shared(Watch).cell_begins(self.run.id, exposed)
 
     async def after_cell(self, cell: CellFinished) -> None:
-        self.run.tree.sandboxes.record_exposure()
-        await self.run.tree.shared(Watch).cell_ended(self.run.id)
+        self.run.family.sandboxes.record_exposure()
+        await self.run.family.shared(Watch).cell_ended(self.run.id)
 
 
 class Guard(Policy):
@@ -122,10 +122,10 @@ class Guard(Policy):
         run = self.run
         for path in run.state.terms.protect:
             # Asked first: a mount that goes during the hashing must not vouch for the next look.
-            safe = run.tree.sandboxes.protects(run.workspace / path)
-            digest = await asyncio.to_thread(run.tree.shared(Digests).of, run.workspace / path)
+            safe = run.family.sandboxes.protects(run.workspace / path)
+            digest = await asyncio.to_thread(run.family.shared(Digests).of, run.workspace / path)
             # A template with no sandbox may have started since the last look.
-            was_safe = self._safe.get(path, False) and not run.tree.sandboxes.unenforced
+            was_safe = self._safe.get(path, False) and not run.family.sandboxes.unenforced
             self._judge(path, digest, at_rest or was_safe)
             self._safe[path] = safe
 

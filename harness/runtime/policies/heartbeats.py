@@ -66,7 +66,7 @@ class Heartbeats(Policy):
 
     def remove(self, id: str, by: Owner) -> None:
         self.run.record(HeartbeatDeleted(id=self._find(id, by).id), durable=True)
-        self.run.tree.changed()
+        self.run.family.changed()
 
     @host_call("heartbeat.create")
     async def create(self, prompt: str, interval: float | str) -> Heartbeat:
@@ -150,7 +150,7 @@ class Heartbeats(Policy):
     def _arm(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if self.holds_open() and not self.run.tree.closing:
+        if self.holds_open() and not self.run.family.closing:
             soonest = min(beat.due for beat in self.beats.values()) - time.time()
             delay = min(max(soonest, LEAST_SECONDS), _GLANCE)
             self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
@@ -158,9 +158,9 @@ class Heartbeats(Policy):
     def _ring(self) -> None:
         # At work it gets ticks between turns: one during each slow reply would keep it from finishing.
         run = self.run
-        if self.holds_open() and not run.tree.closing and (not run.busy or run.state.status == "waiting"):
+        if self.holds_open() and not run.family.closing and (not run.busy or run.state.status == "waiting"):
             self._tick()
-        run.tree.changed()
+        run.family.changed()
         self._arm()
 
     def _tick(self) -> None:

@@ -100,11 +100,11 @@ class History(Policy):
     async def runs(self, query: str = "", limit: int = 10) -> list[Json]:
         if self.run.state.terms.hide:
             return []  # An attempt at a case must not learn from other attempts.
-        reader = (await self.run.voice.model()).info
+        reader = (await self.run.models.model()).info
         return (await asyncio.to_thread(self._earlier, query.casefold().split(), reader))[: max(limit, 0)]
 
     def _earlier(self, words: list[str], reader: ModelInfo) -> list[Json]:
-        store, root = self.run.tree.store, self.run.tree.root.start
+        store, root = self.run.family.store, self.run.family.root.start
         starts = (
             start
             for start in store.starts()

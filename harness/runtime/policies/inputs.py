@@ -90,7 +90,7 @@ class NamedFiles(Policy):
         run = self.run
         fresh = [message for message in run.state.inbox if message.seq > self._seen and self._asks(message)]
         self._seen = run.log.seq
-        if not fresh or run.start.purpose == "refine" or not (model := (await run.voice.model()).info).small:
+        if not fresh or run.start.purpose == "refine" or not (model := (await run.models.model()).info).small:
             return
         task = fresh[-1].text
         names, unknown = await asyncio.to_thread(_named, task, run.workspace)
@@ -121,14 +121,14 @@ class NamedFiles(Policy):
         run = self.run
         if await asyncio.to_thread(_may_hold_secrets, run.workspace, name):
             return None
-        sandbox = await run.tree.sandboxes.get(run)
+        sandbox = await run.family.sandboxes.get(run)
         done = await sandbox.command(f"head -c {room} -- {shlex.quote(name)}", run.workspace, 10)
         if done.exit_code != 0 or "\0" in done.output:
             return None
         complete = (run.workspace / name).stat().st_size <= room
         # A secret that the cut has halved would not be recognised, so the last word goes.
         text = done.output if complete else done.output[: max(map(done.output.rfind, "\n ")) + 1]
-        return run.tree.redactor.text(text), complete
+        return run.family.redactor.text(text), complete
 
 
 def _named(task: str, workspace: Path) -> tuple[list[str], list[str]]:

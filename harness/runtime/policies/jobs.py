@@ -57,12 +57,14 @@ class Jobs(Policy):
         if len(self.running()) >= _MOST_RUNNING:
             raise Refusal(f"You have {_MOST_RUNNING} jobs running, which is the limit. Wait for one.")
         # The host cannot enter a folder that only this sandbox has, such as one in its /tmp.
-        inside = Path(folder).resolve().is_relative_to(run.tree.project_at(run.workspace).root)
-        job = run.record(JobStarted(id=new_id("j"), command=run.tree.redactor.mask(command)), durable=True).id
+        inside = Path(folder).resolve().is_relative_to(run.family.project_at(run.workspace).root)
+        job = run.record(
+            JobStarted(id=new_id("j"), command=run.family.redactor.mask(command)), durable=True
+        ).id
         try:
             # Not in a thread: until it holds its lock, a job would look lost.
             where = Path(folder) if inside else run.workspace
-            start_detached(run.tree.sandboxes.spec(run), command, where, self._folder(job))
+            start_detached(run.family.sandboxes.spec(run), command, where, self._folder(job))
         except Exception:
             run.record(JobEnded(id=job))
             raise
@@ -74,7 +76,7 @@ class Jobs(Policy):
         self._awaited.append(self._known(id))
         try:
             with self.run.waiting(f"for job {id}"):
-                if not await self.run.tree.until(lambda: not self._runs(id), timeout):
+                if not await self.run.family.until(lambda: not self._runs(id), timeout):
                     raise Refusal(f"Job {id} is still running.", "TimeoutError")
         finally:
             self._awaited.remove(id)
@@ -90,7 +92,7 @@ class Jobs(Policy):
             self._awaited.append(id)
             try:
                 kill_job(self._folder(id))
-                await self.run.tree.until(lambda: not self._runs(id), 10)
+                await self.run.family.until(lambda: not self._runs(id), 10)
             finally:
                 self._awaited.remove(id)
         return f"Job {id} {_how(self._close(id, killed=running))}."
@@ -118,7 +120,7 @@ class Jobs(Policy):
             run.tell(f"{await self.recap()}\n{advice}", "jobs", "steer", key)
         elif not self._called_finish:
             with run.waiting(f"for {count(len(running), 'job')}"):
-                await run.tree.until(lambda: run.has_mail or self.running() != running)
+                await run.family.until(lambda: run.has_mail or self.running() != running)
             self._report()
         return True
 
@@ -132,7 +134,7 @@ class Jobs(Policy):
         purpose = self.run.start.purpose  # An attempt is never resumed, and its hidden files come next.
         disposable = purpose == "eval" or (purpose == "refine" and ending.status != "interrupted")
         if finished or disposable or ending.status == "stopped":
-            for member in self.run.family():
+            for member in self.run.with_descendants():
                 jobs = member.policy(Jobs)
                 if running := jobs.running():
                     self.run.remark(f"Killed {count(len(running), 'job')} that had not ended.")
@@ -159,7 +161,7 @@ class Jobs(Policy):
             if len(self.running()) < len(self._open):
                 if not self.run.active:  # An active one may yet await the job, and reports between turns.
                     self._report()
-                self.run.tree.changed()
+                self.run.family.changed()
 
     def _report(self) -> None:
         run = self.run
@@ -174,7 +176,7 @@ class Jobs(Policy):
         if job in self._open:
             code = None if killed else job_state(self._folder(job)).exit_code
             self.run.record(JobEnded(id=job, exit_code=code, killed=killed))
-            self.run.tree.changed()
+            self.run.family.changed()
         return self._ended[job]
 
     def _known(self, job: str) -> str:
@@ -198,7 +200,7 @@ class Jobs(Policy):
                 text = ("…" if skipped else "") + log.read(_TAIL_BYTES).decode(errors="replace")
         except FileNotFoundError:
             return ""
-        return "".join(io.StringIO(self.run.tree.redactor.mask(text), "\n").readlines()[-lines:])
+        return "".join(io.StringIO(self.run.family.redactor.mask(text), "\n").readlines()[-lines:])
 
 
 def _how(ended: JobEnded) -> str:

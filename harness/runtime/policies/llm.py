@@ -24,8 +24,8 @@ _REASON = "This run is on a local model. Whatever it has seen could leave this m
 _INSTEAD = "that model in `roles.llm` or in an accepted agent's `model`"
 
 
-def _turnstile(tree: "Family") -> asyncio.Semaphore:
-    return asyncio.Semaphore(tree.config.limits.concurrent)
+def _turnstile(family: "Family") -> asyncio.Semaphore:
+    return asyncio.Semaphore(family.config.limits.concurrent)
 
 
 class PlainCalls(Policy):
@@ -40,16 +40,16 @@ class PlainCalls(Policy):
     ) -> Json:
         if not prompt.strip():
             raise Refusal("The prompt is empty.", "ValueError")
-        prompt, system, schema = self.run.tree.redactor.mask_json([prompt, system, schema])
+        prompt, system, schema = self.run.family.redactor.mask_json([prompt, system, schema])
         if schema is not None:
             await asyncio.to_thread(check_schema, schema)
             prompt += f"\n\nAnswer only with JSON that fits this schema: {json.dumps(schema)}"
-        voice, correction = self.run.voice, ""
-        chosen = await voice.model("llm", model)
+        models, correction = self.run.models, ""
+        chosen = await models.model("llm", model)
         with self.run.excused():
-            async with self.run.tree.shared(_turnstile):
+            async with self.run.family.shared(_turnstile):
                 for _ in range(_TRIES):
-                    done = await voice.ask(
+                    done = await models.ask(
                         "llm",
                         prompt + correction,
                         system=system,
@@ -71,7 +71,7 @@ class PlainCalls(Policy):
 class _Answers:
     """For a whole tree, so that a thousand calls put one question."""
 
-    def __init__(self, tree: "Family") -> None:
+    def __init__(self, family: "Family") -> None:
         self.asking = asyncio.Lock()
         self.granted: set[str] = set()
         self.denied: dict[str, str] = {}
@@ -88,11 +88,11 @@ class Privacy(Policy):
         if isinstance(event, ApprovalAsked) and event.kind == "model":
             self._asked[event.id] = event.subject
         elif isinstance(event, ApprovalDecided) and event.granted and event.id in self._asked:
-            self.run.tree.shared(_Answers).granted.add(self._asked[event.id])
+            self.run.family.shared(_Answers).granted.add(self._asked[event.id])
 
     async def started(self) -> None:
         if self.run.parent is None:  # The person has spoken again, and may answer otherwise.
-            self.run.tree.shared(_Answers).denied.clear()
+            self.run.family.shared(_Answers).denied.clear()
 
     async def allow(self, model: ModelInfo) -> None:
         """Returns if nothing local would leave, or a person agrees."""
@@ -102,7 +102,7 @@ class Privacy(Policy):
         if not would_leave([run.state.model for run in line], model):
             return
         subject = " at ".join(filter(None, (model.name, model.settings.base_url)))
-        answers = self.run.tree.shared(_Answers)
+        answers = self.run.family.shared(_Answers)
         with self.run.excused():
             async with answers.asking:
                 if subject in answers.granted:

@@ -40,11 +40,11 @@ class Masks(Policy):
         self._began = time.time_ns() - _CLOCK_TICK
 
     async def after_cell(self, cell: CellFinished) -> None:
-        run, tree = self.run, self.run.tree
+        run, family = self.run, self.run.family
         if not self._handed:
             return
-        top, masks = tree.project_at(run.workspace).root, tree.redactor.masks
-        for path, mask in await asyncio.to_thread(_written, top, tree.repository.runs, self._began, masks):
+        top, masks = family.project_at(run.workspace).root, family.redactor.masks
+        for path, mask in await asyncio.to_thread(_written, top, family.repository.runs, self._began, masks):
             if (key := f"mask:{path}:{mask}") not in run.state.keys:
                 run.tell(instructions("mask_written").format(path=path, mask=mask), "masks", "steer", key)
                 run.remark(f"A cell wrote {mask} into {path}, in place of the real value.", warning=True)

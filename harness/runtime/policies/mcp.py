@@ -40,14 +40,14 @@ class Mcp(Policy):
     @host_call("mcp.servers")
     async def visible(self) -> list[str]:
         """A refiner gets none, since it reads text that anyone may have written."""
-        run, view = self.run, self.run.tree.view
+        run, view = self.run, self.run.family.view
         if not self._servers.settings or run.start.purpose == "refine":
             return []
         offered = await run.parent.policy(Mcp).visible() if run.parent else list(self._servers.settings)
         if (agent := run.start.agent) is None:
             return offered
         # The spec on disk decides, so that an agent gains nothing by a pending edit of its own.
-        on_disk = await asyncio.to_thread(compile_tree, run.tree.repository, view.base, strict=False)
+        on_disk = await asyncio.to_thread(compile_tree, run.family.repository, view.base, strict=False)
         spec = on_disk.find("agent", agent) or (view.compiled.find("agent", agent) if run.parent else None)
         return [name for name in offered if spec and name in (spec.mcp or ())]
 
@@ -84,7 +84,7 @@ class Mcp(Policy):
 
     @property
     def _servers(self) -> Servers:
-        return self.run.tree.shared(Servers)
+        return self.run.family.shared(Servers)
 
     async def _server(self, name: str) -> str:
         visible = await self.visible()
@@ -97,9 +97,9 @@ class Mcp(Policy):
 
     def _unread(self) -> str:
         """A project's own servers are for other tools: nobody has trusted them here."""
-        tree = self.run.tree
-        path = tree.project.root / MCP_FILE
-        if self._servers.settings or path.parent == tree.repository.folder or not path.is_file():
+        family = self.run.family
+        path = family.project.root / MCP_FILE
+        if self._servers.settings or path.parent == family.repository.folder or not path.is_file():
             return ""
         return f" The project's {MCP_FILE} is not read. A person can run `harness import {MCP_FILE}`."
 

@@ -49,7 +49,7 @@ class Messages(Policy):
         matches = (
             [reference] if reference in children else [run for run in children if children[run] == reference]
         )
-        return next((self.run.tree.runs.get(run) for run in matches if run not in self._deleted), None)
+        return next((self.run.family.runs.get(run) for run in matches if run not in self._deleted), None)
 
     @host_call("agent_message.send")
     async def send(
@@ -116,9 +116,11 @@ class Messages(Policy):
 
     def _roots(self) -> list["Run"]:
         """The open roots of the same harness. Attempts at cases and refiners stand alone."""
-        own = self.run.tree
-        trees = [tree for tree in own.host.trees.values() if tree.id in tree.runs and not tree.closing]
-        roots = [tree.root for tree in trees if tree.repository.folder == own.repository.folder]
+        own = self.run.family
+        trees = [
+            family for family in own.host.families.values() if family.id in family.runs and not family.closing
+        ]
+        roots = [family.root for family in trees if family.repository.folder == own.repository.folder]
         social = [root for root in roots if root.start.purpose in ("task", "chat")]
         return social if self.run in social else []
 

@@ -139,7 +139,7 @@ class Notifications(Policy):
         if isinstance(event, GoalClaimed):
             self._claimed_at = run.state.replies
         elif isinstance(event, ApprovalAsked):
-            if run.busy and run.tree.root.state.terms.approvals != "deny":
+            if run.busy and run.family.root.state.terms.approvals != "deny":
                 detail = f"{event.subject}\n{event.reason}"
                 self._announce("approval", f"waits for `harness approve {event.id}`", detail, event.id)
         elif isinstance(event, StatusChanged) and event.status not in ACTIVE and not run.parent:
@@ -162,19 +162,19 @@ class Notifications(Policy):
         await asyncio.gather(*self._sending)
 
     def _announce(self, event: str, words: str, detail: str, approval: str | None = None) -> None:
-        run, tree = self.run, self.run.tree
-        targets = [target for target in tree.config.notify if event in target.when]
-        if not targets or {run.start.purpose, tree.root.start.purpose} & {"eval", "refine"}:
+        run, family = self.run, self.run.family
+        targets = [target for target in family.config.notify if event in target.when]
+        if not targets or {run.start.purpose, family.root.start.purpose} & {"eval", "refine"}:
             return
         notice = self._notice(event, words, detail, approval)
-        for delivery in deliveries(targets, notice, tree.repository.folder, tree.environ):
+        for delivery in deliveries(targets, notice, family.repository.folder, family.environ):
             task = asyncio.create_task(self._reported(delivery))
             self._sending.add(task)
             task.add_done_callback(self._sending.discard)
 
     def _notice(self, event: str, words: str, detail: str, approval: str | None) -> Notice:
-        run, root = self.run, self.run.tree.root
-        redact = run.tree.redactor.text
+        run, root = self.run, self.run.family.root
+        redact = run.family.redactor.text
         # The title was cut short, perhaps in the middle of a secret, whose rest would not be recognised.
         title = root.start.title
         task = redact(title.rpartition(" ")[0] + " …" if title.endswith("…") else title)

@@ -26,7 +26,7 @@ class Pace(Policy):
 
     async def before_turn(self) -> None:
         if self.run.parent:
-            await self.run.tree.slots.acquire(self.run.id)
+            await self.run.family.slots.acquire(self.run.id)
 
     async def ending(self, ending: Ending) -> None:
         if self._alarm:
@@ -64,7 +64,7 @@ class Parking(Policy):
             try:
                 await self.run.kernel.park()
             finally:
-                await self.run.tree.sandboxes.leave(self.run.workspace)
+                await self.run.family.sandboxes.leave(self.run.workspace)
 
     async def close(self) -> None:
         if self.run.start.purpose in ("task", "chat"):

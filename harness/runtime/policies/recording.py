@@ -29,7 +29,7 @@ class _Workspace:
     capturing: "asyncio.Task[None] | None" = None  # While it lasts, no cell there begins or is answered.
 
 
-def _workspaces(tree: "Family") -> dict[Path, _Workspace]:
+def _workspaces(family: "Family") -> dict[Path, _Workspace]:
     return {}
 
 
@@ -42,7 +42,7 @@ class Recording(Policy):
 
     @property
     def _workspace(self) -> _Workspace:
-        return self.run.tree.shared(_workspaces).setdefault(self.run.workspace, _Workspace())
+        return self.run.family.shared(_workspaces).setdefault(self.run.workspace, _Workspace())
 
     def observe(self, event: Event) -> None:
         if isinstance(event, KernelStarted):
@@ -104,7 +104,7 @@ class Recording(Policy):
                 self.run.record(event)
 
     async def _capture(self, call: int | None = None) -> WorkspaceRecorded:
-        workspace, skipped = workspace_of(self.run), uncovered(self.run.tree.repository)
+        workspace, skipped = workspace_of(self.run), uncovered(self.run.family.repository)
 
         def take() -> WorkspaceRecorded:
             with store.locked():

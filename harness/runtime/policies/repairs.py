@@ -46,7 +46,7 @@ class Repairs(Policy):
 
     async def _repeated(self, failing: bool) -> None:
         """A capable model may well poll for a while with the same cell; a small one is stuck."""
-        if (await self.run.voice.model()).info.small:
+        if (await self.run.models.model()).info.small:
             warn_at, stop_at = 2, 4
             advice = "If that is the answer, call finish(answer)."
         else:

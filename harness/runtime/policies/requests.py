@@ -165,7 +165,7 @@ class Requests(Policy):
 
     async def _carry_out(self, approval: str, command: str) -> ApprovedCommandEnded:
         run = self.run
-        spec = run.tree.sandboxes.spec(run)
+        spec = run.family.sandboxes.spec(run)
         run.record(ApprovedCommandStarted(id=approval), durable=True)
         try:
             with run.excused():
@@ -195,7 +195,7 @@ class Requests(Policy):
         if is_wider(profile, than=run.state.terms.sandbox):
             terms = dataclasses.replace(run.state.terms, sandbox=profile)
             run.record(RunResumed(model=run.state.model, terms=terms), durable=True)
-            run.tree.sandboxes.warm(run)
+            run.family.sandboxes.warm(run)
         return (
             f"From your next cell the sandbox is `{run.state.terms.sandbox}`. Your variables move with you; "
             "files in /tmp, and processes that cells started, do not."

@@ -77,24 +77,24 @@ class Spawning(Policy):
         sandbox: Profile | None = None,
         worktree: bool = False,
     ) -> dict[str, str | None]:
-        run, tree = self.run, self.run.tree
+        run, family = self.run, self.run.family
         self._admit(task, name)
-        spec = terms.agent_named(tree.view.compiled, agent)
+        spec = terms.agent_named(family.view.compiled, agent)
         if schema is not None:
             await asyncio.to_thread(check_schema, schema)
-        named = terms.model_of(spec, tree.config)
-        edited = any(spec.path in changes for changes in tree.view.edits.values()) if spec else False
+        named = terms.model_of(spec, family.config)
+        edited = any(spec.path in changes for changes in family.view.edits.values()) if spec else False
         by_person = model in (None, named) and not edited
-        info = (await run.voice.model(name=model or named, by_person=by_person)).info
+        info = (await run.models.model(name=model or named, by_person=by_person)).info
         profile = sandbox or (spec.sandbox if spec else None) or run.state.terms.sandbox
         if terms.is_wider(profile, than=run.state.terms.sandbox):
             await run.policy(Approvals).allow_profile(profile, f"For a subagent: {one_line(task, 300)}")
         child_id, workspace, branch = new_id("r"), run.workspace, None
-        folder = tree.store.make(child_id)
+        folder = family.store.make(child_id)
         try:
             given = await self._hand_over(saved_context, context_shape, child_id)
             if worktree:
-                project, label = tree.project_at(workspace), name or agent or "child"
+                project, label = family.project_at(workspace), name or agent or "child"
                 workspace, branch = await asyncio.to_thread(add, project, workspace, child_id, label)
             # Names are settled under the lock, or two spawns under way at once could take the same one.
             async with self._naming:
@@ -114,14 +114,14 @@ class Spawning(Policy):
                     commit=run.start.commit,
                     hops=run.policy(Messages).hops,
                 )
-                start = await first_event(tree, birth)
+                start = await first_event(family, birth)
                 self._admit(task, name)
-                child = tree.create(start)
+                child = family.create(start)
                 for message in first_messages(birth):
                     child.post(message, wake=False)
                 run.record(ChildStarted(child=child_id, name=birth.name or ""))
         except BaseException:
-            tree.runs.pop(child_id, None)
+            family.runs.pop(child_id, None)
             shutil.rmtree(folder, ignore_errors=True)
             raise
         child.wake()
@@ -130,15 +130,15 @@ class Spawning(Policy):
     async def ending(self, ending: Ending) -> None:
         run = self.run
         if run.start.branch and ending.status != "interrupted":
-            project, repository = run.tree.project_at(run.workspace), run.tree.repository
-            inside = [path for path in repository.paths if path.is_relative_to(run.tree.project.root)]
-            spared = [str(path.relative_to(run.tree.project.root)) for path in inside]
+            project, repository = run.family.project_at(run.workspace), run.family.repository
+            inside = [path for path in repository.paths if path.is_relative_to(run.family.project.root)]
+            spared = [str(path.relative_to(run.family.project.root)) for path in inside]
             message = one_line(run.start.title, 72)
-            await asyncio.to_thread(keep, project, message, spared, run.tree.redactor)
+            await asyncio.to_thread(keep, project, message, spared, run.family.redactor)
 
     def _admit(self, task: str, name: str | None) -> None:
         run, limits = self.run, self.run.state.terms.limits
-        if run.halting or run.tree.closing or not run.active:
+        if run.halting or run.family.closing or not run.active:
             raise Refusal("This run is stopping, so it can start no subagent.")
         if not task.strip() or len(task) > _TASK_CHARACTERS:
             raise Refusal(
@@ -150,7 +150,7 @@ class Spawning(Policy):
             raise Refusal(
                 f"Subagents nest at most {limits.depth} deep (limits.depth). Do this part yourself."
             )
-        if len(run.tree.runs) >= limits.agents:
+        if len(run.family.runs) >= limits.agents:
             raise Refusal(f"This tree has {limits.agents:,} agents, which is its limit (limits.agents).")
         if name and run.policy(Messages).child_named(name):
             raise Refusal(f"You already have a subagent named {name!r}. Choose another name.", "ValueError")
@@ -165,6 +165,6 @@ class Spawning(Policy):
     async def _hand_over(self, saved: str | None, shape: str, child: str) -> Context | None:
         if saved is None:
             return None
-        path = self.run.tree.store.folder / child / context.OWN_COPY
+        path = self.run.family.store.folder / child / context.OWN_COPY
         await asyncio.to_thread((await self.run.kernel.template()).take, saved, path)
         return await asyncio.to_thread(context.of_value, path, one_line(shape, 400))

@@ -152,7 +152,7 @@ class DaemonService(Service):
 
     @property
     def working(self) -> bool:
-        return bool(self._calls or self.host.trees or (self._recovery and not self._recovery.done()))
+        return bool(self._calls or self.host.families or (self._recovery and not self._recovery.done()))
 
     def recover(self) -> None:
         for record in hosted.everything():
@@ -183,36 +183,40 @@ class DaemonService(Service):
 
     def keep(self, run: Run, linger: float | None = None) -> None:
         super().keep(run, linger)
-        tree = run.tree
-        names = (KEY_VARIABLES | tree.config.key_variables) & tree.environ.keys()
-        lost = self._lacking[tree.id].marks if tree.id in self._lacking else {}
+        family = run.family
+        names = (KEY_VARIABLES | family.config.key_variables) & family.environ.keys()
+        lost = self._lacking[family.id].marks if family.id in self._lacking else {}
         record = Hosted(
-            tree.id,
-            str(tree.repository.folder),
-            tree.trusted,
-            without_secrets(tree.environ, names),
-            lost | {name: hosted.mark(tree.id, tree.environ[name]) for name in names},
-            self._linger.get(tree.id, 0.0),
+            family.id,
+            str(family.repository.folder),
+            family.trusted,
+            without_secrets(family.environ, names),
+            lost | {name: hosted.mark(family.id, family.environ[name]) for name in names},
+            self._linger.get(family.id, 0.0),
         )
         if lost.keys() <= names:
-            self._lacking.pop(tree.id, None)
-        if record != self._saved.get(tree.id):
+            self._lacking.pop(family.id, None)
+        if record != self._saved.get(family.id):
             try:
                 hosted.save(record)
-                self._saved[tree.id] = record
+                self._saved[family.id] = record
             except OSError as error:
                 run.remark(f"It will need `harness resume` if the daemon dies: {error}", warning=True)
 
-    def freed(self, tree: Family) -> None:
-        self._saved.pop(tree.id, None)
-        self._lacking.pop(tree.id, None)
+    def freed(self, family: Family) -> None:
+        self._saved.pop(family.id, None)
+        self._lacking.pop(family.id, None)
         if self._for_good or not self.ending.is_set():
-            hosted.forget(tree.id)
+            hosted.forget(family.id)
 
-    def idle(self, tree: Family) -> None:
-        if not self.ending.is_set() and tree.root.start.purpose in ("task", "chat") and tree.root.kernel.used:
+    def idle(self, family: Family) -> None:
+        if (
+            not self.ending.is_set()
+            and family.root.start.purpose in ("task", "chat")
+            and family.root.kernel.used
+        ):
             try:
-                spec = tree.sandboxes.spec_like(tree.root, self.host.next_seed)
+                spec = family.sandboxes.spec_like(family.root, self.host.next_seed)
             except (HarnessError, OSError):
                 return  # Its workspace is gone, so the next run is not like it.
             self.spare.prepare(spec)
@@ -234,7 +238,7 @@ class DaemonService(Service):
             "protocol": PROTOCOL,
             "same_settings": launch.settings(environ) == self._settings,
             "python": sys.executable,
-            "runs": sorted(self.host.trees),
+            "runs": sorted(self.host.families),
             "spare": self.spare.ready,
             "warm_starts": self.spare.used,
             "socket": str(self.host.address),
@@ -246,12 +250,12 @@ class DaemonService(Service):
             return None
         self._for_good = not if_idle
         self.ending.set()
-        return sorted(tree.id for tree in self.host.trees.values() if tree.busy)
+        return sorted(family.id for family in self.host.families.values() if family.busy)
 
     async def _give(self, run: str, keys: dict[str, str]) -> None:
-        if (live := self.host.find(run)) and not live.tree.closing:
-            if not keys.keys() <= live.tree.environ.keys():
-                live.tree.set_environ(keys | dict(live.tree.environ))
+        if (live := self.host.find(run)) and not live.family.closing:
+            if not keys.keys() <= live.family.environ.keys():
+                live.family.set_environ(keys | dict(live.family.environ))
                 self.keep(live)
         elif not live and (record := hosted.load(run)):
             await recover(self, record, keys)

@@ -34,12 +34,12 @@ async def recover(service: Service, record: Hosted, keys: dict[str, str]) -> Non
             return hosted.forget(record.run)
         root = await service.host.open(record.run, request)
         try:
-            await _require_keys(root.tree)
+            await _require_keys(root.family)
         except MissingKey:
-            await service.host.release(root.tree, unfinished=True)
+            await service.host.release(root.family, unfinished=True)
             raise
         try:
-            go_on(root.tree)
+            go_on(root.family)
         finally:
             service.keep(root, record.linger)
     except RunBusy:
@@ -54,12 +54,12 @@ async def recover(service: Service, record: Hosted, keys: dict[str, str]) -> Non
     return None
 
 
-def go_on(tree: Family) -> None:
+def go_on(family: Family) -> None:
     """Wake what was working, under the limits that it had."""
-    for run in [run for run in tree.runs.values() if not run.busy and _was_working(run)]:
+    for run in [run for run in family.runs.values() if not run.busy and _was_working(run)]:
         run.record(ev.RunResumed(model=run.state.model, terms=run.state.terms))
         run.remark("Its host ended, and a new one has taken it up.")
-        if unset := [name for name in tree.config.sandbox.env if not fnmatch.filter(tree.environ, name)]:
+        if unset := [name for name in family.config.sandbox.env if not fnmatch.filter(family.environ, name)]:
             text = f"The host was restarted. It stores no secrets, so cells now lack {', '.join(unset)}."
             run.remark(f"{text} `harness resume` brings your variables back.", warning=True)
             run.tell(f"{text} Do not go on with work that needs them: say so instead.", "recovery")
@@ -82,13 +82,13 @@ def _was_working(run: Run) -> bool:
     return called or mail or (standing.status == "interrupted" and standing.reason == CLOSED)
 
 
-async def _require_keys(tree: Family) -> None:
-    due = [run for run in tree.runs.values() if _was_working(run)]
-    if any(policy.holds_open() for policy in tree.root.policies):
-        due.append(tree.root)
+async def _require_keys(family: Family) -> None:
+    due = [run for run in family.runs.values() if _was_working(run)]
+    if any(policy.holds_open() for policy in family.root.policies):
+        due.append(family.root)
     for settings in {run.state.model for run in due}:
         try:
-            await tree.model(settings)
+            await family.model(settings)
         except MissingKey:
             raise
         except HarnessError:

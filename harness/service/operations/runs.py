@@ -50,7 +50,7 @@ async def start(service: Service, request: RunRequest, linger: float = 0.0, run:
     if run and (store.folder / run).exists():
         if store.path(run).exists() and any(isinstance(event, StatusChanged) for event in store.events(run)):
             async with service.opened(run, request, linger) as live:
-                go_on(live.tree)
+                go_on(live.family)
             return run
         shutil.rmtree(store.folder / run)  # It never began to work.
     started = await service.host.start(request, run)
@@ -80,7 +80,7 @@ async def resume(
 async def wait(service: Service, harness: str, run: str, seconds: float | None = None) -> RunResult | None:
     """The result, or None if the run is still working after `seconds`."""
     if live := service.host.find(run):
-        return live.result() if await live.tree.until(lambda: not live.busy, seconds) else None
+        return live.result() if await live.family.until(lambda: not live.busy, seconds) else None
     return service.results.get(run) or await asyncio.to_thread(result_in, Store(Path(harness, "runs")), run)
 
 
@@ -131,7 +131,7 @@ async def stop(service: Service, run: str, request: RunRequest | None = None) ->
 @operation
 async def release(service: Service, run: str) -> None:
     """Stop lingering: the tree is freed as soon as it is idle."""
-    if (live := service.host.find(run)) and not live.tree.closing:
+    if (live := service.host.find(run)) and not live.family.closing:
         service.keep(live, 0.0)
 
 
@@ -140,9 +140,9 @@ async def glance(service: Service, run: str) -> Glance | None:
     """Asking is what turns streaming on."""
     if not (live := service.host.find(run)):
         return None
-    live.tree.watched = True
-    window = (await live.voice.model()).info.context_window
-    return Glance(live.active, live.voice.partial, live.voice.window_used(), window)
+    live.family.watched = True
+    window = (await live.models.model()).info.context_window
+    return Glance(live.active, live.models.partial, live.models.window_used(), window)
 
 
 @operation
@@ -172,7 +172,7 @@ async def start_chat(
 ) -> str:
     """As `start`, but the first reply is streamed too, and is written with the `asides` in view."""
     run = await start(service, request, linger)
-    service.live(run).tree.watched = True
+    service.live(run).family.watched = True
     await tell_asides(service, run, asides)
     return run
 
@@ -191,8 +191,8 @@ async def renew_terms(service: Service, run: str, request: RunRequest) -> None:
     A resume cannot do that, since what it leaves unset stays.
     """
     live = service.live(run)
-    config = live.tree.config
-    agent = terms.agent_named(live.tree.view.compiled, live.start.agent)
+    config = live.family.config
+    agent = terms.agent_named(live.family.view.compiled, live.start.agent)
     new = terms.for_root(config, agent, replace(request, protect=()))
     renewed = replace(
         terms.amended(live.state.terms, request),
@@ -268,14 +268,14 @@ async def lend_servers(
 ) -> None:
     """They last while the run is in memory, so lend them before each resume."""
     async with service.opened(run, request, linger) as live:
-        live.tree.shared(Servers).lent = servers
+        live.family.shared(Servers).lent = servers
 
 
 @operation
 async def rate(service: Service, run: str, rating: Literal["good", "bad"], note: str = "") -> bool:
     """False if the run is no longer here. The model is not told, and an idle run stays idle."""
     live = service.host.find(run)
-    if live is None or live.tree.closing:
+    if live is None or live.family.closing:
         return False
     live.record(Rated(rating=rating, note=note), durable=True)
     return True
@@ -286,7 +286,7 @@ async def undo(service: Service, run: str, asked: Asked) -> Undone | None:
     """None if the run is no longer here. An idle run stays idle."""
     if (live := service.host.find(run)) is None:
         return None
-    tree, loop = live.tree, asyncio.get_running_loop()
+    family, loop = live.family, asyncio.get_running_loop()
 
     async def logged(event: Event) -> None:
         live.record(event, durable=True)
@@ -295,10 +295,10 @@ async def undo(service: Service, run: str, asked: Asked) -> Undone | None:
         asyncio.run_coroutine_threadsafe(logged(event), loop).result()
 
     async with (workspace := workspace_of(live)).lock:  # A run that wakes meanwhile waits for it.
-        if tree.closing:
+        if family.closing:
             return None
         if workspace.working:
             raise HarnessError(
                 f"Run {run} is still working. Interrupt it, or `harness stop {run}`, and then undo."
             )
-        return await asyncio.to_thread(take_back, tree.repository, run, asked, record)
+        return await asyncio.to_thread(take_back, family.repository, run, asked, record)

@@ -113,7 +113,7 @@ def test_the_agent_goes_on_meanwhile_and_the_next_run_finishes_what_was_cut_off(
     learning(model, lambda asked: release.wait(120) and "plum")
     run = bench.start("Learn.")
     wait_for(lambda: any("Waiting for the gate" in getattr(e, "text", "") for e in bench.events(run)))
-    bench.client.run(bench.client.host.release(bench.client.host.find(run).tree))
+    bench.client.run(bench.client.host.release(bench.client.host.find(run).family))
     release.set()
     [edit] = all_edits(bench.repository)
     assert edit.state == "pending" and recorded(bench.repository, edit.id) is None
