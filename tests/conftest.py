@@ -1,4 +1,6 @@
+import compileall
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,15 @@ settings.load_profile("seeded")
 # HARNESS_SANDBOX=landlock tests that back end. Where nothing can confine, the tests' own cells run anyway.
 if availability():
     os.environ["HARNESS_SANDBOX"] = "off"
+
+
+def pytest_configure(config):
+    # A shell starts a job in the background with Ctrl-C ignored, and every process below would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A sandbox cannot write bytecode, nor can a process under PYTHONDONTWRITEBYTECODE.
+    if not hasattr(config, "workerinput"):
+        for package in ("harness", "cli"):
+            compileall.compile_dir(config.rootpath / package, quiet=2)
 
 
 @pytest.fixture(autouse=True)
