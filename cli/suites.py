@@ -15,9 +15,9 @@ from harness.cli.values import money
 if TYPE_CHECKING:
     from harness.entries.repository import Repository
     from harness.proof.attempt import Local
-    from harness.proof.jobs import Attempt
+    from harness.proof.jobs import Attempt, Executor
     from harness.proof.statistics import CaseSummary, Comparison, Summary
-    from harness.proof.suite import Report, Watcher
+    from harness.proof.suite import SuiteResult, Watcher
     from harness.service.server import InProcess
 
 
@@ -31,6 +31,15 @@ def hosting(repository: "Repository", trust: bool) -> "Iterator[tuple[InProcess,
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with contextlib.closing(InProcess(note, asking.confirmer())) as client:
         yield client, Local(client.host, repository, dict(os.environ), trust)
+
+
+def executor_for(local: "Local", ray: str | None) -> "contextlib.AbstractAsyncContextManager[Executor]":
+    """This machine, or the Ray cluster at that address."""
+    if ray is None:
+        return contextlib.nullcontext(local)
+    from harness.features.cluster import connected
+
+    return connected(ray, local.repository, local.environ)
 
 
 @contextlib.contextmanager
@@ -74,7 +83,7 @@ def _line(done: int, planned: int, attempt: "Attempt | None") -> None:
         note(f"[{done}/{planned}] {attempt.case} ({attempt.arm}): {attempt.outcome}", dim=True)
 
 
-def show_report(report: "Report", comparisons: "dict[str, Comparison]") -> None:
+def show_report(report: "SuiteResult", comparisons: "dict[str, Comparison]") -> None:
     labels = [arm.label for arm in report.arms]
     splits = {case.name: case.split for arm in report.arms for case in arm.cases}
     cells = [{case.name: _cell(case) for case in arm.cases} for arm in report.arms]
@@ -89,7 +98,7 @@ def show_report(report: "Report", comparisons: "dict[str, Comparison]") -> None:
     _show_faults(report.attempts)
 
 
-def advise(report: "Report") -> None:
+def advise(report: "SuiteResult") -> None:
     for warning in report.warnings:
         warn(warning)
     if report.resumed:

@@ -25,7 +25,7 @@ from harness.service.hosting import new_host
 from harness.trajectory.store import Store
 
 if TYPE_CHECKING:
-    from harness.proof.gate import Report as GateReport
+    from harness.proof.gate import GateReport
     from harness.proof.replay import Replayed as ReplayReport
 
 __all__ = ["Harness", "RunResult"]

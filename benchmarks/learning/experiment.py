@@ -13,13 +13,13 @@ from harness.base.errors import HarnessError, UsageError
 from harness.edits.decisions import accept
 from harness.edits.states import pending_edits
 from harness.entries import starter, trees
+from harness.entries.cases import Case, load_cases
 from harness.entries.repository import CONFIG, Repository
 from harness.git.command import Git
 from harness.proof.attempt import Local
-from harness.proof.case import Case, load_cases
 from harness.proof.gate import Live, gate
 from harness.proof.jobs import Arm, Attempt
-from harness.proof.suite import Plan, Report, Watcher, run_suite
+from harness.proof.suite import Plan, SuiteResult, Watcher, run_suite
 from harness.runtime.request import RunRequest, RunResult
 from harness.service.server import InProcess
 
@@ -98,7 +98,7 @@ class Experiment:
     def tree(self, revision: str) -> str:
         return trees.tree_at(self.repository, revision)
 
-    def attempt(self, label: str, tree: str, cases: Sequence[Case]) -> Report:
+    def attempt(self, label: str, tree: str, cases: Sequence[Case]) -> SuiteResult:
         """Results are kept by tree, so an arm that equals an earlier one costs nothing."""
         setup = self.progress.setup
         plan = Plan(cases, [Arm(label, tree, setup.model, setup.base_url)], jobs=self.jobs, resume=True)

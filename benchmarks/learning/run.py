@@ -23,7 +23,7 @@ from experiment import STARTER, Experiment, Setup, prepare
 
 from harness.base.conversation import Usage
 from harness.base.errors import HarnessError, UsageError
-from harness.proof.case import load_cases
+from harness.entries.cases import load_cases
 from harness.proof.gate import Live
 from harness.proof.statistics import Comparison, Summary, compare
 from harness.service.server import InProcess

@@ -109,9 +109,9 @@ def check_command(place: Place, as_json: bool) -> None:
       harness check
     """
     from harness.base.text import count
+    from harness.entries.cases import load_cases
     from harness.entries.check import check_tree
     from harness.entries.trees import snapshot
-    from harness.proof.case import load_cases
 
     repository = place.repository()
     compiled, problems = check_tree(repository, snapshot(repository))

@@ -124,14 +124,13 @@ def evolve_command(
     from harness.features.evolve.search import Outcome, see_through
     from harness.features.evolve.state import alone
     from harness.features.evolve.trials import Exhausted, Means
-    from harness.proof.suite import executor_for
 
     repository = place.repository()
     with alone(repository), suites.hosting(repository, trust) as (client, local):
         state = _state(repository, place, resume, flags)
 
         async def work() -> Outcome:
-            async with executor_for(local, ray) as executor:
+            async with suites.executor_for(local, ray) as executor:
                 means = Means(local, executor, flags["jobs"], note, warn)
                 return await see_through(means, state, resume)
 

@@ -11,9 +11,9 @@ from harness.cli.output import note, print_json, say, warn
 from harness.cli.values import Count, Dollars
 
 if TYPE_CHECKING:
+    from harness.entries.cases import Case, Split
     from harness.entries.repository import Repository
-    from harness.proof.case import Case, Split
-    from harness.proof.gate import Report
+    from harness.proof.gate import GateReport
 
 _COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -136,15 +136,15 @@ def eval_command(
     """
     from harness.cli import asking, suites
     from harness.proof.statistics import compare
-    from harness.proof.suite import Plan, Report, arms_at, executor_for, run_suite
+    from harness.proof.suite import Plan, SuiteResult, arms_at, run_suite
 
     repository = place.repository()
     arms = arms_at(repository, at, models, base_url)
     plan = Plan(_cases(repository, names, split), arms, workspace=place.workspace, **flags)
     with suites.hosting(repository, trust) as (client, local), suites.progress() as watch:
 
-        async def work() -> Report:
-            async with executor_for(local, ray) as executor:
+        async def work() -> SuiteResult:
+            async with suites.executor_for(local, ray) as executor:
                 return await run_suite(local, plan, executor, watch)
 
         with suites.interruptible(resumable=True):
@@ -161,7 +161,7 @@ def eval_command(
 def _cases(repository: "Repository", names: tuple[str, ...], split: "Split | None") -> "list[Case]":
     """A suite that silently lacked a case would look like a whole one, so an unreadable case stops it."""
     from harness.base.errors import UsageError
-    from harness.proof.case import load_cases
+    from harness.entries.cases import load_cases
 
     found = load_cases(repository)
     cases = found.select(names, split)
@@ -257,7 +257,7 @@ def _mention_uncommitted(repository: "Repository") -> None:
         note("The harness has uncommitted changes, which the gate does not read.", "yellow")
 
 
-def _show(report: "Report", form: str) -> None:
+def _show(report: "GateReport", form: str) -> None:
     from harness.proof.gate.rendering import lines
 
     if form == "text":
@@ -267,7 +267,7 @@ def _show(report: "Report", form: str) -> None:
         click.echo(_rendered(report, form), nl=False)
 
 
-def _rendered(report: "Report", form: str) -> str:
+def _rendered(report: "GateReport", form: str) -> str:
     import json
 
     import msgspec
@@ -320,8 +320,8 @@ def bisect_command(
     """
     from harness.base.text import count
     from harness.cli import asking, suites
+    from harness.entries.cases import load_cases
     from harness.proof.bisect import Tally, bisect
-    from harness.proof.case import load_cases
     from harness.proof.suite import Plan, arms_at
 
     def tell(tally: Tally) -> None:

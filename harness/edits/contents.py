@@ -8,6 +8,7 @@ from harness.base.errors import UsageError
 from harness.base.settings import PROFILES, Config
 from harness.base.text import encodable
 from harness.edits.edit import Draft, Refused
+from harness.entries.cases import CaseFile, File, may_be_case
 from harness.entries.compile import signatures
 from harness.entries.documents import MAX_BYTES, Unreadable
 from harness.entries.entry import Compiled, Entry, check_name, kind_of, name_of, python_name
@@ -15,7 +16,6 @@ from harness.entries.frontmatter import KEYS, read_entry
 from harness.entries.repository import Repository
 from harness.entries.splice import new_entry, splice
 from harness.git.commits import blob_id, listed
-from harness.proof.case import CaseFile, File, may_be_case
 
 MAX_FILES = 50
 _SKILL_FIELDS = ("license", "compatibility", "allowed-tools")

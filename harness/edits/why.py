@@ -24,7 +24,7 @@ AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunRecord:
     """Of a task or a chat, with its subagents."""
 
     run: str
@@ -43,7 +43,7 @@ class Tally:
     bad: int
 
 
-def tally(outcomes: Iterable[Outcome]) -> Tally:
+def tally(outcomes: Iterable[RunRecord]) -> Tally:
     found = list(outcomes)
     checks, ratings = [each.passed for each in found], [each.rating for each in found]
     return Tally(
@@ -51,7 +51,7 @@ def tally(outcomes: Iterable[Outcome]) -> Tally:
     )
 
 
-def outcomes(store: Store, entry: str) -> list[Outcome]:
+def outcomes(store: Store, entry: str) -> list[RunRecord]:
     """Latest first. `entry` is kind/name."""
     families: dict[str, list[ev.RunStarted]] = {}
     for start in store.starts():
@@ -67,7 +67,7 @@ def outcomes(store: Store, entry: str) -> list[Outcome]:
         rated = next((r for start in members for r in _latest_first(store.path(start.run), ev.Rated)), None)
         passed = all(checks.values()) if checks else None
         found.append(
-            Outcome(root, trees, passed, rated.rating if rated else None, rated.note if rated else "")
+            RunRecord(root, trees, passed, rated.rating if rated else None, rated.note if rated else "")
         )
     return found
 
@@ -95,7 +95,7 @@ class Step:
     author: str
     subject: str
     edit: Edit | None
-    runs: list[Outcome]  # that saw the entry as this step left it
+    runs: list[RunRecord]  # that saw the entry as this step left it
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ class Story:
     exists: bool
     shallow: bool  # the clone lacks older commits
     steps: list[Step]  # latest first
-    saw: list[Outcome]  # any version, even one that was never committed
-    others: list[Outcome]
+    saw: list[RunRecord]  # any version, even one that was never committed
+    others: list[RunRecord]
 
 
 def why(repository: Repository, reference: str, start: Path) -> Story:
@@ -191,7 +191,7 @@ def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[
     return [*(Step(e.commit, e.header.time, "", e.header.summary, e, []) for e in left), *steps]
 
 
-def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw: list[Outcome]) -> None:
+def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw: list[RunRecord]) -> None:
     """A run counts for the step that first wrote the text that it saw."""
     seen = sorted({tree for outcome in saw for tree in outcome.trees})
     names = [*(f"{step.commit}:{repository.prefix}" for step in steps), *(f"{tree}:" for tree in seen)]

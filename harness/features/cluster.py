@@ -16,6 +16,7 @@ from harness.base import home
 from harness.base.errors import HarnessError, UsageError
 from harness.base.source import install_command
 from harness.base.text import one_line
+from harness.entries.cases import File
 from harness.entries.compile import compile_tree
 from harness.entries.repository import CONFIG, Repository
 from harness.git.command import Git
@@ -25,7 +26,6 @@ from harness.models.catalog import Models
 from harness.models.providers import KEY_VARIABLES, PROVIDERS
 from harness.proof import workspaces
 from harness.proof.attempt import Local
-from harness.proof.case import File
 from harness.proof.jobs import Attempt, Job, Lost
 from harness.runtime.host import Host
 from harness.service.assembly import POLICIES

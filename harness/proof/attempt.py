@@ -17,6 +17,7 @@ from harness.base.ids import new_id
 from harness.base.settings import Config
 from harness.base.text import byte_length, clip, encodable, instructions, one_line
 from harness.entries import trust
+from harness.entries.cases import Check
 from harness.entries.compile import compile_tree
 from harness.entries.project import Project
 from harness.entries.repository import Repository
@@ -24,7 +25,6 @@ from harness.kernel.interface import CommandResult, Template
 from harness.models import locality
 from harness.models.interface import Model, ModelChoice, Request
 from harness.proof import workspaces
-from harness.proof.case import Check
 from harness.proof.jobs import Attempt, Finding, Job
 from harness.runtime import terms
 from harness.runtime.answers import fit

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from harness.base.errors import HarnessError, UsageError
 from harness.base.settings import Config
 from harness.entries import trees
+from harness.entries.cases import Case
 from harness.entries.compile import compile_tree
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.proof.attempt import Local
-from harness.proof.case import Case
 from harness.proof.jobs import Arm
 from harness.proof.suite import Plan, run_suite
 

@@ -5,10 +5,10 @@ from typing import Literal, Protocol
 
 from harness.base.conversation import Json, Usage
 from harness.base.errors import HarnessError
-from harness.proof.case import Case, CheckKind, Split
+from harness.entries.cases import Case, CheckKind, Split
 
 # `error`: nothing was learned about the agent. `cut`: the suite's cost cap ended it, so it does not count.
-Outcome = Literal["passed", "failed", "error", "cut"]
+AttemptStatus = Literal["passed", "failed", "error", "cut"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Attempt:
     tree: str
     model: str
     repeat: int
-    outcome: Outcome = "error"
+    outcome: AttemptStatus = "error"
     reason: str = ""
     scored: bool = False  # the case has a score, whether or not this attempt got one
     score: float | None = None

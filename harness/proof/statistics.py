@@ -12,7 +12,7 @@ from typing import Literal
 
 from harness.base.conversation import Usage
 from harness.base.text import count
-from harness.proof.case import Split
+from harness.entries.cases import Split
 from harness.proof.jobs import Arm, Attempt
 
 Verdict = Literal["better", "worse", "inconclusive"]

@@ -6,7 +6,7 @@ import datetime
 import json
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -15,12 +15,12 @@ import msgspec
 
 from harness.base.errors import HarnessError, UsageError
 from harness.entries import trees, trust
+from harness.entries.cases import Case
 from harness.entries.compile import compile_tree
 from harness.entries.project import Project, normalise
 from harness.entries.repository import CONFIG, Repository
 from harness.models.interface import ModelChoice, ModelError
 from harness.proof.attempt import Local
-from harness.proof.case import Case
 from harness.proof.jobs import Arm, Attempt, Executor, Job, Lost
 from harness.proof.statistics import Summary, summarise
 
@@ -148,7 +148,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Report:
+class SuiteResult:
     arms: tuple[Summary, ...]
     attempts: tuple[Attempt, ...]
     planned: int
@@ -168,21 +168,9 @@ class Report:
 Watcher = Callable[[int, int, Attempt | None], None]  # done, planned, and the attempt that just ended
 
 
-@contextlib.asynccontextmanager
-async def executor_for(local: Local, ray: str | None = None) -> AsyncIterator[Executor]:
-    """This machine, or the Ray cluster at that address."""
-    if ray is None:
-        yield local
-        return
-    from harness.features.cluster import connected
-
-    async with connected(ray, local.repository, local.environ) as cluster:
-        yield cluster
-
-
 async def run_suite(
     local: Local, plan: Plan, executor: Executor | None = None, watch: Watcher = lambda *_: None
-) -> Report:
+) -> SuiteResult:
     """Arms take turns on each case, so that a provider's slow hour falls on all alike."""
     repository = local.repository
     if len({arm.label for arm in plan.arms}) < len(plan.arms):
@@ -211,7 +199,7 @@ async def run_suite(
         if plan.keep_summaries and summary.pass_rate is not None:
             append(repository, summary)
     spent = None if unpriced else dispatch.spent
-    return Report(summaries, tuple(attempts), len(jobs), resumed, dispatch.capped, spent, warnings)
+    return SuiteResult(summaries, tuple(attempts), len(jobs), resumed, dispatch.capped, spent, warnings)
 
 
 async def _models(local: Local, plan: Plan) -> tuple[dict[Arm, str], tuple[str, ...]]:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import HarnessError
+from harness.entries.cases import Case, Checkout, File, listing
 from harness.entries.project import normalise, without_id
 from harness.entries.repository import NESTED, Repository, locate
 from harness.git import lfs
 from harness.git.command import Git
 from harness.git.commits import NO_HOOKS, whole, write_commit
-from harness.proof.case import Case, Checkout, File, listing
 
 _BATCH = 200  # files in memory at once
 _PLAIN = (*NO_HOOKS, "-c", "core.autocrlf=false")

@@ -10,8 +10,8 @@ from harness.base.errors import UsageError
 from harness.edits import subject as period
 from harness.edits.refiner import _with_project
 from harness.edits.states import all_edits
+from harness.entries.cases import load_cases
 from harness.entries.documents import load_yaml
-from harness.proof.case import load_cases
 from tests.support.scripted import code
 from tests.support.shell import commit, harness
 

@@ -9,9 +9,9 @@ from ruamel.yaml import YAML
 import harness
 from harness.base import home
 from harness.base.errors import HarnessError, UsageError
+from harness.entries.cases import load_cases
 from harness.entries.repository import Repository
 from harness.entries.trees import tree_at
-from harness.proof.case import load_cases
 from harness.proof.pin import pin
 from harness.proof.replay import portable, replay_pinned
 from harness.proof.replay.recording import pinned

@@ -15,14 +15,14 @@ from harness.base.text import count
 from harness.edits.edit import Refused
 from harness.entries import trees
 from harness.entries.caches import write_whole
+from harness.entries.cases import Case, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.entries.trust import Untrusted
 from harness.features.evolve.state import Budget, Candidate, Setup, State, bare, folder_of, save, unfinished
 from harness.features.evolve.trials import Exhausted, Means, Stalled, Trials, merge
 from harness.git.commits import NO_HOOKS
-from harness.proof.case import Case, load_cases
-from harness.proof.gate import Report, gate, markdown
+from harness.proof.gate import GateReport, gate, markdown
 from harness.proof.statistics import Comparison, compare
 from harness.runtime.request import RunRequest
 from harness.trajectory.event import now
@@ -265,7 +265,7 @@ class _Search:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Evolution:
     id: str
     base: str
     stopped: str
@@ -277,7 +277,7 @@ class Outcome:
     branch: str | None = None
     commit: str | None = None
     holdout: Comparison | None = None
-    gate: Report | None = None
+    gate: GateReport | None = None
     report: str | None = None  # the path of a Markdown file
 
     @property
@@ -297,13 +297,13 @@ def holdout_line(holdout: Comparison | None) -> str:
     return f"On the holdout, which was tried once, it is {holdout}"
 
 
-async def see_through(means: Means, state: State, resumed: bool = False) -> Outcome:
+async def see_through(means: Means, state: State, resumed: bool = False) -> Evolution:
     """Search, then gate. Hold `state.alone` meanwhile."""
     local, repository = means.local, means.local.repository
     await evolve(means, state, resumed)
     cost = None if state.unpriced else state.cost_usd
     facts = (state.id, state.base, state.stopped, state.rounds, state.attempts, cost, tuple(state.candidates))
-    outcome = Outcome(*facts)
+    outcome = Evolution(*facts)
     if state.winner:
         winner, path = state.candidates[state.winner], folder_of(repository) / f"{state.id}.md"
         request = RunRequest(
@@ -314,7 +314,9 @@ async def see_through(means: Means, state: State, resumed: bool = False) -> Outc
         await asyncio.to_thread(
             write_whole, path, f"{_summary(state, winner)}\n\n{markdown(report)}".encode()
         )
-        outcome = Outcome(*facts, state.winner, state.branch, winner.commit, state.holdout, report, str(path))
+        outcome = Evolution(
+            *facts, state.winner, state.branch, winner.commit, state.holdout, report, str(path)
+        )
     state.finished = True
     save(repository, state)
     return outcome

@@ -20,15 +20,15 @@ from harness.edits.refiner import RefinerEdits, start_refiner
 from harness.edits.small_refiner import MOST
 from harness.edits.subject import Subject, subject_of
 from harness.entries import trees
+from harness.entries.cases import Case
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.features.evolve.state import Candidate, Result, State, save
 from harness.git.commits import NO_HOOKS, whole, write_commit
 from harness.proof.attempt import Local
-from harness.proof.case import Case
 from harness.proof.jobs import Arm, Attempt, Executor
 from harness.proof.statistics import by_case, scores
-from harness.proof.suite import Plan, Report, run_suite
+from harness.proof.suite import Plan, SuiteResult, run_suite
 from harness.runtime.request import RunRequest
 from harness.trajectory.events import EditMade, Remarked
 from harness.trajectory.store import Store
@@ -166,7 +166,7 @@ class Trials:
 
     async def attempt(
         self, candidates: Sequence[Candidate], cases: Sequence[Case], free: float | None
-    ) -> Report:
+    ) -> SuiteResult:
         means, state, counted = self._means, self._state, Usage()
 
         def watch(done: int, planned: int, attempt: Attempt | None) -> None:

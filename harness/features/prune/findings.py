@@ -15,12 +15,12 @@ from harness.base.text import count
 from harness.edits.preparing import NO_VERDICT
 from harness.edits.states import PLAIN_LOG, all_edits
 from harness.entries import trees
+from harness.entries.cases import load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
 from harness.entries.lock import added_entries
 from harness.entries.project import Project
 from harness.entries.repository import Repository
-from harness.proof.case import load_cases
 from harness.proof.statistics import Comparison
 from harness.trajectory import events as ev
 from harness.trajectory.event import moment

@@ -11,6 +11,7 @@ from harness.edits.edit import Draft, Edit, cite_tool
 from harness.edits.making import make_edit
 from harness.edits.preparing import Author
 from harness.entries import trees, trust
+from harness.entries.cases import Case, load_cases
 from harness.entries.repository import Repository
 from harness.features.prune import findings as stale
 from harness.features.prune.findings import FOLLOW, Finding, Stock, Use, root_of, take_stock, uses_in
@@ -18,7 +19,6 @@ from harness.features.prune.overlaps import Overlaps
 from harness.models.interface import Model, ModelChoice, ModelError
 from harness.models.providers import KEY_VARIABLES
 from harness.proof.attempt import Local
-from harness.proof.case import Case, load_cases
 from harness.proof.jobs import Arm
 from harness.proof.statistics import Comparison, compare
 from harness.proof.suite import Plan, Watcher, run_suite

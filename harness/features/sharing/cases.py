@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from harness.entries.cases import File, may_be_case
 from harness.entries.documents import Unreadable, decode_loosely
 from harness.entries.entry import kind_of, name_of, python_name
 from harness.features.sharing.pieces import Files, Item, Piece, left_out, named_by, slug, within
 from harness.features.sharing.shelf import Shelf, usable
 from harness.git.command import Git
-from harness.proof.case import File, may_be_case
 
 
 def is_case(path: str) -> bool:

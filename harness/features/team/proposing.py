@@ -14,7 +14,7 @@ from harness.entries.repository import Repository
 from harness.features.team.branches import Built, Bundle, Remote, build, note_pushed, push
 from harness.features.team.forge import Forge, NoForge, Request
 from harness.features.team.wording import body_of, title_of
-from harness.proof.gate import LevelName, Report, gate, markdown
+from harness.proof.gate import GateReport, LevelName, gate, markdown
 from harness.runtime.request import RunRequest
 from harness.runtime.secrets import redactor_for
 
@@ -28,7 +28,7 @@ class Proposal:
     files: Mapping[str, int | None]  # all that the branch changes, with its size in bytes; None if deleted
     title: str
     body: str
-    report: Report
+    report: GateReport
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,6 @@
 
 from harness.proof.gate.gating import gate
 from harness.proof.gate.rendering import junit, markdown
-from harness.proof.gate.report import Finding, Level, LevelName, Live, Report, recorded
+from harness.proof.gate.report import Finding, GateReport, Level, LevelName, Live, recorded
 
-__all__ = ["Finding", "Level", "LevelName", "Live", "Report", "gate", "junit", "markdown", "recorded"]
+__all__ = ["Finding", "GateReport", "Level", "LevelName", "Live", "gate", "junit", "markdown", "recorded"]

@@ -18,7 +18,7 @@ from harness.edits.live import LiveEdits
 from harness.edits.states import pending_edits
 from harness.entries.repository import Repository
 from harness.proof.gate.gating import gate
-from harness.proof.gate.report import Report, folder_of
+from harness.proof.gate.report import GateReport, folder_of
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.request import RunRequest
 
@@ -107,7 +107,7 @@ class Gating:
         )
 
 
-def decide(repository: Repository, edit: Edit, report: Report, sign: bool) -> str:
+def decide(repository: Repository, edit: Edit, report: GateReport, sign: bool) -> str:
     """Adopt a better edit, and reject a worse one or one that breaks a rule. Says what was done."""
     live = report.levels.live
     if harm := [error.message for error in live.errors if error.check in ("verdict", "rule")]:

@@ -13,12 +13,12 @@ from harness.edits.edit import Blob
 from harness.edits.edit import Change as Difference
 from harness.edits.states import PLAIN_LOG
 from harness.entries import trees, trust
+from harness.entries.cases import Cases, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.entry import FOLDERS, Compiled, Entry
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.git.commits import NO_HOOKS
 from harness.kernel import sandbox
-from harness.proof.case import Cases, load_cases
 from harness.runtime.request import RunRequest
 
 _DEPTHS = ("--deepen=50", "--deepen=1000", "--unshallow")

@@ -14,7 +14,7 @@ from harness.proof.gate import report as records
 from harness.proof.gate import static as contents
 from harness.proof.gate.change import Base, Change, commit_of, find_base, packages_hint, strictest
 from harness.proof.gate.live import live_level
-from harness.proof.gate.report import LEVELS, Finding, Level, LevelName, Levels, Live, Report, status_of
+from harness.proof.gate.report import LEVELS, Finding, GateReport, Level, LevelName, Levels, Live, status_of
 from harness.proof.gate.skills import try_skills
 from harness.proof.gate.static import Provenance, provenance
 from harness.proof.replay import Pinned, Replayed, replay_pinned
@@ -93,7 +93,7 @@ async def gate(
     level: LevelName | None = None,
     whole: bool = False,
     watch: Watcher = lambda *_: None,
-) -> Report:
+) -> GateReport:
     """Run every level up to `level`: by default up to replay, or live where the base requires it.
 
     `whole` takes all of the head's harness as new. The report is kept for `recorded`.
@@ -107,7 +107,7 @@ async def gate(
     else:
         origins = Provenance((), (), (), (), ())
         levels = Levels(Level("passed", _UNCHANGED), Level("passed", _UNCHANGED), Live("not run", _UNCHANGED))
-    report = Report(
+    report = GateReport(
         passed=not any(each.errors for _, each in levels.named()),
         time=now(),
         base=change.base.tip,
@@ -122,7 +122,7 @@ async def gate(
     )
     if change.files:
         report = msgspec.convert(
-            _fit_to_post(msgspec.to_builtins(report), _redactor(change, request)), Report
+            _fit_to_post(msgspec.to_builtins(report), _redactor(change, request)), GateReport
         )
         await asyncio.to_thread(records.keep, change.repository, report)
     return report

@@ -8,12 +8,12 @@ from statistics import fmean
 
 from harness.base.text import count, one_line
 from harness.entries import trees
+from harness.entries.cases import Case
 from harness.entries.repository import CONFIG, MCP_FILE
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import PROVIDERS
 from harness.proof import suite
 from harness.proof.attempt import Local
-from harness.proof.case import Case
 from harness.proof.gate.change import Change, trusted
 from harness.proof.gate.judging import RulesJudge
 from harness.proof.gate.report import CaseResult, Finding, Live, status_of
@@ -85,7 +85,7 @@ async def _measure(
         return Live("passed", summary, verdict="inconclusive", spent_usd=0.0)
     local = Local(host, change.repository, request.environ, trusted=True)  # `_obstacle` has checked both.
 
-    async def run(cases: Sequence[Case], cap: float | None, whole: bool) -> suite.Report:
+    async def run(cases: Sequence[Case], cap: float | None, whole: bool) -> suite.SuiteResult:
         repeats, workspace = max(change.policy.gate.repeats, 1), Path(request.workspace)
         plan = suite.Plan(cases, arms, repeats, max_cost=cap, workspace=workspace, keep_summaries=whole)
         return await suite.run_suite(local, plan, watch=watch)
@@ -125,7 +125,7 @@ async def _measure(
     )
 
 
-def _caveats(report: suite.Report) -> list[Finding]:
+def _caveats(report: suite.SuiteResult) -> list[Finding]:
     notes = []
     if errors := [attempt.reason for attempt in report.attempts if attempt.outcome == "error"]:
         notes.append(f"{count(len(errors), 'attempt')} met an error: {one_line(errors[0], 300)}")
@@ -137,7 +137,7 @@ def _caveats(report: suite.Report) -> list[Finding]:
     return [Finding("suite", "", note, "warning") for note in notes]
 
 
-def _results(report: suite.Report) -> tuple[CaseResult, ...]:
+def _results(report: suite.SuiteResult) -> tuple[CaseResult, ...]:
     def rate(case: str, arm: str) -> float | None:
         passed = [each.outcome == "passed" for each in report.of(arm) if each.case == case and each.counts]
         return fmean(passed) if passed else None

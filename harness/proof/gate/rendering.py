@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from harness.base.text import printable
-from harness.proof.gate.report import CaseResult, Finding, Live, Report
+from harness.proof.gate.report import CaseResult, Finding, GateReport, Live
 
 _LISTED = 30  # a forge limits the length of a request's text
 _DETAILED = 5
 
 
-def lines(report: Report) -> Iterator[tuple[str, str | None]]:
+def lines(report: GateReport) -> Iterator[tuple[str, str | None]]:
     """Each with its colour."""
     yield _span(report), None
     for title, items in _lists(report):
@@ -33,7 +33,7 @@ def lines(report: Report) -> Iterator[tuple[str, str | None]]:
     yield f"\nThe gate {'passed' if report.passed else 'failed'}.", "green" if report.passed else "red"
 
 
-def markdown(report: Report) -> str:
+def markdown(report: GateReport) -> str:
     parts = [f"### Gate: {'passed' if report.passed else 'failed'}", _escaped(_span(report))]
     for title, items in _lists(report):
         parts += [f"**{title}**", _bullets(items)]
@@ -50,7 +50,7 @@ def markdown(report: Report) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def junit(report: Report) -> str:
+def junit(report: GateReport) -> str:
     """A test for each error, and one for each level that has none."""
     root = ElementTree.Element("testsuites", name="harness gate")
     for name, level in report.levels.named():
@@ -71,14 +71,14 @@ def junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _span(report: Report) -> str:
+def _span(report: GateReport) -> str:
     since = f" (merge base {report.merge_base[:12]})" if report.merge_base else ""
     if report.base_reason == report.merge_base:
         return f"{report.head[:12]} against {report.base_reason[:12]}."
     return f"{report.head[:12]} against {report.base_reason}{since}."
 
 
-def _lists(report: Report) -> list[tuple[str, Sequence[str]]]:
+def _lists(report: GateReport) -> list[tuple[str, Sequence[str]]]:
     edits = [
         f"{edit.id} {edit.entry}: {edit.summary}" + ("" if edit.state == "intact" else f" ({edit.state})")
         for edit in report.edits

@@ -92,7 +92,7 @@ class GatedEdit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class GateReport:
     format: int = FORMAT
     passed: bool
     time: str
@@ -124,7 +124,7 @@ def folder_of(repository: Repository) -> Path:
     return repository.common_dir / "harness-gate" / home.key_of(Path("/", repository.prefix))
 
 
-def keep(repository: Repository, report: Report) -> None:
+def keep(repository: Repository, report: GateReport) -> None:
     edits = [edit.id for edit in report.edits if edit.state != "reverted" and ID.fullmatch(edit.id)]
     with suppress(OSError):  # A clone that cannot be written to can still be gated.
         folder_of(repository).mkdir(parents=True, exist_ok=True)
@@ -132,7 +132,7 @@ def keep(repository: Repository, report: Report) -> None:
             write_whole(folder_of(repository) / f"{name}.json", msgspec.json.encode(report))
 
 
-def recorded(repository: Repository, edit_id_or_commit: str) -> Report | None:
+def recorded(repository: Repository, edit_id_or_commit: str) -> GateReport | None:
     """The latest local result that covered an edit. For a commit: its own, or that of an edit it brings.
 
     Its `head` says what was gated, which may not be the edit's latest wording.
@@ -147,9 +147,9 @@ def recorded(repository: Repository, edit_id_or_commit: str) -> Report | None:
     return max(found, key=lambda report: report.time, default=None)
 
 
-def _read(path: Path) -> Report | None:
+def _read(path: Path) -> GateReport | None:
     try:
-        report = msgspec.json.decode(path.read_bytes(), type=Report)
+        report = msgspec.json.decode(path.read_bytes(), type=GateReport)
     except (OSError, ValueError, msgspec.MsgspecError):  # Gating again makes a new one.
         return None
     return report if report.format == FORMAT else None

@@ -15,13 +15,13 @@ from harness.base.errors import UsageError
 from harness.base.redaction import Redactor
 from harness.edits.edit import EVIDENCE, Blob, Edit, Header, evidence_path
 from harness.edits.evidence import read_header, verify_evidence
+from harness.entries.cases import Case
 from harness.entries.check import check_tree
 from harness.entries.documents import decode_loosely
 from harness.entries.entry import Problem
 from harness.entries.prompt import standing_tokens
 from harness.entries.repository import CONFIG, Repository
 from harness.git.commits import listed
-from harness.proof.case import Case
 from harness.proof.gate.change import Change, Commit, find_base
 from harness.proof.gate.report import Finding, GatedEdit, status_of
 from harness.proof.replay.recording import pinned

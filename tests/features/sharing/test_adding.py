@@ -13,11 +13,11 @@ import harness
 from harness.base import home
 from harness.base.errors import HarnessError, UsageError
 from harness.entries import trust
+from harness.entries.cases import load_cases
 from harness.entries.discovery import find_harness
 from harness.entries.documents import load_yaml
 from harness.entries.lock import Lock, Pin, added_entries, lock_at, read_lock, write_lock
 from harness.features.sharing.upstream import parse
-from harness.proof.case import load_cases
 from tests.support import shell
 from tests.support.shell import commit, git, write
 

@@ -3,9 +3,10 @@
 import json
 import os
 
+from harness.cli.suites import executor_for
+from harness.entries.cases import load_cases
 from harness.proof.attempt import Local
-from harness.proof.case import load_cases
-from harness.proof.suite import Plan, arms_at, executor_for, run_suite
+from harness.proof.suite import Plan, arms_at, run_suite
 
 
 def case(name, task="Answer.", **keys):

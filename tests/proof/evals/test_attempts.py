@@ -3,9 +3,9 @@ import json
 import pytest
 
 from harness.base import home
+from harness.entries.cases import Check
 from harness.kernel.sandbox import availability
 from harness.proof import attempt as checks
-from harness.proof.case import Check
 from tests.proof.evals.rig import case, outcomes, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, write

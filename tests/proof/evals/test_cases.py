@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 
 from harness.base.errors import UsageError
+from harness.entries.cases import Check, load_cases
 from harness.entries.documents import load_yaml
 from harness.entries.repository import Repository
-from harness.proof.case import Check, load_cases
 from tests.support.shell import commit, git, write
 
 SUM = """task: Add them.

@@ -4,10 +4,10 @@ import threading
 import pytest
 
 from harness.entries import trees
+from harness.entries.cases import File
 from harness.features import cluster as bundles
 from harness.git.command import Git
 from harness.proof import suite as results
-from harness.proof.case import File
 from harness.proof.jobs import Attempt
 from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code

@@ -11,8 +11,8 @@ import pytest
 
 from harness.base.conversation import Usage
 from harness.entries import trees
+from harness.entries.cases import Case
 from harness.proof import suite as results
-from harness.proof.case import Case
 from harness.proof.jobs import Arm, Attempt, Job, Lost
 from harness.proof.statistics import Summary
 from harness.proof.suite import Dispatch, arms_at
