@@ -9,7 +9,7 @@ from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, table, warn
 
 if TYPE_CHECKING:
-    from harness.edits.why import Outcome, Step
+    from harness.edits.why import RunRecord, Step
     from harness.entries.repository import Repository
 
 _LINES, _NOTES = 14, 3  # of one edit's evidence, and of the ratings of one change
@@ -90,7 +90,7 @@ def why_command(place: Place, as_json: bool, entry: str) -> None:
         )
 
 
-def _counted(outcomes: "list[Outcome]") -> dict[str, object]:
+def _counted(outcomes: "list[RunRecord]") -> dict[str, object]:
     from harness.edits.why import tally
 
     return {**vars(tally(outcomes))}
@@ -135,7 +135,7 @@ def _show(repository: "Repository", step: "Step") -> None:
     say()
 
 
-def _fared(outcomes: "list[Outcome]") -> str:
+def _fared(outcomes: "list[RunRecord]") -> str:
     from harness.edits.why import tally
 
     found = tally(outcomes)

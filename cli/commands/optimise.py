@@ -12,7 +12,7 @@ from harness.cli.values import Count, Dollars, Duration, money
 
 if TYPE_CHECKING:
     from harness.entries.repository import Repository
-    from harness.features.evolve.search import Outcome
+    from harness.features.evolve.search import Evolution
     from harness.features.evolve.state import Candidate, State
     from harness.features.prune.pruning import Pruned
 
@@ -121,7 +121,7 @@ def evolve_command(
       harness evolve --max-cost 5 --rounds 4
     """
     from harness.cli import asking, suites
-    from harness.features.evolve.search import Outcome, see_through
+    from harness.features.evolve.search import Evolution, see_through
     from harness.features.evolve.state import alone
     from harness.features.evolve.trials import Exhausted, Means
 
@@ -129,7 +129,7 @@ def evolve_command(
     with alone(repository), suites.hosting(repository, trust) as (client, local):
         state = _state(repository, place, resume, flags)
 
-        async def work() -> Outcome:
+        async def work() -> Evolution:
             async with suites.executor_for(local, ray) as executor:
                 means = Means(local, executor, flags["jobs"], note, warn)
                 return await see_through(means, state, resume)
@@ -163,7 +163,7 @@ def _state(repository: "Repository", place: Place, resume: bool, flags: dict[str
     return state
 
 
-def _show_search(outcome: "Outcome") -> None:
+def _show_search(outcome: "Evolution") -> None:
     from harness.base.text import count, one_line
     from harness.features.evolve.search import holdout_line, mean_of
 
