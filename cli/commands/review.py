@@ -153,7 +153,7 @@ def accept_command(
     """
     from harness.base.marker import require_person
     from harness.cli.commands import team
-    from harness.edits.adoption import Candidate, Outcome, when_accepted
+    from harness.edits.adoption import Decision, when_accepted
     from harness.edits.decisions import amend
     from harness.edits.edit import Refused
     from harness.edits.states import all_edits, find_edit
@@ -170,10 +170,12 @@ def accept_command(
     outcomes = []
     for edit in (e for e in chosen if e not in by_request):
         try:
-            candidate = Candidate(repository, config, edit, reword=in_editor if reword else None)
-            outcome = Outcome(edit) if edit.state == "adopted" and not reword else when_accepted(candidate)
+            if edit.state == "adopted" and not reword:
+                outcome = Decision(edit)
+            else:
+                outcome = when_accepted(repository, config, edit, in_editor if reword else None)
         except Refused as error:
-            outcome = Outcome(edit, str(error))
+            outcome = Decision(edit, str(error))
         outcomes.append(outcome)
         if outcome.note:
             note(outcome.note, "yellow")

@@ -11,7 +11,7 @@ from harness.cli.output import note
 from harness.cli.web.runs import rows_of
 from harness.edits import decisions
 from harness.edits import decisions as reverting
-from harness.edits.adoption import FOR_A_PERSON, Candidate, when_accepted
+from harness.edits.adoption import FOR_A_PERSON, when_accepted
 from harness.edits.edit import Edit, Refused
 from harness.edits.reviewing import review_of
 from harness.edits.states import PLAIN_LOG, all_edits, find_edit
@@ -56,7 +56,7 @@ def under_review(repository: Repository, reference: str) -> Json:
 def accept(repository: Repository, reference: str, seen: str) -> str:
     """It never proposes: that sends text off the machine, so the person must have asked for just that."""
     edit = _as_seen(repository, reference, seen)
-    outcome = when_accepted(Candidate(repository, view.config_of(repository), edit))
+    outcome = when_accepted(repository, view.config_of(repository), edit)
     return printable(outcome.note or f"Adopted {edit.header.entry}, as commit {outcome.edit.commit[:7]}.")
 
 

@@ -1,17 +1,13 @@
-"""The `adopt` policies: what happens to an edit once it is made, and when a person accepts it."""
+"""The `adopt` setting: what happens to an edit once it is made, and when a person accepts it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from harness.base.settings import Adoption, Config
+from harness.base.settings import Config
 from harness.edits.decisions import Reword, accept
 from harness.edits.edit import Edit, Refused
 from harness.entries.repository import Repository
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 FOR_A_PERSON = {
     "code": "it holds code",
@@ -21,90 +17,59 @@ FOR_A_PERSON = {
 
 
 @dataclass(frozen=True)
-class Candidate:
-    repository: Repository
-    config: Config
-    edit: Edit
-    run: "Run | None" = None  # that made it; the edit has then passed the rules
-    reword: Reword | None = None
-    traced: bool = False  # to the person's words, and to nothing else that the run read
-
-
-@dataclass(frozen=True)
-class Outcome:
+class Decision:
     edit: Edit
     note: str = ""  # why it is still pending, and what to do
 
 
-@dataclass(frozen=True)
-class Way:
-    when_made: Callable[[Candidate], Awaitable[Outcome]]
-    when_accepted: Callable[[Candidate], Outcome]
+class Gate(Protocol):
+    """What adoption needs of the gate, which is built on edits and so cannot be imported here."""
+
+    def sound(self, edit: Edit) -> bool:
+        """Whether the edit passes the static checks. It blocks."""
+
+    def submit(self, edit: Edit) -> str:
+        """Queue the edit for the live gate, and say what will happen to it."""
 
 
-async def when_made(candidate: Candidate) -> Outcome:
-    if (need := candidate.edit.header.needs_person) and need != "code":
-        return Outcome(candidate.edit, f"Only a person can adopt it: {FOR_A_PERSON.get(need, need)}.")
-    return await _way(candidate).when_made(candidate)
+async def when_made(
+    repository: Repository, config: Config, edit: Edit, gate: Gate, *, traced: bool
+) -> Decision:
+    """For an edit that has passed the rules. `traced` says that it is in the person's own words."""
+    if (need := edit.header.needs_person) and need != "code":
+        return Decision(edit, f"Only a person can adopt it: {FOR_A_PERSON.get(need, need)}.")
+    match config.adopt.get(edit.header.kind):
+        case "auto":
+            return await asyncio.to_thread(_automatically, repository, config, edit, gate, traced)
+        case "gated":
+            return Decision(edit, gate.submit(edit))
+        case "pr":
+            return _only_by_request(edit)
+    return Decision(edit, "It waits for a person's review.")
 
 
-def when_accepted(candidate: Candidate) -> Outcome:
-    return _way(candidate).when_accepted(candidate)
+def when_accepted(
+    repository: Repository, config: Config, edit: Edit, reword: Reword | None = None
+) -> Decision:
+    if config.adopt.get(edit.header.kind) == "pr":
+        return _only_by_request(edit)
+    return Decision(accept(repository, edit, sign=config.sign, reword=reword))
 
 
-def _way(candidate: Candidate) -> Way:
-    return WAYS[candidate.config.adopt.get(candidate.edit.header.kind, "review")]
-
-
-def _adopt(candidate: Candidate) -> Outcome:
-    return Outcome(
-        accept(candidate.repository, candidate.edit, sign=candidate.config.sign, reword=candidate.reword)
-    )
-
-
-async def _review(candidate: Candidate) -> Outcome:
-    return Outcome(candidate.edit, "It waits for a person's review.")
-
-
-async def _auto(candidate: Candidate) -> Outcome:
-    if candidate.edit.header.needs_person:
-        return Outcome(candidate.edit, "It waits for a person's review: code is never adopted automatically.")
-    if not candidate.traced:
-        return Outcome(candidate.edit, "It waits for a person's review: it is not in the person's own words.")
-    if candidate.config.rules and candidate.run is None:
-        return Outcome(
-            candidate.edit, "It waits for a person's review: no judge has read it against the rules."
-        )
-    from harness.proof.gate.static import sound
-
-    if not await asyncio.to_thread(sound, candidate.repository, edit := candidate.edit):
-        return Outcome(edit, f"It waits for a person's review: it fails `harness gate {edit.id}`.")
+def _automatically(repository: Repository, config: Config, edit: Edit, gate: Gate, traced: bool) -> Decision:
+    if edit.header.needs_person:
+        return Decision(edit, "It waits for a person's review: code is never adopted automatically.")
+    if not traced:
+        return Decision(edit, "It waits for a person's review: it is not in the person's own words.")
+    if not gate.sound(edit):
+        return Decision(edit, f"It waits for a person's review: it fails `harness gate {edit.id}`.")
     try:
-        return await asyncio.to_thread(_adopt, candidate)
+        return Decision(accept(repository, edit, sign=config.sign))
     except Refused as error:
-        return Outcome(candidate.edit, str(error))
+        return Decision(edit, str(error))
 
 
-async def _gated(candidate: Candidate) -> Outcome:
-    from harness.proof.gate.adopting import submit
-
-    return Outcome(candidate.edit, submit(candidate.repository, candidate.edit, candidate.run))
-
-
-def _by_request(candidate: Candidate) -> Outcome:
-    edit = candidate.edit
-    return Outcome(
+def _only_by_request(edit: Edit) -> Decision:
+    return Decision(
         edit, f"This harness adopts a {edit.header.kind} only by pull request: `harness propose {edit.id}`."
     )
-
-
-async def _await_request(candidate: Candidate) -> Outcome:
-    return _by_request(candidate)
-
-
-WAYS: dict[Adoption, Way] = {
-    "review": Way(_review, _adopt),
-    "auto": Way(_auto, _adopt),
-    "gated": Way(_gated, _adopt),
-    "pr": Way(_await_request, _by_request),
-}

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from harness.edits.adoption import Candidate, Outcome, when_made
+from harness.edits.adoption import Decision, when_made
 from harness.edits.edit import Citation, Draft, Edit, Refused, in_persons_words
 from harness.edits.judge import objection_to
 from harness.edits.making import Objection, commit_edit
@@ -32,7 +32,7 @@ class LiveEdits:
         self.most: int | None = None
         self._made = 0
 
-    async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Outcome:
+    async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Decision:
         """Raises `Refused` if the edit is not made, or is made and rejected by the rules."""
         family = self._family
         if family.root.start.fixed_tree or family.root.start.purpose == "eval":
@@ -96,16 +96,19 @@ class LiveEdits:
 
     async def _commit(
         self, run: "Run", author: Author, prepared: Prepared, citation: Citation, objection: Objection | None
-    ) -> Outcome:
+    ) -> Decision:
         family = self._family
-        outcome = Outcome(await asyncio.to_thread(commit_edit, author, prepared, citation, objection))
+        outcome = Decision(await asyncio.to_thread(commit_edit, author, prepared, citation, objection))
         try:
             if objection is None:
                 # Adoption writes the files, which an unsandboxed cell must not be blamed for.
                 family.view.applied.update(outcome.edit.changes.items())
                 traced = await asyncio.to_thread(in_persons_words, citation, prepared.draft, prepared.patch)
-                candidate = Candidate(family.repository, family.config, outcome.edit, run, traced=traced)
-                outcome = await when_made(candidate)
+                from harness.proof.gate.adopting import RunGate
+
+                outcome = await when_made(
+                    family.repository, family.config, outcome.edit, RunGate(run), traced=traced
+                )
         finally:
             edit, header = outcome.edit, outcome.edit.header
             self._made += edit.state != "rejected"
@@ -127,4 +130,4 @@ class LiveEdits:
             run.remark(f"{edit.id} was rejected. {edit.verdict}", warning=True)
         elif edit.state == "pending" and family.config.adopt.get(header.kind, "review") != "review":
             run.remark(outcome.note)
-        return Outcome(outcome.edit, f"{outcome.note} {prepared.advice}".strip())
+        return Decision(outcome.edit, f"{outcome.note} {prepared.advice}".strip())

@@ -17,7 +17,7 @@ from harness.base import text
 from harness.base.errors import HarnessError, UsageError
 from harness.base.settings import Config, ModelSettings
 from harness.base.text import count, one_line
-from harness.edits.adoption import Outcome
+from harness.edits.adoption import Decision
 from harness.edits.edit import Citation, Draft, Edit
 from harness.edits.evidence import evidence_of
 from harness.edits.live import LiveEdits
@@ -130,7 +130,7 @@ class RefinerEdits(LiveEdits):
             run.record(made, durable=True)
         self._made = sum(edit.state != "rejected" for edit in own)
 
-    async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Outcome:
+    async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Decision:
         citation, assignment = await asyncio.to_thread(cite), self._family.shared(Desk).assignment
         async with self._turn:
             usual = self.project
@@ -141,7 +141,7 @@ class RefinerEdits(LiveEdits):
             finally:
                 self.project = usual
 
-    async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Outcome:
+    async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Decision:
         return await super().make(run, draft, lambda: citation)
 
 

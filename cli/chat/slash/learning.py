@@ -61,10 +61,10 @@ def review(chat: Chat, reference: str) -> None:
 
 
 def accept(chat: Chat, reference: str) -> None:
-    from harness.edits.adoption import Candidate, when_accepted
+    from harness.edits.adoption import when_accepted
 
     edit = _find(chat, reference, "/accept")
-    outcome = when_accepted(Candidate(chat.link.repository, chat.recompile().config, edit))
+    outcome = when_accepted(chat.link.repository, chat.recompile().config, edit)
     if outcome.note:
         raise HarnessError(outcome.note)
     _decided(chat, outcome.edit)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from harness.base.conversation import Usage
 from harness.base.errors import HarnessError
-from harness.edits.adoption import FOR_A_PERSON, Outcome
+from harness.edits.adoption import FOR_A_PERSON, Decision
 from harness.edits.edit import BRANCHES, Citation, Draft, Edit, Refused
 from harness.edits.judge import objection_to
 from harness.edits.making import Objection, commit_edit
@@ -64,7 +64,7 @@ class CandidateEdits(RefinerEdits):
     async def catch_up(self) -> None:
         """Nobody decides on these edits while they are made."""
 
-    async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Outcome:
+    async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Decision:
         tree = self._family
         if len(self._edits) >= MOST:
             raise Refused(f"A refinement makes at most {MOST} edits. Finish now.")
@@ -92,7 +92,7 @@ class CandidateEdits(RefinerEdits):
             )
         )
         await self.use([edit])
-        return Outcome(edit, "It will be measured on the cases.")
+        return Decision(edit, "It will be measured on the cases.")
 
     def _stack(
         self, author: Author, prepared: Prepared, cited: Citation, objection: Objection | None

@@ -19,6 +19,7 @@ from harness.edits.states import pending_edits
 from harness.entries.repository import Repository
 from harness.proof.gate.gating import gate
 from harness.proof.gate.report import GateReport, folder_of
+from harness.proof.gate.static import sound
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.request import RunRequest
 
@@ -29,17 +30,23 @@ if TYPE_CHECKING:
 _GLANCE = 0.1  # seconds between looks at whether the run is being stopped
 
 
-def submit(repository: Repository, edit: Edit, run: "Run | None") -> str:
-    """Mark the edit as due, and return at once with what will happen to it."""
-    _due(repository).mkdir(parents=True, exist_ok=True)
-    (_due(repository) / edit.id).touch()
-    if run is None:
-        return "It waits for the live gate, which the next run starts, or for a person's review."
-    # A run waits for its refiner, and must not wait for a suite as well.
-    served = run.family.shared(LiveEdits).also
-    lasting = served and not served.family.closing and not served.family.root.start.fixed_tree
-    (served if served and lasting else run).family.shared(Gating).take_up()
-    return "The live gate is trying it. It is adopted if it is better, and otherwise waits for review."
+class RunGate:
+    """The gate as `when_made` asks it, for the edits of one run."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run, self._repository = run, run.family.repository
+
+    def sound(self, edit: Edit) -> bool:
+        return sound(self._repository, edit)
+
+    def submit(self, edit: Edit) -> str:
+        _due(self._repository).mkdir(parents=True, exist_ok=True)
+        (_due(self._repository) / edit.id).touch()
+        # A run waits for its refiner, and must not wait for a suite as well.
+        served = self._run.family.shared(LiveEdits).also
+        lasting = served and not served.family.closing and not served.family.root.start.fixed_tree
+        (served if served and lasting else self._run).family.shared(Gating).take_up()
+        return "The live gate is trying it. It is adopted if it is better, and otherwise waits for review."
 
 
 class Gating:
