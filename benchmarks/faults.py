@@ -31,7 +31,7 @@ from harness.entries import trees
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.service.daemon import reach
-from harness.trajectory.store import Store, open_trees
+from harness.trajectory.store import Store, open_families
 from tests.support.scripted import ScriptedModel, code
 from tests.support.shell import HARNESS, commit, git, wait_for, write
 
@@ -104,7 +104,7 @@ class Storm:
 
     def feed(self, chance):
         self.reap()
-        roots = [root for _, root in open_trees() if not self._is_refiner(root)]
+        roots = [root for _, root in open_families() if not self._is_refiner(root)]
         if len(roots) + sum(token is None for token in self.clients.values()) < 3:
             self.command("run", "root")
         if roots and len(self.clients) < 4 and chance < 0.3:

@@ -1,14 +1,12 @@
 """An event as a few plain lines, for progress and for `show`."""
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.base.text import count, one_line
+from harness.base.text import as_text, count, one_line, spelled_out
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, WorkspaceChanged
-from harness.trajectory.store import spelled_out
 
 
 class Line(NamedTuple):
@@ -21,10 +19,6 @@ def lines_of(event: Event, most: int | None) -> Iterator[Line]:
     """With `most`, longer code and output are folded to that many lines."""
     yield from _of_conversation(event, most)
     yield from _of_runner(event, most)
-
-
-def as_text(answer: object) -> str:
-    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def _of_conversation(event: Event, most: int | None) -> Iterator[Line]:

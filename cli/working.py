@@ -13,7 +13,7 @@ import click
 
 from harness.base.errors import HarnessError
 from harness.base.settings import PROFILES
-from harness.base.text import one_line
+from harness.base.text import as_text, one_line
 from harness.cli import asking
 from harness.cli.lines import lines_of
 from harness.cli.options import Handler, with_model, with_trust
@@ -209,8 +209,6 @@ class Session:
 def report(
     result: "RunResult", progress: "Progress", *, as_json: bool, as_events: bool, quiet: bool = False
 ) -> None:
-    from harness.cli.lines import as_text
-
     if as_json and not as_events:
         print_json(result)
     elif result.status == "done" and not as_events:

@@ -7,7 +7,7 @@ import click
 
 from harness.cli.catalogue import GROUPS
 from harness.cli.main import cli
-from harness.trajectory.event import schema
+from harness.trajectory.log import schema
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = {"harness_dir", "workspace", "as_json", "help"}

@@ -17,11 +17,10 @@ from textual.screen import ModalScreen, Screen
 from textual.widgets import Input, RichLog, Static
 
 from harness.base.errors import HarnessError, UsageError
-from harness.base.text import count, one_line, printable
+from harness.base.text import as_text, count, one_line, printable
 from harness.cli.agents_view.board import Agent, AgentTree, Board, brief, columns, every_row
 from harness.cli.chat import blocks
 from harness.cli.chat.paint import plain, segments_of
-from harness.cli.lines import as_text
 from harness.cli.steering import Steering
 from harness.cli.values import money
 from harness.trajectory import events as ev

@@ -19,14 +19,13 @@ from textual.strip import Strip
 
 from harness.base.conversation import Json, Usage
 from harness.base.errors import UsageError
-from harness.base.text import one_line, printable
-from harness.cli.lines import as_text
+from harness.base.text import as_text, one_line, printable, spelled_out
 from harness.cli.values import money
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.events import ACTIVE
 from harness.trajectory.log import FILE_NAME, Lock, scan
-from harness.trajectory.store import Pending, Store, pending_approvals, spelled_out
+from harness.trajectory.store import Pending, Store, pending_approvals
 
 _EMPHASIS = re.compile(r"^#{1,6} +|\*\*(\w[^*\n]*)\*\*", re.MULTILINE)  # in Markdown
 HEADER: tuple[str, ...] = ("RUN", "STATE", "TOKENS", "COST", "AGENT", "ACTIVITY")

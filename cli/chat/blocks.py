@@ -6,12 +6,11 @@ import re
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from harness.base.text import count, one_line
+from harness.base.text import count, one_line, spelled_out
 from harness.cli.chat.paint import Gutter, Prose, diff, highlighted, plain
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided
-from harness.trajectory.store import spelled_out
 
 CODE_ROWS, OUTPUT_ROWS, DIFF_ROWS = 16, 6, 44
 _WIDEST = 300  # characters of a line, when folded

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from harness.base.text import as_text
 from harness.cli import edits as view
-from harness.cli.lines import as_text
 from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say, warn
 from harness.cli.values import Count, Dollars, Duration, spending

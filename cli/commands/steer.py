@@ -61,10 +61,10 @@ def ps_command(place: Place, as_json: bool, everywhere: bool) -> None:
     from harness.service.daemon.reach import revive
     from harness.service.watching import tree_of
     from harness.trajectory.event import moment
-    from harness.trajectory.store import open_trees
+    from harness.trajectory.store import open_families
 
     folder = None if everywhere else place.repository().runs
-    trees = [(folder in (None, store.folder), tree_of(store, root)) for store, root in open_trees()]
+    trees = [(folder in (None, store.folder), tree_of(store, root)) for store, root in open_families()]
     shown = sorted((tree for here, tree in trees if here and tree), key=lambda tree: tree[0].started)
     runs = [run for tree in shown for run in tree]
     if as_json:
@@ -232,8 +232,7 @@ def _list(place: Place, as_json: bool) -> None:
 
 
 def _show(pending: "Pending") -> None:
-    from harness.base.text import one_line
-    from harness.trajectory.store import spelled_out
+    from harness.base.text import one_line, spelled_out
 
     say(f"{pending.id}  {pending.kind}  {pending.name or pending.run}  in {pending.workspace}", bold=True)
     say(f"  why: {one_line(pending.reason, 1000)}")

@@ -13,15 +13,15 @@ import msgspec
 
 from harness.base.conversation import Image, Json, Usage
 from harness.base.errors import UsageError
-from harness.base.text import printable
-from harness.cli.lines import as_text, lines_of
+from harness.base.text import as_text, printable, spelled_out
+from harness.cli.lines import lines_of
 from harness.cli.values import money
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, ApprovedCommandEnded
 from harness.trajectory.log import scan
 from harness.trajectory.outputs import made_whole
-from harness.trajectory.store import Store, spelled_out
+from harness.trajectory.store import Store
 
 _PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 _TONES = {"red": "bad", "green": "good", "yellow": "warn"}

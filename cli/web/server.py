@@ -25,7 +25,7 @@ from aiohttp.typedefs import Handler
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
-from harness.base.text import printable
+from harness.base.text import printable, spelled_out
 from harness.cli.steering import Steering
 from harness.cli.web import edits
 from harness.cli.web import edits as history
@@ -33,7 +33,7 @@ from harness.cli.web.document import served
 from harness.cli.web.runs import Runs
 from harness.edits.states import pending_edits, stamp
 from harness.entries.repository import Repository
-from harness.trajectory.store import Store, pending_approvals, spelled_out
+from harness.trajectory.store import Store, pending_approvals
 
 _LOOPBACK = ("127.0.0.1", "localhost")
 _HOST = re.compile(r"(?:https?://)?([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::\d{1,5})?/?")

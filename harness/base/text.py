@@ -1,5 +1,6 @@
 """Measuring, shortening and defusing text that came from a model, a cell or a person."""
 
+import json
 import re
 from pathlib import Path
 
@@ -10,6 +11,23 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def printable(text: str) -> str:
     """Spell out control characters, so that the text cannot steer a terminal. Keeps newlines and tabs."""
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def spelled_out(text: str) -> str:
+    """Stricter than `printable`, for what a person approves: all that leaves no mark becomes an escape."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """A Markdown code block that the text cannot close."""
+    text = printable(text).strip("\n")
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def as_text(value: object) -> str:
+    """A string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def encodable(text: str) -> str:

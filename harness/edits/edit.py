@@ -10,8 +10,8 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.settings import Kind
 from harness.entries.words import telling, words
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event, encode
-from harness.trajectory.log import scan
+from harness.trajectory.event import Event
+from harness.trajectory.log import encode, scan
 from harness.trajectory.store import Store
 
 BRANCHES = "refs/heads/refine/"

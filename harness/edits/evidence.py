@@ -17,7 +17,8 @@ from harness.edits.edit import Edit, Header, evidence_path, is_users
 from harness.entries.documents import decode_loosely
 from harness.entries.repository import Repository
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event, from_json, to_json
+from harness.trajectory.event import Event, to_json
+from harness.trajectory.log import from_json
 
 FORMAT = 1
 MAX_BYTES = 64_000

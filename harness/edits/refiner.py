@@ -42,8 +42,9 @@ from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
 from harness.runtime.secrets import Secrets
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event, from_json
+from harness.trajectory.event import Event
 from harness.trajectory.events import EditMade, models_of
+from harness.trajectory.log import from_json
 from harness.trajectory.store import Store
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from harness.kernel.detached import job_state
 from harness.kernel.scratch import remove_tree
 from harness.service.daemon import hosted
 from harness.trajectory.log import Lock, RunBusy
-from harness.trajectory.store import Store, open_trees, unmark_open
+from harness.trajectory.store import Store, open_families, unmark_open
 from harness.workspace import collecting
 from harness.workspace.ignoring import MARKS, REBUILDABLE
 from harness.workspace.store import folder as checkpoints_folder
@@ -123,7 +123,7 @@ def _has_jobs(folder: Path) -> bool:
 
 
 def _caches(before: float, dry_run: bool, models: bool) -> Iterator[Freed]:
-    if any(Lock.held(store.folder / root) for store, root in open_trees()):
+    if any(Lock.held(store.folder / root) for store, root in open_families()):
         return  # Live sandboxes have caches mounted.
     for path in sorted((home.home() / "cache").glob("*/*")):
         is_model = path.parent.name == "models"

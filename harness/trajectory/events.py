@@ -396,3 +396,47 @@ class SkillsUsed(Event, frozen=True, kw_only=True, tag="skills_used"):
 
     read: tuple[str, ...] = ()
     called: tuple[str, ...] = ()
+
+
+# A line whose type is not listed here is read as `Unknown`.
+Known = (
+    RunStarted
+    | RunResumed
+    | StatusChanged
+    | Message
+    | Delivered
+    | Reply
+    | ModelCalled
+    | CellStarted
+    | CellFinished
+    | HostCalled
+    | HostAnswered
+    | KernelStarted
+    | KernelParked
+    | HarnessChanged
+    | EditMade
+    | Checked
+    | Compacted
+    | ChildStarted
+    | ChildReported
+    | ChildDeleted
+    | Remarked
+    | Rated
+    | ApprovalAsked
+    | ApprovalDecided
+    | ApprovedCommandStarted
+    | ApprovedCommandEnded
+    | AutoRefineStarted
+    | GoalSet
+    | GoalClaimed
+    | WaitAsked
+    | ProtectedSeen
+    | HeartbeatSet
+    | HeartbeatDeleted
+    | JobStarted
+    | JobEnded
+    | McpCalled
+    | WorkspaceRecorded
+    | WorkspaceChanged
+    | SkillsUsed
+)

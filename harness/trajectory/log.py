@@ -1,22 +1,27 @@
-"""The append-only file of a run's events."""
+"""The append-only file of a run's events, each a line of JSON."""
 
 import contextlib
 import fcntl
+import json
 import os
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 
+from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.base.source import upgrade_advice
-from harness.trajectory.event import FORMAT, Event, decode, encode, now
-from harness.trajectory.events import RunStarted
+from harness.base.text import encodable
+from harness.trajectory.event import FORMAT, Event, Unknown, now, to_json
+from harness.trajectory.events import Known, RunStarted
 
 FILE_NAME = "trajectory.jsonl"
 AnyEvent = TypeVar("AnyEvent", bound=Event)
+_TYPES: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Known)}
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
@@ -26,6 +31,62 @@ class LogFull(HarnessError):
 
 class RunBusy(HarnessError):
     """Another process has the run open."""
+
+
+@cache
+def _decoder() -> "msgspec.json.Decoder[Known]":
+    return msgspec.json.Decoder(Known)
+
+
+def from_json(data: Json) -> Event:
+    """Raises ValueError, saying what is wrong with it."""
+    if not isinstance(data, dict) or not isinstance(data.get("type"), str):
+        raise ValueError("it is not an object with a `type`")
+    try:
+        if kind := _TYPES.get(data["type"]):
+            return msgspec.convert(data, kind)
+        known = {"seq": data.get("seq", 0), "time": data.get("time", ""), "data": data}
+        return msgspec.convert(known, Unknown)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"it is not a valid `{data['type']}` event: {error}") from error
+
+
+def encode(event: Event) -> bytes:
+    """One line, with its newline."""
+    try:
+        return msgspec.json.encode(event.data if isinstance(event, Unknown) else event) + b"\n"
+    except UnicodeEncodeError:
+        return encodable(json.dumps(to_json(event), ensure_ascii=False)).encode() + b"\n"
+
+
+def decode(line: bytes) -> Event:
+    """Raises ValueError, saying what is wrong with it."""
+    try:
+        event: Event = _decoder().decode(line)
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+        try:
+            data = json.loads(line.decode("utf-8-sig"))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"it is not JSON in UTF-8 ({error})") from error
+        return from_json(data)
+    return event
+
+
+def schema() -> dict[str, Json]:
+    """The JSON Schema of one line, as published in `schemas/event.json`."""
+    kinds = dict(sorted(_TYPES.items()))
+    references, definitions = msgspec.json.schema_components(list(kinds.values()))
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"One line of a trajectory, format {FORMAT}. Readers keep other types and keys.",
+        "type": "object",
+        "required": ["type", "seq", "time"],
+        "allOf": [
+            {"if": {"properties": {"type": {"const": tag}}}, "then": reference}
+            for tag, reference in zip(kinds, references, strict=True)
+        ],
+        "$defs": definitions,
+    }
 
 
 def scan(path: Path, offset: int = 0) -> Iterator[tuple[Event, bytes]]:
@@ -100,7 +161,7 @@ def _check_first(path: Path, event: Event) -> None:
 
 
 class Log:
-    """The writing end. Whoever makes one holds the `Lock` of the tree's root."""
+    """The writing end. Whoever makes one holds the `Lock` of the family's root."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -171,7 +232,7 @@ class Log:
 
 
 class Lock:
-    """Held on a root run's folder by the process that hosts its tree. The system frees it on any exit."""
+    """Held on a root run's folder by the process that hosts its family. The system frees it on any exit."""
 
     def __init__(self, folder: Path) -> None:
         self._file: int | None = os.open(folder, os.O_RDONLY)

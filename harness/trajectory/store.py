@@ -10,10 +10,11 @@ from pathlib import Path
 from harness.base import home
 from harness.base.conversation import Json, Usage
 from harness.base.errors import HarnessError, UsageError
+from harness.base.text import spelled_out as spelled_out
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event, decode
+from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, ApprovalKind, ChildStarted
-from harness.trajectory.log import FILE_NAME, Lock, backwards, read, scan
+from harness.trajectory.log import FILE_NAME, Lock, backwards, decode, read, scan
 
 ADDRESS = "host"  # a file in a root run's folder: the socket of the process that has it open
 FLAG = "asking"  # an empty file in the folder of a run that may be waiting; the log decides
@@ -165,7 +166,7 @@ class Store:
 
 
 def mark_open(store: Store, root: str) -> None:
-    """List the tree for `open_trees`. Its lock, not this mark, says whether its host lives."""
+    """List the family for `open_families`. Its lock, not this mark, says whether its host lives."""
     with contextlib.suppress(OSError):  # It is listed already, or it can work without being listed.
         (home.folder("open") / root).symlink_to(store.folder)
 
@@ -174,7 +175,7 @@ def unmark_open(root: str) -> None:
     (home.home() / "open" / root).unlink(missing_ok=True)
 
 
-def open_trees() -> list[tuple[Store, str]]:
+def open_families() -> list[tuple[Store, str]]:
     """This user's root runs that a host has open, or had when it died, found without listing past runs."""
     found = []
     for link in sorted((home.home() / "open").glob("r-*")):
@@ -219,11 +220,6 @@ def pending_named(store: Store, reference: str) -> Pending:
     if not matches:
         raise UsageError(f"{reference!r} is not waiting for an answer. `harness approve` lists what is.")
     return matches[0]
-
-
-def spelled_out(subject: str) -> str:
-    """Stricter than `printable`: all that leaves no mark, apart from a newline, becomes an escape."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in subject)
 
 
 def _of_run(store: Store, run: str) -> list[Pending]:

@@ -28,7 +28,7 @@ class Row:
 
 
 def usage_by(store: Store, runs: Iterable[str], by: Grouping, since: float = 0.0) -> tuple[list[Row], Row]:
-    """The rows and their total. `run` adds a tree's calls to its root; `child` keeps each agent's apart."""
+    """The rows and their total. `run` adds a family's calls to its root; `child` keeps each agent's apart."""
     groups: dict[str, list[tuple[Usage, float]]] = defaultdict(list)
     labels: dict[str, str] = {}
     for run in runs:

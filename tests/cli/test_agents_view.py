@@ -10,7 +10,8 @@ from harness.cli.agents_view.app import AgentsView
 from harness.cli.agents_view.board import Board
 from harness.cli.steering import Steering
 from harness.trajectory import events as ev
-from harness.trajectory.event import encode, now
+from harness.trajectory.event import now
+from harness.trajectory.log import encode
 from harness.trajectory.store import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import harness, wait_for

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from harness.base.errors import UsageError
 from harness.features.other_agents import read_foreign
 from harness.features.other_agents import translation as records
-from harness.trajectory.event import decode, encode
+from harness.trajectory.log import decode, encode
 from harness.trajectory.state import fold
 from tests.support.foreign import ANSWER, CORRECTION, FAILURE, LOGS, TASK, log_text
 

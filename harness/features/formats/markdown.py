@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from harness.base.conversation import Image
-from harness.base.text import printable
+from harness.base.text import fenced
 from harness.features.formats.transcript import Step, Transcript
 
 _SPEAKERS = {"user": "User", "agent": "Another agent", "runner": "Runner", "model": "Model", "note": "Note"}
@@ -13,12 +13,6 @@ _PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+"
 
 def render(transcript: Transcript) -> str:
     return "\n\n".join(_blocks(transcript)) + "\n"
-
-
-def fenced(text: str, language: str = "text") -> str:
-    text = printable(text).strip("\n")
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def heading(run: Transcript) -> str:

@@ -3,8 +3,9 @@
 from harness.base.errors import UsageError
 from harness.base.source import upgrade_advice
 from harness.features.other_agents.translation import Record, Translation, number
-from harness.trajectory.event import FORMAT, Unknown, from_json
+from harness.trajectory.event import FORMAT, Unknown
 from harness.trajectory.events import RunStarted
+from harness.trajectory.log import from_json
 
 NAME = "git-harness"
 

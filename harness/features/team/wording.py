@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 
 from harness.base.redaction import Redactor
-from harness.base.text import clip, count, one_line, printable
+from harness.base.text import clip, count, fenced, one_line, printable
 from harness.edits.adoption import FOR_A_PERSON
 from harness.edits.edit import Edit, evidence_path
 from harness.edits.evidence import Evidence, evidence_of
 from harness.entries.repository import Repository
-from harness.features.formats.markdown import fenced
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
-from harness.base.text import printable
+from harness.base.text import fenced, printable
 from harness.proof.gate.report import CaseResult, Finding, GateReport, Live
 
 _LISTED = 30  # a forge limits the length of a request's text
@@ -132,9 +132,7 @@ def _escaped(text: str) -> str:
 
 
 def _block(finding: Finding) -> str:
-    text = printable(f"{finding.path}\n{finding.detail}")
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return fenced(f"{finding.path}\n{finding.detail}")
 
 
 def _xml(text: str) -> str:

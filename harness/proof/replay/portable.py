@@ -24,8 +24,9 @@ from harness.proof.replay.recording import (
     rewritten,
 )
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event, from_json, to_json
+from harness.trajectory.event import Event, to_json
 from harness.trajectory.events import WorkspaceRecorded
+from harness.trajectory.log import from_json
 from harness.workspace.ignoring import kept_out_of_git
 from harness.workspace.snapshots import Snapshot, save
 from harness.workspace.store import Blobs

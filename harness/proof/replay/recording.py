@@ -15,8 +15,9 @@ from harness.entries import trees
 from harness.entries.entry import FOLDERS
 from harness.entries.repository import Repository
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event, decode, encode, moment
+from harness.trajectory.event import Event, moment
 from harness.trajectory.events import RunStarted, WorkspaceRecorded
+from harness.trajectory.log import decode, encode
 from harness.trajectory.store import Store
 from harness.workspace import snapshots
 from harness.workspace.snapshots import Snapshot
