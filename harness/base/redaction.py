@@ -31,6 +31,19 @@ _NOT_SECRET_NAME = re.compile(
     r"|in|at|seconds|minutes|hours|days|age|secure|header|issuer|audience|version|region|rounds|field|label|re"
     r"|regex|pattern)s?$"
 )
+# The value decides whether a variable with such a name is a secret: `ADMIN_PIN=4821`, but `LED_PIN=13`.
+_DOUBTFUL_NAME = re.compile(
+    r"(?:^|_)(?:sk|pin(?:_?code)?|t?otp|mnemonic|seed_phrase|pass(?:word|wd)?|secret|api_?key)\d*$"
+)
+_SETTING = re.compile(
+    r"(?i)[a-z_]{0,5}\d{1,3}|\W*v?\d+\.[\d.*]+|(?:en|dis)abled|always|never|optional|required"
+)
+# Names of what looks random and is no secret.
+_IDENTIFYING_NAME = re.compile(
+    r"(?:^|_)(?:public|publishable)_"
+    r"|(?:^|_)(?:id|host|domain|bucket|sha|commit|version|tag|image|model|name|user|username|path|dir|file)$"
+)
+_RANDOM = re.compile(r"[A-Za-z]\d++[A-Za-z]++\d|\d[A-Za-z]++\d++[A-Za-z]")
 # Programs use these names for much besides secrets.
 _VAGUE_NAME = re.compile(r"token|pass|\w*auth|cookie|creds?|credentials?|pat|pw|salt|pepper|webhook|bearer")
 _PLAIN_KEY = re.compile(r"(?!.*(?:api|access|private|secret|master|sign|crypt|license|auth|app)).*keys?\d*")
@@ -79,7 +92,13 @@ _SHAPES = (
         ),
     ),
 )
-_PLACEHOLDER = re.compile(r"(?i)^(?:pass(?:word|wd)?|secret|token|pwd?)$|\byour[_-]")
+# Such as `your-api-key-here`. A real password may begin with `your-` too.
+_YOURS = (
+    r"your(?:[_ -](?-i:[A-Z]?[a-z]{1,15}|[A-Z]{1,15})(?:ai|db|hub|\d)?){0,6}[_ -]"
+    r"(?:[a-z]{0,8}(?:key|token|secret|pass(?:word|phrase)?)|pwd?|pin|pat|dsn|url|id|value|credential|here)s?"
+    r"(?:[_-]?(?:123\d{0,9}|x{3,60}))?\W*"
+)
+_PLACEHOLDER = re.compile(rf"(?i)^(?:pass(?:word|wd)?|secret|token|pwd?)$|\b{_YOURS}$")
 
 _NAME_AND_SIGN = re.compile(
     r"(?:(?<![\w\\])|(?<=\\[nrt]))(?P<name>[A-Za-z_][\w-]{0,80}+)(?:\\?[\"']\]?)?(?:: ?(?:str|string)(?= =))?"
@@ -99,7 +118,7 @@ _STANDS_FOR_ONE = re.compile(
     r"|(?:bearer |basic |token )?(?:\[redacted.*|\$?\{[\w.]+\}|\$(?-i:[A-Z_]+))"
     r"|[\W_]{0,5}|[*•]+|(?:[\w-]{0,8}[-_])?(?:x{3,}|\.{3}|…)\W*"
     r"|(?:true|false|none|null|nil|undefined|yes|no|on|off|bearer|basic|read|write|inherit)\W*"
-    r"|your[_ -].*|op://.*"
+    rf"|{_YOURS}|op://.*"
 )
 _EXPRESSION = re.compile(
     r"[*&!-]?[A-Za-z_][\w.:]*+(?:[(\[](?:[rf]?[\"']|[\w\[]+,$|.*[)\]]|[a-z_]*,?$)|<\w+>)"
@@ -109,6 +128,10 @@ _TYPE = re.compile(
     r"str|bytes|int|bool|string|number|[aA]ny|_?[A-Za-z]*(?:Str|String|Type|Token|Key|T)|\w+\.[\w.]*\D"
 )
 _BINARY = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f\ufffd\ud800-\udfff]")
+# UTF-16 that was printed as if it were UTF-8 has a zero byte, in some spelling, beside each letter.
+_ZEROS = ("\0", "\ufffd", r"\x00", r"\u0000")
+_PADDING = re.compile("|".join(map(re.escape, (*_ZEROS, r"\xff\xfe", r"\xfe\xff"))))
+_PADDED = re.compile(rf"(?s)(?:(?:{_PADDING.pattern}){{1,5}}+(?:\\x..|\\?.|$)){{4,}}+")
 _MASK = r"\[redacted [^\s\]]{1,200}\]"
 _CUT_AFTER, _CUT_BEFORE = ("…", "...", "\n[…"), ("…", "...", "…]\n")
 _SHORTEST_PART = 6
@@ -119,6 +142,7 @@ class Secret(NamedTuple):
     name: str
     value: str
     common: bool = False  # such as `postgres`, which is all over ordinary text: masked only beside its name
+    guessed: bool = False  # from its look alone
 
 
 class Redactor:
@@ -138,6 +162,8 @@ class Redactor:
 
     def mask(self, text: str) -> str:
         """Each known value becomes `[redacted NAME]`. Masking twice changes nothing more."""
+        if (plain := _unpadded(text)) != text and any(self._known(plain)):
+            text = plain
         return _replaced(text, ((start, end, _mask(name)) for start, end, name in self._known(text)))
 
     def mask_json(self, value: Json) -> Json:
@@ -155,6 +181,8 @@ class Redactor:
 
     def text(self, text: str) -> str:
         text = self.mask(text)
+        if (plain := _unpadded(text)) != text and any(_suspected(plain)):
+            text = plain
         for _ in range(3):  # Taking one out can change how its neighbour reads.
             before = text
             text = _replaced(text, ((start, end, "[redacted]") for start, end, _ in _suspected(text)))
@@ -226,13 +254,20 @@ def secrets_among(settings: Iterable[tuple[str, str]], named: Collection[str] = 
         if not value or _STANDS_FOR_ONE.fullmatch(value) or _PATH.fullmatch(value):
             continue
         parts = [value[start:end] for start, end, _ in _suspected(value)]
-        if name in named or _is_secret_name(name):
+        if name in named or _is_secret_name(name) or _is_doubtful_secret(name, value):
             lines = [line.strip() for line in value.splitlines() if len(line) >= 16 and "-----" not in line]
             default = _URL_PASSWORD.search(value) and all(map(_COMMON.fullmatch, parts))
             yield Secret(name, value, bool(default or _COMMON.fullmatch(value)))
             parts += [] if default else [*lines, re.sub(r"(?i)^(?:bearer|basic|token) ", "", value)]
         for part in (*parts, *map(unquote, parts)):
             yield Secret(name, part, bool(_COMMON.fullmatch(part)))
+
+
+def looks_random(name: str, value: str) -> bool:
+    """A value in a `.env` file that looks generated is a secret, although its name does not say so."""
+    if _IDENTIFYING_NAME.search(_words(name)) or re.search(r"\s|://", value):
+        return False
+    return any(_RANDOM.search(run) for run in re.findall(r"[A-Za-z\d]{8,}", value))
 
 
 def is_words(value: str) -> bool:
@@ -252,7 +287,18 @@ def _mask(name: str) -> str:
 def _forms(value: str) -> set[str]:
     escaped = (json.dumps(value)[1:-1], repr(value)[1:-1], repr(f'"{value}')[2:-1], html.escape(value))
     as_bytes = repr(value.encode(errors="replace"))[2:-1]
-    return {value, *escaped, as_bytes, quote(value, safe="", errors="replace")}
+    forms = {value, *escaped, as_bytes, quote(value, safe="", errors="replace")}
+    if not value.isascii():  # what `_unpadded` leaves of its UTF-16
+        wide = value.encode("utf-16-le", "replace")
+        printed = (_BINARY.sub("", wide.decode(errors="replace")), _PADDING.sub("", repr(wide)[2:-1]))
+        forms.update(form for form in printed if len(form) >= _SHORTEST_PART)
+    return forms
+
+
+def _unpadded(text: str) -> str:
+    if not any(zero in text for zero in _ZEROS):
+        return text
+    return _PADDED.sub(lambda run: _PADDING.sub("", run[0]), text)
 
 
 def _beside_its_name(secret: Secret) -> re.Pattern[str]:
@@ -310,10 +356,20 @@ def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words := _words(name))) and not _NOT_SECRET_NAME.search(words)
 
 
+def _is_doubtful_name(name: str) -> bool:
+    return name.isupper() and bool(_DOUBTFUL_NAME.search(_words(name)))
+
+
+def _is_doubtful_secret(name: str, value: str) -> bool:
+    return _is_doubtful_name(name) and not _SETTING.fullmatch(value)
+
+
 def _is_named_secret(name: str, value: str, as_variable: bool = False) -> bool:
     """For names in any text, where `key` is seldom a secret's unless it is set as a shell variable is."""
-    if not _is_secret_name(name) or _STANDS_FOR_ONE.fullmatch(value) or _PATH.fullmatch(value):
+    if _STANDS_FOR_ONE.fullmatch(value) or _PATH.fullmatch(value):
         return False
+    if not _is_secret_name(name):
+        return as_variable and _is_doubtful_secret(name, value)
     words = _words(name).strip("_")
     if as_variable and name.isupper() and words != "key":
         return True
@@ -326,7 +382,8 @@ def _is_named_secret(name: str, value: str, as_variable: bool = False) -> bool:
 
 
 def _is_secret_field(key: str, value: Json) -> bool:
-    return (isinstance(value, str) or type(value) is int) and _is_named_secret(key, str(value))
+    plain = isinstance(value, str) or type(value) is int
+    return plain and _is_secret_name(key) and _is_named_secret(key, str(value))
 
 
 def _assigned(text: str) -> Iterator[tuple[int, int, str]]:
@@ -334,7 +391,7 @@ def _assigned(text: str) -> Iterator[tuple[int, int, str]]:
     position = 0
     for found in _NAME_AND_SIGN.finditer(text):
         name = found["name"]
-        if found.start() < position or not _is_secret_name(name):
+        if found.start() < position or not (_is_secret_name(name) or _is_doubtful_name(name)):
             continue
         if len(name) < 5 and _BINARY.search(text, max(found.start() - 32, 0), found.end() + 32):
             continue  # So short a name turns up by chance in an image.

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from harness.base import env_files
-from harness.base.redaction import Redactor, Secret, is_words, secrets_among, secrets_written_in
+from harness.base.redaction import Redactor, Secret, is_words, looks_random, secrets_among, secrets_written_in
 from harness.base.settings import Config, McpServer
 from harness.entries.documents import decode_loosely
 from harness.git.command import Git
@@ -59,9 +59,10 @@ class Secrets:
         self.add(secrets_among(each for each in written if "${" not in each[1]))
 
     def add(self, secrets: Iterable[Secret]) -> None:
+        """A doubtful value that the project's source has too is masked only beside its name."""
         for secret in secrets:
             if secret not in self._known:
-                doubtful = not secret.common and is_words(secret.value)
+                doubtful = not secret.common and (secret.guessed or is_words(secret.value))
                 used = doubtful and any(_in_source(top, secret.value) for top in self._tops)
                 self._known[secret] = secret._replace(common=True) if used else secret
         self._sources = None
@@ -129,8 +130,11 @@ def _in_files(paths: Iterable[Path], named: set[str]) -> Iterator[Secret]:
                 text = decode_loosely(file.read(_LARGEST_FILE))
         except OSError:  # What we cannot read, a cell cannot.
             continue
-        loaded = secrets_among(env_files.settings_in(path, text), named)
-        found[env_files.is_env_template(path)] += [*loaded, *secrets_written_in(text)]
+        settings = list(env_files.settings_in(path, text))
+        certain = [*secrets_among(settings, named), *secrets_written_in(text)]
+        random = {name for name, value in settings if looks_random(name, value)} - {s.name for s in certain}
+        guessed = secrets_among((each for each in settings if each[0] in random), random)
+        found[env_files.is_env_template(path)] += [*certain, *(s._replace(guessed=True) for s in guessed)]
     defaults = {secret.value for secret in found[True]}
     for secret in found[False]:
         yield secret._replace(common=True) if secret.value in defaults else secret

@@ -83,6 +83,35 @@ def test_its_kin_are_read_too(bench, name, data):
     assert leaked(bench, PASSWORD) == []
 
 
+UNUSUAL = {
+    "ADMIN_PIN": "48213",
+    "STRIPE_SK": "plainlettersonly",
+    "MAX_PASSWORD": "horsestaple",
+    "DB_PASSWORD": "your-dog-has-fleas",
+    "MAIL_PASSWORD": "gr\u00fcnerApfel",
+    "ACME": TOKEN,
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_an_env_file_loses_its_secrets_whatever_their_names_and_its_encoding(bench, encoding):
+    settings = "LED_PIN=13\nMIN_PASSWORD=8\nAPI_KEY=your-api-key-here\nMODEL=gpt-4o-2024-08-06\n"
+    text = "".join(f"{name}={value}\n" for name, value in UNUSUAL.items()) + settings
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    write(bench.workspace, {".env": (mark + text).encode(encoding)})
+    printed, as_bytes = play(bench, "!cat .env", "open('.env', 'rb').read()")
+    expected = "".join(f"{name}=[redacted {name}]\n" for name in UNUSUAL) + settings
+    assert printed.output == expected
+    assert as_bytes.output == f"{expected.encode()}\n"
+
+
+def test_a_random_value_that_the_projects_source_has_stays_readable_there(bench):
+    commit(bench.workspace, {"app.py": f"QUEUE = '{TOKEN}'\n"})
+    write(bench.workspace, {".env": f"QUEUE={TOKEN}\n"})
+    (cell,) = play(bench, "!cat app.py")
+    assert TOKEN in cell.output
+
+
 def test_files_of_credentials_in_other_formats_are_kin(bench):
     files = {
         "config/secrets.yml": "db:\n  password: {}\n",

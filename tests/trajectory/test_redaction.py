@@ -58,6 +58,9 @@ def test_values_of_secret_and_named_variables_and_the_home_path_go():
             (name + "={}", "x9k2Lq7w")
             for name in ("ROOTPASS", "ADMIN_PASSCODE", "WIFI_PSK", "PWD_DB", "SIGNINGKEY", "OPENAIAPIKEY")
         ),
+        *((name + "={}", "48213") for name in ("STRIPE_SK", "ADMIN_PIN", "MAX_PASSWORD")),
+        ("DB_PASSWORD={}", "your-secret-8f3kQ9x"),
+        ("postgres://app:{}@db/shop", "your-dog-has-fleas"),
         ("PUBLIC_API_SECRET={}", "x9k2Lq7w"),
         ("DB_PASSWORD={}", "/mq4zzk"),
         ("AWS_SECRET_ACCESS_KEY={}", "/k7MdeNGbPxRfiCY/wJalr3UtnFEMIk2LqQ7vBn0"),
@@ -87,6 +90,8 @@ def test_a_value_under_a_secrets_name_is_not_shared_whatever_its_shape(text, val
         "PORT=8080\nMAX_TOKENS=4096\nPASSWORD_MIN_LENGTH=8\nAUTH_URL=https://id.example.com",
         "DB_PASSWORD=$DB_PASSWORD\nAPI_KEY=${KEY}\nSMTP_PASS=<yours>\nAPI_TOKEN=",
         "SSH_KEY=/home/al/.ssh/id_ed25519\nDB_PASSWORD=/run/secrets/db\nBYPASS=cache\nPUBLIC_KEY=x9k2Lq7w",
+        "LED_PIN=13\nNODE_PIN=20.11.1\nMIN_PASSWORD=8\nUSE_PASSWORD=true\npin=abc1234",
+        "API_KEY=your-api-key-here\nGH_TOKEN=YOUR_GITHUB_TOKEN\npostgres://app:your_password@db",
         'API_KEY = os.environ["API_KEY"]',
         "def connect(password: str, token: str | None = None):",
         "connect(password=password, api_key=settings.key)",
