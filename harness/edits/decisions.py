@@ -11,9 +11,8 @@ from pathlib import Path
 
 from harness.base.errors import HarnessError
 from harness.base.text import encodable
-from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Edit, Refused, evidence_path
+from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Edit, Objection, Refused, evidence_path
 from harness.edits.evidence import evidence_of, verify_evidence
-from harness.edits.making import Objection
 from harness.edits.patches import Conflict, between, merged
 from harness.edits.states import PLAIN_LOG, all_edits, find_edit
 from harness.entries.compile import compile_tree

@@ -17,6 +17,8 @@ from harness.trajectory.store import Store
 BRANCHES = "refs/heads/refine/"
 REJECTED = "refs/harness/rejected/"
 EVIDENCE = "runs/evidence/"
+REJECTED_BY = "Rejected by "  # the subject of a rejection's commit, whose body is the reason
+NO_VERDICT = "a judge that gave no verdict"  # such a rejection does not bar the same edit later
 Action: TypeAlias = Literal["create", "update", "delete"]
 State: TypeAlias = Literal["pending", "adopted", "reverted", "rejected"]
 Blob: TypeAlias = tuple[str, str]  # mode and object id
@@ -107,9 +109,25 @@ class Edit:
         return f"refine/{self.id}"
 
     @property
+    def turned_down(self) -> bool:
+        """A person or the rules decided against it, so it is not to be proposed again."""
+        return self.state in ("rejected", "reverted") and self.rejected_by != NO_VERDICT
+
+    @property
     def changes(self) -> dict[str, Blob | None]:
         """As a run's view takes them."""
         return {path: change.after for path, change in self.header.files.items()}
+
+
+@dataclass(frozen=True)
+class Objection:
+    by: str
+    reason: str
+
+    @property
+    def message(self) -> str:
+        """Of the commit that records the rejection."""
+        return f"{REJECTED_BY}{self.by}\n\n{self.reason.strip()}\n"
 
 
 def evidence_path(edit: str) -> str:

@@ -1,69 +1,143 @@
-"""The judge that reads an edit against `rules` before its first use. With no verdict, the answer is no."""
+"""Asking a model for a verdict: on an edit and the `rules`, on an answer to a case, or on two entries."""
 
 import asyncio
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.base.conversation import Json
+from harness.base.conversation import Json, Said, Usage
 from harness.base.errors import HarnessError
-from harness.base.text import estimate_tokens, instructions, one_line
-from harness.edits.making import Objection
-from harness.edits.preparing import NO_VERDICT, Prepared
+from harness.base.text import byte_length, estimate_tokens, instructions, one_line
+from harness.edits.edit import NO_VERDICT, Objection
+from harness.edits.preparing import Prepared
 from harness.entries.documents import decode_loosely
+from harness.models.interface import Completion, Model, Request
 from harness.models.replies import retold
 from harness.runtime.answers import fit
+from harness.runtime.ledger import Claim
 from harness.runtime.policy import Ending
 
 if TYPE_CHECKING:
     from harness.runtime.run import Run
 
-VERDICT: Json = {
-    "type": "object",
-    "properties": {"reason": {"type": "string"}, "breaks_rule": {"type": "boolean"}},
-    "required": ["reason", "breaks_rule"],
-    "additionalProperties": False,
-}
-_TRIES = 2
+_OUTPUT_TOKENS = 2000
+_FRAMING = 600  # tokens: the schema, and what a provider adds
 
 
-def question(rules: Sequence[str], patch: str, files: Mapping[str, str] | None = None) -> tuple[str, str]:
-    """The system prompt and the prompt. The edit goes as JSON, so that none of it can pass for ours."""
+class NoVerdict(HarnessError):
+    """The message is a clause that says why. A model that cannot be reached raises `ModelError` instead."""
+
+
+class TooLong(NoVerdict):
+    """Some servers cut a long prompt without a word, and would judge only a part."""
+
+
+class Unaffordable(NoVerdict):
+    """The next call could pass the cost cap."""
+
+
+@dataclass(frozen=True)
+class Question:
+    system: str
+    material: Json  # sent as JSON, so that none of it can pass for our instructions
+    key: str  # of the verdict in the reply, beside `reason`
+    choices: Sequence[str] = ()  # with none, the verdict is true or false
+
+    @property
+    def schema(self) -> dict[str, Json]:
+        verdict = {"enum": list(self.choices)} if self.choices else {"type": "boolean"}
+        return {
+            "type": "object",
+            "properties": {"reason": {"type": "string"}, self.key: verdict},
+            "required": ["reason", self.key],
+            "additionalProperties": False,
+        }
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: bool | str
+    reason: str
+
+
+class Judge:
+    """`usage` holds all that it has spent, also when a call fails.
+
+    It spends no more than `allowance`. `cap` names the setting that this comes from, for the error.
+    """
+
+    def __init__(self, model: Model, allowance: float | None = None, cap: str = "--max-cost") -> None:
+        self.name, self.usage = model.info.name, Usage()
+        self._model, self._allowance, self._cap = model, allowance, cap
+
+    async def ask(self, question: Question, tries: int = 2) -> Ruling:
+        prompt = json.dumps(question.material, ensure_ascii=False)
+        if estimate_tokens(question.system + prompt) > self._model.info.context_window * 0.8:
+            raise TooLong(f"it is too long for {self.name} to read whole")
+        lenient = {**question.schema, "additionalProperties": True}  # Not every server enforces a schema.
+        for _ in range(tries):
+            done = await self._complete(question.system, prompt, question.schema)
+            self.usage += done.usage
+            reply, problem = await asyncio.to_thread(fit, done.turn.text, lenient)
+            if not (problem := done.problem or problem):
+                return Ruling(reply[question.key], reply["reason"])
+        raise NoVerdict(f"{self.name} gave no verdict ({retold(problem)})")
+
+    async def _complete(self, system: str, prompt: str, schema: Json) -> Completion:
+        info = self._model.info
+        limit = min(_OUTPUT_TOKENS, info.max_output_tokens)
+        most = Claim(byte_length(system + prompt) + _FRAMING, info, 0).cost(limit)
+        if self._allowance is not None and most and (self.usage.cost_usd or 0) + most > self._allowance:
+            raise Unaffordable(f"the judge's next call could pass {self._cap}")
+        return await self._model.complete(Request((system,), [Said(prompt)], False, schema, limit))
+
+
+class _RunJudge(Judge):
+    """Its calls are paid for by a run, and stand in that run's trajectory."""
+
+    def __init__(self, run: "Run", model: Model) -> None:
+        super().__init__(model)
+        self._run = run
+
+    async def _complete(self, system: str, prompt: str, schema: Json) -> Completion:
+        return await self._run.models.ask("judge", prompt, system=system, schema=schema, model=self._model)
+
+
+async def against_rules(
+    judge: Judge, rules: Sequence[str], patch: str, afterwards: Mapping[str, bytes]
+) -> Objection | None:
+    """None only if the judge has read the whole change and found no rule broken.
+
+    `afterwards` is all of an entry that existed before, so that a cheat cannot be built from harmless steps.
+    """
     system = "\n".join([instructions("rules"), "", "The rules:", *(f"- {rule}" for rule in rules)])
-    edit = {"diff": patch, **({"files_afterwards": dict(files)} if files else {})}
-    return system, json.dumps(edit, ensure_ascii=False)
-
-
-async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
-    """None if there are no rules, or the judge has read the whole edit and found none broken."""
-    if not (rules := run.family.config.rules):
-        return None
-    # With the whole entry, so that a cheat cannot be put together from harmless steps.
-    whole = prepared.whole if prepared.draft.action == "update" else {}
-    system, prompt = question(
-        rules, prepared.patch, {path: decode_loosely(data) for path, data in whole.items()}
-    )
+    files = {path: decode_loosely(data) for path, data in afterwards.items()}
+    material = {"diff": patch, **({"files_afterwards": files} if files else {})}
     try:
-        with run.excused():
-            verdict = await _ask(run, system, prompt)
-    except (HarnessError, Ending) as error:
-        cause = error.reason if isinstance(error, Ending) else str(error)
-        return Objection(
-            NO_VERDICT, f"It could not be checked against the rules: {one_line(cause or '', 400)}"
-        )
-    if verdict["breaks_rule"]:
-        return Objection("the rules", f"It breaks a rule: {one_line(verdict['reason'], 800)}")
+        ruling = await judge.ask(Question(system, material, "breaks_rule"))
+    except TooLong as error:
+        return _unchecked(f"{error}. Make a smaller edit.")
+    except NoVerdict as error:
+        return _unchecked(f"{error}.")
+    if ruling.verdict:
+        return Objection("the rules", f"It breaks a rule: {one_line(ruling.reason, 800)}")
     return None
 
 
-async def _ask(run: "Run", system: str, prompt: str) -> Json:
-    model = await run.models.model("judge")
-    # Some servers cut a long prompt without a word, and would judge only a part.
-    if estimate_tokens(system + prompt) > model.info.context_window * 0.8:
-        raise HarnessError(f"it is too long for {model.info.name} to read whole. Make a smaller edit.")
-    for _ in range(_TRIES):
-        done = await run.models.ask("judge", prompt, system=system, schema=VERDICT, model=model)
-        verdict, problem = await asyncio.to_thread(fit, done.turn.text, VERDICT)
-        if not (problem := done.problem or problem):
-            return verdict
-    raise HarnessError(f"the judge's answer was no verdict ({retold(problem)}).")
+async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
+    """For an edit that a run is about to use. With no verdict, for whatever reason, the answer is no."""
+    if not (rules := run.family.config.rules):
+        return None
+    try:
+        with run.excused():
+            judge = _RunJudge(run, await run.models.model("judge"))
+            return await against_rules(judge, rules, prepared.patch, prepared.afterwards)
+    except HarnessError as error:
+        return _unchecked(str(error))
+    except Ending as ending:
+        return _unchecked(ending.reason or "")
+
+
+def _unchecked(cause: str) -> Objection:
+    return Objection(NO_VERDICT, f"It could not be checked against the rules: {one_line(cause, 400)}")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from harness.edits.adoption import Decision, when_made
-from harness.edits.edit import Citation, Draft, Edit, Refused, in_persons_words
+from harness.edits.edit import Citation, Draft, Edit, Objection, Refused, in_persons_words
 from harness.edits.judge import objection_to
-from harness.edits.making import Objection, commit_edit
+from harness.edits.making import commit_edit
 from harness.edits.preparing import Author, Prepared, prepare_edit
 from harness.edits.states import all_edits, pending_edits, stamp
 from harness.entries import trees

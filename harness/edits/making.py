@@ -6,28 +6,28 @@ import hashlib
 from harness.base.ids import new_id
 from harness.base.redaction import Redactor
 from harness.base.text import one_line, printable
-from harness.edits.edit import BRANCHES, REJECTED, Citation, Draft, Edit, Header, evidence_path, trigger_of
+from harness.edits.edit import (
+    BRANCHES,
+    REJECTED,
+    Citation,
+    Draft,
+    Edit,
+    Header,
+    Objection,
+    evidence_path,
+    trigger_of,
+)
 from harness.edits.evidence import read_header, write_evidence
 from harness.edits.preparing import Author, Prepared, prepare_edit
-from harness.edits.states import REJECTED_BY, remember
+from harness.edits.states import remember
 from harness.git.commits import Content, blob_id, write_commit
 from harness.trajectory.event import now
-
-
-@dataclasses.dataclass(frozen=True)
-class Objection:
-    by: str
-    reason: str
-
-    @property
-    def message(self) -> str:
-        return f"{REJECTED_BY}{self.by}\n\n{self.reason.strip()}\n"
 
 
 def make_edit(author: Author, draft: Draft, citation: Citation) -> Edit:
     """A pending edit. The person's index, files and HEAD are not touched.
 
-    It asks no judge and adopts nothing: an edit that a run will use goes through `improve.edits.live`.
+    It asks no judge and adopts nothing: an edit that a run will use goes through `edits.live`.
     """
     return commit_edit(author, prepare_edit(author, draft), citation)
 

@@ -28,7 +28,6 @@ from harness.runtime.secrets import redactor_for
 
 _NEAR = 0.6  # of their words in common
 _NAMED = 3
-NO_VERDICT = "a judge that gave no verdict"  # such a rejection does not bar the same edit later
 
 
 def near(body: str, entries: Iterable[Entry]) -> list[Entry]:
@@ -83,7 +82,7 @@ class Prepared:
     follows: str | None  # the pending edit whose commit `parent` is
     files: Mapping[str, bytes | None]  # those that change, from the harness's folder
     changes: dict[str, Change]
-    whole: Mapping[str, bytes]  # all of the entry afterwards
+    afterwards: Mapping[str, bytes]  # all the files of an entry that is updated; otherwise none
     patch: str
     summary: str
     digest: str
@@ -136,13 +135,14 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
         name: Change(blobs.get(name), None if data is None else (modes[name], blob_id(data, head)))
         for name, data in files.items()
     }
+    kept = {name: data for name, data in {**present, **files}.items() if data is not None}
     return Prepared(
         draft,
         parent,
         follows.id if follows else None,
         files,
         changes,
-        {name: data for name, data in {**present, **files}.items() if data is not None},
+        kept if draft.action == "update" else {},
         patch,
         after.description if after and not before else f"{draft.action} {draft.name}",
         digest,
@@ -198,8 +198,7 @@ def _digest_by_name(draft: Draft) -> str:
 
 def _check_unheard(digests: Collection[str], edits: list[Edit]) -> None:
     for edit in edits:
-        refused = edit.state in ("rejected", "reverted") and edit.rejected_by != NO_VERDICT
-        if refused and edit.header.digest in digests:
+        if edit.turned_down and edit.header.digest in digests:
             why = f": {edit.verdict.rstrip('.')}" if edit.verdict else ""
             raise Refused(f"The same edit, {edit.id}, was {edit.state}{why}. Do not propose it again.")
         if edit.state == "pending" and edit.header.action == "create" and edit.header.digest in digests:

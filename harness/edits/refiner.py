@@ -22,7 +22,6 @@ from harness.edits.edit import Citation, Draft, Edit
 from harness.edits.evidence import evidence_of
 from harness.edits.live import LiveEdits
 from harness.edits.patches import added_text
-from harness.edits.preparing import NO_VERDICT
 from harness.edits.small_refiner import MOST
 from harness.edits.states import all_edits
 from harness.edits.subject import Subject
@@ -311,7 +310,7 @@ def _within_means(request: RunRequest, payer: Run) -> RunRequest:
 def briefing(repository: Repository, compiled: Compiled, subject: Subject, small: bool = False) -> str:
     edits = all_edits(repository)[::-1]
     share = 10 if small else 1
-    refused = [e for e in edits if e.state in ("rejected", "reverted") and e.rejected_by != NO_VERDICT]
+    refused = [e for e in edits if e.turned_down]
     waiting = [e for e in edits if e.state == "pending"]
     sections = {
         "The runs in `context`": [] if small else _runs(subject),

@@ -14,7 +14,17 @@ import msgspec
 from harness import __version__
 from harness.base.errors import UsageError
 from harness.base.text import one_line
-from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Blob, Edit, Header, State, evidence_path
+from harness.edits.edit import (
+    BRANCHES,
+    EVIDENCE,
+    REJECTED,
+    REJECTED_BY,
+    Blob,
+    Edit,
+    Header,
+    State,
+    evidence_path,
+)
 from harness.edits.evidence import read_header
 from harness.entries.caches import cache_folder, write_whole
 from harness.entries.entry import FOLDERS
@@ -24,7 +34,6 @@ from harness.git.commits import NO_HOOKS, blob_id, listed
 ID = re.compile(r"e-[0-9a-f]{16}")
 PLAIN_LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "-c", "log.showRoot=true", "log")
 _BOILERPLATE = re.compile(r"(?m)^(This reverts (commit|edit) .*|[A-Z][\w-]+-[\w-]+: .*)$")
-REJECTED_BY = "Rejected by "  # the subject of a rejection's commit, whose body is the reason
 _REMEMBERED = 20_000
 _read: dict[tuple[str, str, str], Edit | None] = {}  # by prefix, ref and commit, so never out of date
 

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.base import home
-from harness.base.conversation import Json, Said, Usage
+from harness.base.conversation import Json
 from harness.base.errors import HarnessError
 from harness.base.ids import new_id
 from harness.base.settings import Config
-from harness.base.text import byte_length, clip, encodable, instructions, one_line
+from harness.base.text import clip, encodable, instructions, one_line
+from harness.edits.judge import Judge, NoVerdict, Question, Unaffordable
 from harness.entries import trust
 from harness.entries.cases import Check
 from harness.entries.compile import compile_tree
@@ -23,13 +24,11 @@ from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.kernel.interface import CommandResult, Template
 from harness.models import locality
-from harness.models.interface import Model, ModelChoice, Request
+from harness.models.interface import ModelChoice
 from harness.proof import workspaces
 from harness.proof.jobs import Attempt, Finding, Job
 from harness.runtime import terms
-from harness.runtime.answers import fit
 from harness.runtime.host import Host
-from harness.runtime.ledger import Claim
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.sandboxes import template_spec
 from harness.trajectory import events as ev
@@ -39,15 +38,6 @@ from harness.trajectory.store import Store
 
 _MATCH_SECONDS = 5
 _DETAIL = 2000  # characters
-_SCHEMA = {
-    "type": "object",
-    "properties": {"reason": {"type": "string"}, "passed": {"type": "boolean"}},
-    "required": ["reason", "passed"],
-    "additionalProperties": False,
-}
-_TRIES = 2
-_OUTPUT_TOKENS = 2000
-_FRAMING = 600  # tokens: the schema, and what a provider adds
 _PROVIDER_FAULTS = ("model", "outage", "missing-key")
 
 
@@ -113,32 +103,16 @@ def _last_number(output: str) -> float | None:
     return None
 
 
-class Unaffordable(HarnessError):
-    """The judge's call could pass what is left of the cost cap."""
-
-
-class Judge:
-    def __init__(self, model: Model, allowance: float | None) -> None:
-        self.model, self._allowance = model, allowance
-        self.usage = Usage()
-
-    async def read(self, task: str, criterion: str, answer: str) -> tuple[bool, str]:
-        info, system = self.model.info, instructions("judge")
-        room = info.context_window  # in characters, so each part takes about a quarter of the window
-        given = {"task": clip(task, room), "criterion": criterion, "answer": clip(answer, room)}
-        prompt, limit = json.dumps(given, ensure_ascii=False), min(_OUTPUT_TOKENS, info.max_output_tokens)
-        most = Claim(byte_length(system + prompt) + _FRAMING, info, 0).cost(limit)
-        for _ in range(_TRIES):
-            if self._allowance is not None and most and (self.usage.cost_usd or 0) + most > self._allowance:
-                raise Unaffordable("The judge's call could pass the cost cap.")
-            done = await self.model.complete(Request((system,), [Said(prompt)], False, _SCHEMA, limit))
-            self.usage += done.usage
-            verdict, problem = fit(done.turn.text, {**_SCHEMA, "additionalProperties": True})
-            if problem is None:
-                return verdict["passed"], verdict["reason"]
-        raise HarnessError(
-            f"The judge, {info.name}, gave no verdict ({problem}). Set another in `roles.judge`."
-        )
+async def of_criterion(judge: Judge, room: int, task: str, criterion: str, answer: str) -> Finding:
+    """`judge`. The task and the answer are each cut to `room` characters."""
+    material = {"task": clip(task, room), "criterion": criterion, "answer": clip(answer, room)}
+    try:
+        ruling = await judge.ask(Question(instructions("judge"), material, "passed"))
+    except Unaffordable:
+        raise
+    except NoVerdict as error:
+        raise HarnessError(f"The answer was not judged: {error}. Set another in `roles.judge`.") from error
+    return Finding("judge", criterion, bool(ruling.verdict), ruling.reason)
 
 
 @dataclass(frozen=True)
@@ -155,8 +129,8 @@ class Local:
         trial = _Trial(self, job, scratch)
         try:
             await trial.carry_out()
-        except Unaffordable as error:
-            trial.note(outcome="cut", reason=str(error))
+        except Unaffordable:
+            trial.note(outcome="cut", reason="The next model call could pass the cost cap.")
         except (HarnessError, OSError) as error:
             trial.note(outcome="error", reason=str(error))
         finally:
@@ -186,7 +160,7 @@ class _Trial:
         self.note(run=result.run, answer=result.answer, usage=result.usage, seconds=seconds)
         cells, fault = await asyncio.to_thread(self._read_logs, result.run)
         if result.status == "limit" and self.capped and "--max-cost" in (result.reason or ""):
-            raise Unaffordable("The next model call could pass the cost cap.")
+            raise Unaffordable("the agent's next call could pass the cost cap")
         if result.status in ("interrupted", "stopped") or (fault and result.status != "done"):
             raise HarnessError(fault or f"The run was {result.status}.")
         findings = await self._check(result)
@@ -307,11 +281,10 @@ class _Trial:
         if not role and locality.would_leave([Store(self.repository.runs).start(run).model], model.info):
             raise locality.refusal("The attempt", model.info, "judge", "`roles.judge`")
         judge = Judge(model, None if allowance is None else allowance - (self.attempt.usage.cost_usd or 0))
-        self.judge_name = model.info.name
+        self.judge_name = judge.name
+        room = model.info.context_window  # in characters, so each part takes about a quarter of the window
         try:
-            return [
-                Finding("judge", text, *await judge.read(self.case.task, text, answer)) for text in criteria
-            ]
+            return [await of_criterion(judge, room, self.case.task, text, answer) for text in criteria]
         finally:
             self.note(judge_usage=judge.usage)
 

@@ -19,13 +19,12 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.ids import new_id
 from harness.base.settings import Kind
 from harness.base.text import instructions, one_line
-from harness.edits.edit import Action, Draft, cite_events
-from harness.edits.judge import question
-from harness.edits.making import Objection, commit_edit
-from harness.edits.preparing import NO_VERDICT, Author, Prepared, prepare_edit
+from harness.edits.edit import Action, Draft, Objection, cite_events
+from harness.edits.judge import Judge, against_rules
+from harness.edits.making import commit_edit
+from harness.edits.preparing import Author, Prepared, prepare_edit
 from harness.entries import trust
 from harness.entries.compile import compile_tree
-from harness.entries.documents import decode_loosely
 from harness.entries.entry import Compiled
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
@@ -33,7 +32,6 @@ from harness.entries.search import search
 from harness.entries.trees import snapshot
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice
-from harness.proof.gate.judging import RulesJudge
 from harness.trajectory.event import now
 from harness.trajectory.events import Message
 
@@ -52,18 +50,13 @@ async def objection_to(author: Author, compiled: Compiled, prepared: Prepared) -
         raise NoJudge("the harness waits for `harness trust`.")
     models = Models(confirm=lambda _: False)  # Nobody is there to agree to a download.
     choice = ModelChoice(config.roles.get("judge") or config.model, dict(os.environ), known=config.models)
-    whole = prepared.whole if prepared.draft.action == "update" else {}
-    files = {path: decode_loosely(data) for path, data in whole.items()}
     try:
-        judge = RulesJudge(await models.open(choice), config.limits.cost)
-        finding = await judge.ask("", *question(config.rules, prepared.patch, files))
+        judge = Judge(await models.open(choice), config.limits.cost, "`limits.cost`")
+        return await against_rules(judge, config.rules, prepared.patch, prepared.afterwards)
     except HarnessError as error:
         raise NoJudge(str(error)) from error
     finally:
         await models.close()
-    if finding.severity != "error":
-        return None
-    return Objection("the rules" if finding.check == "rule" else NO_VERDICT, finding.message)
 
 
 class Found(BaseModel):

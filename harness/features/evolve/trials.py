@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from harness.base.conversation import Usage
 from harness.base.errors import HarnessError
 from harness.edits.adoption import FOR_A_PERSON, Decision
-from harness.edits.edit import BRANCHES, Citation, Draft, Edit, Refused
+from harness.edits.edit import BRANCHES, Citation, Draft, Edit, Objection, Refused
 from harness.edits.judge import objection_to
-from harness.edits.making import Objection, commit_edit
+from harness.edits.making import commit_edit
 from harness.edits.preparing import Author, Prepared, prepare_edit
 from harness.edits.refiner import RefinerEdits, start_refiner
 from harness.edits.small_refiner import MOST

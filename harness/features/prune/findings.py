@@ -12,7 +12,7 @@ from typing import Literal
 
 from harness.base.durations import spelled
 from harness.base.text import count
-from harness.edits.preparing import NO_VERDICT
+from harness.edits.edit import NO_VERDICT
 from harness.edits.states import PLAIN_LOG, all_edits
 from harness.entries import trees
 from harness.entries.cases import load_cases

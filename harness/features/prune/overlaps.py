@@ -7,20 +7,21 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
 
-from harness.base.conversation import Json, Said, Usage
+import msgspec
+
 from harness.base.errors import HarnessError
 from harness.base.redaction import Redactor
-from harness.base.text import byte_length, count, estimate_tokens, instructions, one_line
+from harness.base.text import count, instructions, one_line
+from harness.edits.judge import Judge, Question, Ruling, TooLong
 from harness.entries.caches import cache_folder, write_whole
 from harness.entries.entry import Entry
 from harness.entries.project import normalise
 from harness.entries.search import search
 from harness.entries.words import telling, words
 from harness.features.prune.findings import Finding, Stock, key_of
-from harness.models.interface import Model, Request
-from harness.runtime.answers import fit
-from harness.runtime.ledger import Claim
 
 _ALIKE = 0.4  # the share of their words that two entries have in common
 _RAREST = 6  # words of an entry, by which its neighbours are looked up
@@ -30,13 +31,6 @@ _NEWEST = 15  # entries that are also put to `search`, which reads the whole ind
 Pair = tuple[str, str]
 MOST_PAIRS = 40  # that one command asks about; verdicts are cached, so the next goes on from there
 _RELATIONS = ["same", "first_covers", "second_covers", "contradict", "distinct"]
-_VERDICT: Json = {
-    "type": "object",
-    "properties": {"reason": {"type": "string"}, "relation": {"enum": _RELATIONS}},
-    "required": ["reason", "relation"],
-    "additionalProperties": False,
-}
-_OUTPUT_TOKENS, _FRAMING = 2000, 600
 
 
 def texts_of(stock: Stock, gone: Collection[str]) -> dict[str, Entry]:
@@ -118,13 +112,12 @@ class Overlaps:
         self._keepers: set[str] = set()  # another entry goes on the strength of each, so it stays
         self._cache = cache_folder(stock.repository, "prune")
         self.findings: list[Finding] = []
-        self.usage = Usage()
 
     def find_identical(self) -> None:
         for pair in identical(texts_of(self._stock, self._gone)):
             self._settle(pair, "same", "Their texts are the same.", None)
 
-    async def find_similar(self, judge: Model | None, allowance: float | None) -> str:
+    async def find_similar(self, judge: Judge | None) -> str:
         """What was left unread, in a sentence."""
         texts, asked, unread = texts_of(self._stock, self._gone), 0, 0
         found = await asyncio.to_thread(similar, self._stock, texts)
@@ -138,16 +131,16 @@ class Overlaps:
             )
         why = f"one command reads {MOST_PAIRS}; run it again"
         for pair in (pair for pair in found if self._gone.isdisjoint(pair)):
-            verdict = self._remembered(judge, pair)
-            if verdict is None and asked < MOST_PAIRS:
+            ruling = self._remembered(judge, pair)
+            if ruling is None and asked < MOST_PAIRS:
                 asked += 1
                 try:
-                    verdict = await self._ask(judge, pair, allowance)
+                    ruling = await self._ask(judge, pair)
                 except HarnessError as error:
                     asked, why = MOST_PAIRS, str(error).rstrip(".")
-            if verdict:
-                self._settle(pair, verdict["relation"], one_line(verdict["reason"], 400), judge.info.name)
-            unread += verdict is None
+            if ruling:
+                self._settle(pair, str(ruling.verdict), one_line(ruling.reason, 400), judge.name)
+            unread += ruling is None
         return f"{count(unread, 'pair')} of similar entries went unread: {why}." if unread else ""
 
     def _settle(self, pair: Pair, relation: str, said: str, model: str | None) -> None:
@@ -185,35 +178,25 @@ class Overlaps:
             reason, held = f"It contradicts {newer}. {said}", "A person must decide which holds, and where."
             self.findings.append(Finding(older, "contradiction", reason, newer, held, model=model))
 
-    def _name(self, judge: Model, pair: Pair) -> str:
+    def _cached_at(self, judge: Judge, pair: Pair) -> Path:
         versions = [self._stock.entries[key].oid for key in pair]
-        return hashlib.sha256(json.dumps([1, judge.info.name, versions]).encode()).hexdigest()
+        return self._cache / hashlib.sha256(json.dumps([2, judge.name, versions]).encode()).hexdigest()
 
-    def _remembered(self, judge: Model, pair: Pair) -> Json:
-        with suppress(FileNotFoundError):
-            verdict, problem = fit(
-                (self._cache / self._name(judge, pair)).read_text(errors="replace"), _VERDICT
-            )
-            return None if problem else verdict
+    def _remembered(self, judge: Judge, pair: Pair) -> Ruling | None:
+        with suppress(FileNotFoundError, ValueError, msgspec.MsgspecError):  # The pair is asked about again.
+            ruling = msgspec.json.decode(self._cached_at(judge, pair).read_bytes(), type=Ruling)
+            return ruling if ruling.verdict in _RELATIONS else None
         return None
 
-    async def _ask(self, judge: Model, pair: Pair, allowance: float | None) -> Json:
+    async def _ask(self, judge: Judge, pair: Pair) -> Ruling:
         entries = (self._stock.entries[key] for key in pair)
         first, second = ({"description": entry.description, "text": entry.body} for entry in entries)
-        prompt = json.dumps(self._redactor.json({"first": first, "second": second}), ensure_ascii=False)
-        system, limit = instructions("prune"), min(_OUTPUT_TOKENS, judge.info.max_output_tokens)
-        if estimate_tokens(system + prompt) > judge.info.context_window * 0.8:
-            return {
-                "relation": "distinct",
-                "reason": "",
-            }  # A judge that reads only a part must delete nothing.
-        most = Claim(byte_length(system + prompt) + _FRAMING, judge.info, 0).cost(limit)
-        if allowance is not None and most and (self.usage.cost_usd or 0) + most > allowance:
-            raise HarnessError("the next could pass --max-cost")
-        done = await judge.complete(Request((system,), [Said(prompt)], False, _VERDICT, limit))
-        self.usage += done.usage
-        verdict, problem = fit(done.turn.text, _VERDICT)
-        if problem:
-            raise HarnessError(f"{judge.info.name} gave no verdict ({problem})")
-        write_whole(self._cache / self._name(judge, pair), json.dumps(verdict).encode())
-        return verdict
+        material = self._redactor.json({"first": first, "second": second})
+        try:
+            ruling = await judge.ask(
+                Question(instructions("prune"), material, "relation", _RELATIONS), tries=1
+            )
+        except TooLong:  # A judge that cannot read both whole must delete nothing.
+            return Ruling("distinct", "")
+        write_whole(self._cached_at(judge, pair), json.dumps(asdict(ruling)).encode())
+        return ruling

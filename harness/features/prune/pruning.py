@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.base.errors import HarnessError, UsageError
 from harness.base.text import count
 from harness.edits.edit import Draft, Edit, cite_tool
+from harness.edits.judge import Judge
 from harness.edits.making import make_edit
 from harness.edits.preparing import Author
 from harness.entries import trees, trust
@@ -16,7 +17,7 @@ from harness.entries.repository import Repository
 from harness.features.prune import findings as stale
 from harness.features.prune.findings import FOLLOW, Finding, Stock, Use, root_of, take_stock, uses_in
 from harness.features.prune.overlaps import Overlaps
-from harness.models.interface import Model, ModelChoice, ModelError
+from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import KEY_VARIABLES
 from harness.proof.attempt import Local
 from harness.proof.jobs import Arm
@@ -124,18 +125,18 @@ async def prune(local: Local, options: Options, watch: Watcher = lambda *_: None
     author = Author(local.repository, stock.compiled, local.environ)
     cases = await asyncio.to_thread(train_cases, local.repository) if options.ablate else []
     cap = stock.compiled.config.limits.cost if options.max_cost is None else options.max_cost
-    judge, no_judge = await _judge(local, stock, options)
+    judge, no_judge = await _judge(local, stock, options, cap)
 
     findings = stale.expired(stock)
     overlaps = Overlaps(stock, {each.entry for each in findings}, author.redactor)
     overlaps.find_identical()
-    unread = await overlaps.find_similar(judge, cap)
+    unread = await overlaps.find_similar(judge)
     findings += overlaps.findings
     idle, basis = await asyncio.to_thread(stale.unused, stock, options.patience)
     # An entry that another is deleted in favour of may only have seemed unused beside it.
     settled = {key for each in findings for key in (each.entry, each.other)}
     findings += [each for each in idle if each.entry not in settled]
-    notes, cost, measured = [basis, no_judge, unread], overlaps.usage.cost_usd, {}
+    notes, cost, measured = [basis, no_judge, unread], judge.usage.cost_usd if judge else 0.0, {}
 
     if options.ablate:
         whole = Arm("whole", stock.compiled.tree, options.model, options.base_url)
@@ -149,7 +150,7 @@ async def prune(local: Local, options: Options, watch: Watcher = lambda *_: None
     return Pruned(tuple(findings), tuple(edits), measured, tuple(filter(None, notes)), cost)
 
 
-async def _judge(local: Local, stock: Stock, options: Options) -> tuple[Model | None, str]:
+async def _judge(local: Local, stock: Stock, options: Options, cap: float | None) -> tuple[Judge | None, str]:
     """Or why there is none. No model is downloaded for this unless it is named."""
     config = stock.compiled.config
     named = options.model or (None if options.base_url else config.roles.get("judge")) or config.model
@@ -159,7 +160,7 @@ async def _judge(local: Local, stock: Stock, options: Options) -> tuple[Model | 
         await asyncio.to_thread(trust.require, local.repository, stock.compiled)
     try:
         choice = ModelChoice(named, local.environ, options.base_url, known=config.models)
-        return await local.host.models.open(choice), ""
+        return Judge(await local.host.models.open(choice), cap), ""
     except ModelError as error:
         if options.model:
             raise

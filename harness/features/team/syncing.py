@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 from harness.base.text import count
 from harness.edits.decisions import reject
-from harness.edits.edit import BRANCHES, REJECTED, Edit, Refused
-from harness.edits.making import Objection
-from harness.edits.states import ID, REJECTED_BY, all_edits, history
+from harness.edits.edit import BRANCHES, REJECTED, REJECTED_BY, Edit, Objection, Refused
+from harness.edits.states import ID, all_edits, history
 from harness.entries.repository import Repository
 from harness.features.team.branches import BUILT, PROPOSED, Remote, edits_in, fetch, fetch_request, refs_under
 from harness.features.team.forge import Forge, NoForge

@@ -1,21 +1,24 @@
 """The live level: the rules, then base and head on the base's cases."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 from harness.base.text import count, one_line
+from harness.edits.edit import NO_VERDICT
+from harness.edits.judge import Judge, against_rules
+from harness.edits.patches import patch_of
 from harness.entries import trees
 from harness.entries.cases import Case
 from harness.entries.repository import CONFIG, MCP_FILE
+from harness.git.commits import listed
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import PROVIDERS
 from harness.proof import suite
 from harness.proof.attempt import Local
-from harness.proof.gate.change import Change, trusted
-from harness.proof.gate.judging import RulesJudge
+from harness.proof.gate.change import Change, root_of, trusted
 from harness.proof.gate.report import CaseResult, Finding, Live, status_of
 from harness.proof.jobs import Arm
 from harness.proof.statistics import compare
@@ -27,6 +30,7 @@ async def live_level(host: Host, change: Change, request: RunRequest, watch: sui
     if reason := await asyncio.to_thread(_obstacle, change, request):
         return Live("not run", reason)
     policy, judge = change.policy, None
+    findings: list[Finding] = []
     budget = policy.limits.cost if policy.gate.cost is None else policy.gate.cost
     choice = ModelChoice(
         request.model or policy.model, request.environ, request.base_url, known=policy.models
@@ -36,12 +40,13 @@ async def live_level(host: Host, change: Change, request: RunRequest, watch: sui
         if policy.rules:
             role = policy.roles.get("judge")
             reader = await host.models.open(replace(choice, name=role, base_url=None)) if role else model
-            judge = RulesJudge(reader, budget)
-            await judge.read(change)
+            judge = Judge(reader, budget, "`gate.cost`")
+            for entry in await asyncio.to_thread(lambda: list(_changed_entries(change))):
+                findings.append(await _held_to_rules(judge, policy.rules, *entry))
     except ModelError as error:
-        if not (judge and status_of(judge.findings) == "failed"):
+        if status_of(findings) != "failed":  # A rule that is already found broken still counts.
             return Live("not run", one_line(str(error), 400))
-    findings, spent = (judge.findings, judge.usage.cost_usd) if judge else ([], 0.0)
+    spent = judge.usage.cost_usd if judge else 0.0
     if status_of(findings) == "failed":
         return Live(
             "failed", "It did not pass the rules, so no case was run.", tuple(findings), spent_usd=spent
@@ -50,6 +55,30 @@ async def live_level(host: Host, change: Change, request: RunRequest, watch: sui
     live = await _measure(host, change, request, left, watch)
     total = None if spent is None or live.spent_usd is None else spent + live.spent_usd
     return replace(live, findings=(*findings, *live.findings), model=model.info.name, spent_usd=total)
+
+
+async def _held_to_rules(
+    judge: Judge, rules: Sequence[str], path: str, patch: str, afterwards: dict[str, bytes]
+) -> Finding:
+    if objection := await against_rules(judge, rules, patch, afterwards):
+        return Finding("judge" if objection.by == NO_VERDICT else "rule", path, objection.reason)
+    return Finding("rule", path, f"{judge.name} found no rule broken.", "note")
+
+
+def _changed_entries(change: Change) -> Iterator[tuple[str, str, dict[str, bytes]]]:
+    """Each with its path, its patch and its files, from the files themselves, whatever evidence says."""
+    git, prefix = change.repository.git, change.repository.prefix
+    patches: dict[str, str] = {}
+    for path, each in change.files.items():
+        if change.kind_at(path):
+            old, new = change.content(each.before), change.content(each.after)
+            root, mode = root_of(change.inside(path)), (each.after or each.before or ("",))[0]
+            patches[root] = patches.get(root, "") + patch_of(change.inside(path), mode, old, new)
+    for root, patch in patches.items():
+        existed = change.base.fork and git.resolve(f"{change.base.fork}:{prefix}{root}")
+        files = listed(git, change.head, [prefix + root]) if existed else {}
+        contents = (data or b"" for data in git.blobs(oid for _, oid in files.values()))
+        yield prefix + root, patch, dict(zip(map(change.inside, files), contents, strict=True))
 
 
 def _obstacle(change: Change, request: RunRequest) -> str | None:
