@@ -74,6 +74,8 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
     from harness.base.marker import require_person
     from harness.entries import trust
     from harness.entries.compile import compile_tree
+    from harness.entries.guides import find_guides, trust_guides
+    from harness.entries.project import Project
     from harness.entries.trees import snapshot
 
     require_person("trust a harness")
@@ -88,9 +90,14 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
         show("This harness may:" if powers else "This harness asks for nothing that needs trust.")
         for power in powers:
             show(f"  - {power}" + (" (new)" if power in new and new != powers else ""))
-        if new and sys.stdin.isatty():
+        project = Project.at(place.workspace)
+        guides = [guide.name for guide in find_guides(project, place.workspace) if guide.unreviewed]
+        for name in guides:
+            show(f"Runs here will also use {name}, which a cell may have written.")
+        if (new or guides) and sys.stdin.isatty():
             click.confirm("Trust it?", abort=True, err=True)
         trust.grant(repository, compiled)
+        trust_guides(project, place.workspace)
     if as_json:
         print_json({"harness": repository.folder, "trusted": not revoke, "powers": powers})
     else:
@@ -143,6 +150,7 @@ def compile_command(place: Place, as_json: bool, agent: str | None, task: str, r
     from harness.base.errors import UsageError
     from harness.base.text import count, estimate_tokens
     from harness.entries.compile import compile_tree
+    from harness.entries.guides import find_guides
     from harness.entries.project import Project
     from harness.entries.prompt import render_prompt
     from harness.entries.trees import snapshot, tree_at
@@ -156,6 +164,9 @@ def compile_command(place: Place, as_json: bool, agent: str | None, task: str, r
         names = ", ".join(entry.name for entry in compiled.entries if entry.kind == "agent") or "none"
         raise UsageError(f"There is no agent {agent!r} in {repository.folder}. It has: {names}.")
     project = Project.at(place.workspace)
+    for guide in find_guides(project, place.workspace):
+        if guide.unreviewed:
+            warn(guide.warning)
     prompt = render_prompt(repository, compiled, project, workspace=place.workspace, agent=spec, task=task)
     tokens = estimate_tokens(prompt.text)
     if as_json:

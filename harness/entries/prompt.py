@@ -1,6 +1,5 @@
 """The system prompt, from what changes least to what changes most, so that provider caches hold."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -9,17 +8,13 @@ from pathlib import Path
 
 from harness.base.settings import Adoption, Kind
 from harness.base.text import count, estimate_tokens, instructions, one_line
-from harness.entries.documents import decode_loosely
 from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
+from harness.entries.guides import find_guides
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.entries.words import telling, words
 
-_GUIDES = ("AGENTS.md", "CLAUDE.md")
 _GUIDE_BYTES, _SMALL_GUIDE_BYTES = 32_000, 2_000
-_GUIDE_READ = 1_000_000
-# What `harness export` wrote there is in the prompt already, as entries.
-_EXPORTED = re.compile(r"<!-- harness export: begin -->.*?(?:<!-- harness export: end -->|\Z)", re.DOTALL)
 _SMALL_SKILLS = 2
 _HEADINGS = {
     "prompt": "# Notes",
@@ -262,26 +257,11 @@ _RENDER: dict[str, Callable[[Entry], str]] = {
 
 
 def _guides(project: Project, workspace: Path, room: int) -> str:
-    """The guide of each folder from the project's top down to the workspace. The nearest gets room first."""
-    workspace, sections = workspace.resolve(), []
-    for folder in (
-        workspace,
-        *(parent for parent in workspace.parents if parent.is_relative_to(project.root)),
-    ):
-        path = next((folder / name for name in _GUIDES if (folder / name).is_file()), None)
-        # A link out of the project could send any file of the user's to the model.
-        if path is None or not path.resolve().is_relative_to(project.root):
-            continue
-        name = path.relative_to(project.root)
-        try:
-            with path.open("rb") as file:
-                data = _EXPORTED.sub("", decode_loosely(file.read(_GUIDE_READ))).encode()[: room + 1]
-        except OSError as error:
-            sections.append(f"# {name}\n[It could not be read: {error.strerror}.]")
-            continue
-        if not data.strip():
-            continue
-        cut = f"\n[Cut here. Read {name} for the rest.]" if len(data) > room else ""
-        sections.append(f"# {name}\n{decode_loosely(data[:room]).strip()}{cut}")
-        room = max(room - len(data), 0)
+    """From the project's top down to the workspace. The nearest gets room first."""
+    sections = []
+    for guide in find_guides(project, workspace):
+        if (data := guide.text.encode()).strip():
+            cut = f"\n[Cut here. Read {guide.name} for the rest.]" if len(data) > room else ""
+            sections.append(f"# {guide.name}\n{data[:room].decode(errors='ignore').strip()}{cut}")
+            room = max(room - len(data), 0)
     return _join(reversed(sections))

@@ -13,6 +13,7 @@ from harness.base.settings import ModelSettings
 from harness.entries import trees, trust
 from harness.entries.compile import compile_tree
 from harness.entries.entry import Compiled
+from harness.entries.guides import find_guides
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.kernel.interface import Template, TemplateSpec
@@ -256,6 +257,9 @@ def _announce(run: Run, model: ModelInfo, request: RunRequest) -> None:
         run.remark(f"Model: {model.name} ({model.chosen_because.rstrip('.')}).")
     if refusal := run.family.project.refusal:
         run.remark(refusal, warning=True)
+    for guide in find_guides(run.family.project, run.workspace):
+        if guide.unreviewed:
+            run.remark(guide.warning, warning=True)
     if model.price is None and request.max_cost is not None:
         run.remark(
             f"--max-cost cannot hold: {model.name} has no known price. Set its `price` in harness.yaml, "

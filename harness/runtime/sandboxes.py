@@ -9,12 +9,12 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from harness.base import home
 from harness.base.marker import marked
 from harness.base.settings import Config
-from harness.entries import unreviewed
+from harness.entries import guides, unreviewed
 from harness.entries.exports import exports_folder
 from harness.entries.project import Project
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
@@ -152,6 +152,7 @@ class Sandboxes:
         self._warned = False
         self._harnesses: set[Path] = set()  # those that lie where a cell can write
         self._recorded = False
+        self._periods: list[IO[str]] = []  # the open records that cells can write a folder
 
     @property
     def unenforced(self) -> bool:
@@ -225,6 +226,26 @@ class Sandboxes:
         for mounts in ending if workspace else list(self._mounts):
             self._mounts.pop(mounts, None)
             mounts.close()
+        if workspace is None and self._periods:
+            guides.find_guides(
+                self._family.project, self._family.root.workspace
+            )  # which notes who wrote them
+            while self._periods:
+                self._periods.pop().close()
+            guides.end_periods()
+
+    def outlast(self, spec: TemplateSpec, lock: Path) -> None:
+        """Record that a job, which may outlive this process, can write for as long as it holds `lock`."""
+        self._begin_periods(writable_roots(spec), lock)
+
+    def _begin_periods(self, writable: list[Path], lock: Path | None = None) -> None:
+        if self._family.root.start.purpose == "eval":
+            return
+        safe_git = next(
+            (folder for folder in self._family.project.git_dirs[-1:] if self.protects(folder)), None
+        )
+        roots = {root for root in writable if not root.is_relative_to(home.home())}
+        self._periods += [guides.begin_period(root, safe_git, lock) for root in roots]
 
     async def _start(self, spec: TemplateSpec, dead: "asyncio.Task[Template] | None") -> Template:
         if dead and not dead.cancelled() and dead.exception() is None:
@@ -233,6 +254,7 @@ class Sandboxes:
         self._mounts[mounts] = spec.workspace
         if self._family.root.start.purpose != "eval":  # An attempt's folder is thrown away.
             self._record(mounts.writable)
+        self._begin_periods(mounts.writable)
         return await self._family.host.start_template(spec)
 
     def _record(self, writable: list[Path]) -> None:

@@ -64,7 +64,9 @@ class Jobs(Policy):
         try:
             # Not in a thread: until it holds its lock, a job would look lost.
             where = Path(folder) if inside else run.workspace
-            start_detached(run.family.sandboxes.spec(run), command, where, self._folder(job))
+            spec = run.family.sandboxes.spec(run)
+            run.family.sandboxes.outlast(spec, self._folder(job) / "lock")
+            start_detached(spec, command, where, self._folder(job))
         except Exception:
             run.record(JobEnded(id=job))
             raise
