@@ -24,6 +24,7 @@ from harness.cli.chat.paint import plain, segments_of
 from harness.cli.steering import Steering
 from harness.cli.values import money
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import QUESTIONS
 from harness.trajectory.event import Event
 from harness.trajectory.log import backwards, scan
 from harness.trajectory.store import Store
@@ -202,7 +203,7 @@ class AgentsView(App[None]):
         asked = agent.approvals[0]
         body = Group(
             plain(f"{one_line(agent.label, 60)}\nin {asked.workspace}\n", "dim"),
-            blocks.approval(asked.kind, asked.subject, asked.reason),
+            blocks.approval(QUESTIONS[asked.kind], asked.subject, asked.reason),
         )
         keys = [("y", "allow"), ("n", "deny"), *[("w", "always allow")] * (asked.kind == "sandbox")]
         if key := await self.push_screen_wait(Choice(body, *keys)):

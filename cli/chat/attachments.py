@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 from harness.base.conversation import Image
 from harness.base.errors import UsageError
 from harness.base.text import clip, count
-from harness.cli.chat import blocks
 from harness.cli.chat.paint import Gutter, plain
+from harness.cli.lines import folded
 from harness.runtime.secrets import redactor_for
 
 if TYPE_CHECKING:
@@ -113,9 +113,9 @@ def run_for(chat: "Chat", command: str) -> None:
                     os.killpg(process.pid, signal.SIGKILL)
     ending = "[interrupted]" if chat.cancelled.is_set() else f"[exit {process.returncode}]"
     text = f"{text}\n{ending}".strip("\n") if process.returncode else text or "[no output]"
-    shown = blocks.folded(text, _ROWS if chat.screen.live else None)
+    shown = folded(text, _ROWS if chat.screen.live else None)
     chat.screen.show(Gutter(plain(shown), "  └ ", "    "), close=True)
-    if shown != blocks.folded(text, None):
+    if shown != folded(text, None):
         chat.transcript.unfolded = Gutter(plain(text), "  └ ", "    ")
     mask = redactor_for(chat.compiled.config, chat.link.workspace, os.environ).mask
     chat.asides.append(f"The user ran `{command}` in their own shell:\n{clip(mask(text), _FOR_THE_MODEL)}")

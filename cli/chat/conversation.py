@@ -20,6 +20,7 @@ from harness.entries.entry import Compiled
 from harness.entries.trees import snapshot
 from harness.runtime.request import RunResult
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import QUESTIONS
 from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked
 from harness.trajectory.store import Follower
@@ -184,7 +185,7 @@ class Chat:
         if not self.screen.attended and asked.id in self._announced:
             return
         self._announced.add(asked.id)
-        self.screen.show(blocks.approval(asked.kind, asked.subject, asked.reason), aside=True)
+        self.screen.show(blocks.approval(QUESTIONS[asked.kind], asked.subject, asked.reason), aside=True)
         if not self.screen.attended:
             self.screen.show(blocks.remark(f"Waiting for `harness approve {asked.id}`."), aside=True)
             return

@@ -14,6 +14,7 @@ from harness.cli.chat import blocks
 from harness.cli.chat.paint import Prose
 from harness.cli.chat.screen import Screen
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import is_failure
 from harness.trajectory.event import Event, moment
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, GoalSet
 from harness.trajectory.store import Store, pending_approvals
@@ -184,9 +185,7 @@ class Standing:
                 self.activity = "Running"
             case ev.CellFinished():
                 self.activity = "Thinking"
-                self.stumbled |= event.status in ("error", "timeout", "died")
-            case ev.Checked(passed=False):
-                self.stumbled = True
+        self.stumbled |= is_failure(event)
 
 
 def recall(store: Store, standing: Standing, transcript: Transcript | None) -> int:

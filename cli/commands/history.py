@@ -111,7 +111,7 @@ def _as_row(repository: "Repository", step: "Step") -> dict[str, object]:
 def _show(repository: "Repository", step: "Step") -> None:
     from harness.base.text import one_line
     from harness.edits.reviewing import review_of
-    from harness.features.team.wording import quoted
+    from harness.trajectory.descriptions import quoted
 
     stamp = f"{step.time[:10]}  {step.commit[:8]}"
     if edit := step.edit:

@@ -193,7 +193,7 @@ def undo_command(place: Place, as_json: bool, run: str, to: int | None, dry_run:
     """
     from harness.base.errors import UsageError
     from harness.base.marker import require_person
-    from harness.cli.undoing import lines_of
+    from harness.cli.lines import undo_lines
     from harness.service.undo import Asked, undo
     from harness.trajectory.store import Store
 
@@ -206,8 +206,8 @@ def undo_command(place: Place, as_json: bool, run: str, to: int | None, dry_run:
     if as_json:
         print_json(undone)
     else:
-        for text, color in lines_of(undone, "harness undo" if run == "last" else f"harness undo {found}"):
-            say(text, color)
+        for line in undo_lines(undone, "harness undo" if run == "last" else f"harness undo {found}"):
+            say(line.text, line.color)
     if undone.clashes:
         raise SystemExit(1)
 

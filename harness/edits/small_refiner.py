@@ -14,6 +14,7 @@ from harness.models.replies import retold
 from harness.runtime.answers import fit
 from harness.runtime.policy import Ending
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import describe
 from harness.trajectory.event import Event
 
 if TYPE_CHECKING:
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
 
 MOST = 3
 _TOKENS = 2500  # of the transcript; such a model reads slowly, and loses the thread of more
+# By an event's kind and tone. The examples in `instructions/refine-small.md` have the same labels.
+_LABELS = {
+    ("user", ""): "Person",
+    ("model", ""): "Agent",
+    ("code", ""): "Code",
+    ("output", ""): "Output",
+    ("output", "bad"): "Error",
+    ("check", "bad"): "Failed check",
+}
 _TEXT = {"type": "string"}
 _EDIT = {
     "type": "object",
@@ -127,17 +137,11 @@ def _transcript(events: Sequence[Event], redactor: Redactor, tokens: int) -> str
 
 
 def _as_text(event: Event, is_task: bool = False) -> str:
-    match event:
-        case ev.Message(source="user"):
-            return f"{'Task' if is_task else 'Person'}: {event.text}"
-        case ev.Reply() if not event.calls:
-            return f"Agent: {event.text}"
-        case ev.CellStarted():
-            return f"Code: {event.code}"
-        case ev.CellFinished() if event.output:
-            return f"{'Output' if event.status == 'ok' else 'Error'}: {event.output}"
-        case ev.Checked(passed=False):
-            return f"Failed check: {event.command}\n{event.output}"
-        case ev.Rated():
-            return f"The person rated the run {event.rating}. {event.note}"
-    return ""
+    found = describe(event)
+    if not found or (isinstance(event, ev.Reply) and event.calls):
+        return ""
+    if found.kind == "rating":
+        return f"The person rated the run {found.tone}. {found.subject}"
+    label = "Task" if is_task and found.kind == "user" else _LABELS.get((found.kind, found.tone))
+    words = "\n".join(filter(None, [found.subject, found.text]))
+    return f"{label}: {words}" if label and words else ""

@@ -18,7 +18,7 @@ from harness.cli.chat.paint import diff as painted
 from harness.cli.chat.paint import grid
 from harness.cli.chat.screen import Question
 from harness.cli.chat.welcome import model_name
-from harness.cli.undoing import lines_of
+from harness.cli.lines import undo_lines
 from harness.cli.values import Count, Dollars, Duration, ago, money, spending
 from harness.cli.working import request_for
 from harness.trajectory.event import moment
@@ -75,8 +75,8 @@ def undo(chat: Chat, arguments: str) -> None:
     asked = Asked(int(numbers[0]) if numbers else None, "--dry-run" in words, "--force" in words)
     with chat.doing("Undoing"):
         undone = undo(chat.link.repository, _run(chat), asked, chat.link.call)
-    for text, color in lines_of(undone, "/undo"):
-        chat.say(text, color or "")
+    for line in undo_lines(undone, "/undo"):
+        chat.say(line.text, line.color or "")
 
 
 def usage(chat: Chat, _: str) -> None:

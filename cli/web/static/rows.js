@@ -1,8 +1,12 @@
-// One event. `linkTo(screen, id)` gives the address of a run or an edit, if this page has it.
+// One event, as harness/trajectory/descriptions.py describes it.
+// `linkTo(screen, id)` gives the address of a run or an edit, if this page has it.
+
+const OUTPUTS = ["output", "check", "approval", "command"];
+const NOTES = ["note", "edit", "child", "compaction", "rating"];
 
 function rowBody(row) {
   if (row.kind === "code") return folded("pre.block", row.text, python);
-  if (row.kind === "output") return folded("pre.block", row.text);
+  if (OUTPUTS.includes(row.kind)) return folded("pre.block", row.text);
   if (row.kind === "model" || row.kind === "ending") return folded(".words", row.text, markdown, 60);
   return folded(".words", row.text, undefined, row.kind === "user" ? 30 : 6);
 }
@@ -14,20 +18,21 @@ function picture(image) {
 }
 
 function drawRow(row, linkTo) {
-  const href = (row.run && linkTo("runs", row.run)) || (row.edit && linkTo("edits", row.edit));
-  const note = row.kind === "note";
+  const href = row.link && linkTo(row.kind === "edit" ? "edits" : "runs", row.link);
+  const note = NOTES.includes(row.kind);
+  const style = note ? "note" : OUTPUTS.includes(row.kind) ? "output" : row.kind;
   const details = (title) => row.detail && h("details", h("summary", title), folded(".words", row.detail));
   return h(
-    `article.row.${row.kind}.${row.tone ?? ""}`,
+    `article.row.${style}.${row.tone ?? ""}`,
     {"data-seq": row.seq},
     h(
       "header",
-      row.label && h("span.label", row.label),
-      note && row.text && h(href ? "a.said" : "span.said", {href: href || null}, row.text),
+      row.label && h("span.label", row.state && !note ? `${row.label}: ${row.state}` : row.label),
+      row.subject && h(href ? "a.said" : "span.said", {href: href || null}, row.subject),
       h("span.seq", {title: new Date(row.time).toLocaleString()}, `#${row.seq}`),
     ),
     row.kind === "model" && details("Thinking"),
-    !note && row.text && rowBody(row),
+    row.text && rowBody(row),
     row.kind !== "model" && details(note ? "Details" : "Its reason"),
     row.images?.map(picture),
   );

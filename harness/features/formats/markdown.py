@@ -1,14 +1,11 @@
 """Markdown. Whatever a person, a model or a cell wrote is inside a fence that it cannot close."""
 
-import re
 from collections.abc import Iterator
 
 from harness.base.conversation import Image
 from harness.base.text import fenced
 from harness.features.formats.transcript import Step, Transcript
-
-_SPEAKERS = {"user": "User", "agent": "Another agent", "runner": "Runner", "model": "Model", "note": "Note"}
-_PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
+from harness.trajectory.descriptions import SPEAKERS, pictures
 
 
 def render(transcript: Transcript) -> str:
@@ -29,7 +26,9 @@ def heading(run: Transcript) -> str:
 def words(step: Step) -> str:
     """A step without its cells."""
     text = [fenced(step.text)] if step.text.strip() else []
-    return "\n\n".join([f"## {_SPEAKERS[step.speaker]} (event {step.seq})", *text, *_pictures(step.images)])
+    return "\n\n".join(
+        [f"## {SPEAKERS.get(step.speaker, 'Note')} (event {step.seq})", *text, *_pictures(step.images)]
+    )
 
 
 def ending(run: Transcript) -> str:
@@ -57,5 +56,4 @@ def _blocks(run: Transcript) -> Iterator[str]:
 
 
 def _pictures(images: tuple[Image, ...]) -> list[str]:
-    addresses = (f"data:{image.media_type};base64,{image.data}" for image in images)
-    return [f"![image]({address})" for address in addresses if _PICTURE.fullmatch(address)]
+    return [f"![image](data:{image.media_type};base64,{image.data})" for image in pictures(images)]

@@ -7,8 +7,9 @@ from typing import Literal
 
 from harness.base.conversation import Image, Json, Usage
 from harness.base.redaction import Redactor
-from harness.base.text import printable
+from harness.base.text import as_text, printable
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import describe
 from harness.trajectory.event import Event
 from harness.trajectory.store import Store
 
@@ -59,9 +60,7 @@ class Transcript:
     @property
     def outcome(self) -> str:
         """The answer as text, or why there is none."""
-        if self.status != "done" or self.answer is None:
-            return self.reason
-        return self.answer if isinstance(self.answer, str) else json.dumps(self.answer, ensure_ascii=False)
+        return self.reason if self.status != "done" or self.answer is None else as_text(self.answer)
 
 
 def transcript_of(store: Store, run: str, redactor: Redactor) -> Transcript:
@@ -118,7 +117,8 @@ def _steps(events: Iterable[Event], redactor: Redactor) -> list[Step]:
                 cell.status, cell.output, cell.images = event.status, clean(event.output), event.images
             case ev.ChildStarted() if latest:
                 latest.children.append(event.child)
-            case _ if note := _note(event):
+            case _ if (found := describe(event)) and found.kind in ("check", "edit", "compaction", "rating"):
+                note = f"{found.headline}\n{found.detail}".rstrip()
                 steps.append(Step("note", event.seq, event.time, clean(note)))
     return [*steps, *(step for step in unread.values() if step.speaker != "runner")]
 
@@ -126,16 +126,3 @@ def _steps(events: Iterable[Event], redactor: Redactor) -> list[Step]:
 def _reply(reply: ev.Reply, cells: tuple[Cell, ...], redactor: Redactor) -> Step:
     text, thinking, model = map(redactor.text, (reply.text, reply.thinking, reply.model))
     return Step("model", reply.seq, reply.time, text, (), thinking, cells, model, reply.usage)
-
-
-def _note(event: Event) -> str:
-    match event:
-        case ev.Compacted():
-            return f"The conversation was compacted to:\n{event.text}"
-        case ev.Checked():
-            return f"Check {'passed' if event.passed else 'failed'}: {event.command}"
-        case ev.EditMade():
-            return f"Edit {event.id}: {event.action} {event.kind} {event.name}"
-        case ev.Rated():
-            return f"Rated {event.rating}. {event.note}".strip()
-    return ""

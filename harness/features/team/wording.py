@@ -1,7 +1,7 @@
 """A request's text. What a model or a cell wrote stays inside a fence, and sets nothing off on the forge."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from harness.base.redaction import Redactor
 from harness.base.text import clip, count, fenced, one_line, printable
@@ -9,8 +9,7 @@ from harness.edits.adoption import FOR_A_PERSON
 from harness.edits.edit import Edit, evidence_path
 from harness.edits.evidence import Evidence, evidence_of
 from harness.entries.repository import Repository
-from harness.trajectory import events as ev
-from harness.trajectory.event import Event
+from harness.trajectory.descriptions import quoted
 
 MAX_BODY = 65_536  # GitHub's limit, in characters
 _JOINER = "\u2060"  # has no width, and ends a word for the forge
@@ -25,7 +24,6 @@ _TRIGGERS = {
     "A file or a page could have planted it.",
     "tool": "A tool made this edit. It cites no run.",
 }
-_SPEAKERS = {"user": "the user's words", "agent": "another agent", "runner": "the runner"}
 
 
 def inert(text: str) -> str:
@@ -59,37 +57,6 @@ def body_of(repository: Repository, edits: Sequence[Edit], diff: str, gate: str,
         if len(body := _joined([*blocks, *ending])) <= MAX_BODY:
             return body
     return _joined([f"{count(len(edits), 'edit')}, too long to quote. Read the commits.", *ending])
-
-
-def readable(event: Event) -> tuple[str, str] | None:
-    """Whose words the event holds, and the words."""
-    match event:
-        case ev.Message():
-            return _SPEAKERS[event.source], event.text
-        case ev.Reply() if event.text.strip():
-            return "the model", event.text
-        case ev.CellStarted():
-            return "the model's code", event.code
-        case ev.CellFinished():
-            return "cell output" + ("" if event.status == "ok" else f" ({event.status})"), event.output
-        case ev.Checked():
-            return (
-                f"a check that {'passed' if event.passed else 'failed'}",
-                f"{event.command}\n{event.output}",
-            )
-        case ev.Rated():
-            return f"the user's rating, {event.rating}", event.note
-    return None
-
-
-def quoted(events: Sequence[Event], limit: int, redact: Callable[[str], str] = str) -> str:
-    """The words are indented, so that none of them can pass for a label."""
-    lines = []
-    for event in events:
-        if found := readable(event):
-            lines.append(f"[{event.seq}] {found[0]}:")
-            lines += [f"    {line}" for line in clip(redact(found[1]).strip(), limit).splitlines()]
-    return "\n".join(lines)
 
 
 def _joined(blocks: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from harness.models.interface import ModelInfo
 from harness.models.locality import would_leave
 from harness.runtime.policy import Policy, host_call
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import words_of
 from harness.trajectory.event import Event, to_json
 from harness.trajectory.log import read
 
@@ -25,17 +26,6 @@ def events_of(path: Path, up_to: int) -> Iterator[Event]:
     """Without host calls: their results hold copies of the history itself."""
     events = itertools.islice(read(path), up_to)
     return (event for event in events if not isinstance(event, ev.HostCalled | ev.HostAnswered))
-
-
-def words_of(event: Event) -> str:
-    match event:
-        case ev.Message() | ev.Reply():
-            return event.text
-        case ev.CellStarted():
-            return event.code
-        case ev.CellFinished() | ev.Checked():
-            return event.output
-    return ""
 
 
 def broke_a_rule(event: Event) -> bool:

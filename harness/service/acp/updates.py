@@ -12,6 +12,7 @@ from harness.base.errors import UsageError
 from harness.base.settings import McpServer
 from harness.base.text import encodable, fenced, one_line
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import describe
 from harness.trajectory.event import Event
 
 Update: TypeAlias = (
@@ -107,12 +108,8 @@ class Narrator:
                 yield _finished(f"{run}#{started.seq}", started, event)
                 if own and event.finished:
                     yield _answer(event.answer)
-            case ev.Remarked(warning=True):
-                yield said(f"\n\nWarning: {event.text}\n\n")
-            case ev.EditMade():
-                yield said(
-                    f"\n\nEdit {event.id}: {event.action} {event.kind} {event.name} ({event.state})\n\n"
-                )
+            case ev.Remarked(warning=True) | ev.EditMade() if found := describe(event):
+                yield said(f"\n\n{found.headline}\n\n")
             case ev.StatusChanged() if own and event.status not in ev.ACTIVE:
                 self._streamed = ""
 
