@@ -37,7 +37,7 @@ def borrow(libraries: str, tag: str) -> bool:
 def main(job: str, *arguments: str) -> None:
     load(PACKAGE, Path(__file__).parent)
     if job == "install":
-        sys.exit(importlib.import_module(f"{PACKAGE}.packages").install(arguments[0], arguments[1:]))
+        sys.exit(importlib.import_module(f"{PACKAGE}.commands").install(arguments[0], arguments[1:]))
     settings = json.loads(arguments[0]) if job == "serve" else None
     borrowed = settings and borrow(settings["libraries"], settings["tag"])
     sys.modules.update(dict.fromkeys(UNWANTED))  # type: ignore[arg-type]

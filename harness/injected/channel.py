@@ -1,4 +1,4 @@
-"""Calls to the host: lines of JSON on a socket of this kernel's own.
+"""A kernel's link to the host: what the host has told it, and calls as lines of JSON on a socket of its own.
 
 Threads do the reading and writing, so a call works from any thread or loop, and an interrupt
 cannot tear a message in two.
@@ -15,9 +15,38 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 MESSAGE_LIMIT = 64 * 2**20
+
+
+@dataclass
+class Bindings:
+    """The names that the run's harness compiles to, as the host last bound them."""
+
+    skills: dict[str, tuple[str, str]] = field(default_factory=dict)  # name -> (folder, description)
+    agents: dict[str, str] = field(default_factory=dict)  # name -> description
+    mcp: tuple[str, ...] = ()
+
+
+@dataclass
+class Outbox:
+    """Where a kernel leaves files for the host to take: what is too large, or too rich, for JSON."""
+
+    folder: Path = Path()
+    seed: int = 0
+    saved: int = 0
+
+
+bindings, outbox = Bindings(), Outbox()
+
+
+def bind(skills: dict[str, list[str]], agents: dict[str, str], mcp: list[str]) -> None:
+    bindings.skills = {name: (folder, description) for name, (folder, description) in skills.items()}
+    bindings.agents = agents
+    bindings.mcp = tuple(mcp)
 
 
 class HostError(Exception):

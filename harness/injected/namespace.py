@@ -1,20 +1,25 @@
-"""The cells' variables, and the runner's names among them."""
+"""The cells' variables, the runner's names among them, and hints after the slips that models often make."""
 
 import builtins
-import importlib
+import inspect
 import itertools
-import pkgutil
+import re
 import sys
 import types
+import warnings
+import weakref
 from typing import Any
 
-from . import names
+CELL_PREFIX = "<cell-"  # of the file name under which a cell is compiled
 
 module = types.ModuleType("__main__")
 live: dict[str, Any] = module.__dict__
 provided: dict[str, object] = {}
-_furniture: dict[str, object] = {}  # what IPython put there
+_from_ipython: dict[str, object] = {}
 _rebound: set[str] = set()
+_NEVER_AWAITED = re.compile(r"coroutine '(.+)' was never awaited")
+_forgotten: list[str] = []
+_mentioned: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def provide(name: str, value: object) -> None:
@@ -23,11 +28,10 @@ def provide(name: str, value: object) -> None:
     setattr(builtins, name, value)
 
 
-def furnish() -> None:
-    _furniture.update(live)
-    for found in pkgutil.iter_modules(names.__path__):
-        for name, value in importlib.import_module(f"{names.__name__}.{found.name}").NAMES.items():
-            provide(name, value)
+def furnish(names: dict[str, object]) -> None:
+    _from_ipython.update(live)
+    for name, value in names.items():
+        provide(name, value)
 
 
 def newly_rebound() -> list[str]:
@@ -42,7 +46,7 @@ def newly_rebound() -> list[str]:
 
 def variables() -> dict[str, Any]:
     """What cells have made."""
-    ours = _furniture | provided
+    ours = _from_ipython | provided
     return {
         name: value
         for name, value in list(live.items())
@@ -72,3 +76,42 @@ def listing() -> list[dict[str, object]]:
         for name, value in variables().items()
         if not isinstance(value, types.ModuleType)
     ]
+
+
+def unstarted(value: object) -> bool:
+    return inspect.iscoroutine(value) and inspect.getcoroutinestate(value) == inspect.CORO_CREATED
+
+
+def watch_warnings() -> None:
+    show = warnings.showwarning
+
+    def divert(message: Warning | str, *details: Any, **more: Any) -> None:
+        if found := _NEVER_AWAITED.match(str(message)):
+            _forgotten.append(found[1])
+        else:
+            show(message, *details, **more)
+
+    warnings.showwarning = divert
+    warnings.filterwarnings("always", _NEVER_AWAITED.pattern)
+    warnings.filterwarnings("ignore", ".*non-interactive, and thus cannot be shown")
+
+
+def hints() -> list[str]:
+    lines = []
+    for name, value in variables().items():
+        if type(value) in (list, tuple) and value and unstarted(value[0]):
+            value, advice = (
+                value[0],
+                f"`{name}` holds calls that have not run: `await asyncio.gather(*{name})`.",
+            )
+        else:
+            advice = f"`{name}` is a call that has not run: `{name} = await {name}`."
+        if unstarted(value) and value not in _mentioned:
+            _mentioned.add(value)
+            lines = [advice]
+    if _forgotten and not lines:
+        lines = ["A call did not run, because it needs `await` in front of it."]
+    _forgotten.clear()
+    for name in newly_rebound():
+        lines.append(f"`{name}` now hides the runner's own. `del {name}` brings that back.")
+    return [f"[hint: {line}]" for line in lines]

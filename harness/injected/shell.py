@@ -1,6 +1,8 @@
 """IPython for a reader who has no terminal: all that it shows is plain text on the descriptors."""
 
+import asyncio
 import builtins
+import concurrent.futures
 import getpass
 import hashlib
 import os
@@ -8,21 +10,32 @@ import re
 import shlex
 import subprocess
 import sys
-from functools import partial, update_wrapper
+import traceback
+from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
+import IPython
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.inputtransformer2 import leading_empty_lines
 from IPython.core.interactiveshell import InteractiveShell
-from IPython.core.magic import no_var_expand
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from . import commands, hints, images, namespace, packages, tracebacks
-from .names.finish import Finished
+from . import commands, namespace, results
+from .namespace import CELL_PREFIX
 
+FIRST_FRAMES, LAST_FRAMES = 4, 5
+
+_CELL = re.compile(r"<cell-[0-9a-f]+>")
+_MACHINERY = (
+    *(f"{Path(file).parent}/" for file in (__file__, IPython.__file__, asyncio.__file__)),
+    f"{Path(concurrent.futures.__file__).parent}/",
+    "<frozen importlib",
+    "<decorator-gen",
+)
 IMAGE_TYPES = ("image/png", "image/jpeg")
 # These reach no shell, so IPython may put Python's values in their arguments.
 _EXPANDING = {"cd", "pushd", "writefile", "file", "run", "load", "env", "set_env", "pip"}
@@ -32,9 +45,32 @@ _AS_WRITTEN = (
 )
 
 
+def _trim(report: traceback.TracebackException) -> None:
+    frames = [
+        traceback.FrameSummary(frame.filename, frame.lineno, frame.name, line=(frame.line or "")[:200])
+        for frame in report.stack
+        if not frame.filename.startswith(_MACHINERY)
+    ]
+    if (extra := len(frames) - FIRST_FRAMES - LAST_FRAMES) > 1:
+        frames[FIRST_FRAMES:-LAST_FRAMES] = [traceback.FrameSummary(f"<{extra} more>", 0, "…", line="")]
+    report.stack = traceback.StackSummary.from_list(frames)
+    for linked in (report.__cause__, report.__context__, *(getattr(report, "exceptions", None) or ())):
+        if linked is not None:
+            _trim(linked)
+
+
+def _traceback(error: BaseException) -> str:
+    """For a model: short, plain, the same every time, and with no frame of the runner's."""
+    report = traceback.TracebackException.from_exception(error, lookup_lines=False)
+    _trim(report)
+    text = _CELL.sub("<cell>", "".join(report.format()))
+    text = re.sub(r'File "<(\d+) more>", line 0, in …', r"[\1 more frames]", text)
+    return re.sub(rf"\b{__package__}(\.\w+)*\.(?=[A-Z]\w*(:|$))", "", text, flags=re.MULTILINE)
+
+
 def _show(bundle: dict[str, Any]) -> None:
     if kind := next((kind for kind in IMAGE_TYPES if kind in bundle), None):
-        images.show(kind, bundle[kind])
+        results.show_image(kind, bundle[kind])
     elif text := bundle.get("text/markdown") or bundle.get("text/plain"):
         print(text)
 
@@ -44,7 +80,7 @@ class _Values(DisplayHook):
 
     def __call__(self, result: object = None) -> None:
         shell: Any = self.shell
-        if result is not None and shell.shows_value and not hints.unstarted(result):
+        if result is not None and shell.shows_value and not namespace.unstarted(result):
             namespace.live["_"] = result
             _show(shell.display_formatter.format(result)[0])
 
@@ -60,7 +96,11 @@ class _Displays(DisplayPublisher):
 class _Compiler(CachingCompiler):
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         digest = hashlib.sha256(raw_code.encode("utf-8", "replace")).hexdigest()
-        return f"{tracebacks.CELL_PREFIX}{digest[:8]}>"
+        return f"{CELL_PREFIX}{digest[:8]}>"
+
+
+class _Final(str):
+    """A line into which IPython may put no more of Python's values."""
 
 
 class Shell(InteractiveShell):
@@ -79,8 +119,8 @@ class Shell(InteractiveShell):
         error = (exc_tuple or sys.exc_info())[1]
         if isinstance(error, commands.CommandFailed):
             print(error, file=sys.stderr)
-        elif error is not None and not isinstance(error, Finished):
-            print(tracebacks.describe(error), end="", file=sys.stderr)
+        elif error is not None and not isinstance(error, results.Finished):
+            print(_traceback(error), end="", file=sys.stderr)
 
     def showsyntaxerror(self, *_: Any, **__: Any) -> None:
         self.showtraceback()
@@ -99,12 +139,21 @@ class Shell(InteractiveShell):
         finally:
             manager.cleanup_transforms = usual
 
-    def _find_with_lazy_load(self, /, type_: Any, magic_name: str) -> Any:
-        """Every magic is looked up here, aliases too. Its line stays as written, but for `_EXPANDING`."""
-        magic = super()._find_with_lazy_load(type_, magic_name)
-        if magic is None or magic_name in _EXPANDING:
-            return magic
-        return no_var_expand(update_wrapper(partial(magic), magic))
+    def run_line_magic(self, magic_name: str, line: str, *more: Any, **named: Any) -> Any:
+        return super().run_line_magic(magic_name, self._final(magic_name, line), *more, **named)
+
+    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
+        return super().run_cell_magic(magic_name, self._final(magic_name, line), cell)
+
+    def _final(self, magic_name: str, line: str) -> str:
+        """A magic's line, an alias's too, stays as written, but for `_EXPANDING`."""
+        return _Final(self.var_expand(line, depth=2) if magic_name in _EXPANDING else line)
+
+    def var_expand(self, cmd: str, depth: int = 0, *more: Any, **named: Any) -> Any:
+        return str(cmd) if isinstance(cmd, _Final) else super().var_expand(cmd, depth + 1, *more, **named)
+
+    def get_local_scope(self, stack_depth: int) -> Any:
+        return super().get_local_scope(stack_depth + 2)  # past this method and `run_line_magic` above
 
     def system(self, cmd: str) -> None:
         _check_paths(cmd)
@@ -173,11 +222,11 @@ def make_shell(folder: str, package_folder: str) -> Shell:
     )
     formatter: Any = shell.display_formatter
     formatter.active_types = ["text/plain", "text/markdown", *IMAGE_TYPES]
-    formatter.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", images.render_figure)
+    formatter.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", results.render_figure)
     magics: Any = shell.magics_manager
     magics.register_function(_bash, "cell", "bash")
     magics.register_function(_bash, "cell", "sh")
-    magics.register_function(partial(packages.magic, package_folder), "line", "pip")
+    magics.register_function(partial(commands.pip_magic, package_folder), "line", "pip")
     magics.register_function(lambda line: None, "line", "matplotlib")  # Figures are always shown.
     builtins.input = getpass.getpass = _nobody_types
     return shell

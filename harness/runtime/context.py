@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.base.env_files import is_env_file
 from harness.base.errors import UsageError
 from harness.base.text import count
-from harness.injected.names.context import SAMPLE, is_binary
+from harness.injected.files import SAMPLE, is_binary
 from harness.kernel.interface import ContextFiles, Template
 from harness.trajectory.events import Context, ContextFile
 

@@ -70,3 +70,13 @@ def test_a_kernels_death_cancels_its_handlers(rig):
 def test_a_forgotten_await_gets_one_hint(rig, code):
     assert [line for line in rig.run(code).output.splitlines() if "[hint" in line and "await" in line]
     assert rig.out("2") == "2"
+
+
+def test_asyncio_run_gives_the_cell_its_own_loop_and_task_back(rig):
+    """It uses private names of asyncio, which a new Python may change."""
+    where = "(asyncio.get_running_loop(), asyncio.current_task())"
+    inner = f"import asyncio\nasync def inner(): return {where}\nawait asyncio.sleep(0)\n"
+    assert (
+        rig.out(f"{inner}[len(set(each)) for each in zip({where}, asyncio.run(inner()), {where})]")
+        == "[2, 2]"
+    )

@@ -34,7 +34,9 @@ def test_context_files_read_alike_however_they_were_saved(rig):
 
 
 def test_a_value_travels_to_another_kernel(rig, tmp_path):
-    save = "from _harness_kernel.outbox import save_value\nk = 3\nfinish(save_value({'f': lambda x: x * k}))"
+    save = (
+        "from _harness_kernel.snapshots import save_value\nk = 3\nfinish(save_value({'f': lambda x: x * k}))"
+    )
     name = rig.run(save).answer
     assert rig.fresh().run(save).answer == name
     assert "file object" in rig.error("save_value([open('f', 'w')])")

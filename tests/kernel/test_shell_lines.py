@@ -59,6 +59,11 @@ def test_a_magic_that_reaches_no_shell_still_takes_python_values(rig):
     assert rig.out("!cat note.txt") == "Text"
 
 
+def test_a_magic_in_a_function_sees_its_local_variables(rig):
+    assert rig.out("def f(local):\n    %env SEEN={local}\nf('here')") == "env: SEEN=here"
+    assert rig.out("def g(local):\n    %time print(local)\ng('here')").startswith("here\n")
+
+
 def test_a_path_that_would_lose_its_python_part_is_refused(rig):
     rig.out("folder = 'build'\n!touch kept")
     assert "was not run" in rig.error("!rm -f ./$folder/kept")

@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -91,12 +93,45 @@ def test_objects_of_the_runner_and_of_skills_survive(rig, park):
     bindings = Bindings({"s": (str(rig.folder), "")})
     rig.wait(rig.kernel.bind(bindings))
     rig.out("""
-from _harness_kernel.names.context import read_text
+from _harness_kernel.files import read_text
 class Handle:
     def __reduce__(self): return read_text, ('note',)
 handle, one, skill = Handle(), skills.s.one, skills.s""")
     assert not park(bindings)[1].lost
     assert rig.out("handle, one(), skill.one()") == "('text', 1, 1)"
+
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "parked-1" / "variables"
+# Bytecode is kept only for the version of Python that made it.
+WITH_CODE = set() if sys.version_info[:2] == (3, 11) else {"start_agent", "show_warning"}
+STILL_TRUE = [
+    "repr([child, named_child, job]) == '[<subagent first>, <subagent other>, <job j-1>]'",
+    "(await child.result())['run'] == 'r-1'",
+    "(outcome.exit_code, await tail, await hits) == (0, 'last', [{'index': 1}])",
+    "isinstance(server, type(mcp.server))",
+    "(repr(tool), str(signature)) == ('<mcp.server.tool>', '(n: int)')",
+    "(skill.one(), function()) == (1, 1)",
+    "list(files) == ['note']",
+    "isinstance(host_error, HostError)",
+    "(type(finished).__name__, str(failed)) == ('Finished', '[exit code 3]')",
+    "provided[0] is module.rlm is rlm",
+    "classes[:14] == [type(each) for each in provided[:14]]",
+    "methods[:3] == [rlm.map, agent_message.send, llm.map]",
+    "replaced == [asyncio.run, input]",
+]
+
+
+def test_every_kind_of_runner_object_that_the_first_release_parked_comes_back(rig, park):
+    (rig.folder / "skill.py").write_text("def one(): return 1")
+    bindings = Bindings({"tidy": (str(rig.folder), "")}, {"helper": "Helps."})
+    rig.wait(rig.kernel.bind(bindings))
+    restored = rig.wait(rig.kernel.restore(RELEASED))
+    assert set(restored.lost) == WITH_CODE
+    assert park(bindings)[1].names == restored.names
+    assert [fact for fact in STILL_TRUE if rig.out(fact) != "True"] == []
+    if not WITH_CODE:
+        rig.run("await start_agent('task')")
+        assert rig.calls[-1][1]["agent"] == "helper"
 
 
 @pytest.mark.parametrize("content", [b"", b"not a snapshot at all"])

@@ -1,22 +1,35 @@
-"""`skills`: the harness's skills, imported on first use from the host's read-only export."""
+"""`skills` and `help`: the harness's skills, imported on first use from the host's read-only export."""
 
 import difflib
 import importlib.util
 import inspect
 import io
+import json
 import pydoc
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import bindings, uses
-from .context import read_text
+from .channel import bindings, outbox
+from .files import read_text
 
+_told: set[tuple[str, str]] = set()
 _PREFIX = "_harness_skill_"
 _BOILERPLATE = re.compile(r"( \|  Data descriptors defined here:\n)? \| *\n \|  __(dict|weakref)__\n.*\n?")
+
+
+def _note_use(how: str, skill: str) -> None:
+    """By a file and not a host call: replay compares those, and a skill may change what it uses inside."""
+    if (how, skill) in _told or not outbox.folder.is_absolute():
+        return
+    _told.add((how, skill))
+    path = outbox.folder / f"uses-{outbox.seed}"
+    with suppress(OSError), path.open("a") as file:  # A full disk must not fail the skill.
+        file.write(json.dumps([how, skill]) + "\n")
 
 
 def _identifier(name: str) -> str:
@@ -24,7 +37,7 @@ def _identifier(name: str) -> str:
 
 
 def _module(name: str) -> ModuleType | None:
-    folder = bindings.current.skills[name][0]
+    folder = bindings.skills[name][0]
     source, key = Path(folder, "skill.py"), _PREFIX + name.replace(".", "_")
     if getattr(sys.modules.get(key), "__file__", None) == str(source):
         return sys.modules[key]
@@ -47,7 +60,7 @@ def _module(name: str) -> ModuleType | None:
 def module_named(key: str) -> ModuleType | None:
     """The skill's module that a pickle names, if it names one."""
     package = key.partition(".")[0]
-    for name in bindings.current.skills if package.startswith(_PREFIX) else ():
+    for name in bindings.skills if package.startswith(_PREFIX) else ():
         if _PREFIX + name.replace(".", "_") == package:
             _module(name)
             return importlib.import_module(key)
@@ -61,11 +74,11 @@ class Skill:
     @property
     def path(self) -> Path:
         """The skill's folder, with its scripts and other files."""
-        uses.note("called", _bound(self._name, LookupError))
+        _note_use("called", _bound(self._name, LookupError))
         return self._folder()
 
     def _folder(self) -> Path:
-        return Path(bindings.current.skills[_bound(self._name, LookupError)][0])
+        return Path(bindings.skills[_bound(self._name, LookupError)][0])
 
     def _functions(self) -> dict[str, Any]:
         module = _module(_bound(self._name, LookupError))
@@ -80,7 +93,7 @@ class Skill:
             raise AttributeError(name)
         module = _module(_bound(self._name, LookupError))
         if module and hasattr(module, name):
-            uses.note("called", _bound(self._name, LookupError))
+            _note_use("called", _bound(self._name, LookupError))
             return getattr(module, name)
         offered = ", ".join(self._functions()) or "no functions"
         raise AttributeError(
@@ -91,7 +104,7 @@ class Skill:
         return ["path", *self._functions()]
 
     def __repr__(self) -> str:
-        uses.note("read", _bound(self._name, LookupError))
+        _note_use("read", _bound(self._name, LookupError))
         text = read_text(str(self._folder() / "SKILL.md")).strip()
         try:
             functions = [
@@ -106,7 +119,7 @@ class Skill:
 
 
 def _bound(name: str, error: type[Exception]) -> str:
-    known = bindings.current.skills
+    known = bindings.skills
     for candidate in (name, *known):
         if candidate in known and _identifier(candidate) == _identifier(name):
             return candidate
@@ -124,15 +137,13 @@ class Skills:
         return Skill(_bound(name, KeyError))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(bindings.current.skills)
+        return iter(bindings.skills)
 
     def __dir__(self) -> list[str]:
         return [_identifier(name) for name in self]
 
     def __repr__(self) -> str:
-        lines = [
-            f"skills.{_identifier(name)}: {about}" for name, (_, about) in bindings.current.skills.items()
-        ]
+        lines = [f"skills.{_identifier(name)}: {about}" for name, (_, about) in bindings.skills.items()]
         return (
             "\n".join([*lines, "help(skills.NAME) shows one in full."]) if lines else "There are no skills."
         )
@@ -151,6 +162,3 @@ class Help:
 
     def __repr__(self) -> str:
         return str(self.__doc__)
-
-
-NAMES: dict[str, object] = {"skills": Skills(), "help": Help()}

@@ -1,11 +1,13 @@
-"""`rlm` and `agents`: subagents as function calls."""
+"""Other agents and models as function calls: `rlm`, `agents`, `agent_message` and `llm`."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
-from .. import bindings
-from ..channel import HostError, call
-from ..outbox import save_value
+from .channel import HostError, bindings, call
+from .snapshots import save_value
+
+_IN_FLIGHT = 64  # Prompts wait here, in the kernel, so that the host holds few at a time.
 
 
 class Subagent:
@@ -44,6 +46,7 @@ class Subagent:
 
 
 def _handle(*fields: Any) -> Subagent:
+    """Parked variables name this function."""
     return Subagent(*fields)
 
 
@@ -144,7 +147,7 @@ class Agents:
     """The harness's subagents. `h = await agents.NAME(task, ...)` takes the arguments of `rlm`."""
 
     def __getitem__(self, wanted: str) -> Any:
-        known = bindings.current.agents
+        known = bindings.agents
         name = wanted if wanted in known else next((n for n in known if n.replace("-", "_") == wanted), None)
         if name is None:
             raise KeyError(
@@ -165,16 +168,94 @@ class Agents:
             raise AttributeError(*error.args) from None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(bindings.current.agents)
+        return iter(bindings.agents)
 
     def __dir__(self) -> list[str]:
         return [name.replace("-", "_") for name in self]
 
     def __repr__(self) -> str:
-        lines = [
-            f"agents.{name.replace('-', '_')}: {about}" for name, about in bindings.current.agents.items()
-        ]
+        lines = [f"agents.{name.replace('-', '_')}: {about}" for name, about in bindings.agents.items()]
         return "\n".join(lines) or "There are no agents."
 
 
-NAMES: dict[str, object] = {"rlm": rlm, "agents": Agents()}
+class AgentMessage:
+    """Messages to your parent, your siblings and your children. Replies arrive as messages."""
+
+    async def send(
+        self,
+        text: str,
+        receiver_role: str | None = None,
+        receiver_name: str | None = None,
+        mode: str = "steer",
+    ) -> Any:
+        """Send `text`, by default to your parent, and return a receipt.
+
+        receiver_role  "parent", "sibling" or "child"
+        receiver_name  one agent. A role with no name, or "*", is a broadcast, and returns a list of receipts
+        mode           "steer" is read at the receiver's next turn, "follow_up" when it would otherwise finish
+        """
+        receipts = await call(
+            "agent_message.send",
+            text=text,
+            receiver_role=receiver_role,
+            receiver_name=receiver_name,
+            mode=mode,
+        )
+        broadcast = receiver_name == "*" or (receiver_name is None and receiver_role in ("sibling", "child"))
+        return receipts if broadcast else receipts[0]
+
+    async def status(self, receipt: dict[str, str] | str) -> str:
+        """Whether a message is still "queued" or was "delivered" to the receiver's model."""
+        message = receipt if isinstance(receipt, str) else receipt["id"]
+        return str(await call("agent_message.status", id=message))
+
+    async def list_agents(self) -> list[dict[str, str]]:
+        """Those whom you can message: name, role, status and task."""
+        return list(await call("agent_message.list"))
+
+    async def recent(self, name: str, limit: int = 8) -> list[dict[str, str]]:
+        """The last turns of one of them."""
+        return list(await call("agent_message.recent", name=name, limit=limit))
+
+    def __repr__(self) -> str:
+        return "<agent_message: see help(agent_message)>"
+
+
+class Llm:
+    """Ask a model that has no tools and sees only the prompt.
+
+        verdict = await llm(f"Is this a complaint?\\n{text}", schema={"type": "boolean"})
+        notes = await llm.map(f"Note each date in:\\n{chunk}" for chunk in chunks)
+
+    It returns text, or with `schema` a value that fits it. It also takes `model`, `system` and `max_tokens`.
+    """
+
+    async def __call__(self, prompt: str, schema: dict[str, Any] | None = None, **options: Any) -> Any:
+        return await call("llm", prompt=prompt, schema=schema, **options)
+
+    async def map(
+        self, prompts: Iterable[str], schema: dict[str, Any] | None = None, **options: Any
+    ) -> list[Any]:
+        """Ask many at once. The answers are in order, with the exception in a failed one's place."""
+        if isinstance(prompts, str):
+            raise TypeError("llm.map takes a list of prompts. For one prompt, use llm(prompt).")
+        answers: dict[int, Any] = {}
+        numbered = enumerate(prompts)
+
+        async def work() -> None:
+            for number, prompt in numbered:
+                try:
+                    answers[number] = await self(prompt, schema, **options)
+                except (HostError, ValueError) as error:
+                    answers[number] = error
+
+        workers = [asyncio.ensure_future(work()) for _ in range(_IN_FLIGHT)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+        return [answers[number] for number in range(len(answers))]
+
+    def __repr__(self) -> str:
+        return "<llm: see help(llm)>"

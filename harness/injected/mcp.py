@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from .. import images
-from ..channel import call, call_sync
+from .channel import call, call_sync
+from .results import show_image
 
 _SHOWN = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -56,7 +56,7 @@ class Tool:
         outcome = await call("mcp.call", server=self._server, tool=self._name, args=args, kwargs=kwargs)
         for image in outcome["images"]:
             if image["media_type"] in _SHOWN:
-                images.show(image["media_type"], image["data"])
+                show_image(image["media_type"], image["data"])
             else:
                 print(f"[image left out: models do not read {image['media_type']}]")
         return outcome["value"]
@@ -139,6 +139,3 @@ class Mcp:
 
     def __repr__(self) -> str:
         return "<mcp: see help(mcp)>"
-
-
-NAMES: dict[str, object] = {"mcp": Mcp()}
