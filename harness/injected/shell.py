@@ -143,17 +143,18 @@ class Shell(InteractiveShell):
         return super().run_line_magic(magic_name, self._final(magic_name, line), *more, **named)
 
     def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
-        return super().run_cell_magic(magic_name, self._final(magic_name, line), cell)
+        return super().run_cell_magic(magic_name, self._final(magic_name, line), cell)  # type: ignore[no-untyped-call]
 
     def _final(self, magic_name: str, line: str) -> str:
         """A magic's line, an alias's too, stays as written, but for `_EXPANDING`."""
         return _Final(self.var_expand(line, depth=2) if magic_name in _EXPANDING else line)
 
     def var_expand(self, cmd: str, depth: int = 0, *more: Any, **named: Any) -> Any:
-        return str(cmd) if isinstance(cmd, _Final) else super().var_expand(cmd, depth + 1, *more, **named)
+        return str(cmd) if isinstance(cmd, _Final) else super().var_expand(cmd, depth + 1, *more, **named)  # type: ignore[no-untyped-call]
 
     def get_local_scope(self, stack_depth: int) -> Any:
-        return super().get_local_scope(stack_depth + 2)  # past this method and `run_line_magic` above
+        """This method and our `run_line_magic` each add a frame."""
+        return super().get_local_scope(stack_depth + 2)  # type: ignore[no-untyped-call]
 
     def system(self, cmd: str) -> None:
         _check_paths(cmd)

@@ -4,6 +4,7 @@ import pytest
 
 from harness.base.errors import HarnessError
 from harness.kernel.interface import Bindings, ContextFiles
+from harness.proof.replay.recording import masked
 
 TEXT = "café, 10 €\nsecond line\n"
 SAVED = {
@@ -122,3 +123,8 @@ def test_skills_are_imported_on_use_and_again_when_they_change(rig):
     assert rig.out("skills.count_rows.total(0)") == "2"
     bind("three", None)
     assert rig.out("skills.count_rows") == "Counts, three."
+
+
+def test_replay_takes_help_for_the_same_although_its_module_has_moved(rig):
+    released = "Help on Rlm in module _harness_kernel.names.family object:"
+    assert masked(rig.out("help(rlm)").splitlines()[0]) == masked(released)

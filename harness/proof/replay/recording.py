@@ -42,6 +42,7 @@ _INCIDENTAL = (
     (re.compile(r"(?:/private)?/tmp/git-harness-\d+/\w+/box-\w+(?:/shared/\d+-)?"), "<scratch>"),
     (re.compile(_FOLDERS + r"/cache/skills/\w{16}/\w{40,64}"), "<skill>"),
     (re.compile(_FOLDERS + r"/harness/injected/"), "<runner>/"),
+    (re.compile(r"_harness_kernel(?:\.[a-z_]+)+"), "<runner>"),  # `help()` names a module, which may move
     (re.compile(_FOLDERS + r"/lib/python3\.\d+/"), "<python>/"),
 )
 
@@ -279,7 +280,7 @@ def mover(moves: Mapping[str, str]) -> Callable[[str], str]:
 
 
 def masked(text: str) -> str:
-    if "0x" in text or "[" in text or "/" in text:
+    if "0x" in text or "[" in text or "/" in text or "_harness_kernel" in text:
         for pattern, mask in _INCIDENTAL:
             text = pattern.sub(mask, text)
     return text
