@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from harness.cli.output import note, say, warn
+from harness.cli.output import note, say, table, warn
 
 if TYPE_CHECKING:
     from harness.base.conversation import Json
@@ -71,6 +71,16 @@ def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
         "problems": review.problems,
         "gate": gate,
     }
+
+
+def show_list(edits: "list[Edit]") -> None:
+    from harness.base.text import one_line
+
+    rows = [
+        (e.id, state_of(e), e.header.time[:10], e.header.entry, one_line(e.verdict or e.header.summary, 64))
+        for e in edits
+    ]
+    table(("EDIT", "STATE", "DATE", "ENTRY", "SUMMARY"), rows)
 
 
 def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> None:

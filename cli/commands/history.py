@@ -6,7 +6,7 @@ import click
 
 from harness.cli import edits as view
 from harness.cli.options import Place, located
-from harness.cli.output import note, print_json, say, table, warn
+from harness.cli.output import note, print_json, say, warn
 
 if TYPE_CHECKING:
     from harness.edits.why import RunRecord, Step
@@ -32,7 +32,6 @@ def log_command(place: Place, as_json: bool, states: tuple[str, ...], limit: int
     Example:
       harness log --state rejected
     """
-    from harness.base.text import one_line
     from harness.edits.states import all_edits
 
     found = all_edits(place.repository())[::-1]
@@ -40,17 +39,7 @@ def log_command(place: Place, as_json: bool, states: tuple[str, ...], limit: int
     if as_json:
         print_json([view.as_row(edit) for edit in edits])
     elif edits:
-        rows = [
-            (
-                e.id,
-                view.state_of(e),
-                e.header.time[:10],
-                e.header.entry,
-                one_line(e.verdict or e.header.summary, 64),
-            )
-            for e in edits
-        ]
-        table(("EDIT", "STATE", "DATE", "ENTRY", "SUMMARY"), rows)
+        view.show_list(edits)
     else:
         note("No edit is in that state." if found else "There are no edits yet. `harness refine` makes some.")
 

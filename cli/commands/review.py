@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,16 @@ from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say, warn
 from harness.cli.values import Count, Dollars, Duration, spending
 from harness.cli.working import Session, request_for
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from harness.edits.adoption import Decision
+    from harness.edits.decisions import Reword
+    from harness.edits.edit import Edit
+    from harness.entries.repository import Repository
+
+_SHOWN = 5  # pending edits; more are listed
 
 
 @click.command()
@@ -114,7 +124,7 @@ def _describe(source: dict[str, Any], quiet: bool) -> None:
 def review_command(place: Place, as_json: bool, reference: str | None) -> None:
     """Show the pending edits, or any one edit: its diff, its reasons and its evidence.
 
-    It runs none of the harness's code.
+    More than five pending edits are listed, one to a line. It runs none of the harness's code.
 
     \b
     Example:
@@ -127,6 +137,9 @@ def review_command(place: Place, as_json: bool, reference: str | None) -> None:
     if as_json:
         rows = [view.in_full(repository, edit) for edit in edits]
         return print_json(rows if reference is None else rows[0])
+    if len(edits) > _SHOWN:
+        view.show_list(edits)
+        return note(f"{len(edits):,} edits are pending. `harness review ID` shows one in full.", dim=True)
     for edit in edits:
         view.show(repository, edit, "whole" if len(edits) == 1 else "brief")
     view.advise(edits)
@@ -153,9 +166,7 @@ def accept_command(
     """
     from harness.base.marker import require_person
     from harness.cli.commands import team
-    from harness.edits.adoption import Decision, when_accepted
     from harness.edits.decisions import amend
-    from harness.edits.edit import Refused
     from harness.edits.states import all_edits, find_edit
 
     require_person("accept an edit")
@@ -168,19 +179,13 @@ def accept_command(
     by_request = [e for e in chosen if e.state == "pending" and config.adopt.get(e.header.kind) == "pr"]
     in_editor = partial(_in_editor, repository.git.maybe("config", "core.editor") if reword else None)
     outcomes = []
-    for edit in (e for e in chosen if e not in by_request):
-        try:
-            if edit.state == "adopted" and not reword:
-                outcome = Decision(edit)
-            else:
-                outcome = when_accepted(repository, config, edit, in_editor if reword else None)
-        except Refused as error:
-            outcome = Decision(edit, str(error))
+    direct = [edit for edit in chosen if edit not in by_request]
+    for outcome in _accepted(repository, direct, config.sign, in_editor if reword else None):
         outcomes.append(outcome)
         if outcome.note:
             note(outcome.note, "yellow")
         elif not as_json:
-            say(f"{edit.id} is {view.state_of(outcome.edit)}: {edit.header.entry}")
+            say(f"{outcome.edit.id} is {view.state_of(outcome.edit)}: {outcome.edit.header.entry}")
     rows = [{**view.as_row(outcome.edit), "note": outcome.note} for outcome in outcomes]
     for edit in by_request if reword else ():
         amend(repository, edit, in_editor)
@@ -197,6 +202,25 @@ def accept_command(
     elif not chosen:
         note("No edit is pending.")
     sys.exit(1 if any(row["note"] for row in rows) else 0)
+
+
+def _accepted(
+    repository: "Repository", edits: "list[Edit]", sign: bool, reword: "Reword | None"
+) -> "Iterator[Decision]":
+    """Reworded edits land one at a time, so that leaving the editor loses no earlier wording."""
+    from harness.edits.adoption import Decision
+    from harness.edits.decisions import accept, accept_all
+    from harness.edits.edit import Refused
+
+    results = {} if reword else accept_all(repository, (e for e in edits if e.state != "adopted"), sign)
+    for edit in edits:
+        try:
+            result = (
+                accept(repository, edit, sign=sign, reword=reword) if reword else results.get(edit.id, edit)
+            )
+        except Refused as error:
+            result = error
+        yield Decision(edit, str(result)) if isinstance(result, Refused) else Decision(result)
 
 
 def _in_editor(editor: str | None, path: str, text: str) -> str:
@@ -222,7 +246,6 @@ def reject_command(place: Place, as_json: bool, references: tuple[str, ...], rea
     """
     from harness.base.marker import require_person
     from harness.edits.decisions import reject
-    from harness.edits.edit import Edit
     from harness.edits.states import all_edits, find_edit
 
     require_person("reject an edit")

@@ -4,14 +4,14 @@ import dataclasses
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from harness.base.errors import HarnessError
-from harness.base.text import encodable
-from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Edit, Objection, Refused, evidence_path
+from harness.base.text import count, encodable
+from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Change, Edit, Objection, Refused, evidence_path
 from harness.edits.evidence import evidence_of, verify_evidence
 from harness.edits.patches import Conflict, between, merged
 from harness.edits.states import PLAIN_LOG, all_edits, find_edit
@@ -60,33 +60,96 @@ def own_commits(repository: Repository, edit: Edit) -> OwnCommits:
     return OwnCommits(base, first, sorted(paths), author, message)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Checked:
+    """A pending edit whose evidence is intact, with what adopting it changes."""
+
+    edit: Edit
+    own: OwnCommits
+    tip: str
+    changes: dict[str, Change]
+
+
 def accept(repository: Repository, edit: Edit, *, sign: bool = False, reword: Reword | None = None) -> Edit:
     """Adopt the edit, whatever the policy. If it cannot be, it stays pending and `Refused` says why."""
-    git = repository.git
+    result = _land(repository, [_checked(repository, edit, reword)], sign)[edit.id]
+    if isinstance(result, Refused):
+        raise result
+    return result
+
+
+def accept_all(repository: Repository, edits: Iterable[Edit], sign: bool) -> dict[str, Edit | Refused]:
+    """By id, each edit as adopted or why it was not. Each gets a commit, and the checkout moves once."""
+    checked, refused = [], {}
+    for edit in edits:
+        try:
+            checked.append(_checked(repository, edit, None))
+        except Refused as error:
+            refused[edit.id] = error
+    return {**refused, **(_land(repository, checked, sign) if checked else {})}
+
+
+def _checked(repository: Repository, edit: Edit, reword: Reword | None) -> _Checked:
     _check_pending(edit)
     try:
         own = own_commits(repository, edit)
         _check_evidence(repository, edit, own)
         tip = _reworded(repository, edit, own, reword) if reword else edit.commit
-        changes = between(git, own.base, tip, own.paths)
-        with checkout(git) as here:
-            if (head := here.head) is None:
-                raise Refused(f"this branch of {repository.top} has no commit. Switch to the one you work on")
-            edits = {other.id: other for other in all_edits(repository, head)}
-            if edits.get(edit.id, edit).state == "adopted":  # another process was first
-                return edits[edit.id]
-            _check_ready(edit, edits)
-            if (own.base, own.first) == (head, tip):
-                commit = tip
-            else:
-                files = merged(git, head, changes)
-                commit = write_commit(git, head, files, own.message, sign=sign, author=own.author)
-            here.land(commit, f"harness accept {edit.id}")
-    except Conflict as error:
-        raise Conflict(f"{edit.id} stays pending: {error}. Rebase {edit.branch}, or reject it.") from error
+        return _Checked(edit, own, tip, between(repository.git, own.base, tip, own.paths))
     except HarnessError as error:
-        raise Refused(f"{edit.id} stays pending: {cause_of(error)}.") from error
-    return find_edit(all_edits(repository, commit), edit.id)
+        raise _stays_pending(edit, error) from error
+
+
+def _land(repository: Repository, batch: list[_Checked], sign: bool) -> dict[str, Edit | Refused]:
+    try:
+        with checkout(repository.git) as here:
+            if here.head is None:
+                raise Refused(f"this branch of {repository.top} has no commit. Switch to the one you work on")
+            commit, refused = _chain(repository, here.head, batch, sign)
+            if commit != here.head:
+                ids = [each.edit.id for each in batch if each.edit.id not in refused]
+                here.land(commit, f"harness accept {ids[0] if len(ids) == 1 else count(len(ids), 'edit')}")
+    except HarnessError as error:
+        if not (half := len(batch) // 2):
+            return {batch[0].edit.id: _stays_pending(batch[0].edit, error)}
+        # An uncommitted file in the way of one edit must not hold back the others.
+        return _land(repository, batch[:half], sign) | _land(repository, batch[half:], sign)
+    now = {edit.id: edit for edit in all_edits(repository, commit)}
+    return {each.edit.id: refused.get(each.edit.id) or now[each.edit.id] for each in batch}
+
+
+def _chain(
+    repository: Repository, head: str, batch: list[_Checked], sign: bool
+) -> tuple[str, dict[str, Refused]]:
+    """Write a commit for each edit, one on top of the other. Gives the last, and the edits left out."""
+    git, refused = repository.git, {}
+    edits = {edit.id: edit for edit in all_edits(repository, head)}
+    for each in batch:
+        edit, own = each.edit, each.own
+        if edits.get(edit.id, edit).state == "adopted":  # another process was first
+            continue
+        try:
+            _check_ready(edit, edits)
+            if (own.base, own.first) == (head, each.tip):
+                head = each.tip
+            else:
+                files = merged(git, head, each.changes)
+                head = write_commit(git, head, files, own.message, sign=sign, author=own.author)
+        except Refused as error:
+            refused[edit.id] = _stays_pending(edit, error)
+        else:
+            edits[edit.id] = dataclasses.replace(edit, state="adopted")
+    return head, refused
+
+
+def _stays_pending(edit: Edit, error: HarnessError) -> Refused:
+    refusal = (
+        Conflict(f"{edit.id} stays pending: {error}. Rebase {edit.branch}, or reject it.")
+        if isinstance(error, Conflict)
+        else Refused(f"{edit.id} stays pending: {cause_of(error)}.")
+    )
+    refusal.__cause__ = error
+    return refusal
 
 
 def amend(repository: Repository, edit: Edit, reword: Reword) -> None:

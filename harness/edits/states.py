@@ -235,6 +235,7 @@ def _delete(repository: Repository, spent: list[tuple[_Ref, Edit]]) -> None:
     # Someone who has checked an edit out to look at it has not adopted it.
     if (git.maybe("symbolic-ref", "--quiet", "HEAD") or BRANCHES).startswith(BRANCHES):
         return
+    deletions = []
     for ref, edit in spent:
         paths = [repository.prefix + path for path in edit.changes]
         reworded = (
@@ -242,6 +243,6 @@ def _delete(repository: Repository, spent: list[tuple[_Ref, Edit]]) -> None:
         )
         merged = not reworded or git.maybe("merge-base", "--is-ancestor", ref.commit, "HEAD") is not None
         if merged and not ref.checked_out:
-            git.attempt(
-                *NO_HOOKS, "update-ref", "--stdin", stdin=os.fsencode(f"delete {ref.name} {ref.commit}\n")
-            )
+            deletions.append(f"delete {ref.name} {ref.commit}\n")
+    if deletions:
+        git.attempt(*NO_HOOKS, "update-ref", "--stdin", stdin=os.fsencode("".join(deletions)))
