@@ -22,7 +22,7 @@ from harness.entries.frontmatter import read_entry
 from harness.entries.repository import CONFIG, MCP_FILE, Repository
 from harness.git.command import Git
 
-_COMPILER = "compile config documents entry frontmatter ../base/settings"
+_COMPILER = "compile config documents entry frontmatter yaml_text ../base/settings"
 _CODE = (".py", ".pyc", ".so", ".sh", ".js", ".mjs", ".ts", ".rb")
 _MISPLACED = {
     "120000": ("This is a symbolic link, which is not followed.", "Put the file itself here."),

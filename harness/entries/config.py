@@ -15,7 +15,7 @@ from harness.base.conversation import Json
 from harness.base.settings import Config, KernelSettings, McpServer, ModelSettings, SandboxSettings
 from harness.base.source import upgrade_advice
 from harness.base.text import one_line
-from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text, scalar
+from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text
 from harness.entries.entry import Problem
 from harness.entries.repository import CONFIG, MCP_FILE
 
@@ -23,6 +23,7 @@ from harness.entries.repository import CONFIG, MCP_FILE
 SHORTHANDS: dict[type, str] = {ModelSettings: "name", SandboxSettings: "profile", KernelSettings: "python"}
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 FORMAT = 1
+_NUMBER = re.compile(r"\+?(0|[1-9][0-9]{0,17}|[0-9]{1,18}\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _ODD_INDENT = re.compile(r"^[ \t\xa0]*[\t\xa0]|^ *[\w-]+:\xa0", re.MULTILINE)
 
 
@@ -91,7 +92,9 @@ class Values:
         return word
 
     def number(self, shape: type, value: Json, where: Where) -> float:
-        number = scalar(value.strip().replace("_", "")) if isinstance(value, str) else value
+        number = value
+        if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip().replace("_", "")):
+            number = int(text) if text.isdigit() else float(text)
         if isinstance(number, bool) or not isinstance(number, int | float) or not 0 <= number < math.inf:
             raise self.wrong(where, value, "a number of 0 or more")
         if shape is int and number != int(number):
@@ -111,6 +114,7 @@ class Values:
     def known(self, value: Json, choices: list[str] | None, where: Where) -> dict[str, Json]:
         if not isinstance(value, dict):
             raise self.wrong(where, value, "a mapping of `key: value`")
+        self.document.respell(value, choices or (), where)
         for key in value:
             if choices is not None and key not in choices and not key.startswith(("x-", "$")):
                 self.warn((*where, key), f"`{dotted((*where, key))}` is unknown.", suggestion(key, choices))
@@ -158,10 +162,10 @@ def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Pr
     document = load_yaml(text)
     values = Values(CONFIG, document)
     given = {} if document.value is None else document.value
-    if (
-        isinstance(given, dict)
-        and (version := values.read(int, given.get("format", 1), ("format",))) != FORMAT
-    ):
+    if not isinstance(given, dict):
+        raise values.wrong((), given, "a mapping of `key: value`")
+    document.respell(given, ["format"])
+    if (version := values.read(int, given.get("format", 1), ("format",))) != FORMAT:
         fix = f"{upgrade_advice()}." if version > FORMAT else "Write `format: 1`."
         cause = f"The file is in format {version}, and this version reads format {FORMAT}."
         raise Unreadable(document.line(("format",)), cause, fix)

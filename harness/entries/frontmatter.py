@@ -12,13 +12,12 @@ from harness.base.conversation import Json
 from harness.base.settings import Kind, Limits, Profile
 from harness.base.text import encodable, one_line
 from harness.entries.config import Values, suggestion
-from harness.entries.documents import Document, NotYaml, Unreadable, Where, load_yaml, read_text, scalar
+from harness.entries.documents import Document, NotYaml, Unreadable, Where, load_yaml, read_text
 from harness.entries.entry import Entry, Problem, name_of
 
 _OPENING = re.compile(r"\A[\s\ufeff]*?^\ufeff*[ \t]*---[ \t\xa0]*(?:\r?\n|\Z)", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*(?:\r?\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"""(["']?)(\w[\w.-]*)\1[ \t]*:(?:\s|$)""")
-_SIMPLE = re.compile(r"([A-Za-z][\w-]*): +(\w[^:#\t]*)")
 _MAX_LENIENT_KEYS = 200
 # In a description with examples, lines such as `user: hi` look like keys.
 _SPEAKERS = frozenset({"user", "assistant", "context", "example", "examples", "commentary", "note"})
@@ -29,6 +28,7 @@ KEYS: dict[Kind, tuple[str, ...]] = {
     "memory": ("locked", "repos", "tags", "pinned", "expires"),
 }
 BODY_KEYS = ("prompt", "body", "instructions")  # where an agent in YAML keeps its text
+_OUR_KEYS = {"name", "description", "metadata", *BODY_KEYS, *(key for keys in KEYS.values() for key in keys)}
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ def blocks(lines: list[str], lenient: bool = False) -> list[Block]:
     for number, line in enumerate(lines):
         key = _KEY.match(line)
         last = found[-1] if found else None
-        spoken = lenient and key and last and last.key == "description" and key[2].lower() in _SPEAKERS
+        spoken = (
+            lenient and key and last and last.key.lower() == "description" and key[2].lower() in _SPEAKERS
+        )
         if key and not (spoken and line.strip() != "context: fork"):
             found.append(Block(key[2], number, number + 1))
         elif last and line.strip() and not _is_comment(line, lines[last.start]):
@@ -80,34 +82,25 @@ def _is_comment(line: str, opener: str) -> bool:
 def read_header(text: str, first_line: int = 1) -> tuple[Document, bool]:
     """The header, whose value is a mapping, and whether it had to be read leniently."""
     lines = text.split("\n")
-    if (simple := _simple(lines, first_line)) is not None:
-        return simple, False
     try:
         document = load_yaml(re.sub(r"(?m)^([\w-]+:)\xa0", r"\1 ", text), first_line)
     except NotYaml:
-        return _lenient(textwrap.dedent(text).split("\n"), first_line), True
+        return _respelled(_lenient(textwrap.dedent(text).split("\n"), first_line)), True
     if document.value is None:
         document.value = {}
     if not isinstance(document.value, dict):
-        return _lenient(lines, first_line), True
-    if (where := ("description",)) in document.typed:
+        return _respelled(_lenient(lines, first_line)), True
+    if (where := ("description",)) in _respelled(document).typed:
         typed = lines[document.lines[where] - first_line].partition(":")[2].strip()
         if re.match(re.escape(document.typed[where]) + r"\s*#\S", typed):  # "Fix #12" holds no comment
             document.value["description"] = typed
     return document, False
 
 
-def _simple(lines: list[str], first_line: int) -> Document | None:
-    """Most headers are a few plain lines. Reading those here is many times quicker than YAML."""
-    document = Document({})
-    for number, line in enumerate(lines, first_line):
-        if not line:
-            continue
-        found = _SIMPLE.fullmatch(line)
-        if not found or found[1] in document.value or not line.isprintable():
-            return None
-        key, typed = found[1], found[2].rstrip()
-        document.value[key], document.lines[(key,)], document.typed[(key,)] = scalar(typed), number, typed
+def _respelled(document: Document) -> Document:
+    document.respell(document.value, _OUR_KEYS)
+    if isinstance(metadata := document.value.get("metadata"), dict):
+        document.respell(metadata, KEYS["skill"], ("metadata",))
     return document
 
 
@@ -133,7 +126,7 @@ def _lenient(lines: list[str], first_line: int) -> Document:
             )
         except NotYaml:
             part = Document()
-        whole = block.key != "description" or not re.search(r"\s#\S", text) or where not in part.typed
+        whole = block.key.lower() != "description" or not re.search(r"\s#\S", text) or where not in part.typed
         if isinstance(part.value, dict) and list(part.value) == [block.key] and whole:
             document.value |= part.value
             document.lines |= part.lines
@@ -179,6 +172,7 @@ def _parts(path: str, text: str) -> tuple[Document, str]:
     document = load_yaml(text)
     if not isinstance(document.value, dict):
         raise Unreadable(1, "The file is not a mapping.", "Write `description:` and `prompt:`.")
+    _respelled(document)
     key = next((key for key in BODY_KEYS if document.value.get(key) is not None), None)
     return document, Values(path, document).text(document.value[key], (key,)) if key else ""
 

@@ -8,14 +8,12 @@ from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.settings import Kind
 from harness.base.text import encodable, one_line
-from harness.entries.documents import Unreadable, decode, read_text, scalar
+from harness.entries.documents import Unreadable, decode, dump_yaml, encode_like, read_text
 from harness.entries.entry import Problem, check_name, entry_path
 from harness.entries.frontmatter import BODY_KEYS, KEYS, blocks, is_yaml, read_entry, read_header, split
 
 _SKILL_KEYS = ("name", "description", "license", "compatibility", "allowed-tools", "metadata")
 _MAX_SKILL_DESCRIPTION = 1024
-_PLAIN = re.compile(r"[^\W\d_](?:[^:#]|:(?=\S))*")
-_OLD_BOOLEANS = ("y", "n", "yes", "no", "on", "off")  # to readers of YAML 1.1
 
 
 def new_entry(
@@ -25,13 +23,9 @@ def new_entry(
     description = description.strip() or one_line(body.lstrip("# \n").partition("\n")[0], 200) or name
     header = {"name": name, "description": description}
     given = {key: value for key, value in (fields or {}).items() if key not in header and value is not None}
-    lines = [
-        line
-        for key, value in (_for_skill(header | given, {}) if kind == "skill" else header | given).items()
-        if value is not None
-        for line in _lines(key, value)
-    ]
-    data = encodable("\n".join(["---", *lines, "---", _ended(body)])).encode()
+    header = _for_skill(header | given, {}) if kind == "skill" else header | given
+    stated = _plain_data({key: value for key, value in header.items() if value is not None})
+    data = encodable(f"---\n{dump_yaml(stated)}---\n{_ended(body)}").encode()
     entry, problems = read_entry(kind, entry_path(kind, name), data)
     if entry is None:
         raise UsageError("\n".join(str(problem) for problem in problems if problem.severity == "error"))
@@ -44,10 +38,10 @@ def splice(
     """`data` with a new body or keys; None removes a key. All other bytes stay as they are."""
     try:
         read_text(data)
-        text, mark, encoding = decode(data)
+        text = decode(data)
         bare_returns = "\r" in text and "\n" not in text
         text = _splice(text.replace("\r", "\n") if bare_returns else text, path, body, dict(fields or {}))
-        spliced = mark + encodable(text.replace("\n", "\r") if bare_returns else text).encode(encoding)
+        spliced = encode_like(encodable(text.replace("\n", "\r") if bare_returns else text), data)
         read_text(spliced)
     except Unreadable as error:
         raise UsageError(str(Problem(path, error.line, error.cause, error.fix))) from error
@@ -104,8 +98,11 @@ def _set_keys(header: str, fields: dict[str, Json], newline: str) -> str:
 
 
 def _set_key(lines: list[str], key: str, old: Json, value: Json, newline: str, lenient: bool) -> list[str]:
+    present = blocks(lines, lenient)
+    if old is not None and key not in (block.key for block in present):  # It is in another letter case.
+        key = next((block.key for block in present if block.key.lower() == key), key)
     new = [] if value is None else [line + newline for line in _lines(key, value)]
-    found = [block for block in blocks(lines, lenient) if block.key == key]
+    found = [block for block in present if block.key == key]
     if not found:
         return lines + new
     first, *inner = lines[found[-1].start : found[-1].end]
@@ -152,22 +149,4 @@ def _ended(body: str) -> str:
 
 
 def _lines(key: str, value: Json) -> list[str]:
-    value = _plain_data(value)
-    if isinstance(value, dict) and value:
-        return [f"{_inline(key)}:", *(f"  {line}" for k, v in value.items() for line in _lines(k, v))]
-    if isinstance(value, list) and value:
-        return [f"{_inline(key)}:", *(f"  - {_inline(item)}" for item in value)]
-    if isinstance(value, str) and re.fullmatch(r"\S.*\S\n", value, re.DOTALL) and "---" not in value:
-        rows = value.split("\n")[:-1]
-        if all(row.isprintable() for row in rows):
-            return [f"{_inline(key)}: |", *(f"  {row}" if row else "" for row in rows)]
-    return [f"{_inline(key)}: {_inline(value)}"]
-
-
-def _inline(value: Json) -> str:
-    """Plain where every reader takes it for the same text; else JSON, which is YAML too."""
-    plain = isinstance(value, str) and _PLAIN.fullmatch(value) and value.isprintable() and "---" not in value
-    if plain and value == value.strip() == scalar(value) and value.lower() not in _OLD_BOOLEANS:
-        return str(value)
-    text = json.dumps(value, ensure_ascii=False).replace("---", "--\\u002d")  # some readers split at any ---
-    return "".join(c if c.isprintable() or ord(c) > 0xFFFF else f"\\u{ord(c):04x}" for c in text)
+    return dump_yaml({key: _plain_data(value)}).split("\n")[:-1]

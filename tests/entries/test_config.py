@@ -79,6 +79,11 @@ def test_a_fault_is_named_with_its_line_and_fix(text, severity, said):
     assert problem.severity == severity and said in str(problem)
 
 
+def test_keys_read_in_any_letter_case_but_names_keep_theirs():
+    config, problems = read_config(b"Models: {Big: {Name: 1.10}}\nLIMITS: {Cost: 2}")
+    assert (config.models["Big"].name, config.limits.cost, problems) == ("1.10", 2, [])
+
+
 def test_anchors_and_merges_work():
     config, _ = read_config(b"models:\n  a: &a {name: x, retries: 1}\n  b: {<<: *a, name: y}")
     assert config.models["b"] == settings.ModelSettings("y", retries=1)

@@ -18,6 +18,15 @@ def read(text, path="memories/m.md"):
         ("agents", "description: Short  # for now", "description", "Short"),
         ("agents", "description: 2.50", "description", "2.50"),
         ("agents", "description: [draft] Sorts", "description", "[draft] Sorts"),
+        ("agents", "Description: 2.50", "description", "2.50"),
+        ("agents", "DESCRIPTION: Try: x\nuser: go", "description", "Try: x\nuser: go"),
+        ("agents", "Limits: {Turns: 4}", "limits", {"turns": 4}),
+        (
+            "memories",
+            "a: [007, .inf, 2031-02-03, !x y]",
+            "front_matter",
+            {"a": ["007", ".inf", "2031-02-03", "y"]},
+        ),
         ("agents", "skills: one, two", "skills", ("one", "two")),
         ("agents", "skills: []", "skills", ()),
         ("agents", "sandbox: off", "sandbox", "off"),
@@ -78,8 +87,10 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("x" * 1_100_000, "1 MB"),
         (f"---\na: {'[' * 100_000}\n---\n", "50 deep"),
         (f"---\n{LAUGHS}---\n", "aliases"),
+        ("---\na: &a [*a]\n---\n", "50 deep"),
+        (f"---\na: [{'b,' * 400_000}]\n---\n", "50,000 values"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_an_unreadable_file_is_refused_with_its_cause(text, said):
     entry, [problem] = read(text)

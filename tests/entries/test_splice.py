@@ -64,6 +64,11 @@ def test_only_the_changed_bytes_change(encoding, newline):
     assert splice(saved(ODD), PATH, fields={"v": None}) == saved(ODD.replace("v: 3.10\n", ""))
 
 
+def test_a_key_in_another_letter_case_is_replaced_where_it_stands():
+    old = ODD.replace("description", "Description")
+    assert splice(old.encode(), PATH, fields={"description": "New"}) == old.replace("Old", "New").encode()
+
+
 def test_a_skill_keeps_our_keys_under_metadata_as_strings():
     data = new_entry("skill", "s", "Does", "Text.", {"locked": True, "repos": ["a/b", "c"]})
     assert b'metadata:\n  locked: "true"\n  repos: a/b, c\n---' in data

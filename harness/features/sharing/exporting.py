@@ -16,7 +16,7 @@ from harness.base.text import one_line
 from harness.entries import trees
 from harness.entries.caches import write_whole
 from harness.entries.compile import compile_tree
-from harness.entries.documents import Unreadable, decode
+from harness.entries.documents import Unreadable, decode, encode_like
 from harness.entries.entry import Compiled, Entry
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
@@ -211,7 +211,7 @@ def _guide(root: Path, text: str) -> dict[Path, File | None]:
     if not path.is_relative_to(root):
         raise UsageError(f"{root / 'AGENTS.md'} is a link to a file outside {root}. Replace it with a file.")
     try:
-        present, mark, encoding = decode(path.read_bytes() if path.exists() else b"")
+        present = decode(data := path.read_bytes() if path.exists() else b"")
     except Unreadable as error:
         raise UsageError(f"{path}: {error}") from error
     if not present.count(BEGIN) == present.count(END) == len(BLOCK.findall(present)) < 2:
@@ -221,7 +221,7 @@ def _guide(root: Path, text: str) -> dict[Path, File | None]:
     block = "\n".join([BEGIN, _ADVICE, "", inner, END]).replace("\n", newline)
     gap = "" if not present else newline * (1 if present.endswith("\n") else 2)
     whole = BLOCK.sub(lambda _: block, present) if BEGIN in present else present + gap + block + newline
-    return {path: File(mark + whole.encode(encoding), os.access(path, os.X_OK))}
+    return {path: File(encode_like(whole, data), os.access(path, os.X_OK))}
 
 
 def _hash(data: bytes) -> str:

@@ -12,7 +12,7 @@ from typing import Literal
 from harness.base.conversation import Json
 from harness.base.redaction import Redactor
 from harness.base.settings import Kind
-from harness.entries.documents import Unreadable, decode, decode_loosely, load_yaml, read_text
+from harness.entries.documents import Unreadable, decode, decode_loosely, encode_like, load_yaml, read_text
 from harness.entries.entry import FOLDERS, MAX_NAME, entry_path, python_name
 from harness.entries.frontmatter import read_entry
 from harness.entries.splice import splice
@@ -154,10 +154,9 @@ def left_out(origin: str, cause: str) -> Item:
 
 def redacted(data: bytes, redactor: Redactor) -> bytes:
     try:
-        text, mark, encoding = decode(data)
+        return encode_like(redactor.text(decode(data)), data)
     except Unreadable:  # large, binary or in an old encoding: a key in it is still ASCII
-        text, mark, encoding = data.decode("latin-1"), b"", "latin-1"
-    return mark + redactor.text(text).encode(encoding)
+        return redactor.text(data.decode("latin-1")).encode("latin-1")
 
 
 def without_secrets(piece: Piece, redactor: Redactor) -> Piece:
@@ -192,8 +191,7 @@ def followed(piece: Piece, renames: Renames) -> Piece:
         old = found[2] or found[3]
         return found[0].removesuffix(old) + (attributes if found[2] else renames).get((found[1], old), old)
 
-    text, mark, encoding = decode(piece.text)
-    data = mark + _MENTION.sub(mention, text).encode(encoding)
+    data = encode_like(_MENTION.sub(mention, decode(piece.text)), piece.text)
     if fields := _fields(piece, renames):
         data = splice(data, _path(piece), fields=fields)
     notes = ["It now uses the new names of the entries that were renamed."] if data != piece.text else []
