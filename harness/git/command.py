@@ -1,13 +1,27 @@
-"""The one place that starts `git`."""
+"""The one place that starts `git`.
+
+Transfers, merges and worktrees go through GitPython's command layer. Its `Repo` is not used: it is not safe
+in threads, and it cannot read SHA-256 or reftable repositories. Importing GitPython takes as long as some
+fifty Git processes, so the questions that quick commands ask are plain calls.
+"""
 
 import os
+import re
 import subprocess
+import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from harness.base import programs
-from harness.base.errors import HarnessError
+from harness.base.errors import HarnessError, UsageError
+
+if TYPE_CHECKING:
+    from git.cmd import Git as GitPython
+
+NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 
 # Inside a hook, Git's other variables would point us at another repository or index.
 _KEPT = (
@@ -25,6 +39,7 @@ _SET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATH
 # Killed half-way, these leave lock files that stop the person's own Git. They run in a session of their own,
 # where a signal to our process group does not reach them.
 _LOCKING = frozenset({"update-ref", "fast-import", "merge", "init"})
+_importing = threading.Lock()
 
 
 class GitError(HarnessError):
@@ -39,10 +54,18 @@ def without_git_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Git:
-    """Git, run in `folder`. It holds no state, so any thread may use it."""
+    """Git, run in `folder`. It holds no state, so any thread may use it.
+
+    The methods that take Git's arguments are for this package alone.
+    """
 
     folder: Path
     options: tuple[str, ...] = ()  # Git's own, which come before the command's name
+    by_gitpython: bool = False
+
+    @property
+    def gitpython(self) -> "Git":
+        return replace(self, by_gitpython=True)
 
     @property
     def command(self) -> list[str]:
@@ -57,20 +80,28 @@ class Git:
     def attempt(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        return subprocess.run(
-            [*self.command, *args],
-            input=stdin,
-            capture_output=True,
-            env={**self.environ, **(env or {})},
-            start_new_session=_verb(args) in _LOCKING,
-            check=False,
+        command, environ = [*self.command, *args], {**self.environ, **(env or {})}
+        alone = _verb(args) in _LOCKING
+        if not self.by_gitpython:
+            return subprocess.run(
+                command, input=stdin, capture_output=True, env=environ, start_new_session=alone, check=False
+            )
+        # GitPython can add variables to ours, but not take any away.
+        unset = [word for name in os.environ.keys() - environ.keys() for word in ("-u", name)]
+        started = _gitpython(command[0]).execute(  # type: ignore[call-overload]
+            ["/usr/bin/env", *unset, *command] if unset else command,
+            istream=subprocess.PIPE,
+            as_process=True,
+            env=environ,
+            start_new_session=alone,
         )
+        output, said = started.communicate(stdin)
+        return subprocess.CompletedProcess(command, started.returncode, output, said)
 
     def raw(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         done = self.attempt(*args, stdin=stdin, env=env)
         if done.returncode:
-            said = (done.stderr or done.stdout).decode(errors="replace").strip()
-            raise GitError(f"git {_verb(args)} failed in {self.folder}: {said}")
+            raise GitError(f"git {_verb(args)} failed in {self.folder}: {complaint(done)}")
         return done.stdout
 
     def __call__(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
@@ -81,12 +112,20 @@ class Git:
         done = self.attempt(*args)
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
-    def fields(self, *args: str, env: Mapping[str, str] | None = None) -> list[str]:
+    def fields(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> list[str]:
         """The records of a command that was given `-z`."""
-        return [os.fsdecode(field) for field in self.raw(*args, env=env).split(b"\0") if field]
+        return [os.fsdecode(field) for field in self.raw(*args, stdin=stdin, env=env).split(b"\0") if field]
 
     def resolve(self, revision: str) -> str | None:
         return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", revision)
+
+    def commit_of(self, revision: str) -> str | None:
+        # A suffix would become part of a revision such as `:/text`, so that is resolved first.
+        named = self.resolve(revision) if ":" in revision else revision or None
+        return named and self.resolve(f"{named}^{{commit}}")
+
+    def setting(self, name: str) -> str | None:
+        return self.maybe("config", "--get", name)
 
     def blobs(self, names: Iterable[str]) -> list[bytes | None]:
         """Many objects, by id or `revision:path`, in one call. A missing one is None."""
@@ -115,6 +154,54 @@ class Git:
         return {
             f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in fallback.items()
         }
+
+
+class Location(NamedTuple):
+    top: Path
+    git_dir: Path
+    common_dir: Path  # what linked worktrees share
+
+
+def locate(folder: Path) -> Location | None:
+    """The work tree around `folder`, if there is one."""
+    done = Git(folder).attempt(
+        "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
+    )
+    said = os.fsdecode(done.stderr).strip()
+    if done.returncode and "not a git repository" not in said and "work tree" not in said:
+        raise UsageError(f"Git cannot read {folder}: {said}")
+    if done.returncode:
+        return None
+    return Location(*(Path(os.fsdecode(line)).resolve() for line in done.stdout.splitlines()))
+
+
+def version() -> tuple[tuple[int, ...], str]:
+    """The major and minor number, and Git's own words."""
+    said = Git(Path("/"))("--version")
+    return tuple(int(number) for number in re.findall(r"\d+", said)[:2]), said
+
+
+def records(items: Iterable[str]) -> bytes:
+    """The input of a command that was given `-z`."""
+    return b"".join(os.fsencode(item) + b"\0" for item in items)
+
+
+def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    return (done.stderr or done.stdout).decode(errors="replace").strip() or "Git failed."
+
+
+@cache
+def _gitpython(program: str) -> "GitPython":
+    """As it is imported, GitPython runs the first `git` on the PATH, which a cell may have written."""
+    name = "GIT_PYTHON_GIT_EXECUTABLE"
+    with _importing:
+        before, os.environ[name] = os.environ.get(name), program
+        try:
+            from git.cmd import Git as GitPython
+        finally:
+            del os.environ[name]
+            os.environ.update({name: before} if before else {})
+    return GitPython("/")
 
 
 def _verb(args: Iterable[str]) -> str:

@@ -1,17 +1,20 @@
 """The one way to write a commit. It uses no index, no work tree and no hooks."""
 
-import hashlib
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from harness.base.text import encodable
+from harness.git.command import NO_HOOKS as NO_HOOKS
 from harness.git.command import Git
+from harness.git.objects import Blob as Blob
+from harness.git.objects import blob_id as blob_id
+from harness.git.objects import listed as listed
+from harness.git.objects import quoted
+from harness.git.refs import RefUpdate, update_refs
 
-NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
-Blob: TypeAlias = tuple[str, str]  # mode and object id
 Content: TypeAlias = tuple[str, bytes | str] | None  # a mode with the bytes or a blob's id; None deletes
 _UNNAMED = "refs/harness/unnamed"  # fast-import needs a name to build under; this one is never written
 
@@ -29,23 +32,6 @@ class File:
 def whole(tree: str) -> dict[str, Content]:
     """The `files` of a commit that holds just this tree."""
     return {"": ("040000", tree)}
-
-
-def blob_id(data: bytes, like: str) -> str:
-    """`like` is any object id of the repository, and shows which hash it uses."""
-    return hashlib.new(
-        "sha1" if len(like) == 40 else "sha256", b"blob %d\0%b" % (len(data), data)
-    ).hexdigest()
-
-
-def listed(git: Git, commit: str, paths: Iterable[str], *options: str) -> dict[str, Blob]:
-    """The files at or under these paths."""
-    found = {}
-    for record in git.fields("ls-tree", "-z", "-r", *options, commit, "--", *paths):
-        facts, _, path = record.partition("\t")
-        mode, _, oid = facts.split()
-        found[path] = (mode, oid)
-    return found
 
 
 def write_commit(
@@ -70,7 +56,7 @@ def write_commit(
         arguments = ("commit-tree", "-S", *parents, f"{unsigned}^{{tree}}")
         commit = git(*arguments, stdin=encodable(message).encode(), env=git.identity())
         if ref:
-            git(*NO_HOOKS, "update-ref", ref, commit, "")
+            update_refs(git, RefUpdate(ref, commit, ""))
         return commit
     committer = committer or git.maybe("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")
     committer = committer or f"Git Harness <harness@localhost> {int(time.time())} +0000"
@@ -82,19 +68,14 @@ def write_commit(
     ]
     for path, content in sorted(files.items(), key=lambda item: item[1] is not None):
         if content is None:
-            stream.append(b"D %b\n" % _quoted(path))
+            stream.append(b"D %b\n" % quoted(path))
         elif isinstance(content[1], bytes):
-            stream.append(b"M %b inline %b\n%b" % (content[0].encode(), _quoted(path), _data(content[1])))
+            stream.append(b"M %b inline %b\n%b" % (content[0].encode(), quoted(path), _data(content[1])))
         else:
-            stream.append(b"M %b %b %b\n" % (content[0].encode(), content[1].encode(), _quoted(path)))
+            stream.append(b"M %b %b %b\n" % (content[0].encode(), content[1].encode(), quoted(path)))
     stream.append(b"\nget-mark :1\n" + (b"" if ref else f"reset {_UNNAMED}\n\n".encode()) + b"done\n")
     return git(*NO_HOOKS, "fast-import", "--quiet", "--done", stdin=b"".join(stream))
 
 
 def _data(data: bytes) -> bytes:
     return b"data %d\n%b\n" % (len(data), data)
-
-
-def _quoted(path: str) -> bytes:
-    escaped = (b"\\%03o" % byte if byte in b'"\\\n' else bytes([byte]) for byte in os.fsencode(path))
-    return b'"%b"' % b"".join(escaped)

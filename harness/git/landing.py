@@ -11,15 +11,19 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from harness.base.errors import HarnessError
 from harness.git import switch
-from harness.git.command import Git, GitError
-from harness.git.commits import NO_HOOKS, Blob, Content, write_commit
+from harness.git.command import NO_HOOKS, Git, GitError, complaint, records
+from harness.git.commits import Content, write_commit
+from harness.git.history import differences
+from harness.git.objects import SUBMODULE, Blob
+from harness.git.refs import head_ref
+from harness.git.worktree import uncommitted
 
 EDIT_BRANCHES = "refs/heads/refine/"
 _UNDER_WAY = {
@@ -32,7 +36,6 @@ _UNDER_WAY = {
     "BISECT_LOG": "bisect",
 }
 _PLAIN = (*NO_HOOKS, "-c", "core.safecrlf=false", "-c", "core.splitIndex=false")
-_SUBMODULE = "160000"
 _TRIES = 5  # an editor's `git status` may rewrite the index while we prepare
 
 _Side = dict[str, Blob | None]  # what one commit has at each of the paths that differ
@@ -58,12 +61,17 @@ def commit_files(
 
 def settled_head(git: Git, *, anywhere: bool = False) -> str | None:
     """HEAD's commit, if another may follow it now. With `anywhere`, HEAD need not be on a working branch."""
-    git_dir = _git_dir(git)
+    return _settled_head(git, _git_dir(git), anywhere)
+
+
+def _settled_head(git: Git, git_dir: Path, anywhere: bool) -> str | None:
     for name, what in _UNDER_WAY.items():
-        if (git_dir / name).exists():
+        # Under reftable these two are refs, and no files.
+        in_table = name in ("CHERRY_PICK_HEAD", "REVERT_HEAD") and (git_dir / "reftable").is_dir()
+        if (git_dir / name).exists() or (in_table and git.resolve(name)):
             raise NotLanded(f"a {what} is under way in {git.folder}. Finish it first")
     if not anywhere:
-        branch = git.maybe("symbolic-ref", "--quiet", "HEAD")
+        branch = head_ref(git)
         if branch is None:
             raise NotLanded(f"HEAD is detached in {git.folder}. Switch to a branch first")
         if branch.startswith(EDIT_BRANCHES):
@@ -82,7 +90,7 @@ def checkout(git: Git, *, anywhere: bool = False) -> Iterator["Checkout"]:
             if (lock := git_dir / "index.lock").read_bytes() == switch.OURS:
                 lock.unlink()  # A switch that still lived would hold the turn.
         plain = replace(git, options=(*git.options, *_PLAIN))
-        yield Checkout(plain, git_dir, settled_head(git, anywhere=anywhere), turn)
+        yield Checkout(plain, git_dir, _settled_head(git, git_dir, anywhere), turn)
     finally:
         os.close(turn)
 
@@ -107,22 +115,20 @@ class Checkout:
     def check(self, commit: str, folders: Collection[str] = ()) -> None:
         """Refuse as `land` would, or if any other file in `folders` is uncommitted. It changes nothing."""
         old, new = self._difference(commit)
-        status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--", *folders)
         if folders:
-            _refuse_dirty({row[3:] for row in self._git.fields(*status)} - new.keys())
+            _refuse_dirty(set(uncommitted(self._git, folders)) - new.keys())
         with self._scratch() as scratch:
             self._require_clean(scratch, old, new)
 
+    def fast_forward(self, commit: str) -> str:
+        """By Git's own means, which know of sparse checkouts and submodules. Returns any complaint."""
+        carefully = ("--ff-only", "--quiet", "--no-autostash", "--no-overwrite-ignore")
+        done = self._git.gitpython.attempt("merge", *carefully, commit, env=self._git.identity())
+        return complaint(done) if done.returncode else ""
+
     def _difference(self, commit: str) -> tuple[_Side, _Side]:
-        base = self.head or self._git("mktree")
-        rows = self._git.fields("diff-tree", "-z", "-r", "--no-renames", base, commit)
-        old: _Side = {}
-        new: _Side = {}
-        for row, path in zip(rows[::2], rows[1::2], strict=True):
-            old_mode, new_mode, old_id, new_id, status = row[1:].split()
-            old[path] = None if status == "A" else (old_mode, old_id)
-            new[path] = None if status == "D" else (new_mode, new_id)
-        return old, new
+        found = differences(self._git, self.head, commit).items()
+        return {path: each.before for path, each in found}, {path: each.after for path, each in found}
 
     @contextmanager
     def _scratch(self) -> Iterator[Path]:
@@ -152,7 +158,7 @@ class Checkout:
         written = [path for path in paths if _is_file(new[path])]
         if written:
             arguments = ("checkout-index", f"--prefix={scratch}/new/", "-z", "--stdin")
-            self._git(*arguments, stdin=_records(written), env=env)
+            self._git(*arguments, stdin=records(written), env=env)
         present = [path for path in paths if _lies_at(top / path)]
         for path in present:
             (kept := scratch / "old" / path).parent.mkdir(parents=True, exist_ok=True)
@@ -198,7 +204,7 @@ class Checkout:
 
     def _index(self, index: Path, entries: Mapping[str, Blob]) -> dict[str, str]:
         env = {"GIT_INDEX_FILE": str(index)}
-        rows = _records(f"{mode} {oid}\t{path}" for path, (mode, oid) in entries.items())
+        rows = records(f"{mode} {oid}\t{path}" for path, (mode, oid) in entries.items())
         self._git(
             "update-index", "-z", "--force-write-index", "--replace", "--index-info", stdin=rows, env=env
         )
@@ -243,13 +249,9 @@ def _git_dir(git: Git) -> Path:
 
 
 def _is_file(blob: Blob | None) -> bool:
-    return blob is not None and blob[0] != _SUBMODULE
+    return blob is not None and blob[0] != SUBMODULE
 
 
 def _lies_at(path: Path) -> bool:
     """Whether anything but a folder is there."""
     return path.is_symlink() or (path.exists() and not path.is_dir())
-
-
-def _records(records: Iterable[str]) -> bytes:
-    return b"".join(os.fsencode(record) + b"\0" for record in records)
