@@ -130,7 +130,7 @@ def changed_by(git: Git, commit: str, paths: Iterable[str] = ()) -> dict[str, Di
     return {path: _difference(facts) for facts, path in zip(fields[::2], fields[1::2], strict=True)}
 
 
-def diff(git: Git, old: str, new: str, paths: Iterable[str]) -> str:
+def patch_text(git: Git, old: str, new: str, paths: Iterable[str]) -> str:
     """A patch for people. No attribute can hide a file from it by calling it binary."""
     plain = ("-c", "core.quotePath=false", "diff-tree", "-p", "--no-ext-diff", "--no-textconv", "--text")
     return git.raw(*plain, old, new, "--", *paths).decode(errors="replace")

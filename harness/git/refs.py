@@ -38,6 +38,11 @@ def list_refs(git: Git, *names: str) -> list[Ref]:
     return [Ref(*row.split("\0")) for row in f"{git('for-each-ref', layout, *names)}\n".split("\0\n")[:-1]]
 
 
+def checked_out_in(git: Git, *names: str) -> str | None:
+    """The top of a worktree that is on one of these branches."""
+    return next((ref.checked_out_in for ref in list_refs(git, *names) if ref.checked_out_in), None)
+
+
 def has_refs(git: Git, folder: str) -> bool:
     return bool(git.maybe("for-each-ref", "--count=1", folder))
 

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from harness.git.command import NO_HOOKS, Git, GitError, complaint
 from harness.git.refs import HEADS
 
+Depth: TypeAlias = int | Literal["all"]
+BRANCHES_AND_TAGS = ((f"{HEADS}*", f"{HEADS}*"), ("refs/tags/*", "refs/tags/*"))
 _PROTOCOLS = ("file", "git", "http", "https", "ssh")
 _ALONE = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head")
 
@@ -64,7 +66,7 @@ def fetch(
     remote: str,
     wanted: Sequence[str | tuple[str, str]],
     *,
-    deepen: int | Literal["all"] | None = None,
+    deepen: Depth | None = None,
     foreign: bool = False,
 ) -> None:
     """Each of `wanted` is a commit, or a ref there and the ref here that it overwrites.
