@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from harness.service.undo import Undone
 
 COLORS = {"": None, "good": "green", "bad": "red", "warn": "yellow"}  # of each tone
+DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}  # by the first character of a line
 _WIDEST = 300  # characters of a line, when folded
 _LISTED = 50  # files of an undo
 

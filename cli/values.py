@@ -65,3 +65,10 @@ def ago(moment: float) -> str:
         (pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= pair[1]), ("s", 1)
     )
     return f"{int(seconds // size)}{unit} ago"
+
+
+def brief(number: int) -> str:
+    """Such as 950, 12.3k or 1.5M."""
+    if number < 1000:
+        return str(number)
+    return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:.1f}M"

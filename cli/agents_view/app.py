@@ -1,4 +1,4 @@
-"""The agents view as an application: its keys, and keeping it fresh."""
+"""The agents view as an application: the list, an agent's page, the keys, and keeping it fresh."""
 
 import asyncio
 import itertools
@@ -6,23 +6,28 @@ from collections import Counter
 from collections.abc import Callable
 from typing import ClassVar
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Group, RenderableType
 from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 from textual import events, work
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical, VerticalScroll
+from textual.geometry import Region, Size
 from textual.screen import ModalScreen, Screen
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
 from textual.widgets import Input, RichLog, Static
 
 from harness.base.errors import HarnessError, UsageError
 from harness.base.text import as_text, count, one_line, printable
-from harness.cli.agents_view.board import Agent, AgentTree, Board, brief, columns, every_row
+from harness.cli.agents_view.board import Agent, Board, Row, every_row, rows_of
 from harness.cli.chat import blocks
-from harness.cli.chat.paint import plain, segments_of
+from harness.cli.chat.blocks import plain, segments_of
 from harness.cli.steering import Steering
-from harness.cli.values import money
+from harness.cli.values import brief, money
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import QUESTIONS
 from harness.trajectory.event import Event
@@ -32,11 +37,119 @@ from harness.trajectory.store import Store
 _RECENT = 400  # events
 _PACE = 0.4  # seconds between refreshes
 _KEYS = {"enter": "open", "m": "message", "s": "stop", "a": "approve", "/": "find", "←→": "fold", "q": "quit"}
+_STATES = {
+    "running": ("●", "cyan"),
+    "waiting": ("○", "cyan"),
+    "asking": ("?", "bold magenta"),
+    "done": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "blocked": ("!", "red"),
+    "limit": ("!", "yellow"),
+    "interrupted": ("‖", "yellow"),
+    "stopped": ("■", "dim"),
+}
+_STATE, _TOKENS, _COST = 13, 7, 8  # columns
 _COUNTED = {"asking": "bold magenta", "running": "cyan", "waiting": "cyan", "failed": "red"}
 
 
-def key_hints(*keys: tuple[str, str]) -> Text:
+def _key_hints(*keys: tuple[str, str]) -> Text:
     return Text("  ").join(Text.assemble((key, "bold cyan"), f" {meaning}") for key, meaning in keys)
+
+
+def _fitted(text: str, width: int) -> str:
+    text = " ".join(printable(text).expandtabs(1).split("\n"))
+    return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def _columns(width: int, name: str, state: str, activity: str, tokens: str, cost: str) -> list[str]:
+    free = max(width - _STATE - _TOKENS - _COST - 7, 8)
+    named = min(free * 3 // 5, 70)
+    return [
+        f" {_fitted(name, named)}  ",
+        f"{_fitted(state, _STATE)} ",
+        f"{_fitted(activity, free - named)} ",
+        f"{tokens:>{_TOKENS}} {cost:>{_COST}} ",
+    ]
+
+
+class AgentList(ScrollView, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("pageup", "page(-1)"),
+        Binding("pagedown", "page(1)"),
+        Binding("home,g", "page(-1000000)"),
+        Binding("end,G", "page(1000000)"),
+        Binding("left,h", "fold(False)"),
+        Binding("right,l", "fold(True)"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.roots: list[Agent] = []
+        self.rows: list[Row] = []
+        self.wanted = ""
+        self._cursor = 0
+        self._opened: dict[str, bool] = {}
+
+    @property
+    def chosen(self) -> Agent | None:
+        return self.rows[self._cursor].agent if self.rows else None
+
+    def show(self, roots: list[Agent]) -> None:
+        """The cursor stays on its agent, so that a key never lands on one that has just moved there."""
+        chosen, self.roots = self.chosen, roots
+        self.rows = list(rows_of(roots, self._is_open, self.wanted))
+        self.virtual_size = Size(0, len(self.rows))
+        before, self._cursor = self._cursor, self._place_of(chosen.run if chosen else None)
+        self.action_move(0) if before != self._cursor else self.refresh()
+
+    def choose(self, run: str) -> None:
+        self.action_move(self._place_of(run) - self._cursor)
+
+    def action_move(self, by: int) -> None:
+        self._cursor = max(min(self._cursor + by, len(self.rows) - 1), 0)
+        self.scroll_to_region(Region(0, self._cursor, 1, 1), animate=False, immediate=True)
+        self.refresh()
+
+    def action_page(self, by: int) -> None:
+        self.action_move(by * self.size.height)
+
+    def action_fold(self, opened: bool) -> None:
+        if not (agent := self.chosen):
+            return None
+        if not opened and agent.parent and not (agent.children and self._is_open(agent)):
+            return self.choose(agent.parent)
+        self._opened[agent.run] = opened
+        self.show(self.roots)
+
+    def on_click(self, event: events.Click) -> None:
+        self.action_move(event.y + self.scroll_offset.y - self._cursor)
+
+    def render_line(self, y: int) -> Strip:
+        index, width = y + self.scroll_offset.y, self.size.width
+        if index >= len(self.rows):
+            return Strip.blank(width, self.rich_style)
+        row = self.rows[index]
+        agent, (mark, color) = row.agent, _STATES[row.state]
+        fold = "" if not agent.children else "▾ " if row.open else f"▸ ({len(agent.children):,}) "
+        name = f"{'  ' if row.branches or not fold else ''}{row.branches}{fold}{agent.label}"
+        cells = _columns(
+            width, name, f"{mark} {row.state}", row.activity, brief(agent.usage.tokens), row.cost
+        )
+        styles = ["bold" if agent.status in ev.ACTIVE and not agent.parent else "none", color, "dim", "none"]
+        styles = ["reverse"] * len(cells) if index == self._cursor else styles
+        parts = (Segment(c, self.rich_style + Style.parse(s)) for c, s in zip(cells, styles, strict=True))
+        return Strip(parts).adjust_cell_length(width, self.rich_style)
+
+    def _is_open(self, agent: Agent) -> bool:
+        """What opened because it was at work does not snap shut when it ends."""
+        if agent.status in ev.ACTIVE or agent.asks:
+            self._opened.setdefault(agent.run, True)
+        return self._opened.get(agent.run, agent.parent is not None)
+
+    def _place_of(self, run: str | None) -> int:
+        return next((index for index, row in enumerate(self.rows) if row.agent.run == run), 0)
 
 
 class Choice(ModalScreen[str | None]):
@@ -50,7 +163,7 @@ class Choice(ModalScreen[str | None]):
         with Vertical(classes="dialog"):
             with VerticalScroll():
                 yield Static(self._body)
-            yield Static(key_hints(*self._keys, ("esc", "cancel")), classes="choices")
+            yield Static(_key_hints(*self._keys, ("esc", "cancel")), classes="choices")
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "escape" or event.key in dict(self._keys):
@@ -61,15 +174,15 @@ class Choice(ModalScreen[str | None]):
 class Line(ModalScreen[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss")]
 
-    def __init__(self, title: str, deed: str) -> None:
+    def __init__(self, title: str, verb: str) -> None:
         super().__init__()
-        self._title, self._deed = title, deed
+        self._title, self._verb = title, verb
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
             yield Static(plain(self._title, "bold"))
             yield Input(compact=True)
-            yield Static(key_hints(("enter", self._deed), ("esc", "cancel")), classes="choices")
+            yield Static(_key_hints(("enter", self._verb), ("esc", "cancel")), classes="choices")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())
@@ -88,7 +201,9 @@ class Page(Screen[None]):
         title = Text.assemble((f"{self.agent.run}  ", "dim"), plain(self.agent.label, "bold"))
         yield Static(title, classes="bar")
         yield RichLog(min_width=20, max_lines=20_000, auto_scroll=False)
-        keys = key_hints(("esc", "back"), ("m", "message"), ("s", "stop"), ("a", "approve"), ("↑↓", "scroll"))
+        keys = _key_hints(
+            ("esc", "back"), ("m", "message"), ("s", "stop"), ("a", "approve"), ("↑↓", "scroll")
+        )
         yield Static(keys, classes="bar")
 
     def on_mount(self) -> None:
@@ -145,12 +260,12 @@ class AgentsView(App[None]):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self._board, self._steering = board, steering
-        self.agents = AgentTree()
+        self.agents = AgentList()
         self._summary, self._header = Static("Reading…", id="summary", classes="bar"), Static(id="header")
 
     def compose(self) -> ComposeResult:
         yield from (self._summary, self._header, self.agents)
-        yield Static(key_hints(*_KEYS.items()), id="keys", classes="bar")
+        yield Static(_key_hints(*_KEYS.items()), id="keys", classes="bar")
 
     def on_mount(self) -> None:
         self._keep_fresh()
@@ -234,7 +349,7 @@ class AgentsView(App[None]):
             await asyncio.sleep(_PACE)
 
     def _head(self) -> None:
-        cells = columns(self.size.width, "  AGENT", "STATE", "ACTIVITY", "TOKENS", "COST")
+        cells = _columns(self.size.width, "  AGENT", "STATE", "ACTIVITY", "TOKENS", "COST")
         self._header.update(Text("".join(cells), no_wrap=True))
 
     def _show(self, roots: list[Agent]) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from harness.base.conversation import Image
 from harness.base.errors import UsageError
 from harness.base.text import clip, count
-from harness.cli.chat.paint import Gutter, plain
+from harness.cli.chat.blocks import Gutter, plain
 from harness.cli.lines import folded
 from harness.runtime.secrets import redactor_for
 

@@ -1,6 +1,7 @@
 """A chat, whatever it is shown on: what a typed line does, and what the run's events lead to."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import threading
@@ -9,7 +10,6 @@ from collections.abc import Iterator
 
 from harness.base.marker import require_person
 from harness.cli.chat import attachments, blocks, transcript
-from harness.cli.chat import attachments as shell
 from harness.cli.chat.link import Glance, Link
 from harness.cli.chat.screen import YES_OR_NO, Question, Screen
 from harness.cli.chat.transcript import Standing, Transcript
@@ -18,6 +18,7 @@ from harness.edits.states import pending_edits
 from harness.entries.compile import compile_tree
 from harness.entries.entry import Compiled
 from harness.entries.trees import snapshot
+from harness.models.providers import PROVIDERS
 from harness.runtime.request import RunResult
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import QUESTIONS
@@ -52,6 +53,17 @@ class Chat:
     def working(self) -> bool:
         return bool(self.glance and self.glance.active)
 
+    @property
+    def model_name(self) -> str | None:
+        """The run's model; before there is a run, the one that it will get, if that is known yet."""
+        if self.standing.model:
+            return self.standing.model.name
+        config, flags = self.compiled.config, self.link.flags
+        if name := flags.get("model") or config.model:
+            return config.models[name].name if name in config.models else name
+        keyed = (p.default for p in PROVIDERS.values() if any(os.environ.get(k, "").strip() for k in p.keys))
+        return flags.get("base_url") or next(filter(None, keyed), None)
+
     def recompile(self) -> Compiled:
         self.compiled = compile_tree(self.link.repository, snapshot(self.link.repository))
         return self.compiled
@@ -63,32 +75,30 @@ class Chat:
     def say(self, text: str, style: str = "") -> None:
         self.screen.show(blocks.remark(text, style))
 
+    def advise(self, text: str, style: str = "dim") -> None:
+        """Unlike what is said, advice is no result, so in a pipe it goes to stderr."""
+        self.screen.show(blocks.remark(text, style), aside=True)
+
+    def complain(self, text: str) -> None:
+        self.screen.show(blocks.problem(text), aside=True)
+
     def hand_to(self, *command: str) -> bool:
         """Let one of our commands have the terminal. Whether it succeeded."""
         link, codes = self.link, []
-        words = [
-            sys.executable,
-            "-P",
-            "-m",
-            "harness",
-            *command,
-            "-H",
-            link.harness,
-            "-C",
-            str(link.workspace),
-        ]
+        words = [sys.executable, "-P", "-m", "harness", *command]
+        words += ["-H", link.harness, "-C", str(link.workspace)]
         words += ["--trust"] * bool(link.flags.get("trust"))
         self.screen.hand_over(lambda: codes.append(subprocess.run(words, check=False).returncode))
         return codes == [0]
 
     def submit(self, line: str) -> None:
-        from harness.cli.chat import slash
+        from harness.cli.chat import commands
 
         self.cancelled.clear()
-        if slash.is_command(line):
-            slash.perform(self, line)
+        if commands.is_command(line):
+            commands.perform(self, line)
         elif line.startswith("!"):
-            shell.run_for(self, line[1:].strip())
+            attachments.run_for(self, line[1:].strip())
         else:
             self.send(line)
 
@@ -179,7 +189,7 @@ class Chat:
             self._at_limit = event.status == "limit"
             if event.status == "done" and self.standing.stumbled:
                 self.standing.stumbled = False
-                self.screen.show(blocks.remark("Something here may be worth learning: /refine"), aside=True)
+                self.advise("Something here may be worth learning: /refine")
 
     def _ask_approval(self, run: str, asked: ApprovalAsked) -> None:
         if not self.screen.attended and asked.id in self._announced:
@@ -187,7 +197,7 @@ class Chat:
         self._announced.add(asked.id)
         self.screen.show(blocks.approval(QUESTIONS[asked.kind], asked.subject, asked.reason), aside=True)
         if not self.screen.attended:
-            self.screen.show(blocks.remark(f"Waiting for `harness approve {asked.id}`."), aside=True)
+            self.advise(f"Waiting for `harness approve {asked.id}`.")
             return
         always = (("a", "always"),) if asked.kind == "sandbox" else ()
         whose = "it" if run == self.link.run else f"it for {self.standing.names.get(run, run)}"
@@ -216,4 +226,4 @@ class Chat:
         if self.screen.ask(question) == "y":
             self.go_on()
         else:
-            self.screen.show(blocks.remark("It stays paused. A message sets it going again."), aside=True)
+            self.advise("It stays paused. A message sets it going again.")

@@ -1,46 +1,52 @@
-"""Opening a chat on whatever stdin and stdout are, and closing it."""
+"""A chat from start to end, on whatever stdin and stdout are: its first lines, its loop and its last line."""
 
-import asyncio
+import codecs
 import contextlib
+import io
+import json
 import os
-import queue
-import signal
 import sys
-import threading
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+import click
+import msgspec
+from rich.console import Group
+from rich.text import Text
+
+from harness import __version__
 from harness.base.errors import HarnessError, UsageError
+from harness.base.text import count
 from harness.cli import asking
-from harness.cli.chat import blocks, prompt, transcript, welcome
+from harness.cli.chat.blocks import Gutter, grid, plain
+from harness.cli.chat.commands import resume
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.link import Link
-from harness.cli.chat.prompt import Keyboard
-from harness.cli.chat.screen import Screen
-from harness.cli.chat.slash.runs import resume
-from harness.cli.chat.terminal import TerminalScreen
-from harness.cli.main import unexpected
+from harness.cli.chat.screen import PipedScreen, Screen, TerminalScreen
 from harness.cli.options import Place
 from harness.cli.output import note
 from harness.entries import trust
+from harness.runtime.request import EXIT_CODES, RunResult
 
-_WORKING_PACE, _IDLE_PACE = 0.06, 0.3  # seconds between looks at the run
+_CHOICES = [
+    ("A provider", "set its key, such as ANTHROPIC_API_KEY, and start again"),
+    ("Your own server", "/model NAME URL (Ollama and the like are detected)"),
+    ("Neither", "just type: a small model runs here, after a download"),
+]
 
 
 def converse(place: Place, reference: str | None, as_json: bool, daemon: bool, flags: dict[str, Any]) -> int:
     """`reference` is the run to continue, or "" for the last in this folder. Returns the exit code."""
     if as_json or not (asking.attended() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        from harness.cli.chat import piped
-
-        pipe = piped.PipedScreen(as_json)
+        pipe = PipedScreen(as_json)
         chat, run = _open(place, reference, pipe, daemon, flags)
         with contextlib.closing(chat.link):
             if run:
                 resume(chat, run)
-            return piped.converse(chat, pipe)
+            return _in_a_pipe(chat, pipe)
 
-    from harness.cli.chat.terminal import TerminalScreen
+    from harness.cli.chat.prompt import LiveChat  # A pipe is spared prompt_toolkit.
 
     screen = TerminalScreen()
     chat, run = _open(place, reference, screen, daemon, flags)
@@ -52,7 +58,7 @@ def converse(place: Place, reference: str | None, as_json: bool, daemon: bool, f
 
     with contextlib.closing(chat.link):
         LiveChat(chat, screen).run(begin)
-        if parting := welcome.farewell(chat):
+        if parting := _farewell(chat):
             with contextlib.suppress(OSError):  # The terminal has been closed.
                 note(f"\n{parting}", dim=True)
     return 0
@@ -63,82 +69,99 @@ def _open(
 ) -> tuple[Chat, str | None]:
     link = Link(place.repository(), place.workspace, screen, flags, daemon)
     run = link.store.resolve(reference, place.workspace) if reference else None
-    if reference == "" and not (run := transcript.last_here(link.store, str(place.workspace))):
+    if reference == "" and not (run := link.store.last_in(place.workspace)):
         raise UsageError(f"There is no run in {place.workspace} to continue. `harness` starts one.")
     chat = Chat(link, screen)
     if screen.attended and not flags.get("trust"):
         asking.trusting(link.repository, lambda: trust.require(link.repository, chat.compiled))
     if screen.attended:
         asking.allow_no_sandbox(link.repository, flags.get("sandbox"))
-    welcome.greet(chat, resuming=bool(run))
+    _greet(chat, resuming=bool(run))
     return chat, run
 
 
-class LiveChat:
-    def __init__(self, chat: Chat, screen: TerminalScreen) -> None:
-        self._chat, self._screen = chat, screen
-        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self._complaint = ""
-        buffer = prompt.input_buffer(chat)
-        keyboard = Keyboard(chat, screen, buffer, self._lines.put, self._interrupt)
-        self._app = screen.app = prompt.application(chat, screen, buffer, keyboard)
+def _greet(chat: Chat, resuming: bool) -> None:
+    link, show = chat.link, chat.screen.show
+    if chat.screen.live:
+        title = Text.assemble(("Git Harness", "bold"), (f" {__version__}", "dim"))
+        where = (
+            f"Folder   {_short(link.workspace)}\nHarness  {_short(link.repository.folder, link.workspace)}"
+        )
+        show(Group(title, plain(where, "dim")))
+    if not resuming and not chat.model_name:
+        choices = Group(plain("No model is chosen yet.", "bold"), Gutter(grid(_CHOICES, "cyan", ""), "  "))
+        show(choices, aside=True)
+    chat.recount()
+    if chat.pending:
+        chat.advise(f"{count(len(chat.pending), 'edit')} pending: /review", "magenta")
 
-    def run(self, begin: Callable[[], None]) -> None:
-        """A closed terminal ends it as Ctrl-D does."""
-        worker = threading.Thread(target=self._work, args=(begin,), name="chat", daemon=True)
 
-        def started() -> None:
-            for number in (signal.SIGHUP, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, self._exit)
-            self._screen.flush()
-            worker.start()
-            self._app.create_background_task(self._animate())
+def _farewell(chat: Chat) -> str | None:
+    if not (run := chat.link.run):
+        return None
+    if not chat.working:
+        return f"`harness -c` continues this conversation ({run})."
+    if chat.link.outlives_us:
+        return f"Detached. {run} goes on: `harness -c` attaches again."
+    return f"With no daemon, {run} is interrupted. `harness -c` continues it."
 
-        with contextlib.suppress(EOFError, OSError):
-            self._app.run(pre_run=started, set_exception_handler=False)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        self._screen.closed = True
-        self._lines.put("/detach")  # after any message that was typed just before leaving
-        worker.join(0 if self._chat.chore and self._chat.link.run else 10)
-        self._chat.leaving = True
-        worker.join(1)
-        with contextlib.suppress(OSError):
-            self._screen.flush()
 
-    def _work(self, begin: Callable[[], None]) -> None:
-        chat = self._chat
-        self._attempt(begin)
-        while not chat.leaving:
-            with contextlib.suppress(queue.Empty):
-                line = self._lines.get(timeout=_WORKING_PACE if chat.working else _IDLE_PACE)
-                self._complaint = ""
-                self._attempt(partial(chat.submit, line))
-            self._attempt(chat.tick if self._lines.empty() else chat.catch_up)
-            self._screen.redraw()
-        if loop := self._app.loop:
-            with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(self._exit)
+def _short(path: Path, workspace: Path | None = None) -> str:
+    if workspace and path != workspace and path.is_relative_to(workspace):
+        return str(path.relative_to(workspace))
+    return str("~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path)
 
-    async def _animate(self) -> None:
-        while True:
-            await asyncio.sleep(0.1)
-            if self._chat.chore:  # The worker is too busy to turn the spinner.
-                self._app.invalidate()
 
-    def _attempt(self, step: Callable[[], object]) -> None:
-        """No failure ends the chat, and one that persists is reported once."""
+def _in_a_pipe(chat: Chat, screen: PipedScreen) -> int:
+    """Answers each line in turn.
+
+    The exit code is that of the last line to fail. A limit ends it, since nobody can allow more.
+    """
+    code = _see_through(chat, screen) if chat.working else 0
+    for line in _lines():
         try:
-            step()
-        except Exception as error:
-            if str(error) != self._complaint:
-                self._complaint = str(error)
-                known = isinstance(error, HarnessError | OSError)
-                self._screen.show(blocks.problem(str(error) if known else unexpected(error)))
+            chat.refined, chat.roused = None, False
+            chat.submit(line)
+            if chat.refined:
+                code = _report(screen, chat.refined) or code
+            elif chat.roused:
+                code = _see_through(chat, screen) or code
+            chat.catch_up()
+        except HarnessError as error:
+            chat.complain(str(error))
+            code = error.exit_code
+        if chat.leaving or (code == EXIT_CODES["limit"] and not screen.attended):
+            break
+    return code
 
-    def _interrupt(self) -> None:
-        self._chat.cancelled.set()
-        threading.Thread(target=self._attempt, args=(self._chat.interrupt,), daemon=True).start()
 
-    def _exit(self) -> None:
-        if self._app.is_running and not self._app.is_done:
-            self._app.exit()
+def _see_through(chat: Chat, screen: PipedScreen) -> int:
+    assert chat.link.run
+    while True:
+        try:
+            result = chat.link.result(chat.link.run, 0.05)
+            chat.roused = False
+            chat.tick()
+        except KeyboardInterrupt:
+            chat.interrupt()
+            raise
+        if result and not chat.roused:
+            return _report(screen, result)
+
+
+def _report(screen: PipedScreen, result: RunResult) -> int:
+    if screen.as_json:
+        click.echo(json.dumps(msgspec.to_builtins(result)))
+    return EXIT_CODES[result.status]
+
+
+def _lines() -> Iterator[str]:
+    if sys.stdin is None:
+        return
+    stream: Iterable[str] = sys.stdin
+    if not sys.stdin.isatty():
+        raw = sys.stdin.buffer
+        head = raw.peek(2) if isinstance(raw, io.BufferedReader) else b""
+        wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        stream = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", errors="replace")
+    yield from filter(None, map(str.strip, stream))

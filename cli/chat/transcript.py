@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rich.console import RenderableType
@@ -11,7 +10,7 @@ from harness.base.conversation import Usage
 from harness.base.settings import ModelSettings
 from harness.base.text import one_line
 from harness.cli.chat import blocks
-from harness.cli.chat.paint import Prose
+from harness.cli.chat.blocks import Prose
 from harness.cli.chat.screen import Screen
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import is_failure
@@ -124,6 +123,8 @@ class Transcript:
 
 @dataclass
 class Standing:
+    """How the chat's run stands, as a fold over the events of its family."""
+
     root: str = ""
     status: ev.Status = "done"
     activity: str = "Thinking"
@@ -213,12 +214,3 @@ def recall(store: Store, standing: Standing, transcript: Transcript | None) -> i
         if transcript and due and not (isinstance(event, ApprovalAsked) and event.id in standing.approvals):
             transcript.show(event)
     return events[-1].seq
-
-
-def last_here(store: Store, workspace: str) -> str | None:
-    """Unlike `last`, never a run of another folder: its agent would work on that folder's files."""
-    return next((start.run for start in conversations(store) if start.workspace == workspace), None)
-
-
-def conversations(store: Store) -> Iterator[ev.RunStarted]:
-    return (start for start in store.starts() if start.parent is None and start.purpose in ("task", "chat"))

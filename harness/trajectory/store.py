@@ -84,6 +84,15 @@ class Store:
             except UsageError:
                 continue  # One damaged log must not hide the others; naming it gives the cause.
 
+    def conversations(self, workspace: Path | None = None) -> Iterator[ev.RunStarted]:
+        """The tasks and chats that a person began, anywhere or in `workspace`."""
+        roots = (start for start in self.starts() if not start.parent and start.purpose in ("task", "chat"))
+        return (start for start in roots if workspace is None or start.workspace == str(workspace))
+
+    def last_in(self, workspace: Path | None) -> str | None:
+        """Unlike `last`, never a run of another folder: its agent would work on that folder's files."""
+        return next((start.run for start in self.conversations(workspace)), None)
+
     def family(self, run: str) -> list[str]:
         """The run and its descendants, each parent before its children."""
         found = [run]
@@ -154,13 +163,7 @@ class Store:
             return []
 
     def _last(self, workspace: Path | None) -> str:
-        latest = None
-        for start in self.starts():
-            if start.parent is None and start.purpose in ("task", "chat"):
-                if workspace is None or start.workspace == str(workspace):
-                    return start.run
-                latest = latest or start.run
-        if latest is None:
+        if not (latest := self.last_in(workspace) or self.last_in(None)):
             raise UsageError(f'There are no runs in {self.folder} yet. Start one with `harness run "TASK"`.')
         return latest
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from harness.base.text import printable
 from harness.cli.chat import blocks
-from harness.cli.chat.paint import Prose, lines_of
+from harness.cli.chat.blocks import Prose, lines_of
 from harness.cli.chat.prompt import keys_of
 from harness.cli.chat.screen import YES_OR_NO, Question
 from harness.cli.chat.transcript import Standing, Transcript

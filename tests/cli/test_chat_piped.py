@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from harness.base.errors import HarnessError
 from harness.cli.chat.link import Link
-from harness.cli.chat.piped import PipedScreen
+from harness.cli.chat.screen import PipedScreen
 from harness.cli.main import cli
 from harness.edits.states import all_edits
 from tests.support.scripted import code

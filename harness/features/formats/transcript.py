@@ -1,13 +1,12 @@
 """A run as the steps of a conversation. It is redacted here, so that no format can forget to."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.base.conversation import Image, Json, Usage
 from harness.base.redaction import Redactor
-from harness.base.text import as_text, printable
+from harness.base.text import as_text
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import describe
 from harness.trajectory.event import Event
@@ -87,12 +86,6 @@ def transcript_of(store: Store, run: str, redactor: Redactor) -> Transcript:
         usage=sum([*own, *(child.usage for child in children)], Usage()),
         children=children,
     )
-
-
-def as_json(document: Json) -> str:
-    """With no character that could steer a terminal."""
-    text = json.dumps(document, indent=1, ensure_ascii=False)
-    return (text if printable(text) == text else json.dumps(document, indent=1)) + "\n"
 
 
 def _steps(events: Iterable[Event], redactor: Redactor) -> list[Step]:

@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import UsageError
-from harness.features.other_agents import atif, claude_code, codex, native, prime_agent
+from harness.features.other_agents.readers import READERS
 from harness.features.other_agents.translation import Translation, load
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
-
-# Each has `NAME`, `recognises(record)` and `translate(records, into)`.
-_READERS = (native, atif, prime_agent, codex, claude_code)
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class ForeignLog:
 
 def read_foreign(path: Path) -> ForeignLog:
     sha256, records, damaged = load(path)
-    reader = next((r for record in records for r in _READERS if r.recognises(record)), None)
+    reader = next((r for record in records for r in READERS if r.recognises(record)), None)
     if reader is None:
         raise UsageError(
             f"{path} is not a log of Claude Code, Codex, Prime Agent or Git Harness, or an ATIF document. "
@@ -37,7 +34,7 @@ def read_foreign(path: Path) -> ForeignLog:
     reader.translate(records, translation)
     spoken = next((e for e in translation.events if isinstance(e, ev.Message | ev.Reply)), None)
     if spoken is None:
-        raise UsageError(f"{path} is a {reader.NAME} log with no conversation in it. Choose another.")
+        raise UsageError(f"{path} is a {reader.name} log with no conversation in it. Choose another.")
     opening = json.dumps([records[0], spoken.time, spoken.text], sort_keys=True).encode()
-    run = translation.run or f"{reader.NAME}-{hashlib.sha256(opening).hexdigest()[:16]}"
-    return ForeignLog(reader.NAME, run, sha256, translation.finish(run), dict(translation.skipped))
+    run = translation.run or f"{reader.name}-{hashlib.sha256(opening).hexdigest()[:16]}"
+    return ForeignLog(reader.name, run, sha256, translation.finish(run), dict(translation.skipped))

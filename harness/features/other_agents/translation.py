@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from harness.base.conversation import Call, Json, Usage
 from harness.base.errors import UsageError
 from harness.base.settings import ModelSettings
-from harness.base.text import encodable, one_line
+from harness.base.text import as_text, encodable, one_line
 from harness.trajectory import events as ev
 from harness.trajectory.event import FORMAT, Event, moment
 
@@ -85,8 +85,8 @@ def text_of(content: Json) -> str:
     return "\n".join(texts(content))
 
 
-def as_text(value: Json) -> str:
-    return encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+def stringified(value: Json) -> str:
+    return encodable(as_text(value))
 
 
 def _decoded(data: bytes, path: Path) -> str:
@@ -190,9 +190,9 @@ class Translation:
 def call(identity: Json, tool: Json, arguments: Json) -> Call:
     """Another agent's tool call, written as code."""
     if not isinstance(arguments, dict):
-        return Call(string(identity), f"{string(tool)}({as_text(arguments or '')})")
+        return Call(string(identity), f"{string(tool)}({stringified(arguments or '')})")
     if tool == "ipython" and "code" in arguments:
-        return Call(string(identity), as_text(arguments["code"]))
+        return Call(string(identity), stringified(arguments["code"]))
     listed = ", ".join(f"{string(key)}={value!r}" for key, value in arguments.items())
     return Call(string(identity), f"{string(tool)}({listed})")
 

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from harness.base.errors import HarnessError, UsageError
 from harness.base.text import one_line
-from harness.cli.chat import blocks, transcript
+from harness.cli.chat import blocks
+from harness.cli.chat.blocks import Gutter, diff, grid, plain
 from harness.cli.chat.conversation import Chat
-from harness.cli.chat.paint import Gutter, diff, grid, plain
 from harness.cli.chat.screen import Question
 from harness.cli.edits import state_of
 from harness.edits.edit import Edit
@@ -30,11 +30,11 @@ _PREAMBLE = ("index ", "new file mode 100644", "deleted file mode ", "--- ", "++
 
 def refine(chat: Chat, instructions: str) -> None:
     """Before the first message, it learns from the last run in this folder."""
-    word, rest = _split(instructions)
+    word, rest = first_word(instructions)
     if word.lower() == "rollback":
-        return _roll_back(chat, *_split(rest))
+        return _roll_back(chat, *first_word(rest))
     link = chat.link
-    if not (run := link.run or transcript.last_here(link.store, str(link.workspace))):
+    if not (run := link.run or link.store.last_in(link.workspace)):
         raise UsageError("There is nothing to learn from yet. Give the agent a task first.")
     request = link.request(model=link.flags.get("model"), base_url=link.flags.get("base_url"))
     with chat.doing("Refining"):
@@ -43,7 +43,7 @@ def refine(chat: Chat, instructions: str) -> None:
     chat.standing.stumbled = False
     chat.recount()
     if result.status != "done":
-        chat.screen.show(blocks.problem(f"Refining ended: {result.reason or result.status}"), aside=True)
+        chat.complain(f"Refining ended: {result.reason or result.status}")
     elif result.answer:
         chat.screen.show(blocks.answer(result.answer))
     if result.edits:
@@ -73,7 +73,7 @@ def accept(chat: Chat, reference: str) -> None:
 def reject(chat: Chat, arguments: str) -> None:
     from harness.edits import decisions
 
-    reference, reason = _split(arguments)
+    reference, reason = first_word(arguments)
     found = _find(chat, reference, "/reject")
     for edit in decisions.reject(chat.link.repository, found, reason, workspace=chat.link.workspace):
         _decided(chat, edit)
@@ -114,7 +114,7 @@ def _go_through(chat: Chat, references: list[str]) -> None:
         edit = _find(chat, reference, "/review")  # Rejecting one may have taken others with it.
         chat.screen.show(_card(chat, edit))
         if edit.state == "adopted":
-            chat.screen.show(blocks.remark(f"/refine rollback {edit.id} undoes it."), aside=True)
+            chat.advise(f"/refine rollback {edit.id} undoes it.")
         elif edit.state == "pending":
             place = f" ({number} of {len(references)})" if len(references) > 1 else ""
             asking = _settle(chat, edit, Question(f"Adopt it?{place}", _CHOICES) if asking else None)
@@ -129,7 +129,7 @@ def _settle(chat: Chat, edit: Edit, question: Question | None) -> bool:
             if _act(chat, edit, key):
                 return key is not None
         except HarnessError as error:
-            chat.screen.show(blocks.problem(str(error)), aside=True)
+            chat.complain(str(error))
         if _find(chat, edit.id, "/review").state != "pending":
             return True
 
@@ -149,7 +149,7 @@ def _act(chat: Chat, edit: Edit, key: str | None) -> bool:
         return succeeded
     else:
         advice = f"It stays pending: /accept {edit.id}, or /reject it."
-        chat.screen.show(blocks.remark(advice), aside=True)
+        chat.advise(advice)
     return True
 
 
@@ -203,6 +203,7 @@ def _decided(chat: Chat, edit: Edit) -> None:
     chat.say(f"{edit.id} is {state_of(edit)}: {edit.header.entry}", "green" * (edit.state == "adopted"))
 
 
-def _split(text: str) -> tuple[str, str]:
+def first_word(text: str) -> tuple[str, str]:
+    """And the rest."""
     first, rest = [*text.split(None, 1), "", ""][:2]
     return first, rest

@@ -1,30 +1,44 @@
-"""Commands about the run itself: which one it is, its model, what it has used, and unattended work."""
+"""Slash commands: the chat's own, then the harness's commands and skills."""
 
 import itertools
 import re
 import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import click
+from rich.console import Group
 
 from harness.base.conversation import Usage
 from harness.base.durations import spelled
 from harness.base.errors import UsageError
 from harness.base.marker import require_person
 from harness.base.text import count, one_line
-from harness.cli.chat import blocks, transcript
+from harness.cli.chat import blocks, reviewing
+from harness.cli.chat.blocks import grid, plain
 from harness.cli.chat.conversation import Chat
-from harness.cli.chat.paint import diff as painted
-from harness.cli.chat.paint import grid
 from harness.cli.chat.screen import Question
-from harness.cli.chat.welcome import model_name
 from harness.cli.lines import undo_lines
 from harness.cli.values import Count, Dollars, Duration, ago, money, spending
 from harness.cli.working import request_for
+from harness.entries.commands import expand
+from harness.entries.entry import Entry
+from harness.entries.project import Project, applies
 from harness.trajectory.event import moment
 from harness.trajectory.usage import usage_by
 
 _LISTED = 9  # so that one key chooses
+_KEYS = [
+    ("Enter", "Send. While the agent works, this steers it"),
+    ("Alt-Enter, Ctrl-J, \\", "A new line. Ctrl-G opens your editor"),
+    ("Esc, Ctrl-C", "Interrupt. Variables are kept"),
+    ("Ctrl-O", "Unfold the last long output"),
+    ("Up, Ctrl-R", "Earlier messages"),
+    ("@path, !command", "Attach a file or an image; run a shell command"),
+    ("Ctrl-D", "Leave. A run that is working goes on"),
+]
 EFFORTS = ("off", "low", "medium", "high")
 _TERMS = click.Command(
     "/autonomous",
@@ -59,7 +73,7 @@ def diff(chat: Chat, _: str) -> None:
     from harness.service.undo import diff
 
     if patch := diff(chat.link.repository, _run(chat)):
-        chat.screen.show(painted(patch.removesuffix("\n")))
+        chat.screen.show(blocks.diff(patch.removesuffix("\n")))
     else:
         chat.say("No file has changed.")
 
@@ -84,7 +98,7 @@ def usage(chat: Chat, _: str) -> None:
     rows, total = usage_by(store, store.family(_run(chat)), "child")
     if len(rows) > 1:
         most = sorted(rows, key=lambda row: -row.input_tokens - row.output_tokens)[:_LISTED]
-        cells: list[tuple[str, ...]] = [
+        cells = [
             (f"{row.input_tokens + row.output_tokens:,} tokens", money(row.cost_usd), one_line(row.label, 48))
             for row in most
         ]
@@ -129,7 +143,7 @@ def resume(chat: Chat, reference: str) -> None:
         _part(chat)
         start = link.store.start(link.store.start(run).root)
         elsewhere = "" if start.workspace == str(link.workspace) else f", which works in {start.workspace}"
-        chat.screen.show(blocks.remark(f"Continuing {start.run}{elsewhere}."), aside=True)
+        chat.advise(f"Continuing {start.run}{elsewhere}.")
         chat.attach(start.run)
 
 
@@ -151,14 +165,12 @@ def leave(chat: Chat, _: str) -> None:
 
 def _choose(chat: Chat) -> str | None:
     link = chat.link
-    others = (s for s in transcript.conversations(link.store) if s.workspace == str(link.workspace))
-    found = [
-        link.store.summary(s) for s in itertools.islice((s for s in others if s.run != link.run), _LISTED)
-    ]
+    others = (start for start in link.store.conversations(link.workspace) if start.run != link.run)
+    found = [link.store.summary(start) for start in itertools.islice(others, _LISTED)]
     if not found:
         chat.say("There is no other conversation in this folder.")
         return None
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (str(number), s.run[:8], ago(moment(s.started)), s.status, one_line(s.name or s.title, 44))
         for number, s in enumerate(found, 1)
     ]
@@ -188,7 +200,7 @@ def model(chat: Chat, arguments: str) -> None:
         known = ", ".join(chat.recompile().config.models)
         listed = f" This harness names {known}." if known else ""
         return chat.say(
-            f"The model is {model_name(chat) or 'not chosen yet'}.{listed} /model NAME changes it."
+            f"The model is {chat.model_name or 'not chosen yet'}.{listed} /model NAME changes it."
         )
     if "://" in words[0]:
         raise UsageError(f"Give the model's name before its URL: /model NAME {words[0]}")
@@ -197,7 +209,7 @@ def model(chat: Chat, arguments: str) -> None:
     with chat.doing("Changing the model"):
         chat.link.change(model=words[0], base_url=url)
     chat.catch_up()
-    chat.say(f"The model is now {model_name(chat)}.")
+    chat.say(f"The model is now {chat.model_name}.")
 
 
 def effort(chat: Chat, level: str) -> None:
@@ -251,7 +263,7 @@ def autonomous(chat: Chat, arguments: str) -> None:
 
 def heartbeat(chat: Chat, arguments: str) -> None:
     link = chat.link
-    first, rest = [*arguments.removeprefix("every ").split(None, 1), "", ""][:2]
+    first, rest = reviewing.first_word(arguments.removeprefix("every "))
     if first and first not in ("clear", "off"):
         try:
             seconds = Duration().convert(first, None, None)
@@ -269,9 +281,7 @@ def heartbeat(chat: Chat, arguments: str) -> None:
             link.call("delete_heartbeat", run=link.run, id=name)
             chat.say(f"Heartbeat {name} has ended.")
     else:
-        rows: list[tuple[str, ...]] = [
-            (b["id"], f"every {spelled(b['interval'])}", b["prompt"]) for b in beats
-        ]
+        rows = [(b["id"], f"every {spelled(b['interval'])}", b["prompt"]) for b in beats]
         chat.screen.show(grid(rows, "cyan", "dim", ""))
 
 
@@ -294,3 +304,88 @@ def _read(arguments: str) -> tuple[dict[str, Any], str]:
         cause = error.format_message() if isinstance(error, click.ClickException) else f"{error}."
         raise UsageError(f'{cause} For example: /autonomous --until "pytest -q" Fix the tests.') from error
     return {name: value for name, value in given.items() if value not in (None, ())}, arguments[end:].strip()
+
+
+@dataclass(frozen=True)
+class Command:
+    perform: Callable[[Chat, str], None]
+    arguments: str
+    summary: str
+    words: tuple[str, ...] = ()  # to complete its argument with
+
+
+def _help(chat: Chat, _: str) -> None:
+    rows = [(f"/{name} {c.arguments}", c.summary) for name, c in COMMANDS.items()]
+    own = ", ".join(f"/{name}" for name in entries(chat))
+    parts = Group(grid([*_KEYS, ("", ""), *rows], "cyan", ""), *[plain(f"\nThis harness: {own}")] * bool(own))
+    chat.screen.show(parts)
+
+
+COMMANDS = {
+    "refine": Command(
+        reviewing.refine, "[TEXT]", "Learn from this run; `rollback ID` undoes an edit", ("rollback",)
+    ),
+    "review": Command(reviewing.review, "[ID]", "Accept, reject or propose pending edits"),
+    "accept": Command(reviewing.accept, "ID", "Adopt an edit"),
+    "reject": Command(reviewing.reject, "ID [WHY]", "Turn an edit down"),
+    "goal": Command(goal, "[TEXT|clear]", "Keep working until this holds", ("clear",)),
+    "autonomous": Command(
+        autonomous,
+        "[...|off]",
+        "Work unattended: --until CMD, --max-cost N, a task",
+        ("off", "--until", "--protect", "--max-cost", "--max-tokens", "--max-turns", "--max-time"),
+    ),
+    "heartbeat": Command(heartbeat, "[15m TEXT]", "Repeat a prompt; `clear` ends that", ("clear",)),
+    "diff": Command(diff, "", "Show what this conversation changed in the workspace"),
+    "undo": Command(undo, "[--to SEQ]", "Put back what the agent changed since your last message"),
+    "compact": Command(compact, "[FOCUS]", "Summarise the conversation to make room"),
+    "model": Command(model, "[NAME [URL]]", "Show or change the model"),
+    "effort": Command(effort, "[LEVEL]", "How hard it thinks", EFFORTS),
+    "usage": Command(usage, "", "Tokens and cost, by agent"),
+    "agents": Command(agents, "", "Watch every run and child"),
+    "continue": Command(go_on, "", "Go on after an interrupt, a failure or a limit"),
+    "more": Command(more, "", "Unfold the last long output"),
+    "fork": Command(fork, "[NAME]", "Go on in a copy of this conversation"),
+    "resume": Command(resume, "[RUN]", "Turn to an earlier conversation"),
+    "new": Command(new, "", "Start a new conversation"),
+    "stop": Command(stop, "", "End the run, its children and its heartbeats"),
+    "detach": Command(leave, "", "Leave; so do /exit and /quit"),
+    "help": Command(_help, "", "Commands and keys"),
+}
+_ALIASES = {"exit": "detach", "quit": "detach", "clear": "new", "cost": "usage"}
+_COMMAND = re.compile(r"/([\w:-][\w:.-]*)(?:\s+(.*))?", re.DOTALL)
+
+
+def is_command(line: str) -> bool:
+    """`/usr/bin/env fails` is a message."""
+    return bool(_COMMAND.fullmatch(line)) and not re.match(r"/\S+\.(png|jpe?g|gif|webp)\b", line, re.I)
+
+
+def entries(chat: Chat) -> dict[str, Entry]:
+    project = Project.at(chat.link.workspace)
+    offered = (e for e in chat.compiled.entries if e.command or e.kind == "skill")
+    ordered = sorted(offered, key=lambda entry: entry.command)  # A command wins over a skill of its name.
+    return {e.name: e for e in ordered if e.name not in COMMANDS and applies(e, project, None)}
+
+
+def summaries(chat: Chat) -> dict[str, str]:
+    own = {name: one_line(entry.description, 60) for name, entry in entries(chat).items()}
+    return {name: command.summary for name, command in COMMANDS.items()} | own
+
+
+def perform(chat: Chat, line: str) -> None:
+    typed = _COMMAND.fullmatch(line)
+    assert typed
+    name, arguments = typed[1], (typed[2] or "").strip()
+    if command := COMMANDS.get(name.lower()):
+        return command.perform(chat, arguments)
+    chat.recompile()
+    if entry := entries(chat).get(name):
+        asked = f"Use the skill `{name}`: {entry.description}\n\n" if entry.kind == "skill" else ""
+        return chat.send(asked + expand(entry, arguments))
+    if name in _ALIASES:
+        return COMMANDS[_ALIASES[name]].perform(chat, arguments)
+    close = get_close_matches(name, summaries(chat), n=1)
+    raise UsageError(
+        f"There is no /{name}. " + (f"Did you mean /{close[0]}?" if close else "/help lists all.")
+    )
