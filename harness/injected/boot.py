@@ -5,6 +5,7 @@ import sys
 if __name__ == "__main__" and not getattr(sys.flags, "safe_path", sys.flags.isolated):
     del sys.path[0]  # This folder, whose modules must not stand in for the standard library's.
 
+import gc
 import importlib
 import importlib.util
 import json
@@ -38,6 +39,7 @@ def main(job: str, *arguments: str) -> None:
     load(PACKAGE, Path(__file__).parent)
     if job == "install":
         sys.exit(importlib.import_module(f"{PACKAGE}.commands").install(arguments[0], arguments[1:]))
+    gc.disable()  # What the imports make lives for good. `forks.serve` turns it on again.
     settings = json.loads(arguments[0]) if job == "serve" else None
     borrowed = settings and borrow(settings["libraries"], settings["tag"])
     sys.modules.update(dict.fromkeys(UNWANTED))  # type: ignore[arg-type]

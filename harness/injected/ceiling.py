@@ -14,10 +14,10 @@ from pathlib import Path
 
 import psutil
 
-SECONDS = 0.1  # between two looks
+SECONDS = 0.1  # between two checks
 _TIMES_WHAT_IS_FREE = 4  # so by default a group ends at four fifths of the memory that it could have had
 _THREADS_PER_PROCESS = 4
-_SURGE = 64  # new tasks on the machine between two looks
+_SURGE = 64  # new tasks on the machine between two checks
 
 
 class Ceiling:
@@ -29,7 +29,7 @@ class Ceiling:
         self._due, self._tasks = time.monotonic() + SECONDS, _tasks()
 
     def enter(self) -> None:
-        """In a group's new leader: have the system itself catch what happens between two looks."""
+        """In a group's new leader: have the system itself catch what happens between two checks."""
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
         # This limit counts all of the user's threads, so it leaves much room for other programs.

@@ -44,7 +44,7 @@ class Forks:
         self._selector.register(self._woken, selectors.EVENT_READ)
 
     def run(self) -> None:
-        self._send(process=0, event="ready")
+        self._send(process=0, kind="ready")
         try:
             while True:
                 self._excesses |= self._limits.enforce(set(self._pids.values()))
@@ -75,7 +75,7 @@ class Forks:
                 _signal_group(self._pids[process], order["number"])
             elif order["do"] == "collect":
                 capture = self._captures.get(process)
-                self._send(process=process, event="output", **(capture.collect() if capture else {}))
+                self._send(process=process, kind="output", **(capture.collect() if capture else {}))
             elif order["do"] == "forget":
                 self._forget(process)
         return bool(data)
@@ -88,7 +88,7 @@ class Forks:
         except OSError as error:
             for end in ends:
                 os.close(end)
-            self._send(process=process, event="exit", code=1, text=f"No process could be started: {error}")
+            self._send(process=process, kind="exit", code=1, text=f"No process could be started: {error}")
             return
         if pid == 0:
             self._become(order, *ends)
@@ -132,7 +132,7 @@ class Forks:
                 for process in [process for process, pid in self._pids.items() if pid == ended[0]]:
                     _signal_group(self._pids.pop(process), signal.SIGKILL)
                     code, why = os.waitstatus_to_exitcode(ended[1]), self._excesses.pop(ended[0], "")
-                    self._send(process=process, event="exit", code=code, text=why)
+                    self._send(process=process, kind="exit", code=code, text=why)
 
     def _forget(self, process: int) -> None:
         if process in self._pids:
@@ -149,6 +149,7 @@ def serve(settings: dict[str, Any]) -> NoReturn:
         os.setpgid(0, 0)
     forks = Forks(Path(settings["outbox"]), ceiling.Ceiling(settings["memory"], settings["processes"]))
     gc.freeze()  # A collection in a kernel would otherwise write to, and so copy, every shared page.
+    gc.enable()
     with suppress(BrokenPipeError):
         forks.run()
     os._exit(0)

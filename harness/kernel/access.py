@@ -13,7 +13,7 @@ from harness.base import home
 from harness.base.errors import UsageError
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.scratch import Scratch
-from harness.kernel.toolchains import Toolchains, exists, is_link, listed, real, user_home
+from harness.kernel.toolchains import Toolchains, exists, is_link, lineage, listed, real, user_home
 
 Access = Literal["hidden", "read", "write"]
 
@@ -25,6 +25,19 @@ SYSTEM = """
     /Library/Frameworks /Applications /var/db/timezone /var/db/dyld /var/select
 """.split()  # noqa: SIM905
 _SOURCES = ("/usr/src", "/usr/local/src")  # where images and servers keep projects
+
+# What programs print when the sandbox stops them.
+_WRITE = re.compile(r"Read-only file system|\bEROFS\b|Device or resource busy", re.IGNORECASE)
+_NETWORK = re.compile(
+    r"Network is unreachable|Temporary failure (in name resolution|resolving)|Could not resolve host"
+    r"|Name or service not known|nodename nor servname|\b(EAI_AGAIN|ENETUNREACH|ENOTFOUND)\b|dns error"
+    r"|Failed to establish a new connection|dial (tcp|udp)",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"Connection refused|\bECONNREFUSED\b|Couldn't connect to server", re.IGNORECASE)
+_UNREAD = re.compile(r"No such file|Permission denied|not permitted|\bE(NOENT|ACCES)\b", re.IGNORECASE)
+_PATH = re.compile(r"[\w.~-]*/[^\s'\"`:,()]+")
+_ASK = '`await request_sandbox("network", reason)`'
 
 
 @dataclass(frozen=True)
@@ -44,18 +57,18 @@ class Boundary:
     network: bool = False  # if not, a cell reaches only servers that its own sandbox started
 
     def access_at(self, path: Path) -> Access:
-        return _access_at({rule.path: rule.access for rule in self.rules}, path)
+        return _access_at({str(rule.path): rule.access for rule in self.rules}, str(path))
 
     @property
     def pinned(self) -> list[Path]:
         """Writable folders above a guarded path. Renaming one would free that path for a forgery."""
-        ruled = {rule.path: rule.access for rule in self.rules}
-        parents = {parent for rule in self.rules if rule.access != "write" for parent in rule.path.parents}
-        return sorted(parent for parent in parents - ruled.keys() if _access_at(ruled, parent) == "write")
+        ruled = {str(rule.path): rule.access for rule in self.rules}
+        parents = {above for path, access in ruled.items() if access != "write" for above in lineage(path)}
+        return sorted(Path(each) for each in parents - ruled.keys() if _access_at(ruled, each) == "write")
 
 
-def _access_at(ruled: Mapping[Path, Access], path: Path) -> Access:
-    return next((ruled[above] for above in (path, *path.parents) if above in ruled), "hidden")
+def _access_at(ruled: Mapping[str, Access], path: str) -> Access:
+    return next((ruled[above] for above in lineage(path) if above in ruled), "hidden")
 
 
 def _named(spec: TemplateSpec, setting: str, names: Iterable[str]) -> Iterator[Path]:
@@ -99,22 +112,22 @@ def private_in_home(spec: TemplateSpec) -> list[Path]:
     return [path for path in listed(user) if path.name[0] == "." or path.name == "Library"] if inside else []
 
 
-def _private_in_system() -> Iterator[Path]:
-    yield from map(Path, _SOURCES)
+def _private_in_system() -> Iterator[str]:
+    yield from _SOURCES
     if os.getuid() == 0:  # Root owns these, so it needs no capability to read them.
         yield from _closed_to_others("/etc", 2)
 
 
-def _closed_to_others(folder: str, depth: int) -> Iterator[Path]:
+def _closed_to_others(folder: str, depth: int) -> Iterator[str]:
     with suppress(OSError), os.scandir(folder) as items:
         for item in (item for item in items if not item.is_symlink()):
             if not item.stat().st_mode & stat.S_IROTH:
-                yield Path(item.path)
+                yield item.path
             elif depth > 1 and item.is_dir():
                 yield from _closed_to_others(item.path, depth - 1)
 
 
-def _links(paths: Iterable[Path]) -> Iterator[Path]:
+def _links(paths: Iterable[str | Path]) -> Iterator[Path]:
     """Each link that is followed on the way to these paths, which exist."""
     steps, seen = list(map(str, paths)), set()
     while steps:
@@ -126,8 +139,12 @@ def _links(paths: Iterable[Path]) -> Iterator[Path]:
                 steps.append(str(link.parent / link.readlink()))
 
 
-def _real(paths: Iterable[Path]) -> set[Path]:
-    return {real(path) for path in paths if exists(path)}
+def _real(paths: Iterable[str | Path]) -> set[str]:
+    return {os.path.realpath(path) for path in paths if exists(path)}
+
+
+def _shallow_first(path: str) -> tuple[int, list[str]]:
+    return len(parts := path.rstrip("/").split("/")), parts
 
 
 def boundary_for(
@@ -135,19 +152,19 @@ def boundary_for(
 ) -> Boundary:
     """`environ` is the cell's, and `own` are further folders to write."""
     user, project = user_home(spec.environ), _real((spec.workspace, *spec.writable))
-    tools = Toolchains(environ, python, {spec.workspace, *spec.writable, *project})
+    tools = Toolchains(environ, python, {*map(str, (spec.workspace, *spec.writable)), *project})
     extra = _made(spec)
     given = [*spec.readable, *named_readable(spec), scratch.root, INJECTED]
     secret = _real((home.folder(), home.sockets().parent, *spec.hidden))
     # A cell can make links in the project's own environment, so those never uncover a secret.
-    found = {path for path in _real(tools.readable) if secret.isdisjoint(path.parents)}
-    visible = _real((*map(Path, SYSTEM), *given, *extra)) | project | found
+    found = {path for path in tools.readable.values() if secret.isdisjoint([*lineage(path)][1:])}
+    visible = _real((*SYSTEM, *given, *extra)) | project | found
     writable = _real((*scratch.writable, *own, *writable_roots(spec)))
-    protected = set(map(real, spec.protected))
+    protected = {os.path.realpath(path) for path in spec.protected}
     secret -= _real(spec.readable) - _real(spec.hidden)
     private = _real((*private_in_home(spec), *_private_in_system())) - protected
-    ruled: dict[Path, Access] = {}
-    for path in sorted(secret | private | visible | writable | protected, key=lambda p: (len(p.parts), p)):
+    ruled: dict[str, Access] = {}
+    for path in sorted(secret | private | visible | writable | protected, key=_shallow_first):
         access = around = _access_at(ruled, path)
         if path in private:
             access = "hidden"
@@ -161,12 +178,50 @@ def boundary_for(
             access = "hidden"
         if access != around:
             ruled[path] = access
-    named = (*map(Path, SYSTEM), *given, *extra, *tools.readable, spec.workspace, user)
+    named = (*SYSTEM, *given, *extra, *tools.readable, spec.workspace, user)
     links = set(_links(filter(exists, named)))
     return Boundary(
-        tuple(Rule(path, access) for path, access in ruled.items()),
-        tuple(sorted(link for link in links if _access_at(ruled, link.parent) == "hidden")),
-        tuple(sorted(_real(tools.listable))),
+        tuple(Rule(Path(path), access) for path, access in ruled.items()),
+        tuple(sorted(link for link in links if _access_at(ruled, str(link.parent)) == "hidden")),
+        tuple(sorted(map(Path, _real(tools.listable)))),
         tuple(path for name in spec.sandbox.devices for path in Path("/").glob(name.lstrip("/"))),
         spec.sandbox.profile == "network",
+    )
+
+
+def _hidden_path(output: str, spec: TemplateSpec, boundary: Boundary) -> str | None:
+    """The first path that an error names, and that is there but hidden."""
+    names: list[str] = _PATH.findall("\n".join(filter(_UNREAD.search, output.splitlines()[-200:]))[-4000:])
+    for name in filter(str.isprintable, names):
+        path = user_home(spec.environ) / name[2:] if name.startswith("~/") else spec.workspace / name
+        own = any(map(path.is_relative_to, map(Path, ("/proc", "/dev"))))
+        if not own and exists(path) and boundary.access_at(real(path)) == "hidden":
+            return name
+    return None
+
+
+def sandbox_advice(output: str, spec: TemplateSpec, boundary: Boundary | None) -> str | None:
+    """A line for the model, when output shows that a cell has met the boundary."""
+    profile = spec.sandbox.profile
+    if profile != "network" and _NETWORK.search(output):
+        return f"[sandbox: there is no network here. If you need it, ask with {_ASK}.]"
+    if profile != "network" and _REFUSED.search(output):
+        return (
+            "[sandbox: localhost here is the sandbox's own, and a `background` job has another, so start "
+            f"your own server with subprocess.Popen. To reach one outside, ask with {_ASK}.]"
+        )
+    if boundary and (name := _hidden_path(output, spec, boundary)):
+        return (
+            f"[sandbox: {name} is hidden from cells. If you need it, ask with "
+            "`await request_approval(command, reason)`, or ask the user to add it to `sandbox.readable`.]"
+        )
+    if not _WRITE.search(output):
+        return None
+    if profile == "readonly":
+        return (
+            '[sandbox: only $TMPDIR can be written. Ask with `await request_sandbox("workspace", reason)`.]'
+        )
+    return (
+        "[sandbox: that path is read-only. Commit with `await commit(message, paths)`; "
+        "for anything else, ask with `await request_approval(command, reason)`.]"
     )

@@ -37,17 +37,20 @@ MOST_IMAGES = 8
 LARGEST_IMAGE = 5_000_000  # in base64
 LARGEST_ANSWER = 5 * 2**20
 MOST_VARIABLES = 10_000
-_SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
-T = TypeVar("T")
-MESSAGE_LIMIT = 64 * 2**20
 MOST_CALLS = 20_000  # at once
-_log = logging.getLogger(__name__)
-FRAME_LIMIT = 64 * 2**20
-_context = zmq.asyncio.Context()
+MESSAGE_LIMIT = 64 * 2**20
 INTERRUPTS = 3  # A signal can arrive just before the cell starts, or be caught by it.
 SECONDS_TO_OBEY = 1.0
 OPERATION_SECONDS = 300
+_SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
+
+T = TypeVar("T")
 Cut = Literal["timeout", "interrupted"]
+
+_log = logging.getLogger(__name__)
+_context = zmq.asyncio.Context()
+_context.set(zmq.MAX_SOCKETS, min(_context.get(zmq.SOCKET_LIMIT), 16_384))
+_session = Session(key=b"")  # Unsigned: only the owner can reach the socket, and replies are not trusted.
 
 
 @dataclass(frozen=True)
@@ -193,16 +196,14 @@ class Calls:
         await asyncio.wait({self._serving, *self._running.values()} - {asyncio.current_task()}, timeout=5)
 
 
-_context.set(zmq.MAX_SOCKETS, min(_context.get(zmq.SOCKET_LIMIT), 16_384))
-_session = Session(key=b"")  # Unsigned: only the owner can reach the socket, and replies are not trusted.
-
-
 class Wire:
+    """The kernel's shell channel, in Jupyter's protocol."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._socket = _context.socket(zmq.DEALER)
         self._socket.linger = 0
-        self._socket.maxmsgsize = FRAME_LIMIT
+        self._socket.maxmsgsize = MESSAGE_LIMIT
         self._socket.rcvhwm = 2
         self._socket.bind(f"ipc://{path}")
 
@@ -225,7 +226,7 @@ class Wire:
 def _with_line(output: str, line: str | None) -> str:
     if line is None:
         return output
-    return f"{output}{'' if output.endswith(chr(10)) or not output else chr(10)}{line}\n"
+    return (output and output.removesuffix("\n") + "\n") + f"{line}\n"
 
 
 def _cause(code: int) -> str:
@@ -256,7 +257,7 @@ class ForkedKernel:
 
     async def execute(self, code: str, seconds: float, excused: Callable[[], float] = float) -> CellResult:
         interrupted = self._interrupted = asyncio.get_running_loop().create_future()
-        content = {"code": encodable(code), "silent": False, "allow_stdin": False, "stop_on_error": False}
+        content = {"code": encodable(code)}
         async with self._turn:
             reply, cut = await self._ask("execute_request", content, seconds, excused, interrupted)
             if cut and reply is not None:

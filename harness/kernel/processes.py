@@ -17,9 +17,9 @@ PATIENCE = 30  # seconds for a template to do what takes it a millisecond
 
 
 @dataclass(frozen=True)
-class Report:
+class TemplateEvent:
     process: int
-    event: str
+    kind: str
     code: int = 0
     text: str = ""
     tail: str | None = None  # of output whose `text` is only its head
@@ -27,7 +27,7 @@ class Report:
     total: int = 0
 
 
-Reader = Callable[[Report], Awaitable[str]]
+Reader = Callable[[TemplateEvent], Awaitable[str]]
 
 
 class Process:
@@ -36,7 +36,7 @@ class Process:
     def __init__(self, line: "Line", number: int, read: Reader) -> None:
         self._line, self.number, self._read = line, number, read
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._collecting: deque[asyncio.Future[Report]] = deque()
+        self._collecting: deque[asyncio.Future[TemplateEvent]] = deque()
         self._last_words = ""
 
     def signal(self, number: int) -> None:
@@ -46,7 +46,7 @@ class Process:
         """What it has printed since the last call."""
         if not self._line.knows(self):
             return self._last_words
-        answer: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[TemplateEvent] = asyncio.get_running_loop().create_future()
         self._collecting.append(answer)
         self._line.order(self.number, "collect")
         if not (await asyncio.wait([answer], timeout=PATIENCE))[0]:
@@ -65,17 +65,17 @@ class Process:
         self._line.forget(self)
         self.abandon()
 
-    def hear(self, report: Report) -> None:
-        if report.event == "exit" and not self.exited.done():
-            self._last_words = report.text[:500]
-            self.exited.set_result(report.code)
-        elif report.event == "output" and self._collecting:
-            self._collecting.popleft().set_result(report)
+    def hear(self, event: TemplateEvent) -> None:
+        if event.kind == "exit" and not self.exited.done():
+            self._last_words = event.text[:500]
+            self.exited.set_result(event.code)
+        elif event.kind == "output" and self._collecting:
+            self._collecting.popleft().set_result(event)
 
     def abandon(self) -> None:
-        self.hear(Report(self.number, "exit", -signal.SIGKILL))
+        self.hear(TemplateEvent(self.number, "exit", -signal.SIGKILL))
         while self._collecting:
-            self._collecting.popleft().set_result(Report(self.number, "output"))
+            self._collecting.popleft().set_result(TemplateEvent(self.number, "output"))
 
 
 class Line:
@@ -118,13 +118,13 @@ class Line:
 
     def _hear(self, line: bytes) -> None:
         try:
-            report = msgspec.json.decode(line, type=Report)
+            event = msgspec.json.decode(line, type=TemplateEvent)
         except (msgspec.DecodeError, RecursionError):
             return  # A wrapper, or a Python's start-up file, may print here too.
-        if report.event == "ready" and not self.ready.done():
+        if event.kind == "ready" and not self.ready.done():
             self.ready.set_result(True)
-        elif process := self._processes.get(report.process):
-            process.hear(report)
+        elif process := self._processes.get(event.process):
+            process.hear(event)
 
     def _end(self) -> None:
         self.alive = False

@@ -11,16 +11,37 @@ from pathlib import Path
 
 from harness.base import home, programs
 from harness.base.errors import HarnessError, UsageError
-from harness.kernel import bubblewrap, landlock, seatbelt
+from harness.kernel import landlock
 from harness.kernel.access import INJECTED, Boundary, Rule, boundary_for
 from harness.kernel.environment import cell_environment, confined_environment
 from harness.kernel.interface import Isolation, TemplateSpec
 from harness.kernel.scratch import Scratch
-from harness.kernel.toolchains import git_settings, user_home
+from harness.kernel.toolchains import exists, git_settings, real, user_home
 
 CHOICE = "HARNESS_SANDBOX"
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _INSTALLERS = {"dnf": "dnf install", "pacman": "pacman -S", "zypper": "zypper install", "apk": "apk add"}
+# Without `--cap-drop ALL`, a cell that runs as root could mount its way out.
+_BWRAP_ISOLATE = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
+_BWRAP_SYSTEM = ("--dev", "/dev", "--proc", "/proc")
+_SEATBELT_BASE = """\
+(version 1)
+(deny default)
+(allow process-fork process-exec sysctl-read file-read-metadata pseudo-tty ipc-posix-sem ipc-posix-shm)
+(allow file-read* (literal "/" "/dev/null" "/dev/zero" "/dev/random" "/dev/urandom" "/dev/ptmx"))
+(allow file-read* (literal "/dev/dtracehelper") (subpath "/dev/fd"))
+(allow signal process-info* (target same-sandbox))
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo" "com.apple.system.logger"))
+(allow file-write* file-ioctl (literal "/dev/null" "/dev/zero" "/dev/ptmx") (subpath "/dev/fd"))
+(allow system-socket)"""
+_SEATBELT_LOOPBACK = """\
+(allow network-bind network-inbound (local ip "localhost:*"))
+(allow network-outbound (remote ip "localhost:*"))"""
+_SEATBELT_NETWORK = """\
+(allow network-bind network-inbound (local ip "*:*"))
+(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
+(allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.SystemConfiguration.configd"))"""
 
 
 @dataclass(frozen=True)
@@ -65,7 +86,7 @@ def _fault_of(*command: str) -> str | None:
 def _bubblewrap_fault() -> str | None:
     if (program := _bwrap()) is None:
         return _not_installed()
-    fault = _fault_of(program, *bubblewrap.ISOLATE, "--ro-bind", "/", "/", *bubblewrap.SYSTEM)
+    fault = _fault_of(program, *_BWRAP_ISOLATE, "--ro-bind", "/", "/", *_BWRAP_SYSTEM)
     return fault and f"{program} does not work here ({fault}). {_namespace_advice()}, or set sandbox.wrapper"
 
 
@@ -137,6 +158,55 @@ def interpreter(spec: TemplateSpec) -> str:
     raise UsageError(f"kernel.python is {spec.python}, and there is no such program. Correct or remove it.")
 
 
+def _bubblewrap_arguments(boundary: Boundary, scratch: Scratch, user: Path) -> list[str]:
+    """An empty root, into which only what a cell may see is mounted."""
+    words = [*_BWRAP_ISOLATE, *(["--share-net"] if boundary.network else [])]
+    # A mount over a path that does not exist would leave a file in the checkout.
+    mounts = [*boundary.rules, *(Rule(path, "write") for path in boundary.pinned)]
+    mounts = [rule for rule in mounts if exists(rule.path)]
+    for place in {Path("/tmp"), Path("/var/tmp"), real(user)} - {Path("/"), *(rule.path for rule in mounts)}:
+        if exists(place) and boundary.access_at(place) == "hidden":  # Programs expect these to be there.
+            mounts.append(Rule(place, "hidden"))
+    sealed = [] if boundary.access_at(Path("/")) == "write" else ["--remount-ro", "/"]
+    for rule in sorted(mounts, key=lambda rule: (len(rule.path.parts), rule.path)):
+        path = str(rule.path)
+        if rule.access != "hidden":
+            words += ["--bind" if rule.access == "write" else "--ro-bind", path, path]
+        elif path == "/tmp":
+            words += ["--bind", str(scratch.tmp), path]
+        elif rule.path.is_dir():
+            words += ["--tmpfs", path]
+            sealed += [] if path == "/var/tmp" else ["--remount-ro", path]
+        else:
+            words += ["--ro-bind", str(scratch.empty), path]
+    for link in boundary.links:
+        words += ["--symlink", str(link.readlink()), str(link)]
+    # Root needs no capability to write under /proc/sys.
+    words += [*_BWRAP_SYSTEM, "--ro-bind-try", "/proc/sys", "/proc/sys"]
+    for device in map(str, boundary.devices):
+        words += ["--dev-bind", device, device]
+    return [*words, *sealed]
+
+
+def _quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def seatbelt_profile(boundary: Boundary, scratch: Path) -> str:
+    """For sandbox-exec on macOS, in which the last rule that matches wins."""
+    lines = [_SEATBELT_BASE, _SEATBELT_NETWORK if boundary.network else _SEATBELT_LOOPBACK]
+    for rule in boundary.rules:
+        where = f"(subpath {_quoted(rule.path)})"
+        # Metadata stays readable, or no path could be resolved through a hidden folder.
+        lines.append(f"({'deny' if rule.access == 'hidden' else 'allow'} file-read-data {where})")
+        lines.append(f"({'allow' if rule.access == 'write' else 'deny'} file-write* {where})")
+    lines += [f"(deny file-write-unlink (literal {_quoted(path)}))" for path in boundary.pinned]
+    lines += [f"(allow file-read-data (literal {_quoted(path)}))" for path in boundary.listable]
+    lines += [f"(allow file* (subpath {_quoted(path)}))" for path in boundary.devices]
+    lines.append(f"(allow network-bind network-outbound (subpath {_quoted(scratch)}))")
+    return "\n".join(lines) + "\n"
+
+
 def _wrapped(spec: TemplateSpec, scratch: Scratch, environ: dict[str, str]) -> Confinement:
     words = list(spec.sandbox.wrapper)
     for name, path in (("workspace", spec.workspace), ("scratch", scratch.root), ("runner", INJECTED)):
@@ -173,10 +243,10 @@ def confine(
         environ["GIT_CONFIG_GLOBAL"] = os.devnull
     tmp = scratch.tmp
     if isolation == "sandbox-exec":
-        prefix = [SANDBOX_EXEC, "-p", seatbelt.profile(boundary, scratch.root)]
+        prefix = [SANDBOX_EXEC, "-p", seatbelt_profile(boundary, scratch.root)]
     elif isolation == "landlock":
         prefix = landlock.command(boundary, scratch.root)
     else:
-        words, tmp = bubblewrap.arguments(boundary, scratch, user_home(environ)), Path("/tmp")
+        words, tmp = _bubblewrap_arguments(boundary, scratch, user_home(environ)), Path("/tmp")
         prefix = [str(_bwrap()), *words, "--chdir", str(folder.resolve()), "--"]
     return Confinement(tuple(prefix), confined_environment(environ, tmp, caches, boundary.network), boundary)

@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import json
 import os
-import re
 import resource
 import sys
 import weakref
@@ -18,8 +17,7 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.source import install_command
 from harness.base.text import printable
 from harness.kernel import requirements, sandbox
-from harness.kernel.access import INJECTED, Boundary
-from harness.kernel.forked import Calls
+from harness.kernel.access import INJECTED, Boundary, sandbox_advice
 from harness.kernel.interface import (
     CommandResult,
     HostHandler,
@@ -30,61 +28,12 @@ from harness.kernel.interface import (
     TemplateSpec,
 )
 from harness.kernel.output import Printed
-from harness.kernel.processes import LINE_LIMIT, Line, Report
+from harness.kernel.processes import LINE_LIMIT, Line, TemplateEvent
 from harness.kernel.scratch import Scratch, sweep
-from harness.kernel.toolchains import exists, real, user_home
 
-_WRITE = re.compile(r"Read-only file system|\bEROFS\b|Device or resource busy", re.IGNORECASE)
-_NETWORK = re.compile(
-    r"Network is unreachable|Temporary failure (in name resolution|resolving)|Could not resolve host"
-    r"|Name or service not known|nodename nor servname|\b(EAI_AGAIN|ENETUNREACH|ENOTFOUND)\b|dns error"
-    r"|Failed to establish a new connection|dial (tcp|udp)",
-    re.IGNORECASE,
-)
-_REFUSED = re.compile(r"Connection refused|\bECONNREFUSED\b|Couldn't connect to server", re.IGNORECASE)
-_UNREAD = re.compile(r"No such file|Permission denied|not permitted|\bE(NOENT|ACCES)\b", re.IGNORECASE)
-_PATH = re.compile(r"[\w.~-]*/[^\s'\"`:,()]+")
-_ASK = '`await request_sandbox("network", reason)`'
 BOOT = str(INJECTED / "boot.py")
 START_SECONDS = 300  # A wrapper may have an image to fetch.
 COMMAND_OUTPUT_LIMIT = 10_000
-
-
-def _hidden_path(output: str, spec: TemplateSpec, boundary: Boundary) -> str | None:
-    """The first path that an error names, and that is there but hidden."""
-    names: list[str] = _PATH.findall("\n".join(filter(_UNREAD.search, output.splitlines()[-200:]))[-4000:])
-    for name in filter(str.isprintable, names):
-        path = user_home(spec.environ) / name[2:] if name.startswith("~/") else spec.workspace / name
-        own = any(map(path.is_relative_to, map(Path, ("/proc", "/dev"))))
-        if not own and exists(path) and boundary.access_at(real(path)) == "hidden":
-            return name
-    return None
-
-
-def sandbox_advice(output: str, spec: TemplateSpec, boundary: Boundary | None) -> str | None:
-    profile = spec.sandbox.profile
-    if profile != "network" and _NETWORK.search(output):
-        return f"[sandbox: there is no network here. If you need it, ask with {_ASK}.]"
-    if profile != "network" and _REFUSED.search(output):
-        return (
-            "[sandbox: localhost here is the sandbox's own, and a `background` job has another, so start "
-            f"your own server with subprocess.Popen. To reach one outside, ask with {_ASK}.]"
-        )
-    if boundary and (name := _hidden_path(output, spec, boundary)):
-        return (
-            f"[sandbox: {name} is hidden from cells. If you need it, ask with "
-            "`await request_approval(command, reason)`, or ask the user to add it to `sandbox.readable`.]"
-        )
-    if not _WRITE.search(output):
-        return None
-    if profile == "readonly":
-        return (
-            '[sandbox: only $TMPDIR can be written. Ask with `await request_sandbox("workspace", reason)`.]'
-        )
-    return (
-        "[sandbox: that path is read-only. Commit with `await commit(message, paths)`; "
-        "for anything else, ask with `await request_approval(command, reason)`.]"
-    )
 
 
 class WarmTemplate:
@@ -110,17 +59,17 @@ class WarmTemplate:
     def _advise(self, output: str) -> str | None:
         return None if self.isolation == "none" else sandbox_advice(output, self._spec, self._boundary)
 
-    async def _read(self, limit: int, report: Report) -> str:
+    async def _read(self, limit: int, event: TemplateEvent) -> str:
         outputs, start = self.outputs, None
         if outputs.shown is None or self.isolation == "wrapper":  # A wrapper need not show any other folder.
             outputs = replace(outputs, shown=self._scratch.shared)
-        if report.file:
+        if event.file:
             with suppress(HarnessError):  # The head and the tail are still worth having.
-                start = await asyncio.to_thread(self._scratch.read, report.file)
-        return await outputs.text(Printed(report.total, report.text, report.tail, start), limit)
+                start = await asyncio.to_thread(self._scratch.read, event.file)
+        return await outputs.text(Printed(event.total, event.text, event.tail, start), limit)
 
     async def kernel(self, setup: KernelSetup, host: HostHandler) -> Kernel:
-        from harness.kernel.forked import ForkedKernel, Wire
+        from harness.kernel.forked import Calls, ForkedKernel, Wire  # slow: see `_meanwhile`
 
         if not self.alive or self._closing:
             raise HarnessError("The kernel did not start: its sandbox has ended.")
@@ -233,6 +182,7 @@ async def _spawn(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> 
 
 
 def _meanwhile(scratch: Scratch) -> None:
+    """What the host can do while the template starts."""
     importlib.import_module("harness.kernel.forked")
     sweep(scratch.root.parent)
 

@@ -1,10 +1,16 @@
 """Where a person's compilers, interpreters and packages lie, so that cells can use them and little else."""
 
+# Hundreds of paths are looked at before each sandbox starts, and as strings they take half the time.
+# ruff: noqa: PTH113, PTH115, PTH118, PTH119, PTH120, PTH123, PTH207
+
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
+from glob import escape, glob
+from os.path import basename, dirname, join, realpath
 from pathlib import Path
 
 # A variable that moves a tool's folder, its usual place in the home, and the parts of it that hold no login.
@@ -52,7 +58,7 @@ def user_home(environ: Mapping[str, str]) -> Path:
 
 
 def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+    return Path(realpath(path))
 
 
 def listed(folder: Path) -> list[Path]:
@@ -61,11 +67,18 @@ def listed(folder: Path) -> list[Path]:
     return []
 
 
-def _text(path: Path) -> bytes:
-    with suppress(OSError):
-        if path.is_file():  # A cell may have left a pipe, which would never end.
-            with path.open("rb") as file:
-                return file.read(2**20)
+def lineage(path: str) -> Iterator[str]:
+    """An absolute path, and then each folder above it."""
+    while len(path) > 1:
+        yield path
+        path = path.rpartition("/")[0]
+    yield "/"
+
+
+def _text(path: str | Path) -> bytes:
+    if os.path.isfile(path):  # A cell may have left a pipe, which would never end.
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read(2**20)
     return b""
 
 
@@ -80,32 +93,29 @@ def git_settings(environ: Mapping[str, str]) -> list[Path] | None:
         for name in _GIT_POINTER.findall(os.fsdecode(text)):
             if (named := real(user / name[2:] if name.startswith("~/") else path.parent / name)) not in found:
                 found.append(named)
-    return [path for path in found if os.path.isfile(path)]  # noqa: PTH113
+    return [path for path in found if os.path.isfile(path)]
 
 
-def _installation(programs: Path) -> Iterator[Path]:
+def _absolute(entries: str) -> list[str]:
+    """The different absolute paths in a variable such as PATH."""
+    return [*dict.fromkeys(str(Path(entry)) for entry in entries.split(os.pathsep) if entry.startswith("/"))]
+
+
+def _installation(programs: str) -> Iterator[str]:
     """What the programs in this folder need. The folder above may be a home or a project."""
     yield programs
-    prefix = programs.parent
-    if programs.name in ("bin", "sbin", "condabin"):
-        if prefix.parent == Path("/opt") or any(exists(prefix / name) for name in _INSTALLED):
+    prefix, name = os.path.split(programs)
+    if name in ("bin", "sbin", "condabin"):
+        if dirname(prefix) == "/opt" or any(exists(f"{prefix}/{sign}") for sign in _INSTALLED):
             yield prefix
         else:
-            yield from (prefix / name for name in ("lib", "lib64", "libexec", "include"))
+            yield from (join(prefix, part) for part in ("lib", "lib64", "libexec", "include"))
 
 
-def _python(program: Path) -> Iterator[Path]:
-    """A virtual environment, then its base. A cell can make such links, so they must lead to a Python."""
-    if not (os.access(program, os.X_OK) and real(program).name.startswith(("python", "pypy"))):
-        return
-    for _ in range(8):
-        prefix = real(program.parent).parent
-        if exists(prefix / "pyvenv.cfg") or any(prefix.glob("lib*/p*[0-9]*/os.py")):
-            yield program
-            yield from _installation(real(program.parent))
-        if not is_link(program):
-            return
-        program = program.parent / program.readlink()
+def _links_in(folder: str) -> list[str]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [entry.path for entry in entries if entry.is_symlink()]
+    return []
 
 
 def _modules(folder: Path) -> Iterator[Path]:
@@ -117,54 +127,69 @@ def _modules(folder: Path) -> Iterator[Path]:
 
 
 class Toolchains:
-    """`readable` paths are read whole. Of `listable` folders, only the names are."""
+    """`readable` gives the real path of each that is read whole. Of `listable` folders, only names are."""
 
-    def __init__(self, environ: Mapping[str, str], python: str, project: Collection[Path]) -> None:
+    def __init__(self, environ: Mapping[str, str], python: str, project: set[str]) -> None:
         """`environ` is the cell's. What lies in `project` is a cell's to write, so it opens little."""
-        self.readable: set[Path] = set()
+        self._found: set[str] = set()
         self.listable: set[Path] = set()
-        user = user_home(environ)
+        self._real = cache(realpath)
+        self._matching = cache(
+            lambda folder, pattern: glob(join(escape(folder), pattern), include_hidden=True)
+        )
+        user = str(user_home(environ))
         self._add_named(environ, user)
         for prefix in (sys.prefix, sys.base_prefix):
-            self.readable.update(_installation(Path(prefix, "bin")))
-        pythons = {Path(python), Path(sys.executable)}
-        for folder in filter(Path.is_absolute, map(Path, environ["PATH"].split(os.pathsep))):
-            pythons |= {folder / "python", folder / "python3"}
-            if not any(place.is_relative_to(root) for root in project for place in (folder, real(folder))):
+            self._found.update(_installation(join(prefix, "bin")))
+        pythons = {python, sys.executable}
+        for folder in _absolute(environ["PATH"]):
+            pythons |= {join(folder, "python"), join(folder, "python3")}
+            if project.isdisjoint([*lineage(folder), *lineage(self._real(folder))]):
                 self._add_programs(folder)
         for program in pythons:
-            self.readable.update(_python(program))
-        for prefix_folder in {user / ".local", *(program.parent.parent for program in pythons)}:
-            with suppress(OSError):
-                for pointer in prefix_folder.glob("lib/python*/site-packages/*.pth"):
-                    self._add_editable(pointer)
-        for folder in filter(Path.is_absolute, map(Path, environ.get("PYTHONPATH", "").split(os.pathsep))):
-            self._add_importable(folder)
+            self._add_python(program)
+        for prefix in {join(user, ".local"), *(dirname(dirname(program)) for program in pythons)}:
+            for pointer in self._matching(prefix, "lib/python*/site-packages/*.pth"):
+                self._add_editable(Path(pointer))
+        for folder in _absolute(environ.get("PYTHONPATH", "")):
+            self._add_importable(Path(folder))
         # A PATH or a variable may well name the home, or a folder that holds the project.
-        wide = {above for path in map(real, (user, *project)) for above in (path, *path.parents)}
-        self.readable = {path for path in self.readable if exists(path) and real(path) not in wide}
+        wide = {above for path in (user, *project) for above in lineage(self._real(path))}
+        targets = {path: self._real(path) for path in self._found if exists(path)}
+        self.readable = {path: target for path, target in targets.items() if target not in wide}
 
-    def _add_named(self, environ: Mapping[str, str], user: Path) -> None:
+    def _add_named(self, environ: Mapping[str, str], user: str) -> None:
+        named = [entry for name in _VARIABLES for entry in _absolute(environ.get(name, ""))]
         for variable, usual, parts in _MANAGERS:
-            self.readable.update(Path(environ.get(variable) or user / usual, part) for part in parts.split())
-        named = (Path(entry) for name in _VARIABLES for entry in environ.get(name, "").split(os.pathsep))
-        self.readable.update(named)
-        settings = (user / name for name in _SETTINGS)
-        self.readable.update(path for path in settings if not _HOLDS_SECRET.search(_text(path)))
-        self.readable.update(git_settings(environ) or ())
-        self.readable = set(filter(Path.is_absolute, self.readable))
+            named += (join(environ.get(variable) or join(user, usual), part) for part in parts.split())
+        settings = (join(user, name) for name in _SETTINGS)
+        named += (path for path in settings if not _HOLDS_SECRET.search(_text(path)))
+        named += map(str, git_settings(environ) or ())
+        self._found.update(filter(os.path.isabs, named))
 
-    def _add_programs(self, folder: Path) -> None:
-        self.readable.update(_installation(folder))
-        if real(folder).is_relative_to("/usr") and folder != Path("/usr/local/bin"):
+    def _add_programs(self, folder: str) -> None:
+        self._found.update(_installation(folder))
+        if "/usr" in lineage(self._real(folder)) and folder != "/usr/local/bin":
             return  # The system's own, which are many and lead nowhere else.
-        for link in filter(is_link, listed(folder)):  # as pipx, uv and npm install programs
-            if "/" not in os.readlink(link):  # noqa: PTH115
+        for link in _links_in(folder):  # as pipx, uv and npm install programs
+            if "/" not in os.readlink(link):
                 continue  # another name for a program in this folder
-            target = real(link)
-            self.readable.add(link)
-            if target.parent.name == "bin" and target.parent != folder:
-                self.readable.update(_installation(target.parent))
+            programs = dirname(self._real(link))
+            self._found.add(link)
+            if basename(programs) == "bin" and programs != folder:
+                self._found.update(_installation(programs))
+
+    def _add_python(self, program: str) -> None:
+        """A virtual environment, then its base. A cell can make such links, so they must lead to a Python."""
+        if not (os.access(program, os.X_OK) and basename(self._real(program)).startswith(("python", "pypy"))):
+            return
+        for _ in range(8):
+            prefix = dirname(programs := self._real(dirname(program)))
+            if exists(f"{prefix}/pyvenv.cfg") or self._matching(prefix, "lib*/p*[0-9]*/os.py"):
+                self._found.update([program, *_installation(programs)])
+            if not is_link(program):
+                return
+            program = join(dirname(program), os.readlink(program))
 
     def _add_editable(self, pointer: Path) -> None:
         for line in os.fsdecode(_text(pointer)).splitlines():
@@ -175,11 +200,11 @@ class Toolchains:
                 mapping = re.search(rb"(?m)^MAPPING.*", _text(pointer.with_name(f"{finder[1]}.py")))
                 for name in re.findall(r"'(/[^']+)'", os.fsdecode(mapping[0]) if mapping else ""):
                     if exists(f"{name}/__init__.py"):
-                        self.readable.add(Path(name))
+                        self._found.add(name)
                     elif real(Path(f"{name}.py")).suffix == ".py":
-                        self.readable.add(Path(f"{name}.py"))
+                        self._found.add(f"{name}.py")
 
     def _add_importable(self, folder: Path) -> None:
         if modules := list(_modules(folder)):
             self.listable.add(folder)
-            self.readable.update(modules)
+            self._found.update(map(str, modules))

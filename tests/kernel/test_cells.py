@@ -9,7 +9,6 @@ import pytest
 
 from harness.base.errors import HarnessError
 from harness.kernel import forked
-from harness.kernel import forked as replies
 from harness.kernel.interface import KernelSetup
 from tests.kernel.rig import CHANNEL, until
 
@@ -218,7 +217,7 @@ def test_displayed_images_come_back_capped(rig):
 
 @pytest.mark.parametrize("reply", [b"[", b"[]", b'{"status": "died"}', b'{"status": "ok", "images": [1]}'])
 def test_a_malformed_reply_is_an_error_in_the_cell(reply):
-    result = replies.cell_result(reply, "")
+    result = forked.cell_result(reply, "")
     assert result.status == "error" and "made no sense" in result.output
 
 
