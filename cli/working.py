@@ -19,6 +19,7 @@ from harness.cli.lines import lines_of
 from harness.cli.options import Handler, with_model, with_trust
 from harness.cli.output import note, print_json, say
 from harness.cli.values import Count, Dollars, Duration, spending
+from harness.git.refs import has_refs
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, to_json
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided
@@ -194,7 +195,7 @@ class Session:
         return lambda: any(source == run and settles(event) for source, event in follower.poll())
 
     def _count_pending(self) -> None:
-        if not self.repository.git.maybe("for-each-ref", "--count=1", "refs/heads/refine/"):
+        if not has_refs(self.repository.git, "refs/heads/refine/"):
             return  # The usual case, which is spared the imports.
         from harness.base.text import count
         from harness.edits.states import pending_edits

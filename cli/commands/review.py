@@ -177,7 +177,7 @@ def accept_command(
     named = {find_edit(known, reference).id for reference in references}
     chosen = [e for e in known if e.id in named or (everything and e.state == "pending")]
     by_request = [e for e in chosen if e.state == "pending" and config.adopt.get(e.header.kind) == "pr"]
-    in_editor = partial(_in_editor, repository.git.maybe("config", "core.editor") if reword else None)
+    in_editor = partial(_in_editor, repository.git.setting("core.editor") if reword else None)
     outcomes = []
     direct = [edit for edit in chosen if edit not in by_request]
     for outcome in _accepted(repository, direct, config.sign, in_editor if reword else None):

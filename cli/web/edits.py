@@ -14,9 +14,10 @@ from harness.edits import decisions as reverting
 from harness.edits.adoption import FOR_A_PERSON, when_accepted
 from harness.edits.edit import Edit, Refused
 from harness.edits.reviewing import review_of
-from harness.edits.states import PLAIN_LOG, all_edits, find_edit
+from harness.edits.states import all_edits, find_edit
 from harness.entries.repository import Repository
 from harness.entries.trees import tree_at
+from harness.git.history import log
 from harness.proof.gate import recorded
 from harness.proof.statistics import Summary
 from harness.proof.suite import latest_summaries
@@ -128,12 +129,16 @@ def commits(repository: Repository) -> list[Json]:
     """Newest first."""
     if (head := repository.head()) is None:
         return []
-    layout = ("--first-parent", f"-{_COMMITS}", "-z", "--encoding=UTF-8", "--format=%H%n%cI%n%an%n%s")
-    log = repository.git.fields(*PLAIN_LOG, *layout, head, "--", *map(str, repository.paths))
+    recent = log(repository.git, [head], map(str, repository.paths), first_parent=True, limit=_COMMITS)
     summaries, edits = latest_summaries(repository), all_edits(repository, head)
     found = []
-    for record in log:
-        commit, time, author, subject = [*printable(record).split("\n", 3), ""][:4]
+    for each in recent:
+        commit, time, author, subject = (
+            each.id,
+            each.committed,
+            printable(each.author),
+            printable(each.subject),
+        )
         summary = summaries.get(_tree_of(repository, commit)) if summaries else None
         brought = [edit.id for edit in edits if edit.commit == commit]
         about = {"commit": commit, "time": time, "author": author, "subject": subject, "edits": brought}

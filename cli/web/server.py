@@ -33,6 +33,7 @@ from harness.cli.web.document import served
 from harness.cli.web.runs import Runs
 from harness.edits.states import pending_edits, stamp
 from harness.entries.repository import Repository
+from harness.git.refs import current_branch
 from harness.trajectory.store import Store, pending_approvals
 
 _LOOPBACK = ("127.0.0.1", "localhost")
@@ -209,7 +210,7 @@ def _pulse(repository: Repository) -> Json:
     """What every screen shows, and a `stamp` that changes when the edits or the history may have."""
     return {
         "name": printable(repository.top.name),
-        "branch": repository.git.maybe("symbolic-ref", "--quiet", "--short", "HEAD"),
+        "branch": current_branch(repository.git),
         "stamp": stamp(repository),
         "pending": len(pending_edits(repository)),
         "approvals": _approvals(Store(repository.runs)),

@@ -15,7 +15,7 @@ from harness.entries.entry import Compiled, Entry, check_name, kind_of, name_of,
 from harness.entries.frontmatter import KEYS, read_entry
 from harness.entries.repository import Repository
 from harness.entries.splice import new_entry, splice
-from harness.git.commits import blob_id, listed
+from harness.git.objects import blob_id, listed
 
 MAX_FILES = 50
 _SKILL_FIELDS = ("license", "compatibility", "allowed-tools")

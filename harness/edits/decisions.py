@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -14,15 +13,18 @@ from harness.base.text import count, encodable
 from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Change, Edit, Objection, Refused, evidence_path
 from harness.edits.evidence import evidence_of, verify_evidence
 from harness.edits.patches import Conflict, between, merged
-from harness.edits.states import PLAIN_LOG, all_edits, find_edit
+from harness.edits.states import all_edits, find_edit
 from harness.entries.compile import compile_tree
 from harness.entries.documents import decode_loosely
 from harness.entries.entry import kind_of
 from harness.entries.frontmatter import read_entry
 from harness.entries.repository import Repository
 from harness.entries.trees import snapshot
-from harness.git.commits import NO_HOOKS, Content, listed, write_commit
+from harness.git.commits import Content, write_commit
+from harness.git.history import log
 from harness.git.landing import cause_of, checkout
+from harness.git.objects import listed, without_patch, write_blob
+from harness.git.refs import RefUpdate, checked_out_in, update_refs
 from harness.runtime.secrets import redactor_for
 
 Reword = Callable[[str, str], str]  # from a file's path and text to its new text
@@ -49,15 +51,13 @@ class OwnCommits:
 
 def own_commits(repository: Repository, edit: Edit) -> OwnCommits:
     git, evidence = repository.git, repository.prefix + evidence_path(edit.id)
-    layout = ("--format=%H%n%P%n%an <%ae> %ad%n%B", "--date=raw", "--encoding=UTF-8")
-    found = git(*PLAIN_LOG, "-1", "--no-renames", "--diff-filter=A", *layout, edit.commit, "--", evidence)
-    if found.count("\n") < 3 or not found.split("\n")[1]:
+    found = log(git, [edit.commit], [evidence], only="A", limit=1)
+    if not found or not found[0].parents:
         raise Refused(f"the commit under {edit.id} is not in this clone. Run `git fetch --unshallow`")
-    first, parents, author, message = found.split("\n", 3)
-    base = parents.split()[0]
-    names = ("--first-parent", "--no-merges", "--no-renames", "--name-only", "-z", "--format=")
-    paths = {path.lstrip("\n") for path in git.fields(*PLAIN_LOG, *names, f"{base}..{edit.commit}")}
-    return OwnCommits(base, first, sorted(paths), author, message)
+    first, base = found[0], found[0].parents[0]
+    own = log(git, [f"{base}..{edit.commit}"], files=True, first_parent=True, merges=False)
+    paths = {path for commit in own for path in commit.files}
+    return OwnCommits(base, first.id, sorted(paths), first.author_line, first.message)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,10 +156,10 @@ def amend(repository: Repository, edit: Edit, reword: Reword) -> None:
     """Put the person's words on the edit's own branch, and adopt nothing."""
     _check_pending(edit)
     git = repository.git
-    if used := git("for-each-ref", "--format=%(worktreepath)", BRANCHES + edit.id):
+    if used := checked_out_in(git, BRANCHES + edit.id):
         raise Refused(f"{edit.id} is checked out in {used}. Reword it there, with a commit.")
     tip = _reworded(repository, edit, own_commits(repository, edit), reword)
-    git(*NO_HOOKS, "update-ref", BRANCHES + edit.id, tip, edit.commit)
+    update_refs(git, RefUpdate(BRANCHES + edit.id, tip, edit.commit))
 
 
 def reject(
@@ -172,14 +172,13 @@ def reject(
     for other in all_edits(repository):
         if other.state == "pending" and other.header.follows in doomed:
             doomed[other.id] = (other, f"It builds on {edit.id}, which was rejected. {reason}".strip())
-    used = git("for-each-ref", "--format=%(worktreepath)", *(BRANCHES + name for name in doomed)).strip()
-    if used:
+    if used := checked_out_in(git, *(BRANCHES + name for name in doomed)):
         raise Refused(f"{edit.id} is checked out in {used}. Switch to another branch there first.")
     updates = []
     for each, why in doomed.values():
         kept = write_commit(git, each.commit, {}, Objection(by, why).message)
-        updates += [f"create {REJECTED}{each.id} {kept}\n", f"delete {BRANCHES}{each.id} {each.commit}\n"]
-    git(*NO_HOOKS, "update-ref", "--stdin", stdin="".join(updates).encode())
+        updates += [RefUpdate(REJECTED + each.id, kept, ""), RefUpdate(BRANCHES + each.id, None, each.commit)]
+    update_refs(git, *updates)
     return [
         dataclasses.replace(each, state="rejected", verdict=why, rejected_by=by)
         for each, why in doomed.values()
@@ -225,7 +224,7 @@ def _reworded(repository: Repository, edit: Edit, own: OwnCommits, reword: Rewor
 
 
 def _kept(repository: Repository, data: bytes) -> str:
-    return repository.git("hash-object", "-w", "--stdin", stdin=data)[:12]
+    return write_blob(repository.git, data)[:12]
 
 
 def revert(
@@ -257,10 +256,11 @@ def revert(
 def _undone(repository: Repository, head: str, edit: Edit, kin: list[Edit]) -> dict[str, Content]:
     later = [e.id for e in kin if e.state == "adopted" and e.header.time > edit.header.time]
     evidence = repository.prefix + evidence_path(edit.id)
-    first_parent = ("-1", "--first-parent", "--no-renames", "--diff-filter=A", "--no-patch", "--format=%H")
-    merge = repository.git(*PLAIN_LOG, *first_parent, head, "--", evidence)
+    merge = [
+        each.id for each in log(repository.git, [head], [evidence], only="A", first_parent=True, limit=1)
+    ]
     by_patch = partial(_by_patch, repository, head, edit)
-    by_commit = [partial(_by_commit, repository, head, edit, kin, c) for c in (edit.commit, merge) if c]
+    by_commit = [partial(_by_commit, repository, head, edit, kin, c) for c in (edit.commit, *merge) if c]
     # The patch is the edit and no more; but only the commit knows how a reviewer reworded it.
     ways: list[Callable[[], dict[str, Content]]] = (
         [*by_commit, by_patch] if edit.amended else [by_patch, *by_commit]
@@ -275,20 +275,9 @@ def _undone(repository: Repository, head: str, edit: Edit, kin: list[Edit]) -> d
 def _by_patch(repository: Repository, head: str, edit: Edit) -> dict[str, Content]:
     git, prefix = repository.git, repository.prefix
     patch = evidence_of(repository, edit).header.patch.encode(errors="replace")
-    with tempfile.TemporaryDirectory(prefix="harness-revert-") as scratch:
-        env = {"GIT_INDEX_FILE": f"{scratch}/index"}
-        private = (*NO_HOOKS, "-c", "core.splitIndex=false")
-        git(*private, "read-tree", head, env=env)
-        undo = (
-            "apply",
-            "--cached",
-            "--reverse",
-            "--whitespace=nowarn",
-            *([f"--directory={prefix}"] if prefix else []),
-        )
-        if git.attempt(*private, *undo, stdin=patch, env=env).returncode:
-            raise Conflict("its patch no longer applies")
-        after = listed(git, git(*private, "write-tree", env=env), paths := _paths(repository, edit))
+    if (tree := without_patch(git, head, patch, prefix)) is None:
+        raise Conflict("its patch no longer applies")
+    after = listed(git, tree, paths := _paths(repository, edit))
     return {path: after.get(path) for path in paths}
 
 

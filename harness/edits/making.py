@@ -20,7 +20,8 @@ from harness.edits.edit import (
 from harness.edits.evidence import read_header, write_evidence
 from harness.edits.preparing import Author, Prepared, prepare_edit
 from harness.edits.states import remember
-from harness.git.commits import Content, blob_id, write_commit
+from harness.git.commits import Content, write_commit
+from harness.git.objects import blob_id
 from harness.trajectory.event import now
 
 

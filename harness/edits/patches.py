@@ -2,13 +2,12 @@
 
 import difflib
 import re
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 from harness.edits.edit import Blob, Change, Refused
 from harness.git.command import Git
-from harness.git.commits import Content, listed
+from harness.git.commits import Content
+from harness.git.objects import listed, merge_text
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
@@ -61,11 +60,8 @@ def merged(git: Git, head: str, changes: Mapping[str, Change]) -> dict[str, Cont
 
 
 def _merge_text(git: Git, path: str, ours: Blob, base: Blob, theirs: Blob) -> Content:
-    with tempfile.TemporaryDirectory(prefix="harness-merge-") as scratch:
-        names = [Path(scratch, name) for name in ("ours", "base", "theirs")]
-        for name, data in zip(names, git.blobs([ours[1], base[1], theirs[1]]), strict=True):
-            name.write_bytes(data or b"")
-        done = git.attempt("merge-file", "--stdout", *map(str, names))
-    if done.returncode:
+    here, before, after = (data or b"" for data in git.blobs([ours[1], base[1], theirs[1]]))
+    text, clean = merge_text(here, before, after)
+    if not clean:
         raise Conflict(f"it conflicts with a later change to {path}")
-    return ours[0] if base[0] == theirs[0] else theirs[0], done.stdout
+    return ours[0] if base[0] == theirs[0] else theirs[0], text

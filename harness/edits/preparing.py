@@ -23,7 +23,8 @@ from harness.entries.project import Project, applies, without_id
 from harness.entries.repository import Repository
 from harness.entries.words import telling, words
 from harness.git import lfs
-from harness.git.commits import blob_id, listed
+from harness.git.objects import blob_id, listed
+from harness.git.worktree import uncommitted
 from harness.runtime.secrets import redactor_for
 
 _NEAR = 0.6  # of their words in common
@@ -235,12 +236,9 @@ def _added(repository: Repository, tree: str) -> Collection[tuple[str, str]]:
 
 
 def _check_clean(repository: Repository, root: str) -> None:
-    status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    for record in repository.git.fields(*status, "--", repository.prefix + root):
-        if "__pycache__" not in record:
-            raise Refused(
-                f"{record[3:]} has a person's uncommitted change. They must commit or undo it first."
-            )
+    for path in uncommitted(repository.git, [repository.prefix + root]):
+        if "__pycache__" not in path:
+            raise Refused(f"{path} has a person's uncommitted change. They must commit or undo it first.")
 
 
 def _present(
@@ -249,7 +247,8 @@ def _present(
     """The entry's files in `parent`, which must be what the author read."""
     git, prefix = repository.git, repository.prefix
     found = {
-        path.removeprefix(prefix): blob for path, blob in listed(git, parent, [prefix + root], "-t").items()
+        path.removeprefix(prefix): blob
+        for path, blob in listed(git, parent, [prefix + root], folders=True).items()
     }
     if entry is None:
         if root in found:
@@ -280,7 +279,7 @@ def _check_new_paths(repository: Repository, parent: str, paths: list[str], stac
 
 def _check_not_lfs(repository: Repository, names: list[str]) -> None:
     """Committed as it is, such a file would look changed in every checkout."""
-    if names and (found := lfs.tracked(repository, (repository.prefix + name for name in names))):
+    if names and (found := lfs.tracked(repository.git, (repository.prefix + name for name in names))):
         raise Refused(f"{found[0]} belongs in Git LFS, which an edit does not write. Choose another name.")
 
 

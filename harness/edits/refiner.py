@@ -15,6 +15,7 @@ import msgspec
 
 from harness.base import text
 from harness.base.errors import HarnessError, UsageError
+from harness.base.files import write_whole
 from harness.base.settings import Config, ModelSettings
 from harness.base.text import count, one_line
 from harness.edits.adoption import Decision
@@ -26,7 +27,6 @@ from harness.edits.small_refiner import MOST
 from harness.edits.states import all_edits
 from harness.edits.subject import Subject
 from harness.entries import trees, trust
-from harness.entries.caches import write_whole
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable, load_yaml
 from harness.entries.entry import Compiled

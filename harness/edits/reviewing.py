@@ -7,9 +7,8 @@ from harness.edits.decisions import own_commits
 from harness.edits.edit import Edit, evidence_path
 from harness.edits.evidence import read_evidence, verify_evidence
 from harness.entries.repository import Repository
+from harness.git.history import patch_text
 from harness.trajectory.event import Event
-
-PLAIN_DIFF = ("-c", "core.quotePath=false", "diff-tree", "-p", "--no-ext-diff", "--no-textconv", "--text")
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,7 @@ def review_of(repository: Repository, edit: Edit) -> Review:
     if edit.state == "pending":
         own = own_commits(repository, edit)
         paths = [path for path in own.paths if path != evidence]
-        diff = (
-            git.raw(*PLAIN_DIFF, own.base, edit.commit, "--", *paths).decode(errors="replace")
-            if paths
-            else ""
-        )
+        diff = patch_text(git, own.base, edit.commit, paths) if paths else ""
         stated = {repository.prefix + path for path in edit.changes}
         problems += [
             f"It also changes {path}, which its evidence does not name."

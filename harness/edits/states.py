@@ -13,6 +13,7 @@ import msgspec
 
 from harness import __version__
 from harness.base.errors import UsageError
+from harness.base.files import write_whole
 from harness.base.text import one_line
 from harness.edits.edit import (
     BRANCHES,
@@ -26,10 +27,10 @@ from harness.edits.edit import (
     evidence_path,
 )
 from harness.edits.evidence import read_header
-from harness.entries.caches import cache_folder, write_whole
 from harness.entries.entry import FOLDERS
-from harness.entries.repository import Repository
-from harness.git.commits import NO_HOOKS, blob_id, listed
+from harness.entries.repository import Repository, cache_folder
+from harness.git.command import NO_HOOKS
+from harness.git.objects import blob_id, listed
 
 ID = re.compile(r"e-[0-9a-f]{16}")
 PLAIN_LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "-c", "log.showRoot=true", "log")

@@ -11,10 +11,12 @@ from typing import TypeVar
 
 from harness.base.errors import UsageError
 from harness.edits.edit import Edit
-from harness.edits.states import PLAIN_LOG, all_edits
+from harness.edits.states import all_edits
 from harness.entries import trees
 from harness.entries.entry import FOLDERS, kind_of, name_of
 from harness.entries.repository import Repository
+from harness.git.history import log, shallow_boundary
+from harness.git.objects import object_ids
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.log import backwards
@@ -121,7 +123,7 @@ def why(repository: Repository, reference: str, start: Path) -> Story:
     saw = [outcome for outcome in found if outcome.trees]
     _attribute(repository, roots, steps, saw)
     exists = any(_entry_at(path) == entry for path in present)
-    shallow = (repository.common_dir / "shallow").exists()
+    shallow = bool(shallow_boundary(repository.common_dir))
     return Story(entry, roots[0], exists, shallow, steps, saw, [each for each in found if not each.trees])
 
 
@@ -132,17 +134,8 @@ def _entry_at(path: str) -> str | None:
 def _places(repository: Repository, present: list[str], edits: list[Edit]) -> dict[str, list[str]]:
     """Where each entry is, was or would be."""
     folders = [repository.prefix + folder for folder in FOLDERS.values()]
-    deleted = (
-        *PLAIN_LOG,
-        "--full-history",
-        "--no-renames",
-        "--diff-filter=D",
-        "--name-only",
-        "-z",
-        "--format=",
-    )
-    past = repository.git.fields(*deleted, "HEAD", "--", *folders) if repository.head() else []
-    paths = [*present, *(path.lstrip("\n").removeprefix(repository.prefix) for path in past)]
+    past = log(repository.git, ["HEAD"], folders, only="D", every_side=True) if repository.head() else []
+    paths = [*present, *(path.removeprefix(repository.prefix) for commit in past for path in commit.files)]
     places: dict[str, dict[str, None]] = {}
     for path in (*paths, *(path for edit in edits for path in edit.changes)):
         if entry := _entry_at(path):
@@ -178,13 +171,12 @@ def _resolve(repository: Repository, reference: str, start: Path, places: dict[s
 
 def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[Step]:
     """In Git's order, after the edits that are on no commit of HEAD."""
-    options = ("--full-history", "--no-merges", "--topo-order", "--encoding=UTF-8", "-z")
-    layout, paths = "--format=%H%n%aI%n%an%n%s", [repository.prefix + root for root in roots]
-    rows = (
-        repository.git.fields(*PLAIN_LOG, *options, layout, "HEAD", "--", *paths) if repository.head() else []
+    head, paths = repository.head(), [repository.prefix + root for root in roots]
+    commits = (
+        log(repository.git, [head], paths, merges=False, every_side=True, by_ancestry=True) if head else []
     )
     steps, left = [], edits[::-1]
-    for commit, time, author, subject in (row.split("\n", 3) for row in rows):
+    for commit, time, author, subject in ((c.id, c.authored, c.author, c.subject) for c in commits):
         brought: list[Edit | None] = [edit for edit in left if edit.commit == commit]
         steps += [Step(commit, time, author, subject, edit, []) for edit in brought or [None]]
         left = [edit for edit in left if edit.commit != commit]
@@ -195,10 +187,9 @@ def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw:
     """A run counts for the step that first wrote the text that it saw."""
     seen = sorted({tree for outcome in saw for tree in outcome.trees})
     names = [*(f"{step.commit}:{repository.prefix}" for step in steps), *(f"{tree}:" for tree in seen)]
-    asked = "".join(f"{name}{root}\n" for name in names for root in roots)
-    said = repository.git("cat-file", "--batch-check=%(objectname)", stdin=os.fsencode(asked)).split("\n")
+    said = object_ids(repository.git, [name + root for name in names for root in roots])
     versions = [
-        {oid for oid in said[at : at + len(roots)] if " " not in oid}
+        {oid for oid in said[at : at + len(roots)] if oid}
         for at in range(0, len(names) * len(roots), len(roots))
     ]
     writers: dict[str, Step] = {}

@@ -15,12 +15,12 @@ from typing import Literal, get_args
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.source import upgrade_advice
-from harness.entries.caches import cache_folder, draft_beside
 from harness.entries.config import Values, dotted, suggestion
 from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text
 from harness.entries.entry import Problem
 from harness.entries.repository import Repository
 from harness.git.command import Git
+from harness.git.objects import listed, tree_of_files
 
 Split = Literal["train", "holdout"]
 CheckKind = Literal["equals", "contains", "matches", "command", "judge", "score"]
@@ -289,7 +289,7 @@ def load_cases(repository: Repository, revision: str | None = None) -> Cases:
     """The cases of a commit, or with no `revision` those on disk."""
     git = repository.git
     tree = _tree_on_disk(repository) if revision is None else _tree_at(repository, revision)
-    files = {f"evals/{path}": file for path, file in listing(git, tree, "-t").items()} if tree else {}
+    files = {f"evals/{path}": file for path, file in listing(git, tree, folders=True).items()} if tree else {}
     paths = sorted(path for path, file in files.items() if may_be_case(path, file))
     readers = [CaseFile(path, files) for path in paths]
     blobs = git.blobs(files[path].oid for path in paths)
@@ -311,13 +311,9 @@ def load_cases(repository: Repository, revision: str | None = None) -> Cases:
     return Cases(tuple(cases.values()), tuple(problems))
 
 
-def listing(git: Git, tree: str, *options: str) -> dict[str, File]:
-    found = {}
-    for record in git.fields("ls-tree", "-z", "-r", *options, "--end-of-options", tree):
-        facts, _, path = record.partition("\t")
-        mode, _, oid = facts.split()
-        found[path] = File(path.rpartition("/")[2], mode, oid)
-    return found
+def listing(git: Git, tree: str, *, folders: bool = False) -> dict[str, File]:
+    found = listed(git, tree, folders=folders).items()
+    return {path: File(path.rpartition("/")[2], *blob) for path, blob in found}
 
 
 def may_be_case(path: str, file: File) -> bool:
@@ -345,22 +341,4 @@ def _tree_on_disk(repository: Repository) -> str | None:
     regular = [path for path in paths if path.is_file() and not path.is_symlink()]
     if not regular:
         return None
-    quoted = b"".join(_quoted(path) + b"\n" for path in regular)
-    ids = git("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=quoted).split()
-    modes = ["100755" if path.stat().st_mode & 0o100 else "100644" for path in regular]
-    rows = list(zip(modes, ids, regular, strict=True))
-    rows += [
-        ("120000", git("hash-object", "-w", "--stdin", stdin=os.fsencode(path.readlink())), path)
-        for path in paths
-        if path.is_symlink()
-    ]
-    records = os.fsencode("".join(f"{mode} {oid}\t{path.relative_to(root)}\0" for mode, oid, path in rows))
-    with draft_beside(cache_folder(repository, "evals") / "index") as index:
-        env, plain = {"GIT_INDEX_FILE": str(index)}, ("-c", f"core.hooksPath={os.devnull}")
-        git(*plain, "update-index", "--no-split-index", "-z", "--index-info", stdin=records, env=env)
-        return git(*plain, "write-tree", env=env)
-
-
-def _quoted(path: Path) -> bytes:
-    escaped = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
-    return b'"' + escaped + b'"'
+    return tree_of_files(git, root, regular, links=filter(Path.is_symlink, paths))

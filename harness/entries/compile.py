@@ -13,14 +13,15 @@ import msgspec
 
 from harness.base import syntax
 from harness.base.errors import UsageError
+from harness.base.files import newest_first, trim, write_whole
 from harness.base.settings import KINDS, Config, Kind
 from harness.base.text import encodable
-from harness.entries.caches import cache_folder, newest_first, trim, write_whole
 from harness.entries.documents import MAX_BYTES, Unreadable, too_large
 from harness.entries.entry import FOLDERS, Compiled, Entry, Problem, kind_of, name_of, python_name
 from harness.entries.frontmatter import read_entry
-from harness.entries.repository import CONFIG, MCP_FILE, Repository
+from harness.entries.repository import CONFIG, MCP_FILE, Repository, cache_folder
 from harness.git.command import Git
+from harness.git.objects import sized
 
 _COMPILER = "compile config documents entry frontmatter yaml_text ../base/settings"
 _CODE = (".py", ".pyc", ".so", ".sh", ".js", ".mjs", ".ts", ".rb")
@@ -175,13 +176,9 @@ class Source:
 
 
 def list_items(git: Git, tree: str) -> dict[str, Item]:
-    items = {}
-    for record in git.fields("ls-tree", "-r", "-t", "-l", "-z", "--end-of-options", tree):
-        # As UTF-8 whatever the locale, which must not change what a tree compiles to.
-        facts, _, path = os.fsencode(record).decode(errors="surrogateescape").partition("\t")
-        mode, _, oid, size = facts.split()
-        items[path] = Item(mode, oid, int(size) if size.isdigit() else 0)
-    return items
+    # As UTF-8 whatever the locale, which must not change what a tree compiles to.
+    found = sized(git, tree, folders=True).items()
+    return {os.fsencode(path).decode(errors="surrogateescape"): Item(*item) for path, item in found}
 
 
 def find_sources(items: Mapping[str, Item]) -> tuple[list[Source], list[Problem]]:

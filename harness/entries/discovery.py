@@ -8,9 +8,9 @@ from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import UsageError
+from harness.base.files import write_whole
 from harness.base.source import upgrade_advice
 from harness.entries import unreviewed
-from harness.entries.caches import write_whole
 from harness.entries.repository import CONFIG, NESTED, Repository, personal_folder
 
 _DEFAULT = "default.json"

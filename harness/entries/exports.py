@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 from harness.base.errors import HarnessError
-from harness.entries.caches import cache_folder
 from harness.entries.entry import Compiled
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, cache_folder
 from harness.entries.trees import files
 from harness.git import lfs
 
@@ -32,7 +31,7 @@ def export_skills(repository: Repository, compiled: Compiled) -> dict[str, Path]
                 content[parts[1]][parts[2]] = item
         oids = list({oid for items in content.values() for _, oid in items.values()})
         blobs = {
-            oid: data and lfs.content_of(repository, data)
+            oid: data and lfs.content_of(repository.git, repository.common_dir, data)
             for oid, data in zip(oids, repository.git.blobs(oids), strict=True)
         }
         for folder, oid in absent.items():

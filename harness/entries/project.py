@@ -14,8 +14,10 @@ from harness.base import home
 from harness.base.errors import UsageError
 from harness.entries import unreviewed
 from harness.entries.entry import Entry
-from harness.entries.repository import locate
-from harness.git.command import Git
+from harness.git.command import Git, locate
+from harness.git.history import first_commit
+from harness.git.remotes import remote_urls
+from harness.git.worktree import project_files
 
 _MAX_WALKED = 20_000  # outside a repository, the workspace may be a whole home folder
 _MAX_ALTERNATIVES = 256
@@ -51,9 +53,7 @@ class Project:
         if forged := unreviewed.forged_git(workspace, top, git_dir, common_dir):
             refusal = f"{forged} claims another folder and may be a cell's work, so it is not followed."
             return cls(workspace, (), _by_place(workspace), refusal=refusal)
-        listed = (Git(top).maybe("config", "--get-regexp", r"^remote\..*\.url$") or "").splitlines()
-        listed.sort(key=lambda line: not line.startswith("remote.origin.url "))
-        urls = [line.partition(" ")[2].strip() for line in listed]
+        urls = remote_urls(Git(top))
         # Every linked worktree is the same project as the main one.
         main = common_dir.parent if common_dir.name == ".git" else top
         aliases = (*filter(None, map(normalise, urls)), _by_place(main))
@@ -78,7 +78,7 @@ class Project:
     def _has_commit(self, commit: str) -> bool:
         """It need not be the first, so a new remote, an orphan branch or a deeper fetch changes nothing."""
         if self.git_dirs and not commit.startswith("path-") and commit not in self._commits:
-            self._commits[commit] = Git(self.root).resolve(f"{commit}^{{commit}}") is not None
+            self._commits[commit] = Git(self.root).commit_of(commit) is not None
         return self._commits.get(commit, False)
 
     def lend_ids(self, name: str) -> str:
@@ -105,7 +105,7 @@ class Project:
     @cached_property
     def _files(self) -> list[str]:
         if self.git_dirs:
-            return Git(self.root).fields("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+            return project_files(Git(self.root)) or []
         walked = (Path(parent, name) for parent, _, names in os.walk(self.root) for name in names)
         return [path.relative_to(self.root).as_posix() for path in islice(walked, _MAX_WALKED)]
 
@@ -123,7 +123,7 @@ def _by_place(folder: Path) -> str:
 
 
 def _first_commit(top: Path) -> str:
-    return (Git(top).maybe("rev-list", "--first-parent", "--max-parents=0", "HEAD", "--") or "")[:16]
+    return (first_commit(Git(top)) or "")[:16]
 
 
 def normalise(remote: str) -> str:

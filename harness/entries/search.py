@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import HarnessError
+from harness.base.files import draft_beside, newest_first, trim
 from harness.entries import meaning
-from harness.entries.caches import cache_folder, draft_beside, newest_first, trim
 from harness.entries.entry import Compiled, Entry
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, cache_folder
 from harness.entries.words import telling, words
 
 _VERSION = 1

@@ -7,12 +7,14 @@ from pathlib import Path
 from harness.base.errors import UsageError
 from harness.entries.compile import compile_tree
 from harness.entries.entry import FOLDERS
-from harness.entries.repository import CONFIG, NESTED, Repository, locate, personal_folder
+from harness.entries.repository import CONFIG, NESTED, Repository, personal_folder
 from harness.entries.trees import snapshot
 from harness.entries.trust import grant
-from harness.git.command import Git
+from harness.git import scratch
+from harness.git.command import Git, locate
 from harness.git.commits import File
 from harness.git.landing import NotLanded, commit_files
+from harness.git.worktree import is_ignored
 
 _STARTER = Path(__file__).parent.parent / "starter"
 _RUNS = {
@@ -44,9 +46,9 @@ def init(folder: Path) -> Repository:
     found = locate(folder)
     if found and existed and (found[0] != folder or Git(folder).resolve("HEAD")):
         return Repository.open(folder)
-    top = folder if found is None or personal or _ignored(folder) else found[0]
+    top = folder if found is None or personal or is_ignored(Git(folder), CONFIG) else found[0]
     if found is None or found[0] != top:
-        Git(top)("init", "--quiet")
+        scratch.init(top)
     if files := _lacking(folder, _RUNS if existed else _starter_files(personal)):
         contents = {(folder / n).relative_to(top).as_posix(): File(d).content for n, d in files.items()}
         try:
@@ -59,11 +61,6 @@ def init(folder: Path) -> Repository:
         # A .mcp.json that was lying in the folder is no part of what the user has just made.
         grant(repository, replace(compiled, config=replace(compiled.config, mcp={})), own=True)
     return repository
-
-
-def _ignored(folder: Path) -> bool:
-    asked = Git(folder).attempt("check-ignore", "--quiet", CONFIG, env={"GIT_LITERAL_PATHSPECS": "0"})
-    return asked.returncode == 0
 
 
 def _starter_files(personal: bool) -> dict[str, bytes]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import time
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -11,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import UsageError
-from harness.entries.caches import cache_folder, draft_beside, write_whole
-from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
-from harness.git.command import Git, GitError
+from harness.base.files import write_whole
+from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository, cache_folder
+from harness.git import objects
+from harness.git.command import GitError
+from harness.git.objects import OBJECT_ID, listed, write_tree
+from harness.git.refs import RefUpdate, update_refs
+from harness.git.worktree import ignore_files, project_files, tree_on_disk
 
-_TREE = "040000"
 _SETTLED_NS = 2_000_000_000  # a file saved again within one tick of the coarsest clock looks unchanged
-_OFF = ("splitIndex", "sparseCheckout", "safecrlf", "ignoreStat", "untrackedCache")
-_SETTINGS = (f"core.hooksPath={os.devnull}", *(f"core.{name}=false" for name in _OFF))
-_PRIVATE_INDEX = tuple(word for setting in _SETTINGS for word in ("-c", setting))
 
 
 @dataclass(frozen=True)
@@ -38,15 +37,15 @@ def scan(repository: Repository) -> Scan:
     return Scan(started, present, _digest(present), time.thread_time() - began)
 
 
-def snapshot(repository: Repository, look: Scan | None = None) -> str:
+def snapshot(repository: Repository, scanned: Scan | None = None) -> str:
     """The tree of the harness as it is on disk. The person's index is only read."""
-    look = look or scan(repository)
-    started, present, deciders = look.started, look.present, {}
+    scanned = scanned or scan(repository)
+    started, present, deciders = scanned.started, scanned.present, {}
     ignores = (folder / ".gitignore" for folder in (repository.folder, repository.top))
-    for path in (*ignores, repository.common_dir / "info/exclude", repository.git_dir / "index"):
+    for path in (*ignores, *ignore_files(repository.git_dir, repository.common_dir)):
         with suppress(OSError):
             deciders[str(path)] = path.stat()
-    state, cache = look.fingerprint + _digest(deciders), cache_folder(repository, "snapshots")
+    state, cache = scanned.fingerprint + _digest(deciders), cache_folder(repository, "snapshots")
     with suppress(FileNotFoundError):
         known, _, tree = (cache / "last").read_text(errors="replace").partition(" ")
         if known == state and repository.git.resolve(f"{tree}^{{tree}}"):
@@ -67,20 +66,19 @@ def snapshot(repository: Repository, look: Scan | None = None) -> str:
 
 def tree_at(repository: Repository, revision: str) -> str:
     """The harness tree of a commit. It is empty if the commit has no harness."""
-    git = repository.git
-    # Resolved first, because a suffix would become part of a revision such as `:/text`.
-    named = git.resolve(revision)
-    root = named and git.resolve(f"{named}^{{tree}}")
-    if not root:
-        raise UsageError(f"{revision!r} is not a revision of {repository.top}. `git log` lists them.")
-    subtree = git.resolve(f"{root}:{repository.prefix}") if repository.prefix else root
-    listed = _list(git, subtree) if subtree else {}
-    return _make(git, {name: item for name, item in listed.items() if name in COMPILED_PATHS})
+    git, prefix = repository.git, repository.prefix
+    named = revision if OBJECT_ID.fullmatch(revision) else git.resolve(revision)
+    try:
+        found = listed(git, named or "", [prefix + name for name in COMPILED_PATHS], deep=False)
+    except GitError as error:
+        advice = "`git log` lists them."
+        raise UsageError(f"{revision!r} is not a revision of {repository.top}. {advice}") from error
+    return write_tree(git, {path.removeprefix(prefix): item for path, item in found.items()})
 
 
 def files(repository: Repository, tree: str) -> dict[str, tuple[str, str]]:
     """Every file's path, mode and object id."""
-    return _list(repository.git, tree, "-r")
+    return listed(repository.git, tree)
 
 
 def overlay(repository: Repository, tree: str, changes: Mapping[str, tuple[str, str] | None]) -> str:
@@ -89,14 +87,14 @@ def overlay(repository: Repository, tree: str, changes: Mapping[str, tuple[str, 
         if {"", ".", "..", ".git"} & set(path.lower().split("/")):
             raise UsageError(f"{path!r} is not a path inside the harness.")
     wanted = {path: item for path, item in changes.items() if path.partition("/")[0] in COMPILED_PATHS}
-    return (_overlay(repository.git, tree, wanted) or _make(repository.git, {})) if wanted else tree
+    return objects.overlay(repository.git, tree, wanted) if wanted else tree
 
 
 def hold(repository: Repository, run_id: str, tree: str) -> None:
     """Keep `tree` from Git's garbage collection for as long as the run is kept."""
     head = repository.head()
     if head is None or tree_at(repository, head) != tree:
-        repository.git("update-ref", f"refs/harness/runs/{run_id}/{tree}", tree)
+        update_refs(repository.git, RefUpdate(f"refs/harness/runs/{run_id}/{tree}", tree))
 
 
 def _on_disk(repository: Repository) -> dict[str, os.stat_result]:
@@ -129,72 +127,16 @@ def _not_ignored(repository: Repository, present: Iterable[str]) -> set[str]:
     git, prefix = repository.git, repository.prefix
     paths = {prefix + path for path in present}
     roots = [prefix + name for name in COMPILED_PATHS]
-    listed = set(git.fields("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *roots))
-    if not listed:  # the whole harness is ignored, which says nothing of its single files
+    shown = set(project_files(git, roots) or ())
+    if not shown:  # the whole harness is ignored, which says nothing of its single files
         return paths
     # Git on macOS reports composed names, whatever the disk holds.
     paths |= {unicodedata.normalize("NFC", path) for path in paths if not path.isascii()}
     # Git lists a repository inside this one, such as a cloned skill, by its folder alone.
-    nested = tuple(f"{name.rstrip('/')}/" for name in listed - paths if (repository.top / name).is_dir())
-    return {path for path in paths if path in listed or path == prefix + CONFIG or path.startswith(nested)}
+    nested = tuple(f"{name.rstrip('/')}/" for name in shown - paths if (repository.top / name).is_dir())
+    return {path for path in paths if path in shown or path == prefix + CONFIG or path.startswith(nested)}
 
 
 def _write_tree(repository: Repository, present: Iterable[str], kept: Path) -> str:
-    """Works on a copy of a kept index, so Git hashes only what changed and no process waits for another."""
     git, wanted = repository.git, _not_ignored(repository, present)
-    if not wanted:
-        return _make(git, {})
-    with draft_beside(kept) as index:
-        env = {"GIT_INDEX_FILE": str(index)}
-
-        def update(records: Iterable[str], *options: str) -> None:
-            if stdin := b"".join(os.fsencode(record) + b"\0" for record in records):
-                git(*_PRIVATE_INDEX, "update-index", "-z", *options, stdin=stdin, env=env)
-
-        try:
-            shutil.copy2(kept, index)  # with its time, by which Git knows what may have changed unseen
-        except FileNotFoundError:
-            # What is staged decides modes and line endings where the file system cannot.
-            staged = git.fields("ls-files", "-z", "--stage", "--", repository.prefix or ".")
-            update((row for row in staged if row.partition(" 0\t")[2] in wanted), "--index-info")
-        update(set(git.fields("ls-files", "-z", env=env)) - wanted, "--force-remove", "--stdin")
-        update(sorted(wanted), "--add", "--remove", "--replace", "--stdin")
-        tree = git(*_PRIVATE_INDEX, "write-tree", f"--prefix={repository.prefix}", env=env)
-        index.replace(kept)
-    return tree
-
-
-def _list(git: Git, tree: str, *options: str) -> dict[str, tuple[str, str]]:
-    found = {}
-    for record in git.fields("ls-tree", "-z", *options, "--end-of-options", tree):
-        facts, _, path = record.partition("\t")
-        mode, _, oid = facts.split()
-        found[path] = (mode, oid)
-    return found
-
-
-def _make(git: Git, items: Mapping[str, tuple[str, str]]) -> str:
-    types = {_TREE: "tree", "160000": "commit"}
-    records = (f"{mode} {types.get(mode, 'blob')} {oid}\t{name}\0" for name, (mode, oid) in items.items())
-    return git("mktree", "-z", stdin=os.fsencode("".join(records)))
-
-
-def _overlay(git: Git, tree: str | None, changes: Mapping[str, tuple[str, str] | None]) -> str | None:
-    """None if nothing is left, since Git keeps no empty folder."""
-    items = _list(git, tree) if tree else {}
-    deeper: dict[str, dict[str, tuple[str, str] | None]] = {}
-    for path, item in changes.items():
-        name, _, rest = path.partition("/")
-        if rest:
-            deeper.setdefault(name, {})[rest] = item
-        elif item:
-            items[name] = item
-        else:
-            items.pop(name, None)
-    for name, inner in deeper.items():
-        mode, oid = items.get(name, ("", ""))
-        if subtree := _overlay(git, oid if mode == _TREE else None, inner):
-            items[name] = (_TREE, subtree)
-        elif mode == _TREE:
-            del items[name]
-    return _make(git, items) if items else None
+    return tree_on_disk(git, wanted, repository.prefix, kept) if wanted else write_tree(git, {})

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import UsageError
+from harness.base.files import write_whole
 from harness.base.settings import Config
 from harness.entries import unreviewed
-from harness.entries.caches import write_whole
 from harness.entries.entry import Compiled
 from harness.entries.repository import CONFIG, MCP_FILE, Repository
+from harness.git.history import commit_ids, fetched_tips, made_here
 
 
 class Untrusted(UsageError):
@@ -163,20 +164,17 @@ def _fetched_keys(repository: Repository) -> set[str]:
     from harness.entries.trees import tree_at
 
     git = repository.git
-    sources = ["--remotes", *(["FETCH_HEAD"] if git.resolve("FETCH_HEAD") else [])]
-    tips = set(git("rev-parse", *sources).split())
-    if not tips:
+    if not (tips := fetched_tips(git)):
         return set()
-    reflog = (git.maybe("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or "").splitlines()
-    made_here = {line.split()[0] for line in reflog if line.partition(" ")[2].startswith("commit")}
+    own = made_here(git)
     paths = [repository.prefix + CONFIG, repository.prefix + MCP_FILE]
-    commits = set(git("rev-list", "--full-history", *sources, "--", *paths).split()) - made_here
+    commits = set(commit_ids(git, tips, paths, every_side=True)) - own
     blobs = git.blobs(f"{commit}:{path}" for commit in commits for path in paths)
     found: list[_Power] = []
     for config, servers in set(zip(blobs[::2], blobs[1::2], strict=True)):
         found += _config_powers(read_config(config or b"", servers)[0])
     entries = [repository.prefix + "agents", repository.prefix + "skills"]
-    changed = set(git("rev-list", "--full-history", *sources, "--", *entries).split()) - made_here
+    changed = set(commit_ids(git, tips, entries, every_side=True)) - own
     for tree in {tree_at(repository, commit) for commit in tips if changed}:
         found += _powers(Compiled(tree, Config(), compile_tree(repository, tree, strict=False).entries, ()))
     return {power.key for power in found}

@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from harness.base import home
+from harness.base.files import write_whole
 from harness.entries import trees
-from harness.entries.caches import write_whole
 from harness.entries.repository import COMPILED_PATHS, NESTED, Repository
-from harness.git.command import Git
+from harness.git.worktree import points_back
 
 
 @dataclass
@@ -58,16 +58,10 @@ def forged_git(workspace: Path, top: Path, git_dir: Path, common_dir: Path) -> P
         return None
     if (since := _open_since(nearest)) is None:
         return None
-    if nearest == top:
-        if (top / ".git").lstat().st_ctime_ns < since:
-            return None
-        with suppress(OSError):  # The repository of a real worktree or submodule points back at it.
-            back = git_dir / os.fsdecode((git_dir / "gitdir").read_bytes()).strip()
-            if git_dir.parent.parent == common_dir and back.parent.resolve() == top:
-                return None
-        tree = Git(top).maybe("config", "--local", "core.worktree")
-        if git_dir == common_dir and tree and (git_dir / tree).resolve() == top:
-            return None
+    if nearest == top and (
+        (top / ".git").lstat().st_ctime_ns < since or points_back(top, git_dir, common_dir)
+    ):
+        return None
     return nearest / ".git"
 
 

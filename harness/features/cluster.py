@@ -5,10 +5,8 @@ import contextlib
 import logging
 import os
 import re
-import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from harness import __version__
@@ -20,7 +18,7 @@ from harness.entries.cases import File
 from harness.entries.compile import compile_tree
 from harness.entries.repository import CONFIG, Repository
 from harness.git.command import Git
-from harness.git.commits import whole, write_commit
+from harness.git.scratch import bundle, init_own, unbundle
 from harness.kernel.sandbox import availability
 from harness.models.catalog import Models
 from harness.models.providers import KEY_VARIABLES, PROVIDERS
@@ -31,33 +29,11 @@ from harness.runtime.host import Host
 from harness.service.assembly import POLICIES
 from harness.trajectory.store import ADDRESS, Store
 
-_REF = "refs/heads/parcel"
 RunFiles = dict[str, dict[str, bytes]]  # by run, then by name
 
 
 def pack(sources: Sequence[Git], files: Sequence[File]) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="harness-bundle-") as scratch:
-        git = Git(Path(scratch))
-        git("init", "-q", "--bare", "--template=", f"--object-format={object_format(files[0].oid)}")
-        stores = (
-            source("rev-parse", "--path-format=absolute", "--git-path", "objects") for source in sources
-        )
-        Path(scratch, "objects/info/alternates").write_bytes(os.fsencode("\n".join(stores)))
-        rows = (f"{f.mode} {'tree' if f.is_folder else 'blob'} {f.oid}\t{n}\n" for n, f in enumerate(files))
-        tree = git("mktree", stdin="".join(rows).encode())
-        write_commit(git, None, whole(tree), "Parcel\n", ref=_REF)
-        return git.raw("bundle", "create", "-q", "-", _REF)
-
-
-def unpack(git: Git, bundle: bytes) -> None:
-    with tempfile.NamedTemporaryFile(dir=git.folder, suffix=".bundle") as file:
-        file.write(bundle)
-        file.flush()
-        git("bundle", "unbundle", file.name)
-
-
-def object_format(oid: str) -> str:
-    return "sha256" if len(oid) == 64 else "sha1"
+    return bundle(sources, [(file.mode, file.oid) for file in files])
 
 
 @dataclass(frozen=True)
@@ -98,12 +74,11 @@ def _unpacked(order: Order, parts: tuple[bytes, ...]) -> Repository:
     from filelock import FileLock
 
     folder = home.folder("cache", "workers", order.harness)
-    git = Git(folder)
     with FileLock(f"{folder}.lock"):
-        git("init", "-q", "--template=", f"--object-format={object_format(order.job.arm.tree)}")
+        git = init_own(folder, like=order.job.arm.tree)
         (folder / CONFIG).touch()  # It only marks the folder: an attempt reads its own tree.
         for part in parts:
-            unpack(git, part)
+            unbundle(git, part)
     return Repository.open(folder)
 
 

@@ -88,7 +88,7 @@ class Git:
             )
         # GitPython can add variables to ours, but not take any away.
         unset = [word for name in os.environ.keys() - environ.keys() for word in ("-u", name)]
-        started = _gitpython(command[0]).execute(  # type: ignore[call-overload]
+        started = _gitpython(command[0]).execute(
             ["/usr/bin/env", *unset, *command] if unset else command,
             istream=subprocess.PIPE,
             as_process=True,

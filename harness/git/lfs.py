@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
-from harness.entries.repository import Repository
+from harness.git.command import Git
 
 _POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\noid sha256:([0-9a-f]{64})\r?\n")
 ADVICE = "Take it out of LFS: give it `-filter` in .gitattributes, then run `git add --renormalize .`."
@@ -13,19 +14,19 @@ def is_pointer(data: bytes) -> bool:
     return _POINTER.match(data) is not None
 
 
-def content_of(repository: Repository, data: bytes) -> bytes:
+def content_of(git: Git, common_dir: Path, data: bytes) -> bytes:
     """What `data` points to, if it is a pointer and this clone has that; else `data` itself."""
     if not (pointer := _POINTER.match(data)):
         return data
     oid = pointer[1].decode()
-    store = repository.common_dir / (repository.git.maybe("config", "lfs.storage") or "lfs")
+    store = common_dir / (git.setting("lfs.storage") or "lfs")
     try:
         return (store / "objects" / oid[:2] / oid[2:4] / oid).read_bytes()
     except FileNotFoundError:
         return data
 
 
-def tracked(repository: Repository, paths: Iterable[str]) -> list[str]:
+def tracked(git: Git, paths: Iterable[str]) -> list[str]:
     """Those of these paths, from the top, that `git add` would give to LFS."""
-    fields = repository.git.fields("check-attr", "-z", "filter", "--", *paths)
+    fields = git.fields("check-attr", "-z", "filter", "--", *paths)
     return [path for path, value in zip(fields[::3], fields[2::3], strict=True) if value == "lfs"]

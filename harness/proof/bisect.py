@@ -11,6 +11,7 @@ from harness.entries import trees
 from harness.entries.cases import Case
 from harness.entries.compile import compile_tree
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
+from harness.git.history import commit_ids, is_ancestor
 from harness.proof.attempt import Local
 from harness.proof.jobs import Arm
 from harness.proof.suite import Plan, run_suite
@@ -201,16 +202,16 @@ def _ranges(repository: Repository, case: Case, good: str | None, bad: str) -> l
     paths = [prefix + name for name in COMPILED_PATHS]
 
     def changes(*revisions: str) -> list[str]:
-        return git("rev-list", "--first-parent", "--reverse", *revisions, "--", *paths).split()
+        return commit_ids(git, revisions, paths, first_parent=True)[::-1]
 
     if good is not None:
         first = _commit(repository, good)
-        if git.maybe("merge-base", "--is-ancestor", first, last) is None:
+        if not is_ancestor(git, first, last):
             raise UsageError(f"--good {good} is not an ancestor of {bad}. Name an earlier commit.")
         ranges = [[first, *changes(last, f"^{first}")]]
     else:
         whole = changes(last)
-        added = git("rev-list", "--first-parent", "--reverse", last, "--", prefix + case.path).split()[:1]
+        added = commit_ids(git, [last], [prefix + case.path], first_parent=True)[-1:]
         split = max(len(whole) - len(changes(last, f"^{added[0]}")) - 1, 0) if added else 0
         ranges = [whole[split:], whole[: split + 1]]
     if not (ranges := [commits for commits in ranges if len(commits) > 1]):

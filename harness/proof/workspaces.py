@@ -11,13 +11,15 @@ from harness.base import home
 from harness.base.errors import HarnessError
 from harness.entries.cases import Case, Checkout, File, listing
 from harness.entries.project import normalise, without_id
-from harness.entries.repository import NESTED, Repository, locate
-from harness.git import lfs
-from harness.git.command import Git
-from harness.git.commits import NO_HOOKS, whole, write_commit
+from harness.entries.repository import NESTED, Repository
+from harness.git import lfs, remotes
+from harness.git.command import Git, locate
+from harness.git.objects import overlay
+from harness.git.remotes import BRANCHES_AND_TAGS, TransferFailed
+from harness.git.scratch import commit_everything, init_own
+from harness.git.worktree import worktrees
 
 _BATCH = 200  # files in memory at once
-_PLAIN = (*NO_HOOKS, "-c", "core.autocrlf=false")
 
 
 def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
@@ -33,12 +35,10 @@ def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
         place(source, listing(source, tree), workspace, pointers=True)
     # Inside another repository, such as a home folder under Git, that one would count as the project.
     if case.git or case.checkout or "/" in project or locate(workspace):
-        git = Git(workspace)
-        git("init", "-q", "--template=", "-b", "main")
-        git(*_PLAIN, "add", "--all", "--force")
-        write_commit(git, None, whole(git(*_PLAIN, "write-tree")), "Start\n", ref="refs/heads/main")
+        git = init_own(workspace)
+        commit_everything(git, "Start\n", "main", ignored=True)
         if "/" in project:
-            git("config", "remote.origin.url", f"https://{project}")
+            remotes.set_url(git, "origin", f"https://{project}")
     return workspace
 
 
@@ -64,42 +64,28 @@ def checked_out(repository: Repository, checkout: Checkout) -> tuple[Git, str]:
     """Where the commit is, and its tree without any harness, whose evals would give the answers away."""
     local = repository.top / Path(checkout.repo).expanduser()
     git = Git(local) if local.is_dir() else _fetched(checkout)
-    if not (commit := git.resolve(f"{checkout.commit}^{{commit}}")):
+    if not git.commit_of(checkout.commit) or not (tree := git.resolve(f"{checkout.commit}^{{tree}}")):
         raise HarnessError(f"{checkout.repo} has no commit {checkout.commit}. Fetch it, or correct the case.")
     left_out = [NESTED]
     if local.is_dir() and (found := locate(local)) and found[2] == repository.common_dir:
         left_out.append(f"{repository.prefix}evals")
-    tree = git("rev-parse", f"{commit}^{{tree}}")
-    for path in left_out:
-        tree = _without(git, tree, path)
-    return git, tree
-
-
-def _without(git: Git, tree: str, path: str) -> str:
-    name, _, rest = path.partition("/")
-    records = {
-        record.partition("\t")[2]: record for record in git.fields("ls-tree", "--full-tree", "-z", tree)
-    }
-    if name not in records:
-        return tree
-    _, kind, oid = records.pop(name).split()[:3]
-    if rest and kind == "tree":
-        records[name] = f"040000 tree {_without(git, oid, rest)}\t{name}"
-    return git("mktree", "-z", "--missing", stdin=os.fsencode("".join(f"{r}\0" for r in records.values())))
+    return git, overlay(git, tree, dict.fromkeys(left_out))
 
 
 def _fetched(checkout: Checkout) -> Git:
     from filelock import FileLock
 
     folder = home.folder("cache", "eval-repos", home.key_of(Path(checkout.repo)))
-    git = Git(folder)
     with FileLock(f"{folder}.lock"):
-        git("init", "-q", "--bare", "--template=")
-        fetch = ("fetch", "-q", "--force", "--end-of-options", checkout.repo)
-        if not git.resolve(f"{checkout.commit}^{{commit}}"):
-            git(*fetch, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
-        if not git.resolve(f"{checkout.commit}^{{commit}}"):  # It may be on no branch.
-            git.attempt(*fetch, checkout.commit)
+        git = init_own(folder, bare=True)
+        if not git.commit_of(checkout.commit):
+            try:
+                remotes.fetch(git, checkout.repo, BRANCHES_AND_TAGS)
+            except TransferFailed as failure:
+                raise HarnessError(f"Could not fetch {checkout.repo}: {failure}") from failure
+        if not git.commit_of(checkout.commit):  # It may be on no branch.
+            with suppress(TransferFailed):  # The caller says that it is missing.
+                remotes.fetch(git, checkout.repo, [checkout.commit])
     return git
 
 
@@ -152,7 +138,6 @@ def remove(path: Path) -> None:
 
 def out_of_sight(repository: Repository) -> tuple[str, ...]:
     """The harness in every worktree, and its history. Other attempts are under the home, which is hidden."""
-    listed = repository.git.fields("worktree", "list", "--porcelain", "-z")
-    tops = [Path(line.removeprefix("worktree ")) for line in listed if line.startswith("worktree ")]
+    tops = [each.top for each in worktrees(repository.git)]
     folders = (repository.folder, *(top / repository.prefix for top in tops))
     return tuple(dict.fromkeys(map(str, (*folders, repository.git_dir, repository.common_dir))))

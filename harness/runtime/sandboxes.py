@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from harness.entries import guides, unreviewed
 from harness.entries.exports import exports_folder
 from harness.entries.project import Project
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
+from harness.git.worktree import submodule_links
 from harness.kernel import sandbox
 from harness.kernel.access import writable_roots
 from harness.kernel.interface import BUILT_IN, Isolation, Template, TemplateSpec
@@ -91,7 +91,7 @@ def template_spec(
         protected.append(repository.folder)
     if config.sandbox.git == "readonly":
         protected += [project.root / ".git"] if project.refusal else project.git_dirs
-        protected += _submodule_links(project.root)
+        protected += submodule_links(project.root)
     if repository.common_dir not in project.git_dirs:
         protected += [repository.git_dir, repository.common_dir]
     hidden = tuple(map(Path, terms.hide))
@@ -131,13 +131,6 @@ def _committed_runs(repository: Repository) -> list[Path]:
         (repository.runs / "evidence").mkdir(exist_ok=True)
     others = (path for path in repository.runs.glob("*") if not path.name.startswith("r-"))
     return [path for path in others if not path.is_symlink()]
-
-
-def _submodule_links(root: Path) -> list[Path]:
-    """The person's `git status` obeys the settings that each of these leads to."""
-    listing = root / ".gitmodules"
-    names = re.findall(rb"(?m)^\s*path\s*=\s*(.+?)\s*$", listing.read_bytes()) if listing.is_file() else []
-    return [root / os.fsdecode(name) / ".git" for name in names if b"\0" not in name]
 
 
 def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:

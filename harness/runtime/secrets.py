@@ -12,6 +12,8 @@ from harness.base.redaction import Redactor, Secret, is_words, looks_random, sec
 from harness.base.settings import Config, McpServer
 from harness.entries.documents import decode_loosely
 from harness.git.command import Git
+from harness.git.remotes import login_settings
+from harness.git.worktree import files_with_words
 from harness.kernel.environment import without_secrets
 from harness.kernel.interface import TemplateSpec
 from harness.models.providers import KEY_VARIABLES, fetched
@@ -99,17 +101,13 @@ def _is_path(value: str) -> bool:
 
 
 def _in_source(top: Path, words: str) -> bool:
-    """The words go in on standard input, where other users cannot see them."""
-    untracked = () if (top / ".git").exists() else ("--no-index", "--max-depth=2")  # It may be a whole home.
-    found = Git(top).attempt("grep", *untracked, "-IlwFz", "-f", "-", stdin=words.encode()).stdout
-    return not all(env_files.is_env_file(os.fsdecode(path)) for path in found.split(b"\0") if path)
+    return not all(map(env_files.is_env_file, files_with_words(top, words)))
 
 
 def _in_remotes(top: Path) -> Iterator[Secret]:
     """A password or token in a remote's address, which `git remote -v` prints."""
     if (top / ".git").exists():
-        found = Git(top).attempt("config", "--get-regexp", r"\.(url|pushurl|extraheader)$").stdout
-        yield from secrets_among(("remote", line) for line in decode_loosely(found).splitlines())
+        yield from secrets_among(("remote", line) for line in login_settings(Git(top)))
 
 
 def _version(path: Path) -> tuple[int, int] | None:

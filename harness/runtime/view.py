@@ -14,6 +14,7 @@ from harness.entries.entry import Compiled, Entry
 from harness.entries.exports import export_skills
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
+from harness.git.refs import current_branch, head_files
 from harness.git.switch import stamp
 from harness.kernel.interface import Bindings
 
@@ -199,10 +200,9 @@ class Watch:
     def _head(self) -> str:
         """Git is asked only when a file that may hold HEAD has changed, since this runs at every turn."""
         repository = self._family.repository
-        stamps = [stamp(repository.git_dir / name) for name in ("HEAD", "reftable/tables.list")]
+        stamps = [stamp(path) for path in head_files(repository.git_dir)]
         if stamps != self._asked[0]:
-            ref = repository.git.maybe("symbolic-ref", "--quiet", "HEAD")
-            self._asked = stamps, ref.removeprefix("refs/heads/") if ref else "a detached HEAD"
+            self._asked = stamps, current_branch(repository.git) or "a detached HEAD"
         return self._asked[1]
 
     def _switched(self) -> bool:

@@ -10,9 +10,12 @@ from typing import Literal
 
 from harness.base import home
 from harness.base.errors import UsageError
-from harness.entries.repository import CONFIG, Repository, locate
+from harness.entries.repository import CONFIG, Repository
 from harness.features.evolve.state import CANDIDATES, folder_of
-from harness.git.command import Git
+from harness.git import worktree
+from harness.git.command import Git, locate
+from harness.git.refs import RefUpdate, list_refs, update_refs
+from harness.git.worktree import ignored_if_clean, project_files, remove_worktree
 from harness.kernel.detached import job_state
 from harness.kernel.scratch import remove_tree
 from harness.service.daemon import hosted
@@ -39,13 +42,13 @@ def collect(
     store, before = Store(repository.runs), time.time() - seconds
     freed = list(_runs(store, before, dry_run))
     gone = {item.name for item in freed if item.kind == "run"}
-    refs = repository.git("for-each-ref", "--format=%(refname)", _REFS).split()
+    refs = [ref.name for ref in list_refs(repository.git, _REFS)]
     owners = {ref: ref.removeprefix(_REFS).partition("/")[0] for ref in refs}
     if unknown := {run for run in owners.values() if not (store.folder / run).exists()} - gone:
         gone |= _nowhere(repository, unknown)
     refs = [*(ref for ref in refs if owners[ref] in gone), *_candidates(repository, before)]
-    if refs and not dry_run:
-        repository.git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())
+    if not dry_run:
+        update_refs(repository.git, *(RefUpdate(ref, None) for ref in refs))
     if size := collecting.collect(gone, before, dry_run):
         freed.append(Freed("checkpoints", str(checkpoints_folder()), size))
     return [*freed, *(Freed("ref", ref) for ref in refs), *_caches(before, dry_run, models)]
@@ -55,21 +58,17 @@ def _candidates(repository: Repository, before: float) -> Iterator[str]:
     """Of searches that ended with a report. Their winners are on branches."""
     for report in folder_of(repository).glob("*.md"):
         if report.stat().st_mtime <= before:
-            yield from repository.git("for-each-ref", "--format=%(refname)", CANDIDATES + report.stem).split()
+            yield from (ref.name for ref in list_refs(repository.git, CANDIDATES + report.stem))
 
 
 def _nowhere(repository: Repository, runs: set[str]) -> set[str]:
     """Refs are shared with the repository's other worktrees and harnesses, so a run may be in any of them."""
-    tops = {repository.top}
-    for entry in repository.git("worktree", "list", "--porcelain").split("\n\n"):
-        first, *marks = entry.splitlines()
-        if not any(mark == "bare" or mark.startswith("prunable") for mark in marks):
-            tops.add(Path(first.removeprefix("worktree ")))
+    tops = {repository.top, *(each.top for each in worktree.worktrees(repository.git) if each.has_files)}
     for top in tops:
-        listed = Git(top).maybe("ls-files", "-z", "--cached", "--others") if top.is_dir() else None
+        listed = project_files(Git(top), ignored=True) if top.is_dir() else None
         if listed is None:
             return set()  # It cannot be seen just now, as on a disk that is not mounted.
-        folders = {(top / name).parent for name in listed.split("\0") if name.endswith(CONFIG)}
+        folders = {(top / name).parent for name in listed if name.endswith(CONFIG)}
         folders.add(top / repository.prefix)  # Runs stay when a branch with no harness is checked out.
         runs = {run for run in runs if not any((folder / "runs" / run).exists() for folder in folders)}
     return runs
@@ -91,7 +90,7 @@ def _runs(store: Store, before: float, dry_run: bool) -> Iterator[Freed]:
             for path in worktrees:
                 yield Freed("worktree", str(path), _measure(path)[0])
                 if not dry_run and (found := locate(path)):
-                    Git(found[2])("worktree", "remove", "--force", str(path))
+                    remove_worktree(Git(found.common_dir), path)
             for run in sorted(members, key=lambda member: member == root):
                 yield Freed("run", run, _measure(store.folder / run)[0])
                 if not dry_run:
@@ -103,14 +102,10 @@ def _old(store: Store, members: list[str], before: float) -> bool:
     return all(store.path(run).stat().st_mtime <= before for run in members)
 
 
-def _holds_work(worktree: Path) -> bool:
+def _holds_work(top: Path) -> bool:
     """Anything that its branch lacks, but for ignored files that can be made again."""
-    listed = Git(worktree).maybe(
-        "status", "--porcelain", "-z", "--untracked-files=normal", "--ignored=matching"
-    )
-    return listed is None or not all(
-        line.startswith("!! ") and _rebuildable(worktree, line[3:]) for line in listed.split("\0") if line
-    )
+    ignored = ignored_if_clean(Git(top))
+    return ignored is None or not all(_rebuildable(top, path) for path in ignored)
 
 
 def _rebuildable(worktree: Path, name: str) -> bool:

@@ -1,16 +1,14 @@
 """What became of a workspace's paths between two checkpoints, also as a patch that is safe to show."""
 
 import json
-import os
 import stat
-import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness.base.env_files import is_env_file
-from harness.git.command import Git
+from harness.git.scratch import patch_between
 from harness.workspace.ignoring import kept_out_of_git
 from harness.workspace.snapshots import git_mode
 from harness.workspace.store import Blobs, Keeper
@@ -119,25 +117,14 @@ def _why_not_shown(blobs: Blobs, change: Change, ignored: bool) -> str | None:
 
 
 def _diff(blobs: Blobs, changes: list[Change], clean: Callable[[str], str]) -> str:
-    stream = []
-    for side in ("before", "after"):
-        stream.append(f"commit refs/heads/{side}\ncommitter a <a> 0 +0000\ndata 0\n".encode())
-        for change in changes:
-            if item := change.before if side == "before" else change.after:
-                data = clean(blobs.get(item.blob).decode(errors="surrogateescape")).encode(
-                    errors="surrogateescape"
-                )
-                name = "".join(f"\\{byte:03o}" for byte in os.fsencode(clean(change.path)))
-                stream += [
-                    f'M {git_mode(item.mode)} inline "{name}"\ndata {len(data)}\n'.encode(),
-                    data,
-                    b"\n",
-                ]
-    with tempfile.TemporaryDirectory(prefix="harness-diff-") as folder:
-        git = Git(Path(folder))
-        git("init", "--quiet", "--bare", "--template=")
-        git("--git-dir=.", "fast-import", "--quiet", stdin=b"".join(stream))
-        return git.raw("--git-dir=.", "diff-tree", "-p", "-M", "before", "after").decode(errors="replace")
+    def cleaned(item: Item) -> tuple[str, bytes]:
+        text = clean(blobs.get(item.blob).decode(errors="surrogateescape"))
+        return git_mode(item.mode), text.encode(errors="surrogateescape")
+
+    return patch_between(
+        {clean(change.path): cleaned(change.before) for change in changes if change.before},
+        {clean(change.path): cleaned(change.after) for change in changes if change.after},
+    )
 
 
 def _quoted(path: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.entries.caches import draft_beside
+from harness.base.files import draft_beside
 from harness.workspace.changes import UNHELD, Change, Item, joined
 from harness.workspace.ignoring import CACHES, with_parents
 from harness.workspace.store import Keeper, Lost, is_linked, link_name

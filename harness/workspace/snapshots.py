@@ -12,8 +12,10 @@ import msgspec
 from harness.base.errors import HarnessError, UsageError
 from harness.base.source import upgrade_advice
 from harness.entries.project import Project
-from harness.git.command import Git
-from harness.workspace.ignoring import CACHES, MARKS, REBUILDABLE, ignored_among, kept_out_of_git
+from harness.git import worktree
+from harness.git.command import Git, locate
+from harness.git.worktree import ignored_among
+from harness.workspace.ignoring import CACHES, MARKS, REBUILDABLE, kept_out_of_git
 from harness.workspace.store import Blobs, Keeper
 
 FORMAT = 1
@@ -71,10 +73,8 @@ def extent(project: Project, workspace: Path) -> tuple[Path, bool]:
 def capture(root: Path, in_git: bool, keeper: Keeper, skipped: Collection[Path]) -> Snapshot:
     """Raises TooLarge before it copies anything. A file that the store cannot take counts as ignored."""
     snapshot, paths = survey(root, in_git, skipped)
-    if in_git:
-        snapshot = replace(
-            snapshot, git_dir=Git(root)("rev-parse", "--path-format=absolute", "--git-common-dir")
-        )
+    if in_git and (location := locate(root)):
+        snapshot = replace(snapshot, git_dir=str(location.common_dir))
     found = {path: status for path in paths if (status := _file_status(root, path))}
     held = keeper.hold({root / path: status for path, status in found.items()})
     files = {
@@ -116,28 +116,9 @@ def survey(root: Path, in_git: bool, skipped: Collection[Path] = ()) -> tuple[Sn
 
 def _status(git: Git) -> tuple[Snapshot, list[str], dict[str, bool]]:
     """With the changed paths, and the outermost untracked ones as `_list` gives them."""
-    options = ("--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=all", "-uno")
-    head: dict[str, str] = {}
-    staged, paths = {}, []
-    for record in git.fields("status", "--porcelain=v2", "-z", *options):
-        kind, _, rest = record.partition(" ")
-        if kind == "#":
-            head[rest.partition(" ")[0]] = rest.partition(" ")[2]
-        elif kind == "1":
-            change, _, _, mode, _, _, oid, path = rest.split(" ", 7)
-            paths.append(path)
-            if change[0] != ".":
-                staged[path] = mode, oid
-        else:  # unmerged
-            paths.append(rest.split(" ", 9)[-1])
-    commit, branch = head["branch.oid"], head["branch.head"]
-    snapshot = Snapshot(
-        str(git.folder),
-        commit=None if commit == "(initial)" else commit,
-        branch=None if branch == "(detached)" else branch,
-        staged=staged,
-    )
-    others = git.fields("ls-files", "-z", "--others", "--directory")
+    commit, branch, paths, staged = worktree.status(git)
+    snapshot = Snapshot(str(git.folder), commit=commit, branch=branch, staged=staged)
+    others = worktree.outermost_untracked(git)
     others += [f"{path}/" for path in paths if _is_folder(git.folder / path)]  # It was a file.
     return snapshot, paths, {path.rstrip("/"): path.endswith("/") for path in others}
 

@@ -21,7 +21,7 @@ from typing import Literal
 
 from harness.base import home
 from harness.base.errors import UsageError
-from harness.entries.caches import draft_beside, write_whole
+from harness.base.files import draft_beside, write_whole
 
 LARGEST_COPY = 64 * 2**20
 COPIED_AT_ONCE = 2**30  # past this, a checkpoint links even small files

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from harness.base import home
 from harness.base.env_files import is_env_file
-from harness.entries.caches import write_whole
+from harness.base.files import write_whole
+from harness.git import worktree
 from harness.git.command import Git
 from harness.workspace import store
 from harness.workspace.changes import UNHELD, Change, Item
@@ -127,13 +128,11 @@ class Tracker:
     def _ask_git(self) -> None:
         git = Git(self.root)
         # With a repository that Git cannot read, which may be the task, every file is copied.
-        if self._in_git and (tracked := git.maybe("ls-files", "-z")) is not None:
-            self._tracked = set(tracked.split("\0"))
+        if self._in_git and (tracked := worktree.tracked_files(git)) is not None:
+            self._tracked = {"", *tracked}
             folders = {path.rpartition("/")[0] for path in self._tracked}
             self._tracked.update(each for folder in folders for each in with_parents(folder))
-            ignored = git.fields(
-                "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
-            )
+            ignored = worktree.outermost_untracked(git, only_ignored=True)
             self._ignored = {path.rstrip("/") for path in ignored}
 
     def _is_ignored(self, path: str) -> bool:
@@ -256,21 +255,9 @@ class Tracker:
     def _committed(self, found: _Found) -> dict[str, str]:
         """The blobs of the files that Git holds byte for byte, where copying them would be slow."""
         sizes = {path: status.st_size for path, status in found.items() if status and path in self._tracked}
-        git = Git(self.root)
-        if (len(sizes) <= COPIED_FILES and sum(sizes.values()) <= COPIED_BYTES) or not git.resolve("HEAD"):
+        if len(sizes) <= COPIED_FILES and sum(sizes.values()) <= COPIED_BYTES:
             return {}
-        status = git.fields("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all", "-uno")
-        # Git does not look at a file that is marked assume-unchanged or skip-worktree.
-        unlooked = (record for record in git.fields("ls-files", "-z", "-v") if record[0] != "H")
-        differing = {record[3:] for record in status} | {record[2:] for record in unlooked}
-        blobs = {}
-        for record in git.fields("ls-tree", "-rlz", "HEAD"):
-            facts, _, path = record.partition("\t")
-            _, kind, oid, size = facts.split()
-            # A filter, such as that of line endings or of LFS, shows in the size.
-            if kind == "blob" and path not in differing and sizes.get(path) == int(size):
-                blobs[path] = _IN_GIT + oid
-        return blobs
+        return {path: _IN_GIT + oid for path, oid in worktree.as_committed(Git(self.root), sizes).items()}
 
     def _out_of_git(self, items: dict[str, Item]) -> dict[str, Item]:
         """Git may prune an object, so what undo needs is copied as soon as the file changes."""

@@ -7,8 +7,8 @@ import pytest
 from harness.base.errors import UsageError
 from harness.entries import compile as compiling
 from harness.entries import compile as sources
-from harness.entries.caches import cache_folder
 from harness.entries.exports import export_skills
+from harness.entries.repository import cache_folder
 from tests.support.shell import write
 
 SKILL = {

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.base.text import estimate_tokens
-from harness.entries.caches import cache_folder
 from harness.entries.project import Project
 from harness.entries.prompt import recall, render_prompt
+from harness.entries.repository import cache_folder
 from harness.entries.search import search
 from tests.support.shell import commit, git, write
 

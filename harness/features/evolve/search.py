@@ -10,18 +10,18 @@ from statistics import fmean
 from typing import Any
 
 from harness.base.errors import HarnessError, UsageError
+from harness.base.files import write_whole
 from harness.base.ids import new_id
 from harness.base.text import count
 from harness.edits.edit import Refused
 from harness.entries import trees
-from harness.entries.caches import write_whole
 from harness.entries.cases import Case, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.entries.trust import Untrusted
 from harness.features.evolve.state import Budget, Candidate, Setup, State, bare, folder_of, save, unfinished
 from harness.features.evolve.trials import Exhausted, Means, Stalled, Trials, merge
-from harness.git.commits import NO_HOOKS
+from harness.git.refs import RefUpdate, update_refs
 from harness.proof.gate import GateReport, gate, markdown
 from harness.proof.statistics import Comparison, compare
 from harness.runtime.request import RunRequest
@@ -192,7 +192,7 @@ class _Search:
     async def conclude(self, winner: Candidate, holdout: Sequence[Case]) -> None:
         state, git = self._state, self._repository.git
         if not git.resolve(branch := f"refs/heads/{state.branch}"):
-            git(*NO_HOOKS, "update-ref", branch, winner.commit or "", "")
+            update_refs(git, RefUpdate(branch, winner.commit, ""))
         if holdout and state.holdout is None:
             self._means.say(
                 f"Trying candidate {winner.number} and the base on {count(len(holdout), 'holdout case')}."
@@ -250,7 +250,7 @@ class _Search:
             sign = compile_tree(repository, trees.tree_at(repository, state.base)).config.sign
             message = f"Merge candidates {one.number} and {other.number} of {state.branch}\n"
             commit = merge(repository, one.commit or "", other.commit or "", message, sign)
-            repository.git(*NO_HOOKS, "update-ref", state.ref(candidate), commit)
+            update_refs(repository.git, RefUpdate(state.ref(candidate), commit))
             return commit
 
         candidate.commit = await asyncio.to_thread(make)
@@ -259,7 +259,7 @@ class _Search:
         candidate.kept, candidate.why = not why, why
         save(self._repository, self._state)
         if why:
-            self._repository.git(*NO_HOOKS, "update-ref", "-d", self._state.ref(candidate))
+            update_refs(self._repository.git, RefUpdate(self._state.ref(candidate), None))
         if candidate.number:
             self._means.say(f"Candidate {candidate.number} is {f'dropped: {why}' if why else 'kept'}.")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from harness.base.errors import HarnessError, UsageError
+from harness.base.files import write_whole
 from harness.base.source import upgrade_advice
-from harness.entries.caches import write_whole
 from harness.entries.documents import decode_loosely
 from harness.entries.repository import Repository
 from harness.proof.statistics import Comparison

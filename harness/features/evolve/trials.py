@@ -24,7 +24,10 @@ from harness.entries.cases import Case
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.features.evolve.state import Candidate, Result, State, save
-from harness.git.commits import NO_HOOKS, whole, write_commit
+from harness.git.commits import whole, write_commit
+from harness.git.history import log
+from harness.git.objects import merged_tree
+from harness.git.refs import RefUpdate, update_refs
 from harness.proof.attempt import Local
 from harness.proof.jobs import Arm, Attempt, Executor
 from harness.proof.statistics import by_case, scores
@@ -99,8 +102,8 @@ class CandidateEdits(RefinerEdits):
     ) -> Edit:
         edit = commit_edit(author, prepared, cited, objection)
         if objection is None:
-            moves = f"update {self._ref} {edit.commit}\ndelete {BRANCHES}{edit.id}\n"
-            author.repository.git(*NO_HOOKS, "update-ref", "--stdin", stdin=moves.encode())
+            moves = RefUpdate(self._ref, edit.commit), RefUpdate(BRANCHES + edit.id, None)
+            update_refs(author.repository.git, *moves)
             self._tip = edit.commit
             self._edits.append(edit)
         return edit
@@ -111,18 +114,15 @@ def merge(repository: Repository, one: str, other: str, message: str, sign: bool
     git = repository.git
     if both := _changed(repository, one, other) & _changed(repository, other, one):
         raise Refused(f"both changed {min(both)}")
-    if (tree := git.maybe("merge-tree", "--write-tree", "--no-messages", one, other)) is None:
+    if (tree := merged_tree(git, one, other)) is None:
         raise Refused("their files conflict")
     return write_commit(git, one, whole(tree), message, sign=sign, merged=other)
 
 
 def _changed(repository: Repository, tip: str, other: str) -> set[str]:
     """The entries that commits of `tip` changed, and that `other` lacks those commits of."""
-    git = repository.git
-    commits = git("rev-list", "--no-merges", tip, f"^{other}")
-    listing = ("diff-tree", "--stdin", "--no-commit-id", "--no-renames", "--name-only", "-r", "-z")
-    names = git(*listing, stdin=f"{commits}\n".encode()).split("\0")
-    paths = {name.removeprefix(repository.prefix) for name in names if name}
+    commits = log(repository.git, [f"{other}..{tip}"], files=True, merges=False)
+    paths = {name.removeprefix(repository.prefix) for commit in commits for name in commit.files}
     return {"/".join(path.split("/")[:2]) if path.startswith("skills/") else path for path in paths}
 
 

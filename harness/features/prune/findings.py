@@ -13,7 +13,7 @@ from typing import Literal
 from harness.base.durations import spelled
 from harness.base.text import count
 from harness.edits.edit import NO_VERDICT
-from harness.edits.states import PLAIN_LOG, all_edits
+from harness.edits.states import all_edits
 from harness.entries import trees
 from harness.entries.cases import load_cases
 from harness.entries.compile import compile_tree
@@ -21,6 +21,7 @@ from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
 from harness.entries.lock import added_entries
 from harness.entries.project import Project
 from harness.entries.repository import Repository
+from harness.git.history import log
 from harness.proof.statistics import Comparison
 from harness.trajectory import events as ev
 from harness.trajectory.event import moment
@@ -86,15 +87,11 @@ def take_stock(repository: Repository) -> Stock:
 def _last_changes(repository: Repository) -> dict[str, float]:
     if repository.head() is None:
         return {}
-    options = ("--first-parent", "-m", "--no-renames", "--name-only", "-z", "--format=/%ct")
     folders = (repository.prefix + folder for folder in FOLDERS.values())
     times: dict[str, float] = {}
-    when = 0.0
-    for record in repository.git.fields(*PLAIN_LOG, *options, "HEAD", "--", *folders):
-        if (text := record.lstrip("\n")).startswith("/"):
-            when = float(text[1:])
-        else:
-            path = text.removeprefix(repository.prefix)
+    for commit in log(repository.git, ["HEAD"], folders, files=True, first_parent=True):
+        when = datetime.datetime.fromisoformat(commit.committed).timestamp()
+        for path in (name.removeprefix(repository.prefix) for name in commit.files):
             times.setdefault("/".join(path.split("/")[:2]) if path.startswith("skills/") else path, when)
     return times
 

@@ -13,12 +13,13 @@ from pathlib import Path
 import msgspec
 
 from harness.base.errors import HarnessError
+from harness.base.files import write_whole
 from harness.base.redaction import Redactor
 from harness.base.text import count, instructions, one_line
 from harness.edits.judge import Judge, Question, Ruling, TooLong
-from harness.entries.caches import cache_folder, write_whole
 from harness.entries.entry import Entry
 from harness.entries.project import normalise
+from harness.entries.repository import cache_folder
 from harness.entries.search import search
 from harness.entries.words import telling, words
 from harness.features.prune.findings import Finding, Stock, key_of

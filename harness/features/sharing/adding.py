@@ -9,7 +9,7 @@ from harness.base.errors import UsageError
 from harness.base.text import count, one_line
 from harness.entries.lock import Pin
 from harness.entries.project import normalise
-from harness.entries.repository import Repository, locate
+from harness.entries.repository import Repository
 from harness.features.sharing import upstream
 from harness.features.sharing.cases import served_by
 from harness.features.sharing.draft import Draft
@@ -25,6 +25,7 @@ from harness.features.sharing.pieces import (
 )
 from harness.features.sharing.shelf import usable
 from harness.features.sharing.upstream import Address, Offer, is_remote, parse
+from harness.git.command import locate
 
 
 def add(

@@ -10,6 +10,7 @@ from harness.entries.entry import kind_of, name_of, python_name
 from harness.features.sharing.pieces import Files, Item, Piece, left_out, named_by, slug, within
 from harness.features.sharing.shelf import Shelf, usable
 from harness.git.command import Git
+from harness.git.history import log
 
 
 def is_case(path: str) -> bool:
@@ -64,21 +65,9 @@ def companions(git: Git, commit: str, folder: str) -> dict[str, set[str]]:
     """By "kind/name", the cases and evidence that were committed together with an entry."""
     prefix = f"{folder}/" if folder else ""
     roots = [prefix + name for name in ("prompts", "agents", "skills", "memories", "evals", "runs/evidence")]
-    log = git(
-        "-c",
-        "core.quotePath=false",
-        "log",
-        "--no-show-signature",
-        "--format=%x00",
-        "--name-only",
-        "--no-renames",
-        commit,
-        "--",
-        *roots,
-    )
     found: dict[str, set[str]] = {}
-    for change in log.split("\0"):
-        paths = [line.removeprefix(prefix) for line in change.split("\n") if line]
+    for change in log(git, [commit], roots, files=True):
+        paths = [path.removeprefix(prefix) for path in change.files]
         others = {path for path in paths if is_case(path) or path.startswith("runs/evidence/")}
         for path in paths if others else ():
             main = "/".join([*path.split("/")[:2], "SKILL.md"]) if path.startswith("skills/") else path

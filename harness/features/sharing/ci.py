@@ -68,7 +68,7 @@ def _owners(repository: Repository, forge: Forge) -> tuple[dict[str, str], list[
     top, prefix = repository.top, repository.prefix.replace(" ", "\\ ")
     guarded = [prefix] if prefix else [*COMPILED_PATHS, "evals", "runs"]
     guarded += [".github/"] if forge == "github" else [".gitlab/", _GITLAB]
-    address = repository.git.maybe("config", "user.email") or ""
+    address = repository.git.setting("user.email") or ""
     owner = address if re.fullmatch(r"[\w.+-]+@[\w.-]+", address) else None
     lines = [f"/{path} {owner}" if owner else f"# /{path} @OWNER" for path in guarded]
     places = (f".{forge}/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS")

@@ -26,6 +26,7 @@ from harness.entries.trees import tree_at
 from harness.features.sharing.pieces import Files, Item, Piece, Report, roots, slug
 from harness.git.commits import File, write_commit
 from harness.git.landing import Checkout, NotLanded, checkout, settled_head
+from harness.git.objects import listed
 
 _LISTED = 100  # items in a commit's message
 
@@ -88,9 +89,8 @@ class Draft:
         self._paths: dict[str, set[str]] = {}  # by the folded name of each file and folder above them
         prefix = repository.prefix
         tops = [prefix + name for name in (*COMPILED_PATHS, "evals")]
-        for row in repository.git.fields("ls-tree", "-r", "-z", self.base, "--", *tops):
-            facts, _, path = row.partition("\t")
-            self._committed[path.removeprefix(prefix)] = (facts.split()[0], facts.split()[2])
+        for path, blob in listed(repository.git, self.base, tops).items():
+            self._committed[path.removeprefix(prefix)] = blob
             self._index(path.removeprefix(prefix))
 
     def files(self, places: Iterable[str]) -> Files:

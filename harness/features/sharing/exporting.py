@@ -11,10 +11,10 @@ from pathlib import Path
 from harness.base import home
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
+from harness.base.files import write_whole
 from harness.base.redaction import Redactor
 from harness.base.text import one_line
 from harness.entries import trees
-from harness.entries.caches import write_whole
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable, decode, encode_like
 from harness.entries.entry import Compiled, Entry

@@ -17,6 +17,7 @@ from harness.entries.compile import list_items
 from harness.entries.documents import Unreadable
 from harness.git.command import Git
 from harness.git.commits import File
+from harness.git.objects import folder_in
 
 MAX_FILES = 200_000
 MAX_FILE_BYTES = 10 * 1024 * 1024
@@ -84,8 +85,7 @@ def in_folder(root: Path, skip: Callable[[Path], bool], only: str | None = None)
 
 
 def in_commit(git: Git, commit: str, folder: str, name: str) -> Shelf:
-    tree = git.resolve(f"{commit}:{folder}")
-    if not tree or git("cat-file", "-t", tree) != "tree":
+    if not (tree := folder_in(git, commit, folder)):
         raise UsageError(f"{name} has no folder {folder!r} at {commit[:12]}. Check `--path`.")
     items = {path: item for path, item in list_items(git, tree).items() if item.mode != "040000"}
 

@@ -3,10 +3,8 @@
 import difflib
 import functools
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Literal
 
 from harness.base.errors import HarnessError, UsageError
@@ -30,8 +28,8 @@ from harness.features.sharing.pieces import (
     within,
 )
 from harness.features.sharing.upstream import Address, Offer
-from harness.git.command import Git
 from harness.git.commits import File
+from harness.git.objects import merge_text
 
 Side = Literal["ours", "theirs"]
 _CONFLICT = re.compile(r"^<{7} here$.*?^>{7} upstream$", re.MULTILINE | re.DOTALL)
@@ -71,15 +69,12 @@ def _file(
     if not ours or not theirs:
         cause = "Changed here, and deleted upstream." if ours else "Deleted here, and changed upstream."
     else:
-        with tempfile.TemporaryDirectory() as scratch:
-            for name, file in (("here", ours), ("base", base), ("upstream", theirs)):
-                Path(scratch, name).write_bytes(_ended_like(file.data, ours.data) if file else b"")
-            side = [f"--{prefer}"] if prefer else []
-            done = Git(Path(scratch)).attempt("merge-file", "-p", *side, "here", "base", "upstream")
-        if done.returncode == 0:
+        here, before, upstream = (_ended_like(f.data, ours.data) if f else b"" for f in (ours, base, theirs))
+        data, clean = merge_text(here, before, upstream, prefer)
+        if clean:
             kept_mode = base and base.executable == theirs.executable
-            return File(done.stdout, ours.executable if kept_mode else theirs.executable), ""
-        text = done.stdout.decode(errors="replace").replace("\r\n", "\n")
+            return File(data, ours.executable if kept_mode else theirs.executable), ""
+        text = data.decode(errors="replace").replace("\r\n", "\n")
         cause = "\n".join(_CONFLICT.findall(text)) or "Changed on both sides, and it is not text."
     return (ours if prefer == "ours" else theirs), "" if prefer else cause
 

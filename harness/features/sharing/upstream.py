@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,13 @@ from harness.features.sharing.cases import companions, find_cases
 from harness.features.sharing.pieces import Item, Piece, left_out
 from harness.features.sharing.recognition import recognise
 from harness.features.sharing.shelf import in_commit
+from harness.git import remotes
 from harness.git.command import Git
+from harness.git.refs import RefUpdate, update_refs
+from harness.git.remotes import _PROTOCOLS, BRANCHES_AND_TAGS, NoSuchRef, TransferFailed
+from harness.git.scratch import init_own, is_bare
 
-_PROTOCOLS = ("file", "git", "http", "https", "ssh")
 _REMOTE = re.compile(r"[A-Za-z][\w+.-]*://[^/]*|[^/:]+:")
-_FETCH = ("-c", f"core.hooksPath={os.devnull}", "-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch")
-_QUIETLY = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,6 @@ def parse(text: str, workspace: Path) -> Address:
     return Address(url, ref)
 
 
-def transport() -> dict[str, str]:
-    """Git's variables for a fetch. The person's own narrower choice of protocols stands."""
-    chosen = os.environ.get("GIT_ALLOW_PROTOCOL", ":".join(_PROTOCOLS)).split(":")
-    return {"GIT_ALLOW_PROTOCOL": ":".join(name for name in chosen if name in _PROTOCOLS)}
-
-
 @dataclass(frozen=True)
 class Offer:
     """What a repository has at one commit."""
@@ -104,17 +98,19 @@ def fetch(address: Address) -> str:
         return address.ref
     with (git.folder / "fetch.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        failure = _get(git, address, f"+{address.ref or 'HEAD'}:refs/fetched")
+        failure = _get(git, address, (address.ref or "HEAD", "refs/fetched"))
         commit = None if failure else git.resolve("refs/fetched^{commit}")
         # A short id can only be looked for, and a bare repository's HEAD may name no branch.
-        if not commit and (pinned or (not address.ref and "remote ref" in failure)):
-            _get(git, address, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+        if not commit and (pinned or (not address.ref and isinstance(failure, NoSuchRef))):
+            _get(git, address, *BRANCHES_AND_TAGS)
             names = [address.ref] if pinned else ["refs/heads/main", "refs/heads/master"]
             commit = next(filter(None, (git.resolve(f"{name}^{{commit}}") for name in names)), None)
         if not commit:
             what = address.ref or "the default branch"
-            raise HarnessError(f"Could not fetch {what} of {address.url}: {failure or 'it is not a commit.'}")
-        git("update-ref", f"refs/seen/{commit}", commit)  # still a merge's base after a forced push
+            cause = address.scrub(str(failure or "it is not a commit."))
+            raise HarnessError(f"Could not fetch {what} of {address.url}: {cause}")
+        # It stays a merge's base after a forced push.
+        update_refs(git, RefUpdate(f"refs/seen/{commit}", commit))
     return commit
 
 
@@ -137,17 +133,13 @@ def offer(address: Address, commit: str, path: str | None) -> Offer:
 
 
 def _cache(address: Address) -> Git:
-    git = Git(home.folder("cache", "sources", hashlib.sha256(address.url.encode()).hexdigest()[:16]))
-    if not (git.folder / "HEAD").exists():
-        git("init", "--quiet", "--bare", "--template=")
-    return git
+    folder = home.folder("cache", "sources", hashlib.sha256(address.url.encode()).hexdigest()[:16])
+    return Git(folder) if is_bare(folder) else init_own(folder, bare=True)
 
 
-def _get(git: Git, address: Address, *refspecs: str) -> str:
-    """Git's words, if it failed."""
-    done = git.attempt(*_FETCH, *_QUIETLY, "--", address.given, *refspecs, env=transport())
-    return (
-        address.scrub(done.stderr.decode(errors="replace").strip() or "Git failed.")
-        if done.returncode
-        else ""
-    )
+def _get(git: Git, address: Address, *wanted: tuple[str, str]) -> TransferFailed | None:
+    try:
+        remotes.fetch(git, address.given, wanted, foreign=True)
+    except TransferFailed as failure:
+        return failure
+    return None

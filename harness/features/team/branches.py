@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from harness.base.errors import HarnessError, UsageError
@@ -14,10 +15,14 @@ from harness.edits.patches import Conflict, between, merged
 from harness.edits.states import ID, all_edits, described, find_edit, history
 from harness.entries.repository import CONFIG, Repository
 from harness.features.team.wording import inert
+from harness.git import remotes
 from harness.git.command import Git
-from harness.git.commits import NO_HOOKS, listed, write_commit
+from harness.git.commits import write_commit
+from harness.git.history import merge_base
+from harness.git.objects import listed
+from harness.git.refs import HEADS, RefUpdate, list_refs, update_refs
+from harness.git.remotes import Overtaken, TransferFailed
 
-_FETCH = ("fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 PROPOSED = "refs/harness/proposed/"  # each edit's own commit, as it was when last pushed
 BUILT = "refs/harness/built/"  # each branch's last commit, while all of it is this clone's work
@@ -45,49 +50,42 @@ def fetch(repository: Repository) -> Remote:
     """The remote as it is now. No local branch moves."""
     git = repository.git
     name = _name(repository)
-    url = _LOGIN.sub("", git("config", "--get", f"remote.{name}.url"))
-    listing = _reach(git, f"Cannot reach {name}", "ls-remote", "--symref", "--", name, "HEAD", "refs/heads/*")
-    rows = [line.split("\t") for line in listing.splitlines()]
-    heads = [ref for _, ref in rows if ref.startswith("refs/heads/")]
-    # A bare repository's HEAD may name a branch that was never pushed.
-    named = [value.removeprefix("ref: ") for value, ref in rows if ref == "HEAD"]
-    default = next((ref for ref in (*named, "refs/heads/main", "refs/heads/master") if ref in heads), None)
+    url = _LOGIN.sub("", git.setting(f"remote.{name}.url") or "")
+    with _explained(f"Cannot reach {name}"):
+        named, heads = remotes.advertised(git, name)
+    default = next((branch for branch in (named, "main", "master") if branch in heads), None)
     if default is None:
         raise UsageError(f"{name} ({url}) has no default branch yet. Push one: `git push -u {name} HEAD`.")
-    short = default.removeprefix("refs/heads/")
-    tracking = f"refs/remotes/{name}/{short}"
-    specs = (f"+{default}:{tracking}", f"+{BRANCHES}e-*:{_seen(url)}e-*")
-    _reach(git, f"Cannot fetch from {name}", *NO_HOOKS, *_FETCH, "--", name, *specs)
+    tracking = f"refs/remotes/{name}/{default}"
+    with _explained(f"Cannot fetch from {name}"):
+        remotes.fetch(git, name, [(HEADS + default, tracking), (f"{BRANCHES}e-*", f"{_seen(url)}e-*")])
     tips = refs_under(git, _seen(url))
-    branches = {f"refine/{edit}": tip for edit, tip in tips.items() if BRANCHES + edit in heads}
-    return Remote(name, url, short, git("rev-parse", tracking), branches)
+    branches = {f"refine/{edit}": tip for edit, tip in tips.items() if f"refine/{edit}" in heads}
+    return Remote(name, url, default, list_refs(git, tracking)[0].commit, branches)
 
 
 def fetch_request(repository: Repository, remote: Remote, number: int) -> str | None:
     """The last commit of a pull request, which GitHub keeps after its branch is deleted."""
     git, scratch = repository.git, f"refs/harness/fetching/{os.getpid()}"
-    if git.maybe(*NO_HOOKS, *_FETCH, "--", remote.name, f"+refs/pull/{number}/head:{scratch}") is None:
+    try:
+        remotes.fetch(git, remote.name, [(f"refs/pull/{number}/head", scratch)])
+    except TransferFailed:  # Other forges keep no such ref.
         return None
     commit = git.resolve(scratch)
-    git(*NO_HOOKS, "update-ref", "-d", scratch)
+    update_refs(git, RefUpdate(scratch, None))
     return commit
 
 
 def push(repository: Repository, remote: Remote, branch: str, commit: str) -> None:
     """It fails if anyone has pushed to the branch since `fetch`. The person's pre-push hook runs."""
-    git, ref = repository.git, f"refs/heads/{branch}"
-    lease = f"--force-with-lease={ref}:{remote.branches.get(branch, '')}"
-    alone = ("--quiet", "--no-follow-tags", "--recurse-submodules=no", lease)
-    _reach(git, f"{branch} was not pushed", "push", *alone, "--", remote.name, f"{commit}:{ref}")
-    git(*NO_HOOKS, "update-ref", remote.seen + branch.removeprefix("refine/"), commit)
+    with _explained(f"{branch} was not pushed"):
+        remotes.push(repository.git, remote.name, commit, branch, expected=remote.branches.get(branch))
+    update_refs(repository.git, RefUpdate(remote.seen + branch.removeprefix("refine/"), commit))
 
 
 def refs_under(git: Git, folder: str) -> dict[str, str]:
     """The commit of each ref there that is named for an edit."""
-    rows = (
-        line.split() for line in git("for-each-ref", "--format=%(refname) %(objectname)", folder).split("\n")
-    )
-    named = ((row[0].removeprefix(folder), row[1]) for row in rows if row)
+    named = ((ref.name.removeprefix(folder), ref.commit) for ref in list_refs(git, folder))
     return {edit: commit for edit, commit in named if ID.fullmatch(edit)}
 
 
@@ -103,14 +101,12 @@ def _seen(url: str) -> str:
 
 
 def _name(repository: Repository) -> str:
-    names = repository.git("remote").split()
+    names = remotes.remote_names(repository.git)
     if not names:
         raise UsageError(
             f"{repository.top} has no remote. Add the team's there: `git remote add origin URL`."
         )
-    name = repository.git.maybe("config", "--get", "harness.remote") or (
-        names[0] if len(names) == 1 else "origin"
-    )
+    name = repository.git.setting("harness.remote") or (names[0] if len(names) == 1 else "origin")
     if name not in names:
         raise UsageError(
             f"{repository.top} has no remote {name!r}, only {', '.join(names)}. "
@@ -119,14 +115,16 @@ def _name(repository: Repository) -> str:
     return name
 
 
-def _reach(git: Git, failure: str, *args: str) -> str:
-    done = git.attempt(*args)
-    if done.returncode:
-        said = _LOGIN.sub("", (done.stderr or done.stdout).decode(errors="replace").strip())
-        if "stale info" in said:
-            said = "someone has just pushed to it. Run this again, and it builds on their commits."
-        raise HarnessError(f"{failure}: {said}")
-    return os.fsdecode(done.stdout)
+@contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    """Git's own words may hold a login, so they are passed on without it."""
+    try:
+        yield
+    except Overtaken:
+        said = "someone has just pushed to it. Run this again, and it builds on their commits."
+        raise HarnessError(f"{failure}: {said}") from None
+    except TransferFailed as error:
+        raise HarnessError(f"{failure}: {_LOGIN.sub('', str(error))}") from None
 
 
 @dataclass(frozen=True)
@@ -209,7 +207,7 @@ def build(repository: Repository, remote: Remote, bundle: Bundle, sign: bool = F
                 f"{edit.id} does not apply to {where}: {error}. If it rests on a commit that only you have, "
                 "get that merged first. Otherwise rebase its branch, or reject it"
             ) from error
-    base = git.maybe("merge-base", remote.base, tip) or remote.base
+    base = merge_base(git, remote.base, tip) or remote.base
     return Built(bundle.branch, _carried(repository, bundle, base, tip), base, tip, ours)
 
 
@@ -225,10 +223,10 @@ def put(repository: Repository, parent: str, edit: Edit, sign: bool = False) -> 
 
 
 def note_pushed(repository: Repository, built: Built) -> None:
-    updates = [f"update {PROPOSED}{edit.id} {edit.commit}\n" for edit in built.edits]
+    updates = [RefUpdate(PROPOSED + edit.id, edit.commit) for edit in built.edits]
     if built.ours:
-        updates.append(f"update {BUILT}{built.branch.removeprefix('refine/')} {built.commit}\n")
-    repository.git(*NO_HOOKS, "update-ref", "--stdin", stdin="".join(updates).encode())
+        updates.append(RefUpdate(BUILT + built.branch.removeprefix("refine/"), built.commit))
+    update_refs(repository.git, *updates)
 
 
 def _amend(repository: Repository, tip: str, edit: Edit, sent: Mapping[str, str], sign: bool) -> str:
@@ -254,6 +252,6 @@ def _carried(repository: Repository, bundle: Bundle, base: str, tip: str) -> tup
     """The text must also tell of an edit that a colleague has added to the branch."""
     git, edits = repository.git, list(bundle.edits)
     for edit in sorted(edits_in(repository, tip) - edits_in(repository, base) - {e.id for e in edits}):
-        blob = git("rev-parse", f"{tip}:{repository.prefix}{evidence_path(edit)}")
+        blob = git.resolve(f"{tip}:{repository.prefix}{evidence_path(edit)}") or ""
         edits.append(described(edit, "pending", tip, blob, git.blobs([blob])[0]))
     return tuple(edits)

@@ -9,11 +9,11 @@ from harness.base.redaction import Redactor
 from harness.base.settings import Config
 from harness.edits.edit import EVIDENCE, Refused
 from harness.edits.patches import added_text
-from harness.edits.reviewing import PLAIN_DIFF
 from harness.entries.repository import Repository
 from harness.features.team.branches import Built, Bundle, Remote, build, note_pushed, push
 from harness.features.team.forge import Forge, NoForge, Request
 from harness.features.team.wording import body_of, title_of
+from harness.git.history import differences, patch_text
 from harness.proof.gate import GateReport, LevelName, gate, markdown
 from harness.runtime.request import RunRequest
 from harness.runtime.secrets import redactor_for
@@ -92,10 +92,10 @@ def _open_request(forge: Forge, branch: str) -> Request | None:
 def _changes(repository: Repository, built: Built, redactor: Redactor) -> tuple[dict[str, int | None], str]:
     """The files, and the diff of those that are not evidence."""
     git, span = repository.git, (built.base, built.commit)
-    paths = git.fields("diff-tree", "-r", "-z", "--name-only", *span)
+    paths = list(differences(git, *span))
     diffs = []
     for path in paths:
-        diff = git.raw(*PLAIN_DIFF, *span, "--", path).decode(errors="replace")
+        diff = patch_text(git, *span, [path])
         # The gate knows a secret by its shape. Only this machine knows the values of its own variables.
         if (secret := redactor.holds_secret(added_text(diff)) or "").startswith("the value of"):
             raise Refused(f"{path} holds {secret}. Reject the edit, and make it again without that")

@@ -10,8 +10,10 @@ from harness.edits.states import ID, all_edits, history
 from harness.entries.repository import Repository
 from harness.features.team.branches import BUILT, PROPOSED, Remote, edits_in, fetch, fetch_request, refs_under
 from harness.features.team.forge import Forge, NoForge
-from harness.git.commits import NO_HOOKS, write_commit
+from harness.git.commits import write_commit
+from harness.git.history import changed_by, commit_ids, differences, is_ancestor, merge_base
 from harness.git.landing import NotLanded, checkout
+from harness.git.refs import RefUpdate, checked_out_in, current_branch, list_refs, update_refs
 
 _REQUEST = "pull request #"
 _DELETED = Objection("the team", "Its request's branch was deleted without a merge.")
@@ -39,8 +41,7 @@ def record_closings(repository: Repository, remote: Remote, settled: Mapping[str
         for tip in gone.values():
             undecided = edits_in(repository, tip).difference(settled, alive, _rejecters(repository))
             _record(repository, tip, undecided, _DELETED, found)
-    spent = "".join(f"delete {remote.seen}{edit}\n" for edit in gone if edit not in found.postponed)
-    git(*NO_HOOKS, "update-ref", "--stdin", stdin=spent.encode())
+    update_refs(git, *(RefUpdate(remote.seen + edit, None) for edit in gone if edit not in found.postponed))
     return found
 
 
@@ -72,7 +73,7 @@ def _record(repository: Repository, tip: str, edits: set[str], why: Objection, f
         own = next((e for e in all_edits(repository) if (e.id, e.state) == (edit, "pending")), None)
         if own is None:
             kept = git.resolve(f"{REJECTED}{edit}^") or tip  # a better reason for the same commit
-            git(*NO_HOOKS, "update-ref", REJECTED + edit, write_commit(git, kept, {}, why.message))
+            update_refs(git, RefUpdate(REJECTED + edit, write_commit(git, kept, {}, why.message)))
             found.rejected.append(edit)
             continue
         try:
@@ -87,11 +88,10 @@ def _reopen(repository: Repository, alive: set[str], undoable: tuple[str, ...], 
     git = repository.git
     for edit, by in _rejecters(repository).items():
         if edit in alive and by.startswith(undoable):
-            updates = f"delete {REJECTED}{edit}\n"
+            updates = [RefUpdate(REJECTED + edit, None)]
             if git.resolve(PROPOSED + edit) and not git.resolve(BRANCHES + edit):
-                ours = git("rev-parse", f"{REJECTED}{edit}^")
-                updates += f"create {BRANCHES}{edit} {ours}\n"
-            git(*NO_HOOKS, "update-ref", "--stdin", stdin=updates.encode())
+                updates.append(RefUpdate(BRANCHES + edit, git.resolve(f"{REJECTED}{edit}^"), ""))
+            update_refs(git, *updates)
             found.reopened.append(edit)
 
 
@@ -100,8 +100,8 @@ def _held(repository: Repository, tips: Iterable[str]) -> set[str]:
 
 
 def _rejecters(repository: Repository) -> dict[str, str]:
-    rows = repository.git("for-each-ref", "--format=%(refname:lstrip=3) %(subject)", REJECTED).splitlines()
-    return {edit: by.removeprefix(REJECTED_BY) for edit, _, by in (row.partition(" ") for row in rows)}
+    refs = list_refs(repository.git, REJECTED)
+    return {ref.name.removeprefix(REJECTED): ref.subject.removeprefix(REJECTED_BY) for ref in refs}
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def sync(repository: Repository) -> Synced:
     settled = history(repository, remote.base)
     merged, notes = _drop_merged(repository, remote, settled)
     closings = record_closings(repository, remote, settled)
-    on_default = repository.git.maybe("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{remote.default}"
+    on_default = current_branch(repository.git) == remote.default
     obstacle = _fast_forward(repository, remote) if on_default else _left_behind(repository, remote)
     now = all_edits(repository)
     news = [edit for edit in now if before.get(edit.id) != edit.state]
@@ -156,7 +156,7 @@ def _drop_merged(
     for edit in merged:
         if tip := branches.get(edit.id):
             paths = {repository.prefix + path: blob for path, blob in edit.changes.items()}
-            if git("for-each-ref", "--format=%(worktreepath)", BRANCHES + edit.id):
+            if checked_out_in(git, BRANCHES + edit.id):
                 notes.append(f"{edit.branch} was merged, and is kept because it is checked out.")
                 continue
             if tip != sent.get(edit.id) and _has_own_work(repository, remote, edit, tip, list(paths)):
@@ -165,53 +165,51 @@ def _drop_merged(
                     f"`git branch -D {edit.branch}` drops it."
                 )
                 continue
-            git(*NO_HOOKS, "update-ref", "-d", BRANCHES + edit.id, tip)
-        spent = f"delete {PROPOSED}{edit.id}\ndelete {BUILT}{edit.id}\n"
-        git(*NO_HOOKS, "update-ref", "--stdin", stdin=spent.encode())
+            update_refs(git, RefUpdate(BRANCHES + edit.id, None, tip))
+        update_refs(git, RefUpdate(PROPOSED + edit.id, None), RefUpdate(BUILT + edit.id, None))
     return merged, notes
 
 
 def _has_own_work(repository: Repository, remote: Remote, edit: Edit, tip: str, paths: list[str]) -> bool:
     """Whether a person's change to the branch is in neither the edit as it was made nor the merge."""
     git = repository.git
-    touched = git.fields("diff-tree", "-r", "-z", "--name-only", "--no-commit-id", tip)
+    touched = changed_by(git, tip)
     as_made = any(path.endswith(f"{edit.id}.jsonl") for path in touched) and all(
         git.resolve(f"{tip}:{repository.prefix}{path}") == (blob and blob[1])
         for path, blob in edit.changes.items()
     )
-    same = ("diff-tree", "--quiet", "-r", remote.base, tip, "--", *paths, *touched)
-    merged = ("merge-base", "--is-ancestor", tip, remote.base)
-    return not as_made and git.maybe(*same) is None and git.maybe(*merged) is None
+    if as_made or is_ancestor(git, tip, remote.base):
+        return False
+    return bool(differences(git, remote.base, tip, [*paths, *touched]))
 
 
 def _fast_forward(repository: Repository, remote: Remote) -> str | None:
     """What stood in the way, if anything did."""
     git, head = repository.git, repository.head()
-    if head and git.maybe("merge-base", "--is-ancestor", remote.base, head) is not None:
+    if head and is_ancestor(git, remote.base, head):
         return None
-    if head and git.maybe("merge-base", "--is-ancestor", head, remote.base) is None:
-        own = count(int(git("rev-list", "--count", f"{remote.base}..{head}")), "commit")
+    if head and not is_ancestor(git, head, remote.base):
+        own = count(len(commit_ids(git, [f"{remote.base}..{head}"])), "commit")
         return (
             f"{remote.default} has {own} that {remote.tracking} lacks, so it was left as it is. "
             f"Bring the team's work in with `git -C {repository.top} rebase {remote.tracking}`."
         )
-    carefully = ("--ff-only", "--quiet", "--no-autostash", "--no-overwrite-ignore")
     try:
-        with checkout(git):  # Git's own fast-forward, which knows of sparse checkouts and submodules
-            done = git.attempt(*NO_HOOKS, "merge", *carefully, remote.base, env=git.identity())
+        with checkout(git) as here:
+            said = here.fast_forward(remote.base)
     except NotLanded as error:
         return f"{remote.default} was left as it is: {error.cause}."
-    said = done.stderr.decode(errors="replace").strip()
-    return f"{remote.default} was left as it is. Git said:\n{said}" if done.returncode else None
+    return f"{remote.default} was left as it is. Git said:\n{said}" if said else None
 
 
 def _left_behind(repository: Repository, remote: Remote) -> str | None:
     """Any other branch is the person's work in hand, and is never moved."""
     git = repository.git
     paths = [path.relative_to(repository.top).as_posix() for path in repository.paths]
-    if git.maybe("diff", "--quiet", "--no-ext-diff", f"HEAD...{remote.base}", "--", *paths) is not None:
+    fork = merge_base(git, "HEAD", remote.base)
+    if fork and not differences(git, fork, remote.base, paths):
         return None
-    branch = git.maybe("symbolic-ref", "--quiet", "--short", "HEAD") or "a detached HEAD"
+    branch = current_branch(git) or "a detached HEAD"
     return (
         f"The harness has changed on {remote.tracking}. You are on {branch}, which was left as it is. "
         f"To use the changes here: `git -C {repository.top} merge {remote.tracking}`, or a rebase."

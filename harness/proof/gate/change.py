@@ -17,7 +17,7 @@ from harness.entries.cases import Cases, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.entry import FOLDERS, Compiled, Entry
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
-from harness.git.commits import NO_HOOKS
+from harness.git.command import NO_HOOKS
 from harness.kernel import sandbox
 from harness.runtime.request import RunRequest
 

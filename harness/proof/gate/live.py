@@ -13,7 +13,7 @@ from harness.edits.patches import patch_of
 from harness.entries import trees
 from harness.entries.cases import Case
 from harness.entries.repository import CONFIG, MCP_FILE
-from harness.git.commits import listed
+from harness.git.objects import listed
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import PROVIDERS
 from harness.proof import suite

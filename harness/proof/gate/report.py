@@ -10,9 +10,9 @@ from typing import Literal
 import msgspec
 
 from harness.base import home
+from harness.base.files import write_whole
 from harness.edits.edit import EVIDENCE
 from harness.edits.states import ID
-from harness.entries.caches import write_whole
 from harness.entries.repository import Repository
 from harness.proof.gate.change import commit_of
 from harness.proof.statistics import Verdict

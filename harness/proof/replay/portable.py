@@ -12,6 +12,7 @@ from harness.base.redaction import Redactor, without_images
 from harness.base.settings import ModelSettings
 from harness.entries.repository import NESTED, Repository
 from harness.git.command import Git
+from harness.git.objects import SUBMODULE, sized
 from harness.proof.replay.recording import (
     BLOBS,
     HOME,
@@ -148,11 +149,9 @@ class _Copier:
         if not git.resolve(f"{snapshot.commit}^{{commit}}"):
             raise NotReplayable(f"the workspace was at commit {snapshot.commit}, which is gone. Fetch it")
         replaced = {*snapshot.files, *snapshot.deleted}
-        for record in git.fields("ls-tree", "-rlz", "--full-tree", snapshot.commit):
-            facts, _, path = record.partition("\t")
-            mode, kind, oid, length = facts.split()
-            if kind == "blob" and path not in replaced and not f"{path}/".startswith(left_out):
-                listed[path], size = (mode, oid), size + int(length)
+        for path, (mode, oid, length) in sized(git, snapshot.commit).items():
+            if mode != SUBMODULE and path not in replaced and not f"{path}/".startswith(left_out):
+                listed[path], size = (mode, oid), size + length
         if size > _CARRIED_BYTES or len(listed) > _CARRIED_FILES:
             if self.repository.git.resolve(f"{snapshot.commit}^{{commit}}"):
                 return None

@@ -14,6 +14,8 @@ from harness.base.source import upgrade_advice
 from harness.entries import trees
 from harness.entries.entry import FOLDERS
 from harness.entries.repository import Repository
+from harness.git import objects
+from harness.git.objects import listed, write_blob
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, moment
 from harness.trajectory.events import RunStarted, WorkspaceRecorded
@@ -143,7 +145,7 @@ def with_edits(repository: Repository, tree: str, edits: Edits) -> str:
     for path, (mode, data) in edits.files.items():
         if not path.startswith((f"{FOLDERS['skill']}/", f"{FOLDERS['agent']}/")):
             raise NotReplayable(f"its edits change {path}, which is no skill or agent")
-        changes[path] = mode, repository.git("hash-object", "-w", "--stdin", stdin=data)
+        changes[path] = mode, write_blob(repository.git, data)
     return trees.overlay(repository, tree, changes)
 
 
@@ -197,18 +199,19 @@ def pinned(repository: Repository, revision: str) -> list[Pinned]:
     if not (named := git.resolve(revision)):
         raise UsageError(f"{revision!r} is not a revision of {repository.top}. `git log` lists them.")
     found = []
-    for record in git.fields("ls-tree", "-z", named, "--", f"{repository.prefix}{FOLDER}/"):
-        facts, _, path = record.partition("\t")
-        _, kind, oid = facts.split()
-        if kind == "tree":
+    for path, (mode, oid) in listed(git, named, [f"{repository.prefix}{FOLDER}/"], deep=False).items():
+        if mode == objects.FOLDER:
             found.append(Pinned(path.rpartition("/")[2], path.removeprefix(repository.prefix), oid))
     return found
 
 
 def extract(repository: Repository, recording: Pinned, folder: Path) -> None:
-    records = (record.partition("\t") for record in repository.git.fields("ls-tree", "-rz", recording.oid))
     wanted = re.compile(rf"{BLOBS}/\w+|[\w-]+\.jsonl?")
-    files = {path: facts.split()[2] for facts, _, path in records if wanted.fullmatch(path)}
+    files = {
+        path: oid
+        for path, (_, oid) in listed(repository.git, recording.oid).items()
+        if wanted.fullmatch(path)
+    }
     (folder / BLOBS).mkdir()
     for path, data in zip(files, repository.git.blobs(files.values()), strict=True):
         (folder / path).write_bytes(data or b"")

@@ -14,7 +14,7 @@ from harness.base.settings import Config
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.git.command import Git
-from harness.git.commits import whole, write_commit
+from harness.git.scratch import StandIn, commit_everything
 from harness.kernel import sandbox
 from harness.kernel.interface import (
     BUILT_IN,
@@ -40,9 +40,6 @@ from harness.workspace.snapshots import EXECUTABLE, LINK, Snapshot, survey
 from harness.workspace.store import Blobs, is_linked
 
 MAX_COPIED = 2**30  # bytes of ignored files, where no sandbox can make them read-only
-_SETTINGS = (
-    r"^(user\.(name|email)|core\.(autocrlf|eol|abbrev)|remote\..*\.(url|fetch)|branch\..*\.(remote|merge))$"
-)
 _SIGNED = "Git Harness <harness@localhost> 946684800 +0000"  # fixed, since a cell may print the commit
 
 
@@ -70,10 +67,7 @@ def rebuild(
     submodules = [path for path, (mode, _) in tracked.items() if mode == "160000"]
     _borrow(Path(snapshot.root), folder, [*snapshot.ignored, *submodules], confined)
     if in_git and not snapshot.git_dir:  # A pinned recording carries the files and not their history.
-        git = Git(folder)
-        git("add", "--all")
-        commit = write_commit(git, None, whole(git("write-tree")), "Recorded files\n", committer=_SIGNED)
-        git("update-ref", "HEAD", commit)
+        commit_everything(Git(folder), "Recorded files\n", snapshot.branch or "main", committer=_SIGNED)
 
 
 def write(folder: Path, path: str, mode: str, data: bytes) -> None:
@@ -115,51 +109,20 @@ def _remove_others(snapshot: Snapshot, folder: Path, in_git: bool, kept: set[str
 
 def _check_out(snapshot: Snapshot, folder: Path) -> dict[str, tuple[str, str]]:
     """A repository of its own that borrows the real one's objects. Returns what its commit holds."""
-    git, own = Git(folder), folder / ".git"
+    own = folder / ".git"
     if own.is_symlink() or own.is_file():
         own.unlink()
     for path in own.glob("*"):  # Git must obey nothing that a cell wrote. The folder itself is a mount.
         if path.name != "index" or path.is_symlink():
             _remove(path)
-    hashing = "sha256" if len(snapshot.commit or "") == 64 else "sha1"
-    git("init", "--quiet", "--template=", f"--object-format={hashing}", "-b", snapshot.branch or "main")
-    with (own / "config").open("a") as config:
-        config.write(f"[core]\nhooksPath = {os.devnull}\n[protocol]\nallow = never\n")
-    (own / "info").mkdir()
+    stand_in = StandIn(folder, snapshot.branch, snapshot.commit)
     if snapshot.git_dir and Path(snapshot.git_dir).is_dir():
-        _link(git, Path(snapshot.git_dir), snapshot)
-    if not snapshot.commit:
-        git("read-tree", "--empty")
-    elif not git.resolve(f"{snapshot.commit}^{{commit}}"):
+        stand_in.link(Path(snapshot.git_dir), snapshot.ignored)
+    if snapshot.commit and not stand_in.git.commit_of(snapshot.commit):
         raise NotReplayable(
             f"the workspace was at commit {snapshot.commit}, which {snapshot.git_dir} lacks. Fetch it"
         )
-    else:
-        git("update-ref", *(() if snapshot.branch else ("--no-deref",)), "HEAD", snapshot.commit)
-        git("read-tree", "--reset", "-u", "HEAD", env={"GIT_LFS_SKIP_SMUDGE": "1"})
-    records = (record.partition("\t") for record in git.fields("ls-files", "-z", "--stage"))
-    tracked = {path: (facts[:6], facts[7:-2]) for facts, _, path in records}
-    if staged := "".join(f"{mode} {oid}\t{path}\0" for path, (mode, oid) in snapshot.staged.items()):
-        git("update-index", "-z", "--index-info", stdin=os.fsencode(staged))
-    return tracked
-
-
-def _link(git: Git, real: Path, snapshot: Snapshot) -> None:
-    own, source = git.folder / ".git", Git(real)
-    (own / "objects/info/alternates").write_bytes(os.fsencode(real / "objects"))
-    for name in ("shallow", "info/exclude"):
-        if (real / name).is_file():
-            shutil.copyfile(real / name, own / name)
-    with (own / "info/exclude").open("ab") as exclude:  # A pattern for a folder does not match a link to one.
-        exclude.writelines(os.fsencode(f"\n/{path}") for path in snapshot.ignored)
-    listing = ("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes")
-    refs = source.raw(*listing).splitlines(keepends=True)
-    current = os.fsencode(f" refs/heads/{snapshot.branch}\n")
-    (own / "packed-refs").write_bytes(b"".join(ref for ref in refs if not ref.endswith(current)))
-    for setting in (source.maybe("config", "-z", "--local", "--get-regexp", _SETTINGS) or "").split("\0")[
-        :-1
-    ]:
-        git("config", "--add", "--", *setting.partition("\n")[::2])
+    return stand_in.check_out(snapshot.staged)
 
 
 def _borrow(real: Path, folder: Path, paths: list[str], confined: bool) -> None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from harness.base import home
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
+from harness.base.files import write_whole
 from harness.base.ids import new_id
 from harness.base.settings import PROFILES, Profile
 from harness.base.text import one_line
-from harness.entries.caches import write_whole
 from harness.kernel.interface import Refusal
 from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Ending, Policy

@@ -11,6 +11,7 @@ from harness.base import home
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError
 from harness.entries.repository import Repository
+from harness.git.worktree import uncommitted
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellFinished, JobEnded, JobStarted, StatusChanged, WorkspaceChanged
@@ -38,8 +39,7 @@ def changed(
     own = tuple(f"{path.relative_to(root)}/" for path in repository.paths if path.is_relative_to(root))
     if root == repository.top and any(f"{change.path}/".startswith(own) for change in changes):
         paths = (path.rstrip("/") for path in own)
-        listed = repository.git.fields("status", "--porcelain", "-z", "--no-renames", "-uall", "--", *paths)
-        dirty = {record[3:] for record in listed}
+        dirty = set(uncommitted(repository.git, paths))
         changes = [c for c in changes if c.path in dirty or c.ignored or not f"{c.path}/".startswith(own)]
     if not changes:
         return None

@@ -17,35 +17,17 @@ from harness.base import home
 from harness.base.env_files import is_env_file
 from harness.base.redaction import Redactor
 from harness.entries.project import Project
-from harness.git.command import Git
 from harness.git.commits import whole, write_commit
+from harness.git.history import differences
+from harness.git.inert import InertGit
 from harness.git.landing import NotLanded, checkout
 from harness.kernel import access
 from harness.kernel.interface import Refusal
 from harness.runtime.policy import Policy, host_call
 
 
-class InertGit:
-    """Git in one project, with everything turned off that would start a program."""
-
-    def __init__(self, project: Project) -> None:
-        self.root, self.git_dir = project.root, project.git_dirs[:2][-1]
-        keys = Git(self.root).fields("config", "-z", "--name-only", "--list", env=self._place(self.root))
-        self.filters = {key[7:].rpartition(".")[0] for key in keys if key.startswith("filter.")}
-        off = ("clean=", "smudge=", "process=", "required=false")
-        settings = [f"filter.{name}.{setting}" for name in self.filters for setting in off]
-        settings += [f"core.hooksPath={os.devnull}", "submodule.recurse=false", "core.splitIndex=false"]
-        self.options = [word for setting in settings for word in ("-c", setting)]
-
-    def __call__(self, *args: str, stdin: Iterable[str] = (), private: Path | None = None) -> list[str]:
-        """Records in and out, each ended by NUL. `private` is a work tree with its index beside it."""
-        env = self._place(private or self.root) | ({"GIT_INDEX_FILE": f"{private}.index"} if private else {})
-        fed = b"".join(os.fsencode(record) + b"\0" for record in stdin)
-        output = Git(private or self.root)(*self.options, *args, stdin=fed, env=env)
-        return output.removesuffix("\0").split("\0") if output else []
-
-    def _place(self, work_tree: Path) -> dict[str, str]:
-        return {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(work_tree)}
+def inert_git(project: Project) -> InertGit:
+    return InertGit(project.root, project.git_dirs[:2][-1])
 
 
 def within(name: str, places: Iterable[str]) -> bool:
@@ -66,7 +48,7 @@ def commit_paths(
     A file that needs a filter or gains a secret is refused, or if `lenient`, left uncommitted.
     """
     try:
-        return _commit(InertGit(project), redactor.mask(message).strip(), paths, spared, redactor, lenient)
+        return _commit(inert_git(project), redactor.mask(message).strip(), paths, spared, redactor, lenient)
     except NotLanded as error:
         raise Refusal(str(error)) from error
 
@@ -79,39 +61,34 @@ def _commit(
     redactor: Redactor,
     lenient: bool,
 ) -> str | None:
-    place = (f"--git-dir={git.git_dir}", f"--work-tree={git.root}")
-    inert = Git(git.root, (*git.options, *place))
     with (
-        checkout(inert, anywhere=True) as here,
+        checkout(git.git, anywhere=True) as here,
         tempfile.TemporaryDirectory(prefix="harness-commit-") as folder,
     ):
-        base = here.head or git("mktree")[0]
-        names = git("diff-index", "-z", "--name-only", "--ignore-submodules=all", base, "--", *paths)
-        new = git("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        base = here.head
+        names, new = git.changed_and_new(base, paths)
         if named := next((name for name in new if name in paths and is_env_file(name)), None):
             raise Refusal(f"A file such as {named} holds secrets, so only a person can add it to Git.")
         names += [name for name in new if not is_env_file(name)]
-        # Git lists a nested repository as a folder.
-        names = [name for name in dict.fromkeys(names) if not name.endswith("/") and not within(name, spared)]
+        names = [name for name in dict.fromkeys(names) if not within(name, spared)]
         tree = _tree_with(git, base, names, Path(folder, "files"), redactor, lenient)
-        changes = git("diff-tree", "-z", "-r", "--name-only", "--no-renames", base, tree)
+        changes = differences(git.git, base, tree)
         if not changes:
             return None
         if lost := next((name for name in changes if within(name, spared)), None):
             raise Refusal(f"That commit would remove {lost}, which is protected.", "PermissionError")
-        made = write_commit(inert, here.head, whole(tree), f"{message}\n")
+        made = write_commit(git.git, here.head, whole(tree), f"{message}\n")
         here.land(made, f"commit (agent): {message[:72]}", from_files=True)
         return made
 
 
 def _tree_with(
-    git: InertGit, base: str, names: list[str], private: Path, redactor: Redactor, lenient: bool
+    git: InertGit, base: str | None, names: list[str], private: Path, redactor: Redactor, lenient: bool
 ) -> str:
     private.mkdir()
     present = {name for name in names if _copy(git.root, name, private)}
-    git("read-tree", base, private=private)
-    found = git("check-attr", "-z", "--stdin", "filter", stdin=present, private=private)
-    filtered = {name: used for name, used in zip(found[::3], found[2::3], strict=True) if used in git.filters}
+    git.start_tree(private, base)
+    filtered = git.filters_of(private, present)
     if filtered and not lenient:
         name, used = min(filtered.items())
         raise Refusal(
@@ -125,14 +102,11 @@ def _tree_with(
             f"{name} holds the value of {what}, so nothing was committed. "
             "Have the file read it from the environment, or leave the file out."
         )
-    gone = (name for name in names if name not in present)
-    git("update-index", "-z", "--force-remove", "--stdin", stdin=gone, private=private)
     added = sorted(present - filtered.keys() - leaking.keys())
-    git("update-index", "-z", "--add", "--replace", "--stdin", stdin=added, private=private)
-    return git("write-tree", private=private)[0]
+    return git.finish_tree(private, added, removed=(name for name in names if name not in present))
 
 
-def _new_secret(git: InertGit, base: str, private: Path, name: str, redactor: Redactor) -> str | None:
+def _new_secret(git: InertGit, base: str | None, private: Path, name: str, redactor: Redactor) -> str | None:
     """The name of a secret that the copy holds, and that the person had not committed in that file."""
     copy, found = private / name, {}
     if copy.is_symlink():
@@ -143,7 +117,7 @@ def _new_secret(git: InertGit, base: str, private: Path, name: str, redactor: Re
                 found |= redactor.values_in("".join(lines))
     if not found:
         return None
-    before = Git(git.root, (f"--git-dir={git.git_dir}",)).maybe("cat-file", "blob", f"{base}:{name}") or ""
+    before = git.text_at(base, name)
     return next((secret for value, secret in found.items() if value not in before), None)
 
 

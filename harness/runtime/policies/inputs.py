@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from harness.base.env_files import is_env_file
 from harness.base.text import instructions
 from harness.git.command import Git
+from harness.git.worktree import tracked_files
 from harness.runtime import context
 from harness.runtime.policy import Ending, Policy
 from harness.trajectory.event import Event
@@ -160,7 +161,7 @@ def _may_hold_secrets(workspace: Path, name: str) -> bool:
 
 
 def _tracked(workspace: Path) -> list[str]:
-    return (Git(workspace).maybe("ls-files", "-z") or "").split("\0")
+    return tracked_files(Git(workspace)) or []
 
 
 def _quoted(name: str, text: str, complete: bool, most_lines: int | None) -> str:

@@ -17,11 +17,13 @@ from harness.base.settings import Profile
 from harness.base.text import one_line
 from harness.entries.project import Project
 from harness.git.command import Git
+from harness.git.refs import HEADS, RefUpdate, update_refs
+from harness.git.worktree import add_worktree, remove_worktree
 from harness.kernel.interface import Refusal
 from harness.runtime import context, terms
 from harness.runtime.answers import check_schema
 from harness.runtime.policies.approvals import Approvals
-from harness.runtime.policies.commits import InertGit, commit_paths
+from harness.runtime.policies.commits import commit_paths, inert_git
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policy import Ending, Policy, host_call
 from harness.runtime.start import NewRun, first_event, first_messages
@@ -37,17 +39,17 @@ _NAME_CHARACTERS = 128
 
 def add(project: Project, workspace: Path, run: str, name: str) -> tuple[Path, str]:
     """The child's workspace and its branch. It starts from the workspace's HEAD."""
-    git = Git(project.root)
-    if not project.git_dirs or not git.resolve("HEAD"):
+    if not project.git_dirs or not Git(project.root).resolve("HEAD"):
         raise Refusal(f"worktree=True needs a Git repository with a commit, and {workspace} is not in one.")
     folder = home.folder("worktrees") / run
     branch = f"agent/{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-') or 'child'}-{run[2:10]}"
+    git = inert_git(project).for_worktrees
     with _adding:
-        git(*InertGit(project).options, "worktree", "add", "--quiet", "-b", branch, str(folder), "HEAD")
+        add_worktree(git, folder, branch)
     inner = folder / workspace.relative_to(project.root)
     if inner.resolve() != folder.resolve() / inner.relative_to(folder):  # The child could write there.
-        git("worktree", "remove", "--force", str(folder))
-        git(*InertGit(project).options, "branch", "-D", branch)
+        remove_worktree(git, folder)
+        update_refs(git, RefUpdate(HEADS + branch, None))
         raise Refusal(f"In HEAD, {inner.relative_to(folder)} is a link, so it cannot be a child's workspace.")
     inner.mkdir(parents=True, exist_ok=True)
     return inner, branch
