@@ -19,7 +19,7 @@ def examples(page, language):
 
 def test_the_kernel_pages_examples_run(bench, model, tmp_path):
     cells = examples("kernel.md", "python")
-    bench.configure(files={"agents/reviewer.md": (ROOT / "agents/reviewer.md").read_text()})
+    bench.configure(files={"agents/reviewer.md": (ROOT / "harness/starter/agents/reviewer.md").read_text()})
     (tmp_path / "log").write_text("1 ERROR card declined\n2 INFO fine\n3 ERROR disk full\n")
 
     def reply(asked):

@@ -71,10 +71,7 @@ def _starter_files(personal: bool) -> dict[str, bytes]:
         if path.is_file()
         and not any(part.startswith((".", "__pycache__")) for part in path.relative_to(_STARTER).parts)
     }
-    config = (_STARTER / CONFIG).read_bytes()
-    if personal:
-        config = config.replace(b"memory: review", b"memory: auto")
-    return {**found, **_RUNS, CONFIG: config}
+    return {**found, **_RUNS, CONFIG: (_STARTER / ("personal.yaml" if personal else CONFIG)).read_bytes()}
 
 
 def _lacking(folder: Path, files: dict[str, bytes]) -> dict[str, bytes]:

@@ -16,7 +16,7 @@ from harness.entries.starter import init, place_for
 from harness.entries.trees import snapshot
 from tests.support.shell import commit, git, write
 
-SKILLS = sorted((Path(__file__).parents[2] / "skills").iterdir())
+SKILLS = sorted((Path(__file__).parents[2] / "harness/starter/skills").iterdir())
 
 
 @pytest.mark.parametrize("folder", SKILLS, ids=lambda folder: folder.name)
