@@ -127,9 +127,9 @@ def _closed_to_others(folder: str, depth: int) -> Iterator[str]:
                 yield from _closed_to_others(item.path, depth - 1)
 
 
-def _links(paths: Iterable[str | Path]) -> Iterator[Path]:
+def _links(paths: Iterable[str]) -> Iterator[Path]:
     """Each link that is followed on the way to these paths, which exist."""
-    steps, seen = list(map(str, paths)), set()
+    steps, seen = list(paths), set()
     while steps:
         if (step := steps.pop()) not in seen:
             seen.add(step)
@@ -178,7 +178,7 @@ def boundary_for(
             access = "hidden"
         if access != around:
             ruled[path] = access
-    named = (*SYSTEM, *given, *extra, *tools.readable, spec.workspace, user)
+    named = map(str, (*SYSTEM, *given, *extra, *tools.readable, spec.workspace, user))
     links = set(_links(filter(exists, named)))
     return Boundary(
         tuple(Rule(Path(path), access) for path, access in ruled.items()),

@@ -7,19 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import urlsplit
 
-from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.settings import ModelSettings
-from harness.base.text import estimate_tokens
 from harness.models import prices, providers, recorded, through_litellm
 from harness.models.direct import Connections, Direct, proxy_for
-from harness.models.interface import ContextOverflow, Model, ModelChoice, ModelError
+from harness.models.interface import Model, ModelChoice, ModelError
 from harness.models.locality import served_locally
 from harness.models.prices import DEFAULT_WINDOW, Listing, describe
 from harness.models.providers import PROVIDERS, Key
 from harness.models.served import ServedModel
 from harness.models.through_litellm import ThroughLitellm
-from harness.models.wire import Reply, Transport
+from harness.models.wire import CutCheck, Transport
 
 # Ollama, llama.cpp, LM Studio, vLLM
 USUAL_SERVERS = ",".join(f"http://127.0.0.1:{port}/v1" for port in (11434, 8080, 1234, 8000))
@@ -34,33 +32,6 @@ async def ollama_listing(connections: Connections, url: str, model: str) -> List
     sizes = [size for key, size in (shown.get("model_info") or {}).items() if key.endswith(".context_length")]
     vision = "vision" in (shown.get("capabilities") or ())
     return Listing(context_window=min([DEFAULT_WINDOW, *sizes]), vision=vision)
-
-
-@dataclass(frozen=True)
-class CutCheck:
-    inner: Transport
-    window: int
-
-    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
-        reply = await self.inner.send(body, on_text)
-        read = reply.usage.get("prompt_tokens")
-        text = "\n".join(_text(message) for message in body["messages"])
-        sent = estimate_tokens(text)
-        # The estimate is rough, but no tokenizer makes fewer tokens than there are words.
-        if read and (
-            read >= self.window or read < 0.9 * len(text.split()) or read / 0.7 < sent > self.window
-        ):
-            raise ContextOverflow(
-                f"Ollama read {read:,} tokens of about {sent:,} and dropped the rest. "
-                "Name the model as ollama_chat/NAME, and raise its `context_window` in harness.yaml."
-            )
-        return reply
-
-
-def _text(message: dict[str, Json]) -> str:
-    content = message.get("content") or ""
-    parts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
-    return "\n".join(parts + [call["function"]["arguments"] for call in message.get("tool_calls", ())])
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import textwrap
+from enum import Enum
 
 from harness.base import syntax
 from harness.base.conversation import Answered, Call, Json, Observed
@@ -16,24 +17,47 @@ _OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([\w+-]*)[^`]*")
 _PYTHON = ("python", "python3", "py", "ipython")
 _ACTS = (ast.Call, ast.Assign, ast.AugAssign, ast.Import, ast.ImportFrom, ast.FunctionDef)
 LOOPING = "repetition"  # the finish reason of a reply that was stopped for repeating itself
-_PROBLEMS = {
-    "length": "Your reply reached the output limit and was cut, so none of it ran. Write less at a time.",
-    "content_filter": "The provider's content filter stopped your reply, so none of it ran.",
-    "malformed_function_call": "Your tool call was malformed, so it did not run. Send it again.",
-    LOOPING: "Your reply kept repeating itself, so none of it ran. Try again, briefly.",
-}
-_EMPTY = "Your reply was empty. Go on with the task, or give your answer."
-_RETOLD = {
-    _PROBLEMS["length"]: "it was cut at the output limit",
-    _PROBLEMS["content_filter"]: "the provider's content filter stopped it",
-    _PROBLEMS["malformed_function_call"]: "its tool call was malformed",
-    _PROBLEMS[LOOPING]: "it kept repeating itself",
-    _EMPTY: "it was empty",
-}
 _CARRIED = ("thinking_blocks", "reasoning_details", "reasoning_items", "extra_content")
 _TIDY_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 _REPEATS = 100
+
+
+class Problem(Enum):
+    """Why a reply is no answer: what the model is told, and a clause for a person."""
+
+    CUT = (
+        "Your reply reached the output limit and was cut, so none of it ran. Write less at a time.",
+        "it was cut at the output limit",
+    )
+    FILTERED = (
+        "The provider's content filter stopped your reply, so none of it ran.",
+        "the provider's content filter stopped it",
+    )
+    MALFORMED = (
+        "Your tool call was malformed, so it did not run. Send it again.",
+        "its tool call was malformed",
+    )
+    LOOPS = (
+        "Your reply kept repeating itself, so none of it ran. Try again, briefly.",
+        "it kept repeating itself",
+    )
+    EMPTY = "Your reply was empty. Go on with the task, or give your answer.", "it was empty"
+
+    def __init__(self, advice: str, clause: str) -> None:
+        self.advice, self.clause = advice, clause
+
+
+_BY_FINISH_REASON = {
+    "length": Problem.CUT,
+    "content_filter": Problem.FILTERED,
+    "malformed_function_call": Problem.MALFORMED,
+}
+
+
+def retold(problem: str | None) -> str:
+    """A problem as a clause for a person. A log stores only the advice, so that is what is given."""
+    return next((each.clause for each in Problem if each.advice == problem), (problem or "").rstrip("."))
 
 
 def fence(code: str) -> str:
@@ -98,19 +122,14 @@ def new_call_id() -> str:
     return f"call_{os.urandom(8).hex()}"
 
 
-def retold(problem: str | None) -> str:
-    """A reply's problem as a clause for a person. The problem itself is addressed to the model."""
-    return _RETOLD.get(problem, problem).rstrip(".") if problem else ""
-
-
-def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered, str, str | None]:
+def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered, str, Problem | None]:
     """The turn, the thinking behind it, and its problem."""
     text, thinking = _words(reply.message)
     carried = _carried(reply.message)
     native: dict[str, Json] = {"message": carried} if carried else {}
     if _loops(text) or reply.finish_reason == LOOPING:
-        return Answered(text[:200], (), info.name), thinking, _PROBLEMS[LOOPING]
-    if problem := _PROBLEMS.get(reply.finish_reason or ""):
+        return Answered(text[:200], (), info.name), thinking, Problem.LOOPS
+    if problem := _BY_FINISH_REASON.get(reply.finish_reason or ""):
         return Answered(text, (), info.name), thinking, problem
     calls: list[Call] = []
     if request.tool and info.fenced:
@@ -121,7 +140,7 @@ def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered
         calls += made
         native |= {"calls": kept} if kept else {}
     if not calls and not text.strip():
-        return Answered("", (), info.name), thinking, _EMPTY
+        return Answered("", (), info.name), thinking, Problem.EMPTY
     return Answered(text, tuple(calls), info.name, native), thinking, None
 
 

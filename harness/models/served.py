@@ -123,7 +123,8 @@ class ServedModel:
             return replace(await other.complete(request), seconds=time.monotonic() - started)
         turn, thinking, problem = interpret(reply, request, self.info)
         usage, seconds = self._usage(reply, body), time.monotonic() - started
-        return Completion(turn, usage, seconds, reply.finish_reason, thinking, problem, reply.usage)
+        advice = problem.advice if problem else None
+        return Completion(turn, usage, seconds, reply.finish_reason, thinking, advice, reply.usage)
 
     async def _send(self, body: bodies.Body, request: Request) -> Reply:
         name, settings = self.info.name, self.info.settings

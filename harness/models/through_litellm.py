@@ -1,4 +1,7 @@
-"""The litellm client, for every provider that has a protocol or an address of its own."""
+"""The litellm client, for every provider that has a protocol or an address of its own.
+
+No other module imports litellm, so every use of its undocumented parts is here.
+"""
 
 import asyncio
 import contextlib
@@ -13,7 +16,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cache
 from importlib import import_module
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -31,6 +33,11 @@ _VARIABLES = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
+# Its first request imports these, which would stall the event loop for a second.
+LATE_IMPORTS = (
+    "litellm.proxy.openai_files_endpoints.common_utils",
+    "litellm.litellm_core_utils.default_encoding",
+)
 _importing = threading.Lock()
 _library: Any = None
 _users: WeakKeyDictionary[asyncio.AbstractEventLoop, set[object]] = WeakKeyDictionary()
@@ -91,10 +98,9 @@ def _import() -> Any:
     litellm.suppress_debug_info = True
     litellm.telemetry = False
     litellm.disable_hf_tokenizer_download = True
-    # Its first request imports these, which would stall the event loop for a second.
-    for late in ("proxy.openai_files_endpoints.common_utils", "litellm_core_utils.default_encoding"):
+    for late in LATE_IMPORTS:
         with contextlib.suppress(ImportError):
-            import_module(f"litellm.{late}")
+            import_module(late)
     if GUEST.get():  # It would load these later, with the variables gone, and so from the network.
         import_module("litellm.anthropic_beta_headers_manager").reload_beta_headers_config()
         import_module("tiktoken").get_encoding("o200k_base")
@@ -142,14 +148,10 @@ def _loggers() -> list[logging.Logger]:
     return [logging.root, *(logger for logger in known if isinstance(logger, logging.Logger))]
 
 
-@cache
-def _unlogged() -> Callable[[], contextlib.AbstractContextManager[object]]:
+def unlogged() -> contextlib.AbstractContextManager[object]:
     """litellm copies every message for loggers that we do not have, unless a call is one of its own."""
-    try:
-        marked: Callable[[], Any] = import_module("litellm._internal_context").internal_sub_call
-    except (ImportError, AttributeError):  # It is private, and only saves time.
-        return contextlib.nullcontext
-    return marked
+    private = sys.modules.get("litellm._internal_context")  # It only saves time, so it may be missing.
+    return getattr(private, "internal_sub_call", contextlib.nullcontext)()
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ class ThroughLitellm:
     async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
         litellm = await load()
         try:
-            with _unlogged()():
+            with unlogged():
                 response = await litellm.acompletion(**self._arguments(body))
             reply = await _streamed(response, on_text) if on_text else read_reply(_plain(response))
         except Failure:

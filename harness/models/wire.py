@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from harness.base.conversation import Json
+from harness.base.text import estimate_tokens
+from harness.models.interface import ContextOverflow
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,35 @@ class Failure(Exception):
 class Transport(Protocol):
     async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
         """One attempt, streamed if there is an `on_text`."""
+
+
+@dataclass(frozen=True)
+class CutCheck:
+    """Ollama silently drops the part of a request that does not fit its window."""
+
+    inner: Transport
+    window: int
+
+    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
+        reply = await self.inner.send(body, on_text)
+        read = reply.usage.get("prompt_tokens")
+        text = "\n".join(_text(message) for message in body["messages"])
+        sent = estimate_tokens(text)
+        # The estimate is rough, but no tokenizer makes fewer tokens than there are words.
+        if read and (
+            read >= self.window or read < 0.9 * len(text.split()) or read / 0.7 < sent > self.window
+        ):
+            raise ContextOverflow(
+                f"Ollama read {read:,} tokens of about {sent:,} and dropped the rest. "
+                "Name the model as ollama_chat/NAME, and raise its `context_window` in harness.yaml."
+            )
+        return reply
+
+
+def _text(message: dict[str, Json]) -> str:
+    content = message.get("content") or ""
+    parts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    return "\n".join(parts + [call["function"]["arguments"] for call in message.get("tool_calls", ())])
 
 
 def read_reply(whole: Json) -> Reply:

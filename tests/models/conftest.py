@@ -4,7 +4,7 @@ import pytest
 
 from harness.base.conversation import Said
 from harness.base.settings import ModelSettings
-from harness.models import served as failures
+from harness.models import served
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice, Request
 
@@ -38,7 +38,7 @@ def loop():
 
 @pytest.fixture
 def host(loop, monkeypatch):
-    monkeypatch.setattr(failures, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(served, "FIRST_WAIT", 0.001)
     made = Host(loop.run)
     yield made
     loop.run(made.models.close())

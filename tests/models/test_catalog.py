@@ -8,8 +8,7 @@ import pytest
 
 from harness.base.errors import UsageError
 from harness.base.settings import ModelSettings
-from harness.models import prices
-from harness.models import through_litellm as litellm_library
+from harness.models import prices, through_litellm
 from harness.models.catalog import discover
 from harness.models.direct import Connections, proxy_for
 from harness.models.interface import MissingKey, ModelChoice, ModelError, Outage
@@ -152,11 +151,19 @@ assert "litellm" not in sys.modules
 @pytest.mark.parametrize("collecting", [True, False])
 def test_a_failed_import_of_litellm_leaves_the_collector_as_it_was(monkeypatch, collecting):
     monkeypatch.setitem(sys.modules, "litellm", None)
-    monkeypatch.setattr(litellm_library, "_library", None)
+    monkeypatch.setattr(through_litellm, "_library", None)
     (gc.enable if collecting else gc.disable)()
     try:
         with pytest.raises(ImportError):
-            asyncio.run(litellm_library.load())
+            asyncio.run(through_litellm.load())
         assert gc.isenabled() == collecting
     finally:
         gc.enable()
+
+
+def test_the_private_parts_of_litellm_that_save_time_are_still_there():
+    """The client works without them, so no other test would notice an upgrade that moves one."""
+    litellm = asyncio.run(through_litellm.load())
+    assert set(through_litellm.LATE_IMPORTS) <= sys.modules.keys()
+    with through_litellm.unlogged():
+        assert litellm.utils.is_internal_call.get()
