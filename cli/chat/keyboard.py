@@ -3,9 +3,9 @@
 import itertools
 import os
 import re
-import subprocess
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from prompt_toolkit.buffer import Buffer, CompletionState
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter
@@ -20,6 +20,8 @@ from harness.base.text import encodable, printable
 from harness.cli.chat import blocks, commands
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.screen import TerminalScreen
+from harness.git.command import Git
+from harness.git.worktree import project_files
 
 _MOST, _FRESH_SECONDS = 50, 10
 # What the same keys give while a Korean input method is on.
@@ -81,13 +83,7 @@ class Completions(Completer):
 
     def _project(self) -> list[str]:
         if time.monotonic() - self._files[0] > _FRESH_SECONDS:
-            listed = subprocess.run(
-                ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"],
-                cwd=self._chat.link.workspace,
-                capture_output=True,
-                check=False,
-            )
-            self._files = (time.monotonic(), os.fsdecode(listed.stdout).split("\0")[:-1])
+            self._files = (time.monotonic(), project_files(Git(Path(self._chat.link.workspace))) or [])
         return self._files[1]
 
 

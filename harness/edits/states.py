@@ -3,7 +3,6 @@
 It is read from files, since trailers do not survive a squash."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -29,11 +28,12 @@ from harness.edits.edit import (
 from harness.edits.evidence import read_header
 from harness.entries.entry import FOLDERS
 from harness.entries.repository import Repository, cache_folder
-from harness.git.command import NO_HOOKS
+from harness.git.command import GitError
+from harness.git.history import differences, is_ancestor, log, shallow_boundary
 from harness.git.objects import blob_id, listed
+from harness.git.refs import RefUpdate, has_refs, head_ref, list_refs, refs_stamp, update_refs
 
 ID = re.compile(r"e-[0-9a-f]{16}")
-PLAIN_LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "-c", "log.showRoot=true", "log")
 _BOILERPLATE = re.compile(r"(?m)^(This reverts (commit|edit) .*|[A-Z][\w-]+-[\w-]+: .*)$")
 _REMEMBERED = 20_000
 _read: dict[tuple[str, str, str], Edit | None] = {}  # by prefix, ref and commit, so never out of date
@@ -51,9 +51,7 @@ _latest: dict[Repository, _Known] = {}
 
 def history(repository: Repository, head: str) -> Mapping[str, Edit]:
     """By id. It is cached by HEAD, and only the commits that are new since then are read."""
-    depth = ""
-    with suppress(FileNotFoundError):
-        depth = (repository.common_dir / "shallow").read_text()
+    depth = " ".join(sorted(shallow_boundary(repository.common_dir)))
     known = _latest.get(repository)
     if known and (known.head, known.depth) == (head, depth):
         return known.edits
@@ -61,8 +59,7 @@ def history(repository: Repository, head: str) -> Mapping[str, Edit]:
     with suppress(OSError, ValueError, msgspec.MsgspecError):
         known = known or msgspec.json.decode(path.read_bytes(), type=_Known)
     if not known or (known.head, known.depth) != (head, depth):
-        ancestor = ("merge-base", "--is-ancestor", known.head if known else "", head)
-        grown = known and known.depth == depth and repository.git.maybe(*ancestor) is not None
+        grown = known and known.depth == depth and is_ancestor(repository.git, known.head, head)
         known = _Known(head, depth, _read_history(repository, head, known if grown else None))
         with suppress(OSError, UnicodeError):  # without the cache, the next call is only slower
             write_whole(path, msgspec.json.encode(known))
@@ -121,22 +118,14 @@ def _amended(edit: Edit, files: Mapping[str, Blob], built_on: set[tuple[str, Blo
 def _walk(repository: Repository, revisions: str) -> tuple[dict[str, tuple[str, str]], dict[str, str]]:
     """For each edit, the latest commit that added its evidence, with the blob; and why it was removed."""
     folder = repository.prefix + EVIDENCE
-    options = ("--full-history", "--no-merges", "--no-renames", "--diff-filter=AD", "--raw", "--no-abbrev")
-    fields = iter(
-        repository.git.fields(*PLAIN_LOG, *options, "-z", "--format=%H %b", revisions, "--", folder)
-    )
     added: dict[str, tuple[str, str]] = {}
     removed: dict[str, str] = {}
-    commit = body = ""
-    for field in fields:
-        if not field.lstrip("\n").startswith(":"):
-            commit, _, body = field.lstrip("\n").partition(" ")
-        elif edit := _id_of(next(fields), folder):
-            *_, blob, status = field.split()
-            if status == "A":
-                added.setdefault(edit, (commit, blob))
-            else:
-                removed.setdefault(edit, one_line(_BOILERPLATE.sub("", body), 1000))
+    for commit in log(repository.git, [revisions], [folder], only="AD", merges=False, every_side=True):
+        for path, (_, after) in commit.files.items():
+            if (edit := _id_of(path, folder)) and after:
+                added.setdefault(edit, (commit.id, after[1]))
+            elif edit:
+                removed.setdefault(edit, one_line(_BOILERPLATE.sub("", commit.body), 1000))
     return added, removed
 
 
@@ -168,7 +157,7 @@ def all_edits(repository: Repository, head: str | None = None) -> list[Edit]:
 
 def pending_edits(repository: Repository) -> list[Edit]:
     """With no branch to account for, it reads no history."""
-    if not repository.git("for-each-ref", "--count=1", BRANCHES):
+    if not has_refs(repository.git, BRANCHES):
         return []
     return [edit for edit in all_edits(repository) if edit.state == "pending"]
 
@@ -187,7 +176,7 @@ def find_edit(edits: Iterable[Edit], reference: str) -> Edit:
 
 def stamp(repository: Repository) -> str | None:
     """A value that changes whenever an edit's state may have. It costs one call to Git."""
-    return repository.git.maybe("rev-parse", "HEAD", f"--glob={BRANCHES}*", f"--glob={REJECTED}*")
+    return refs_stamp(repository.git, BRANCHES, REJECTED)
 
 
 def remember(repository: Repository, edit: Edit) -> None:
@@ -197,9 +186,8 @@ def remember(repository: Repository, edit: Edit) -> None:
 
 
 def _refs(repository: Repository) -> list[_Ref]:
-    layout = "--format=%(refname) %(objectname) %(if)%(worktreepath)%(then)1%(else)0%(end)"
-    rows = (line.split() for line in repository.git("for-each-ref", layout, BRANCHES, REJECTED).splitlines())
-    refs = (_Ref(name, commit, used == "1") for name, commit, used in rows)
+    found = list_refs(repository.git, BRANCHES, REJECTED)
+    refs = (_Ref(ref.name, ref.commit, bool(ref.checked_out_in)) for ref in found)
     return [ref for ref in refs if ID.fullmatch(ref.edit)]
 
 
@@ -234,16 +222,13 @@ def _describe(repository: Repository, refs: list[_Ref]) -> None:
 def _delete(repository: Repository, spent: list[tuple[_Ref, Edit]]) -> None:
     git = repository.git
     # Someone who has checked an edit out to look at it has not adopted it.
-    if (git.maybe("symbolic-ref", "--quiet", "HEAD") or BRANCHES).startswith(BRANCHES):
+    if (head_ref(git) or BRANCHES).startswith(BRANCHES):
         return
     deletions = []
     for ref, edit in spent:
         paths = [repository.prefix + path for path in edit.changes]
-        reworded = (
-            edit.amended and git.maybe("diff-tree", "--quiet", "-r", "HEAD", ref.commit, "--", *paths) is None
-        )
-        merged = not reworded or git.maybe("merge-base", "--is-ancestor", ref.commit, "HEAD") is not None
-        if merged and not ref.checked_out:
-            deletions.append(f"delete {ref.name} {ref.commit}\n")
-    if deletions:
-        git.attempt(*NO_HOOKS, "update-ref", "--stdin", stdin=os.fsencode("".join(deletions)))
+        reworded = edit.amended and differences(git, "HEAD", ref.commit, paths)
+        if (not reworded or is_ancestor(git, ref.commit, "HEAD")) and not ref.checked_out:
+            deletions.append(RefUpdate(ref.name, None, ref.commit))
+    with suppress(GitError):  # Another process has deleted or moved one.
+        update_refs(git, *deletions)

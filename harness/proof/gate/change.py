@@ -2,31 +2,40 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from harness.base.errors import UsageError
 from harness.base.settings import Config, KernelSettings, Kind, SandboxSettings
 from harness.base.text import one_line
 from harness.edits.edit import Blob
-from harness.edits.edit import Change as Difference
-from harness.edits.states import PLAIN_LOG
 from harness.entries import trees, trust
 from harness.entries.cases import Cases, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.entry import FOLDERS, Compiled, Entry
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
-from harness.git.command import NO_HOOKS
+from harness.git import remotes
+from harness.git.history import (
+    Commit,
+    Difference,
+    commit_ids,
+    differences,
+    is_ancestor,
+    log,
+    merge_base,
+    shallow_boundary,
+)
+from harness.git.objects import OBJECT_ID, write_tree
+from harness.git.refs import head_ref, is_branch_name
+from harness.git.remotes import Depth, TransferFailed
 from harness.kernel import sandbox
 from harness.runtime.request import RunRequest
 
-_DEPTHS = ("--deepen=50", "--deepen=1000", "--unshallow")
+_DEPTHS: tuple[Depth, ...] = (50, 1000, "all")
 _USUAL = ("main", "master")
 _CI = (".github/workflows/", ".github/actions/", ".gitlab-ci.yml", ".gitlab/", ".ci/", ".circleci/")
 _OWNERS = ("CODEOWNERS", ".github/CODEOWNERS", "docs/CODEOWNERS")
 _KINDS = {folder: kind for kind, folder in FOLDERS.items()}
-_RAW = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
 
 
 @dataclass(frozen=True)
@@ -36,15 +45,9 @@ class Base:
     reason: str
 
 
-def commit_of(repository: Repository, revision: str) -> str | None:
-    # A suffix would become part of a revision such as `:/text`, so that is resolved first.
-    named = repository.git.resolve(revision) if ":" in revision else revision or None
-    return named and repository.git.resolve(f"{named}^{{commit}}")
-
-
 def find_base(repository: Repository, wanted: str | None, head: str, environ: Mapping[str, str]) -> Base:
-    remotes = repository.git("remote").split()
-    remote = "origin" if "origin" in remotes else next(iter(remotes), None)
+    names = remotes.remote_names(repository.git)
+    remote = "origin" if "origin" in names else next(iter(names), None)
     name, reason = (wanted, wanted) if wanted is not None else _default(repository, remote, head, environ)
     if name is None:
         return Base(None, None, reason)
@@ -52,13 +55,13 @@ def find_base(repository: Repository, wanted: str | None, head: str, environ: Ma
     for depth in _DEPTHS:
         if (found := _settled(repository, remote, name, head)) or not remote:
             break
-        shallow = bool(_boundary(repository))
-        said = _fetch(repository, remote, name, head, [depth] if shallow else [])
+        shallow = bool(shallow_boundary(repository.common_dir))
+        said = _fetch(repository, remote, name, head, depth if shallow else None)
         if (found := _settled(repository, remote, name, head)) or not shallow:
             break
     if found:
         return Base(*found, reason)
-    if _boundary(repository):
+    if shallow_boundary(repository.common_dir):
         raise UsageError(
             f"This clone is shallow, and the base ({reason}) could not be fetched. {said} "
             "Run `git fetch --unshallow`, or clone with the whole history (`fetch-depth: 0`)."
@@ -81,15 +84,13 @@ def _default(
         return f"refs/remotes/{remote}/{target}" if remote else target, f"{target}, the request's target"
     if remote and (branch := _default_branch(repository, remote)):
         return f"refs/remotes/{remote}/{branch}", f"{remote}/{branch}, the remote's default branch"
-    if _boundary(repository):
+    if shallow_boundary(repository.common_dir):
         raise UsageError(
             "This clone is shallow, and its remote's default branch could not be found. "
             "Run `git fetch --unshallow`, and name the base with --base."
         )
     for branch in _USUAL:
-        if git.resolve(f"refs/heads/{branch}") and git.maybe(
-            "rev-list", "-1", f"refs/heads/{branch}..{head}"
-        ):
+        if git.resolve(f"refs/heads/{branch}") and not is_ancestor(git, head, f"refs/heads/{branch}"):
             return f"refs/heads/{branch}", f"{branch}, as no remote has a default branch"
     if git.resolve(f"{head}^"):
         return f"{head}^", "the commit before, as there is no other branch to compare with"
@@ -98,59 +99,47 @@ def _default(
 
 def _default_branch(repository: Repository, remote: str) -> str | None:
     git, prefix = repository.git, f"refs/remotes/{remote}/"
-    known = git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD")
-    if known and not _boundary(repository):
+    known = head_ref(git, remote)
+    if known and not shallow_boundary(repository.common_dir):
         return known.removeprefix(prefix)
     usual = next((branch for branch in _USUAL if git.resolve(prefix + branch)), None)
-    if usual and not _boundary(repository):
+    if usual and not shallow_boundary(repository.common_dir):
         return usual
-    listed = git.maybe("ls-remote", "--symref", "--", remote, "HEAD") or ""
-    found = re.match(r"ref: refs/heads/(\S+)\tHEAD", listed)
-    return found[1] if found else usual
+    try:
+        return remotes.advertised(git, remote).head or usual
+    except TransferFailed:  # The caller says what to do without it.
+        return usual
 
 
 def _tip(repository: Repository, remote: str | None, name: str) -> str | None:
-    return commit_of(repository, name) or commit_of(repository, f"refs/remotes/{remote}/{name}")
+    return repository.git.commit_of(name) or repository.git.commit_of(f"refs/remotes/{remote}/{name}")
 
 
 def _settled(repository: Repository, remote: str | None, name: str, head: str) -> tuple[str, str] | None:
     """The base's tip and the merge base, once every commit of the change is here with its parents."""
     tip = _tip(repository, remote, name)
-    if not tip or not (fork := repository.git.maybe("merge-base", tip, head)):
+    if not tip or not (fork := merge_base(repository.git, tip, head)):
         return None
-    cut = _boundary(repository)
-    return None if cut and cut & set(repository.git("rev-list", f"{tip}..{head}").split()) else (tip, fork)
+    cut = shallow_boundary(repository.common_dir)
+    return None if cut and cut & set(commit_ids(repository.git, [f"{tip}..{head}"])) else (tip, fork)
 
 
-def _boundary(repository: Repository) -> set[str]:
-    with suppress(FileNotFoundError):
-        return set((repository.common_dir / "shallow").read_text().split())
-    return set()
-
-
-def _fetch(repository: Repository, remote: str, name: str, head: str, options: list[str]) -> str:
+def _fetch(repository: Repository, remote: str, name: str, head: str, depth: Depth | None) -> str:
     """What Git said if it failed. Only objects and the remote's own branch are written."""
     branch = re.split(r"[~^]", name)[0].removeprefix("refs/remotes/").removeprefix(f"{remote}/")
-    if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", branch):
+    wanted: list[str | tuple[str, str]] = []
+    if OBJECT_ID.fullmatch(branch):
         wanted = [branch]
-    elif branch == "HEAD" or repository.git.maybe("check-ref-format", f"refs/heads/{branch}") is None:
-        wanted = []
-    else:
-        wanted = [f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}"]
-    fetch = (*NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+    elif is_branch_name(repository.git, branch):
+        wanted = [(f"refs/heads/{branch}", f"refs/remotes/{remote}/{branch}")]
     # The remote may lack the head, which is then a local commit, or the name, which is then no branch.
     for sources in ([*wanted, head], wanted, []):
-        done = repository.git.attempt(*fetch, *options, "--", remote, *sources)
-        if not done.returncode:
+        try:
+            remotes.fetch(repository.git, remote, sources, deepen=depth)
             return ""
-    return f"Git said: {one_line(done.stderr.decode(errors='replace'), 300)}"
-
-
-@dataclass(frozen=True)
-class Commit:
-    id: str
-    message: str
-    files: dict[str, Difference]  # by path from the top
+        except TransferFailed as failure:
+            said = str(failure)
+    return f"Git said: {one_line(said, 300)}"
 
 
 @dataclass(frozen=True)
@@ -174,9 +163,7 @@ class Change:
     @functools.cached_property
     def files(self) -> dict[str, Difference]:
         """The files of the harness and of CI that differ from the merge base, by path from the top."""
-        git = self.repository.git
-        start = self.base.fork or self._nothing
-        found = _differences(iter(git.fields("diff-tree", "-r", *_RAW, start, self.head)))
+        found = differences(self.repository.git, self.base.fork, self.head)
         return {path: difference for path, difference in found.items() if self.watches(path)}
 
     @functools.cached_property
@@ -184,16 +171,7 @@ class Change:
         """Those that touch a watched file, oldest first."""
         if self.base.tip is None:
             return []
-        span, git = f"{self.base.tip}..{self.head}", self.repository.git
-        layout = ("--no-merges", "--reverse", "--format=%H %B", "--encoding=UTF-8", "--no-relative")
-        found: list[Commit] = []
-        fields = iter(git.fields(*PLAIN_LOG, *layout, *_RAW, span, "--"))
-        for record in fields:
-            if record.lstrip("\n").startswith(":"):
-                found[-1].files.update(_differences(iter([record.lstrip("\n"), next(fields)])))
-            else:
-                commit, _, message = record.lstrip("\n").partition(" ")
-                found.append(Commit(commit, message, {}))
+        found = log(self.repository.git, [f"{self.base.tip}..{self.head}"], files=True, merges=False)[::-1]
         return [commit for commit in found if any(map(self.watches, commit.files))]
 
     @functools.cached_property
@@ -262,22 +240,12 @@ class Change:
 
     @functools.cached_property
     def _nothing(self) -> str:
-        return self.repository.git("mktree")
+        return write_tree(self.repository.git, {})
 
 
 def root_of(name: str) -> str:
     """The file, or a skill's folder, that makes up the entry which a path of the harness is part of."""
     return "/".join(name.split("/")[:2]) if name.startswith(f"{FOLDERS['skill']}/") else name
-
-
-def _differences(fields: Iterator[str]) -> dict[str, Difference]:
-    found = {}
-    for facts in fields:
-        old_mode, new_mode, old, new, _ = facts.removeprefix(":").split()
-        found[next(fields)] = Difference(
-            (old_mode, old) if old.strip("0") else None, (new_mode, new) if new.strip("0") else None
-        )
-    return found
 
 
 def trusted(change: Change, request: RunRequest, compiled: Compiled) -> bool:

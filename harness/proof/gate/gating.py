@@ -12,7 +12,7 @@ from harness.base.text import clip, count, encodable
 from harness.entries.repository import CONFIG, Repository
 from harness.proof.gate import report as records
 from harness.proof.gate import static as contents
-from harness.proof.gate.change import Base, Change, commit_of, find_base, packages_hint, strictest
+from harness.proof.gate.change import Base, Change, find_base, packages_hint, strictest
 from harness.proof.gate.live import live_level
 from harness.proof.gate.report import LEVELS, Finding, GateReport, Level, LevelName, Levels, Live, status_of
 from harness.proof.gate.skills import try_skills
@@ -142,7 +142,7 @@ def _change(request: RunRequest, base: str | None, head: str | None, whole: bool
     repository = Repository.open(request.harness)
     if whole and base is not None:
         raise UsageError("--all compares with nothing, so it cannot have a base. Give one or the other.")
-    if not (commit := commit_of(repository, "HEAD" if head is None else head)):
+    if not (commit := repository.git.commit_of("HEAD" if head is None else head)):
         raise UsageError(
             f"{head or 'HEAD'!r} is not a commit of {repository.top}. The gate reads only commits."
         )

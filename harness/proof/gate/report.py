@@ -1,6 +1,5 @@
 """What the gate found. The latest report for each edit lies in Git's own folder, and is never pushed."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from harness.base.files import write_whole
 from harness.edits.edit import EVIDENCE
 from harness.edits.states import ID
 from harness.entries.repository import Repository
-from harness.proof.gate.change import commit_of
+from harness.git.history import changed_by
 from harness.proof.statistics import Verdict
 
 FORMAT = 1
@@ -139,10 +138,10 @@ def recorded(repository: Repository, edit_id_or_commit: str) -> GateReport | Non
     """
     names = [edit_id_or_commit]
     if not ID.fullmatch(edit_id_or_commit):
-        if not (commit := commit_of(repository, edit_id_or_commit)):
+        if not (commit := repository.git.commit_of(edit_id_or_commit)):
             return None
-        added = ("diff-tree", "-r", "--name-only", "--no-commit-id", "--diff-filter=A", commit)
-        names = [commit, *re.findall(ID, repository.git(*added, "--", repository.prefix + EVIDENCE))]
+        changed = changed_by(repository.git, commit, [repository.prefix + EVIDENCE]).items()
+        names = [commit, *(edit for path, each in changed if not each.before for edit in ID.findall(path))]
     found = [report for name in names if (report := _read(folder_of(repository) / f"{name}.json"))]
     return max(found, key=lambda report: report.time, default=None)
 

@@ -21,8 +21,9 @@ from harness.entries.documents import decode_loosely
 from harness.entries.entry import Problem
 from harness.entries.prompt import standing_tokens
 from harness.entries.repository import CONFIG, Repository
+from harness.git.history import Commit
 from harness.git.objects import listed
-from harness.proof.gate.change import Change, Commit, find_base
+from harness.proof.gate.change import Change, find_base
 from harness.proof.gate.report import Finding, GatedEdit, status_of
 from harness.proof.replay.recording import pinned
 
