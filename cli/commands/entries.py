@@ -117,12 +117,12 @@ def check_command(place: Place, as_json: bool) -> None:
     """
     from harness.base.text import count
     from harness.entries.cases import load_cases
-    from harness.entries.check import check_tree
+    from harness.entries.check import check_tree, schema_problems
     from harness.entries.trees import snapshot
 
     repository = place.repository()
     compiled, problems = check_tree(repository, snapshot(repository))
-    problems += load_cases(repository).problems
+    problems += [*schema_problems(repository, compiled), *load_cases(repository).problems]
     errors = sum(problem.severity == "error" for problem in problems)
     if as_json:
         print_json({"passed": not errors, "entries": len(compiled.entries), "problems": problems})

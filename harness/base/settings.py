@@ -1,4 +1,4 @@
-"""What `harness.yaml` says, as values. `repo.config` reads it; `schemas/harness.json` describes it."""
+"""What `harness.yaml` says, as values. `entries.config` reads it, and its schema is made from this file."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -140,23 +140,24 @@ class Notify:
 @dataclass(frozen=True)
 class Config:
     format: int = 1
-    model: str | None = None
-    models: dict[str, ModelSettings] = field(default_factory=dict)
+    model: str | None = None  # a litellm name, `local`, or a key of `models`
+    models: dict[str, ModelSettings] = field(default_factory=dict)  # by short name
+    # the model for each job other than the task itself
     roles: dict[Literal["refine", "compact", "llm", "judge"], str] = field(default_factory=dict)
     limits: Limits = Limits()
-    sandbox: SandboxSettings = SandboxSettings()
+    sandbox: SandboxSettings = SandboxSettings()  # what code may reach
     adopt: dict[Kind, Adoption] = field(default_factory=dict)  # a kind that is not named is `review`
-    rules: tuple[str, ...] = ()
-    evidence: Literal["excerpt", "hash-only"] = "excerpt"
-    sign: bool = False
-    requirements: tuple[str, ...] = ()
-    kernel: KernelSettings = KernelSettings()
+    rules: tuple[str, ...] = ()  # shown to every agent; self-edits are judged against them
+    evidence: Literal["excerpt", "hash-only"] = "excerpt"  # whether evidence holds the cited events
+    sign: bool = False  # whether the commits of self-edits are signed
+    requirements: tuple[str, ...] = ()  # packages for the kernel
+    kernel: KernelSettings = KernelSettings()  # the Python that kernels run
     prompt: PromptSettings = PromptSettings()
     gate: GateSettings = field(default_factory=GateSettings)
-    refine: RefineSettings = RefineSettings()
-    mcp: dict[str, McpServer] = field(default_factory=dict)
+    refine: RefineSettings = RefineSettings()  # when to refine without being asked
+    mcp: dict[str, McpServer] = field(default_factory=dict)  # by name
     schedules: dict[str, ScheduleSettings] = field(default_factory=dict)
-    notify: tuple[Notify, ...] = ()
+    notify: tuple[Notify, ...] = ()  # where to say that a run ended or needs approval
 
     @property
     def key_variables(self) -> frozenset[str]:

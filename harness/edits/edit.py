@@ -55,31 +55,33 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    """The first line of an evidence file. `schemas/evidence.json` describes each key."""
+    """The first line of an evidence file. Readers keep other keys."""
 
     format: int = 1
-    edit: str
-    time: str = ""
+    edit: str  # its id, which also names the file
+    time: str = ""  # when it was made, in UTC
     action: Action
     kind: Kind
-    name: str
-    summary: str = ""
-    reason: str = ""
-    expect: str = ""
-    run: str | None = None
-    span: tuple[int, int] | None = None
-    log_sha256: str | None = None
-    origin: str | None = None
-    refiner: str | None = None
-    model: str | None = None
-    trigger: Literal["user", "output", "tool"] = "output"
-    follows: str | None = None
+    name: str  # the entry's
+    summary: str = ""  # the commit's subject, after the kind
+    reason: str = ""  # why it was made
+    expect: str = ""  # what should now go better
+    run: str | None = None  # the run that it cites; none for a tool's edit
+    span: tuple[int, int] | None = None  # the first and last event cited
+    log_sha256: str | None = None  # of the run's log up to the span's end
+    origin: str | None = None  # the other agent whose log is cited, or the tool that made the edit
+    refiner: str | None = None  # the run that wrote the edit, if it is not the cited one
+    model: str | None = None  # the model that wrote it
+    trigger: Literal["user", "output", "tool"] = "output"  # whose words the lesson traces to
+    follows: str | None = None  # the pending edit that it was stacked on
+    # `code` rules out automatic adoption; `sandbox` and `mcp` rule out any but a person's
     needs_person: str | None = None
-    digest: str = ""
-    files: dict[str, Change] = field(default_factory=dict)
-    patch: str = ""
-    events: int = 0
-    left_out: int = 0
+    digest: str = ""  # equal for two edits with the same effect
+    files: dict[str, Change] = field(default_factory=dict)  # by path from the harness's folder
+    patch: str = ""  # its diff, redacted, and cut past 32 KB
+    events: int = 0  # how many lines follow, each an event
+    left_out: int = 0  # events of the span that are not here
+    # SHA-256 of the JSON array of this header, without this key, and the events: keys sorted, compact, ASCII
     checksum: str = ""
 
     @property

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Literal, Required, TypedDict, get_args
+
+from msgspec import Meta
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
@@ -19,6 +21,7 @@ from harness.entries.config import Values, dotted, suggestion
 from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text
 from harness.entries.entry import Problem
 from harness.entries.repository import Repository
+from harness.entries.validation import misfits
 from harness.git.command import Git
 from harness.git.objects import listed, tree_of_files
 
@@ -26,7 +29,6 @@ Split = Literal["train", "holdout"]
 CheckKind = Literal["equals", "contains", "matches", "command", "judge", "score"]
 FORMAT = 1
 _KINDS: list[CheckKind] = list(get_args(CheckKind))
-_KEYS = "format description task workspace context agent project limits check hidden split recording"
 _NO_CASES = {"fixtures", "contexts", "hidden", "recordings"}
 _LITTER = {".git", "__pycache__", ".DS_Store"}
 
@@ -101,12 +103,39 @@ class Case:
 
 
 @dataclass(frozen=True)
-class _Workspace:
+class Workspace:
     folder: str | None = None
     repo: str | None = None
     commit: str | None = None
     setup: tuple[str, ...] = ()
     git: bool = False
+
+
+class CheckKeys(TypedDict, total=False):
+    equals: Json
+    contains: list[str]
+    matches: list[str]
+    command: list[str]
+    judge: list[str]
+    score: str
+    at_least: Annotated[float, Meta(extra_json_schema={"x-signed": True})]  # the score that passes
+
+
+class CaseKeys(TypedDict, total=False):
+    """Paths are from the case's own folder, and stay inside evals/."""
+
+    format: int
+    description: str
+    task: Required[str]
+    workspace: str | Workspace  # a folder, or a commit of a repository; else it is empty
+    context: list[str]  # files or folders, given as `context`
+    agent: str
+    project: str  # what an entry's `repos` is matched with
+    limits: CaseLimits
+    check: list[CheckKeys]
+    hidden: list[str]  # files or folders, put in the workspace after the agent has finished
+    split: Split
+    recording: str  # a pinned run, for replay
 
 
 class CaseFile:
@@ -124,14 +153,18 @@ class CaseFile:
         except Unreadable as error:
             return None, [*self._values.problems, Problem(self.path, error.line, error.cause, error.fix)]
         problems = self._values.problems
-        return None if any(problem.severity == "error" for problem in problems) else case, problems
+        if any(problem.severity == "error" for problem in problems):
+            return None, problems
+        return case, problems + misfits("case", self.path, self._values.document)
 
     def _fault(self, where: Where, cause: str, fix: str) -> Unreadable:
         return Unreadable(self._values.document.line(where), cause, fix)
 
     def _case(self) -> Case:
         values, document = self._values, self._values.document
-        known = values.known({} if document.value is None else document.value, _KEYS.split(), ())
+        known = values.known(
+            {} if document.value is None else document.value, list(CaseKeys.__annotations__), ()
+        )
         given = {key: value for key, value in known.items() if value is not None}
         if (version := values.read(int, given.get("format", FORMAT), ("format",))) != FORMAT:
             cause = f"The case is in format {version}, and this version reads format {FORMAT}."
@@ -167,11 +200,11 @@ class CaseFile:
             **plain,
         )
 
-    def _workspace(self, value: Json) -> _Workspace:
+    def _workspace(self, value: Json) -> Workspace:
         where = ("workspace",)
         if not isinstance(value, dict):
-            return _Workspace(self._values.text(value, where))
-        found: _Workspace = self._values.record(_Workspace, value, where)
+            return Workspace(self._values.text(value, where))
+        found: Workspace = self._values.record(Workspace, value, where)
         if found.repo and found.folder:
             raise self._fault(where, "The workspace has both a `folder` and a `repo`.", "Keep one.")
         if bool(found.repo) != bool(found.commit):

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypedDict
 
 from harness.base import home
 from harness.base.errors import UsageError
@@ -14,6 +15,11 @@ from harness.entries import unreviewed
 from harness.entries.repository import CONFIG, NESTED, Repository, personal_folder
 
 _DEFAULT = "default.json"
+
+
+class DefaultRecord(TypedDict):
+    format: int
+    folder: str | None  # none for the personal harness
 
 
 def find_harness(
@@ -68,7 +74,7 @@ def set_default(folder: Path | None) -> None:
         kept = _record()
     except UsageError:
         kept = {}  # choosing again is how a damaged record is mended
-    record = {**kept, "format": 1, "folder": str(folder.resolve()) if folder else None}
+    record = {**kept, **DefaultRecord(format=1, folder=str(folder.resolve()) if folder else None)}
     write_whole(home.folder() / _DEFAULT, json.dumps(record).encode())
 
 

@@ -6,29 +6,91 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Annotated, Any, Literal, Required, TypedDict
+
+from msgspec import Meta
 
 from harness.base.conversation import Json
 from harness.base.settings import Kind, Limits, Profile
 from harness.base.text import encodable, one_line
 from harness.entries.config import Values, suggestion
 from harness.entries.documents import Document, NotYaml, Unreadable, Where, load_yaml, read_text
-from harness.entries.entry import Entry, Problem, name_of
+from harness.entries.entry import MAX_NAME, Entry, Problem, name_of
 
 _OPENING = re.compile(r"\A[\s\ufeff]*?^\ufeff*[ \t]*---[ \t\xa0]*(?:\r?\n|\Z)", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*(?:\r?\n|\Z)", re.MULTILINE)
 _KEY = re.compile(r"""(["']?)(\w[\w.-]*)\1[ \t]*:(?:\s|$)""")
 _MAX_LENIENT_KEYS = 200
+MAX_SKILL_DESCRIPTION = 1024
+_Name = Annotated[str, Meta(max_length=MAX_NAME)]
 # In a description with examples, lines such as `user: hi` look like keys.
 _SPEAKERS = frozenset({"user", "assistant", "context", "example", "examples", "commentary", "note"})
-KEYS: dict[Kind, tuple[str, ...]] = {
-    "prompt": ("locked", "repos", "agents", "globs", "command"),
-    "agent": ("locked", "repos", "model", "skills", "mcp", "sandbox", "limits", "output"),
-    "skill": ("locked", "repos"),
-    "memory": ("locked", "repos", "tags", "pinned", "expires"),
+
+
+class _Scoped(TypedDict, total=False):
+    locked: bool  # no self-edit may change it
+    repos: list[str]  # the projects where it applies
+
+
+class _Header(_Scoped, total=False):
+    name: _Name  # the same as the file's name
+    description: str
+
+
+class PromptHeader(_Header, total=False):
+    agents: list[str]  # only these agents see it
+    globs: list[str]  # only in projects with such files
+    command: bool  # used as `/name`, and not a standing note
+
+
+class AgentHeader(_Header, total=False):
+    model: str
+    skills: list[str]  # the skills that it gets; all if absent
+    mcp: list[str]  # the MCP servers that it gets
+    sandbox: Profile
+    limits: Limits
+    output: dict[str, Json] | bool  # a JSON Schema for its result
+    prompt: str  # the body, in a YAML file
+
+
+class MemoryHeader(_Header, total=False):
+    tags: list[str]  # more words to find it by
+    pinned: bool  # always shown
+    expires: Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\d")]  # the last day that it applies
+
+
+class SkillMetadata(TypedDict, total=False):
+    locked: Literal["true", "false"]  # no self-edit may change it
+    repos: str  # the projects where it applies, separated by commas
+
+
+# The keys of the Agent Skills format.
+SkillHeader = TypedDict(
+    "SkillHeader",
+    {
+        "name": Required[_Name],
+        "description": Required[Annotated[str, Meta(max_length=MAX_SKILL_DESCRIPTION)]],
+        "license": str,
+        "compatibility": str,
+        "allowed-tools": str,
+        "metadata": SkillMetadata,
+    },
+    total=False,
+)
+HEADERS: dict[Kind, type] = {
+    "prompt": PromptHeader,
+    "agent": AgentHeader,
+    "skill": SkillHeader,
+    "memory": MemoryHeader,
 }
+# The keys that become fields of an `Entry`.
+KEYS: dict[Kind, tuple[str, ...]] = {
+    kind: tuple(key for key in shape.__annotations__ if key not in ("name", "description", "prompt"))
+    for kind, shape in HEADERS.items()
+}
+KEYS["skill"] = tuple(SkillMetadata.__annotations__)
 BODY_KEYS = ("prompt", "body", "instructions")  # where an agent in YAML keeps its text
-_OUR_KEYS = {"name", "description", "metadata", *BODY_KEYS, *(key for keys in KEYS.values() for key in keys)}
+_OUR_KEYS = {*BODY_KEYS, *(key for shape in HEADERS.values() for key in shape.__annotations__)}
 
 
 @dataclass(frozen=True)
@@ -145,7 +207,7 @@ def _as_typed(text: str) -> str:
 def read_entry(kind: Kind, path: str, data: bytes, oid: str = "") -> tuple[Entry | None, list[Problem]]:
     """The entry and any warnings, or None and at least one error."""
     try:
-        document, body = _parts(path, read_text(data))
+        document, body = read_parts(path, read_text(data))
     except Unreadable as error:
         return None, [Problem(path, error.line, error.cause, error.fix)]
     header, name, values = document.value, name_of(kind, path), Values(path, document)
@@ -163,7 +225,8 @@ def read_entry(kind: Kind, path: str, data: bytes, oid: str = "") -> tuple[Entry
     return entry, values.problems
 
 
-def _parts(path: str, text: str) -> tuple[Document, str]:
+def read_parts(path: str, text: str) -> tuple[Document, str]:
+    """The header and the body."""
     if not text.strip():
         raise Unreadable(1, "The file is empty.", "Write the entry, or delete the file.")
     if not is_yaml(path):

@@ -6,7 +6,7 @@ different records. Where two branches insert at one place, keeping both lines is
 
 import json
 from dataclasses import dataclass, field, fields
-from typing import Literal
+from typing import Literal, Required, TypedDict
 
 import msgspec
 
@@ -50,6 +50,12 @@ class Lock:
     unknown: dict[str, Json] = field(default_factory=dict)
 
 
+class LockFile(TypedDict, total=False):
+    format: Required[int]
+    added: list[Pin] | None
+    imported: list[Pin] | None
+
+
 _KEYS = [item.name for item in fields(Pin) if item.name != "unknown"]
 
 
@@ -87,7 +93,7 @@ def parse_lock(data: bytes) -> Lock:
         pins = [_pin(record, document.line((name, n))) for n, record in enumerate(records)]
         return tuple({pin.label: pin for pin in pins}.values())
 
-    unknown = {key: value for key, value in given.items() if key not in ("format", "added", "imported")}
+    unknown = {key: value for key, value in given.items() if key not in LockFile.__annotations__}
     return Lock(section("added"), section("imported"), unknown)
 
 

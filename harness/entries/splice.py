@@ -10,10 +10,19 @@ from harness.base.settings import Kind
 from harness.base.text import encodable, one_line
 from harness.entries.documents import Unreadable, decode, dump_yaml, encode_like, read_text
 from harness.entries.entry import Problem, check_name, entry_path
-from harness.entries.frontmatter import BODY_KEYS, KEYS, blocks, is_yaml, read_entry, read_header, split
+from harness.entries.frontmatter import (
+    BODY_KEYS,
+    KEYS,
+    MAX_SKILL_DESCRIPTION,
+    SkillHeader,
+    blocks,
+    is_yaml,
+    read_entry,
+    read_header,
+    split,
+)
 
-_SKILL_KEYS = ("name", "description", "license", "compatibility", "allowed-tools", "metadata")
-_MAX_SKILL_DESCRIPTION = 1024
+_SKILL_KEYS = tuple(SkillHeader.__annotations__)
 
 
 def new_entry(
@@ -121,7 +130,7 @@ def _set_key(lines: list[str], key: str, old: Json, value: Json, newline: str, l
 
 def _for_skill(fields: dict[str, Json], present: dict[str, Json]) -> dict[str, Json]:
     """The Agent Skills format has few keys of its own; any other is a string under `metadata`."""
-    if len(str(fields.get("description") or "")) > _MAX_SKILL_DESCRIPTION:
+    if len(str(fields.get("description") or "")) > MAX_SKILL_DESCRIPTION:
         raise UsageError("A skill's description is limited to 1,024 characters. Put the rest in its body.")
     moved = {
         k: v for k, v in fields.items() if k not in _SKILL_KEYS and (k in KEYS["skill"] or k not in present)

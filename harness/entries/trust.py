@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 from harness.base import home
 from harness.base.errors import UsageError
@@ -29,6 +30,14 @@ class Untrusted(UsageError):
             )
         )
         self.powers = powers
+
+
+class TrustRecord(TypedDict):
+    format: int
+    folder: str
+    own: bool  # this user made the harness
+    granted: list[str]  # the SHA-256 of each power
+    withheld: NotRequired[list[str]]  # powers that came with a stranger's entries, until `harness trust`
 
 
 @dataclass(frozen=True)
@@ -205,10 +214,11 @@ def _remember(repository: Repository, keys: set[str], own: bool) -> None:
 
 
 def _write(repository: Repository, record: dict[str, object], granted: set[str], withheld: set[str]) -> None:
-    known = {
+    known: TrustRecord = {
         "format": 1,
         "folder": str(repository.folder),
+        "own": record.get("own") is True,
         "granted": sorted(granted),
         "withheld": sorted(withheld),
     }
-    write_whole(_path(repository), json.dumps({"own": False, **record, **known}, indent=2).encode())
+    write_whole(_path(repository), json.dumps({**record, **known}, indent=2).encode())

@@ -1,7 +1,5 @@
-import dataclasses
 import json
 from pathlib import Path
-from typing import get_args
 
 import jsonschema
 import msgspec
@@ -11,7 +9,6 @@ import harness
 from harness.base import settings
 from harness.entries.config import read_config
 from harness.entries.documents import load_yaml
-from harness.entries.frontmatter import KEYS
 
 SCHEMAS = Path(harness.__file__).parent / "schemas"
 SCHEMA = json.loads((SCHEMAS / "harness.json").read_text())
@@ -34,25 +31,6 @@ def test_shorthands_read_and_the_schema_allows_them():
     assert config.notify == (settings.Notify(command="say done", when=("failed",)),)
     jsonschema.validate(load_yaml(SHORT).value, SCHEMA)
     jsonschema.validate(json.loads(msgspec.json.encode(config)), SCHEMA)
-
-
-def test_the_schema_has_every_setting_with_its_choices_and_default():
-    groups = {name: shape for name, shape in vars(settings).items() if dataclasses.is_dataclass(shape)}
-    described = {"Config": SCHEMA, **SCHEMA["$defs"]}
-    assert set(groups) == set(described)
-    for name, shape in groups.items():
-        properties = described[name]["properties"]
-        assert set(properties) == {field.name for field in dataclasses.fields(shape)}
-        for field in dataclasses.fields(shape):
-            if isinstance(field.default, str | int | float):
-                assert properties[field.name]["default"] == field.default
-            if "enum" in properties[field.name]:
-                assert properties[field.name]["enum"] == list(get_args(field.type))
-
-
-@pytest.mark.parametrize("kind", ["prompt", "agent", "memory"])
-def test_an_entrys_schema_has_every_key_that_is_read(kind):
-    assert set(KEYS[kind]) <= set(json.loads((SCHEMAS / f"{kind}.json").read_text())["properties"])
 
 
 @pytest.mark.parametrize(

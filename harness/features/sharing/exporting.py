@@ -23,7 +23,7 @@ from harness.entries.repository import Repository
 from harness.entries.splice import new_entry
 from harness.features.sharing.conversions import strict_skill
 from harness.features.sharing.pieces import Files, Item, Report, left_out, redacted, slug
-from harness.features.sharing.shelf import BEGIN, BLOCK, END, FOLDERS, MANIFEST, read_manifest
+from harness.features.sharing.shelf import BEGIN, BLOCK, END, FOLDERS, MANIFEST, Manifest, read_manifest
 from harness.git.commits import File
 from harness.runtime.secrets import redactor_for
 
@@ -130,7 +130,10 @@ def export(repository: Repository, target: str, root: Path, *, check: bool = Fal
     changes: dict[Path, File | None] = {
         folder / path: wanted.get(path) for path in sorted({*ours, *wanted}) if not _linked(folder, path)
     }
-    listed = record | {"format": 1, "files": {path: _hash(wanted[path].data) for path in sorted(wanted)}}
+    listed = {
+        **record,
+        **Manifest(format=1, files={path: _hash(wanted[path].data) for path in sorted(wanted)}),
+    }
     if _linked(folder, MANIFEST):
         raise UsageError(f"{folder} or its {MANIFEST} is a link, which an export does not write through.")
     if wanted or record:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from harness.base.conversation import Json
 from harness.base.env_files import is_env_file
@@ -128,6 +129,11 @@ def _fault(path: str, size: int) -> str | None:
     if is_env_file(name):
         return "Such a file holds secrets."
     return "It is over the limit of 10 MB." if size > MAX_FILE_BYTES else None
+
+
+class Manifest(TypedDict):
+    format: int
+    files: dict[str, str]  # the SHA-256 of each, by path
 
 
 def read_manifest(folder: Path) -> tuple[dict[str, str], dict[str, Json]]:

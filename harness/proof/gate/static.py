@@ -16,9 +16,9 @@ from harness.base.redaction import Redactor
 from harness.edits.edit import EVIDENCE, Blob, Edit, Header, evidence_path
 from harness.edits.evidence import read_header, verify_evidence
 from harness.entries.cases import Case
-from harness.entries.check import check_tree
+from harness.entries.check import check_tree, schema_problems
 from harness.entries.documents import decode_loosely
-from harness.entries.entry import Problem
+from harness.entries.entry import Compiled, Problem
 from harness.entries.prompt import standing_tokens
 from harness.entries.repository import CONFIG, Repository
 from harness.git.history import Commit
@@ -43,13 +43,14 @@ def faults(change: Change) -> Iterator[Finding]:
     """One that the merge base had is not held against the change."""
     repository, prefix = change.repository, change.repository.prefix
 
-    def problems(tree: str, commit: str | None) -> dict[tuple[str, str], Problem]:
-        found = [*check_tree(repository, tree)[1], *change.cases_at(commit).problems]
+    def problems(compiled: Compiled, other: Compiled, commit: str | None) -> dict[tuple[str, str], Problem]:
+        found = [*check_tree(repository, compiled.tree)[1], *change.cases_at(commit).problems]
+        found += schema_problems(repository, compiled, other)
         return {(problem.path, re.sub(r"[\d,]+", "", problem.cause)): problem for problem in found}
 
-    known = problems(change.before.tree, change.base.fork)
+    known = problems(change.before, change.after, change.base.fork)
     over_budget = False
-    for key, problem in problems(change.after.tree, change.head).items():
+    for key, problem in problems(change.after, change.before, change.head).items():
         if key not in known:
             over_budget |= "prompt.budget" in problem.fix
             line = f"Line {problem.line}: " if problem.line else ""

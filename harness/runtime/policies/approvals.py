@@ -4,7 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from harness.base import home
 from harness.base.conversation import Json
@@ -39,6 +39,13 @@ class Grant:
         return rank(wanted.profile) <= rank(self.profile) and rank(wanted.asked_from) >= rank(self.asked_from)
 
 
+class GrantsRecord(TypedDict):
+    format: int
+    harness: str
+    project: str
+    grants: list[Grant]
+
+
 def standing(harness: Path, project: Path) -> list[Grant]:
     items = _record(harness, project).get("grants")
     return [
@@ -61,9 +68,8 @@ def remember(harness: Path, project: Path, grant: Grant) -> None:
     if grant not in standing(harness, project):
         record = _record(harness, project)
         before = record["grants"] if isinstance(record.get("grants"), list) else []
-        record |= {"format": 1, "harness": str(harness), "project": str(project)}
-        record["grants"] = [*before, {"profile": grant.profile, "asked_from": grant.asked_from}]
-        write_whole(_path(harness, project), json.dumps(record, indent=2).encode())
+        record |= GrantsRecord(format=1, harness=str(harness), project=str(project), grants=[*before, grant])
+        write_whole(_path(harness, project), json.dumps(record, indent=2, default=vars).encode())
 
 
 def revoke(harness: Path, project: Path) -> list[Grant]:
