@@ -15,7 +15,6 @@ _TRIGGERS = {
     "output": ("cell output or the agent's own conclusion, not the user's words", "yellow"),
     "tool": ("a tool, and no run", None),
 }
-_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 _FOLDED = 12  # lines of one event
 _BRIEF = 40  # lines of evidence, when several edits are shown
 
@@ -86,7 +85,7 @@ def show_list(edits: "list[Edit]") -> None:
 def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> None:
     """`evidence` is `whole`, `brief` or `none`."""
     from harness.base.text import count
-    from harness.cli.lines import lines_of
+    from harness.cli.lines import DIFF_COLORS, lines_of
     from harness.edits.reviewing import review_of
 
     header, review = edit.header, review_of(repository, edit)
@@ -97,7 +96,7 @@ def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> Non
     say()
     for row in review.diff.splitlines():
         if not row.startswith(("diff --git ", "index ")):
-            say(row, _COLORS.get(row[:1]))
+            say(row, DIFF_COLORS.get(row[:1]))
     if evidence != "none" and header.run:
         left_out = f", {header.left_out:,} left out" if header.left_out else ""
         say(f"\nEvidence ({count(header.events, 'event')}{left_out}):", bold=True)

@@ -49,11 +49,11 @@ def prune_command(
     """
     from harness.cli import asking, suites
     from harness.cli import edits as view
-    from harness.features.prune.findings import Patience
+    from harness.features.prune.findings import Thresholds
     from harness.features.prune.pruning import Options, prune
 
     repository = place.repository()
-    options = Options(patience=Patience(since, min_age, min_runs), workspace=place.workspace, **flags)
+    options = Options(thresholds=Thresholds(since, min_age, min_runs), workspace=place.workspace, **flags)
     with (
         suites.interruptible(),
         suites.hosting(repository, trust) as (client, local),
@@ -121,18 +121,18 @@ def evolve_command(
       harness evolve --max-cost 5 --rounds 4
     """
     from harness.cli import asking, suites
-    from harness.features.evolve.search import Evolution, see_through
-    from harness.features.evolve.state import alone
-    from harness.features.evolve.trials import Exhausted, Means
+    from harness.features.evolve.search import Evolution, evolve_and_gate
+    from harness.features.evolve.state import search_lock
+    from harness.features.evolve.trials import Exhausted, Resources
 
     repository = place.repository()
-    with alone(repository), suites.hosting(repository, trust) as (client, local):
+    with search_lock(repository), suites.hosting(repository, trust) as (client, local):
         state = _state(repository, place, resume, flags)
 
         async def work() -> Evolution:
             async with suites.executor_for(local, ray) as executor:
-                means = Means(local, executor, flags["jobs"], note, warn)
-                return await see_through(means, state, resume)
+                resources = Resources(local, executor, flags["jobs"], note, warn)
+                return await evolve_and_gate(resources, state, resume)
 
         try:
             with suites.interruptible(resumable=True):

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from harness.entries.repository import Repository
     from harness.proof.gate import GateReport
 
-_COLORS = {"+": "green", "-": "red", "@": "cyan"}
-
 
 @click.command()
 @click.argument("run", default="last")
@@ -37,6 +35,7 @@ def replay_command(
       harness replay last --at HEAD
     """
     from harness.cli.asking import trusting
+    from harness.cli.lines import DIFF_COLORS
     from harness.proof.replay.replaying import replay_named
 
     repository = place.repository()
@@ -52,7 +51,7 @@ def replay_command(
     if report.divergence and not as_json:
         say("\n" + "".join(f"    {line}\n" for line in report.divergence.code.splitlines()), dim=True)
         for line in report.divergence.diff.split("\n"):
-            say(line, _COLORS.get(line[:1]))
+            say(line, DIFF_COLORS.get(line[:1]))
         if report.divergence.aspect == "output":
             note("\n--loose ignores output.", dim=True)
     click.get_current_context().exit(report.exit_code)
@@ -159,14 +158,11 @@ def eval_command(
 
 
 def _cases(repository: "Repository", names: tuple[str, ...], split: "Split | None") -> "list[Case]":
-    """A suite that silently lacked a case would look like a whole one, so an unreadable case stops it."""
     from harness.base.errors import UsageError
     from harness.entries.cases import load_cases
 
-    found = load_cases(repository)
+    found = load_cases(repository) if names else load_cases(repository).whole()
     cases = found.select(names, split)
-    if not names and (errors := [str(problem) for problem in found.problems if problem.severity == "error"]):
-        raise UsageError("\n".join(errors))
     for problem in found.problems:
         warn(str(problem))
     if not cases:

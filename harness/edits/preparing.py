@@ -16,7 +16,7 @@ from harness.edits.contents import check_new_cases
 from harness.edits.edit import Blob, Change, Draft, Edit, Refused
 from harness.edits.patches import added_text, patch_of
 from harness.edits.states import all_edits
-from harness.entries.entry import Compiled, Entry, entry_path
+from harness.entries.entry import Compiled, Entry, entry_path, root_of
 from harness.entries.frontmatter import read_entry
 from harness.entries.lock import added_entries
 from harness.entries.project import Project, applies, without_id
@@ -112,7 +112,7 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
     resembled = _resembled(author, draft)
     entry = _target(author, draft)
     path = entry.path if entry else entry_path(draft.kind, draft.name)
-    root = path.rpartition("/")[0] if draft.kind == "skill" else path
+    root = root_of(path)
     own = (e for e in reversed(edits) if e.state == "pending" and e.id in author.pending)
     follows = next((e for e in own if e.header.entry == f"{draft.kind}/{draft.name}"), None)
     parent = follows.commit if follows else head

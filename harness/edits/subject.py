@@ -125,7 +125,7 @@ class Recurrence:
     what: What
     example: str
     terms: frozenset[str]
-    places: dict[str, tuple[str, int]]  # for each root run, one run of its tree and a seq
+    places: dict[str, tuple[str, int]]  # for each root run, one run of its family and a seq
 
     def __str__(self) -> str:
         places = ", ".join(f"{run}#{seq}" for run, seq in list(self.places.values())[:_PLACES])
@@ -133,7 +133,7 @@ class Recurrence:
 
 
 def recurrences(records: Sequence[Record]) -> list[Recurrence]:
-    """Those in the most runs first. Repeats inside one tree of runs count once."""
+    """Those in the most runs first. Repeats inside one family of runs count once."""
     groups: dict[What, list[Recurrence]] = {}
     for record in records:
         start = record.events[0]

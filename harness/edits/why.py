@@ -13,7 +13,7 @@ from harness.base.errors import UsageError
 from harness.edits.edit import Edit
 from harness.edits.states import all_edits
 from harness.entries import trees
-from harness.entries.entry import FOLDERS, kind_of, name_of
+from harness.entries.entry import FOLDERS, kind_of, name_of, root_of
 from harness.entries.repository import Repository
 from harness.git.history import log, shallow_boundary
 from harness.git.objects import object_ids
@@ -45,15 +45,15 @@ class Tally:
     bad: int
 
 
-def tally(outcomes: Iterable[RunRecord]) -> Tally:
-    found = list(outcomes)
+def tally(records: Iterable[RunRecord]) -> Tally:
+    found = list(records)
     checks, ratings = [each.passed for each in found], [each.rating for each in found]
     return Tally(
         len(found), checks.count(True), checks.count(False), ratings.count("good"), ratings.count("bad")
     )
 
 
-def outcomes(store: Store, entry: str) -> list[RunRecord]:
+def run_records(store: Store, entry: str) -> list[RunRecord]:
     """Latest first. `entry` is kind/name."""
     families: dict[str, list[ev.RunStarted]] = {}
     for start in store.starts():
@@ -119,8 +119,8 @@ def why(repository: Repository, reference: str, start: Path) -> Story:
     entry = _resolve(repository, reference, start, places)
     roots, own = places[entry], [edit for edit in edits if edit.header.entry == entry]
     steps = _steps(repository, roots, own)
-    found = outcomes(Store(repository.runs), entry)
-    saw = [outcome for outcome in found if outcome.trees]
+    found = run_records(Store(repository.runs), entry)
+    saw = [record for record in found if record.trees]
     _attribute(repository, roots, steps, saw)
     exists = any(_entry_at(path) == entry for path in present)
     shallow = bool(shallow_boundary(repository.common_dir))
@@ -139,9 +139,7 @@ def _places(repository: Repository, present: list[str], edits: list[Edit]) -> di
     places: dict[str, dict[str, None]] = {}
     for path in (*paths, *(path for edit in edits for path in edit.changes)):
         if entry := _entry_at(path):
-            places.setdefault(entry, {})[path.rpartition("/")[0] if entry.startswith("skill/") else path] = (
-                None
-            )
+            places.setdefault(entry, {})[root_of(path)] = None
     return {entry: list(roots) for entry, roots in places.items()}
 
 
@@ -185,7 +183,7 @@ def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[
 
 def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw: list[RunRecord]) -> None:
     """A run counts for the step that first wrote the text that it saw."""
-    seen = sorted({tree for outcome in saw for tree in outcome.trees})
+    seen = sorted({tree for record in saw for tree in record.trees})
     names = [*(f"{step.commit}:{repository.prefix}" for step in steps), *(f"{tree}:" for tree in seen)]
     said = object_ids(repository.git, [name + root for name in names for root in roots])
     versions = [
@@ -198,7 +196,7 @@ def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw:
         made = (blob[1] for blob in step.edit.changes.values() if blob) if step.edit else ()
         writers.update(dict.fromkeys((*version, *made), step))
     in_tree = dict(zip(seen, versions[len(steps) :], strict=True))
-    for outcome in saw:
-        for oid in {oid for tree in outcome.trees for oid in in_tree[tree]} & writers.keys():
-            if not writers[oid].runs or writers[oid].runs[-1] is not outcome:
-                writers[oid].runs.append(outcome)
+    for record in saw:
+        for oid in {oid for tree in record.trees for oid in in_tree[tree]} & writers.keys():
+            if not writers[oid].runs or writers[oid].runs[-1] is not record:
+                writers[oid].runs.append(record)

@@ -292,6 +292,12 @@ class Cases:
     cases: tuple[Case, ...]
     problems: tuple[Problem, ...]  # a case with an error is not among `cases`
 
+    def whole(self) -> "Cases":
+        """Raises if a case does not load: a suite that silently lacked one would look complete."""
+        if errors := [str(problem) for problem in self.problems if problem.severity == "error"]:
+            raise UsageError("\n".join(errors))
+        return self
+
     def select(self, names: Sequence[str] = (), split: Split | None = None) -> list[Case]:
         """By name, path, folder or glob. A case that only has a recording is for replay, and is left out."""
         runnable = [case for case in self.cases if case.checks]

@@ -98,6 +98,11 @@ def entry_path(kind: Kind, name: str) -> str:
     return f"skills/{name}/SKILL.md" if kind == "skill" else f"{FOLDERS[kind]}/{name}.md"
 
 
+def root_of(path: str) -> str:
+    """The entry's file or, for any file of a skill, the skill's folder."""
+    return "/".join(path.split("/")[:2]) if path.startswith("skills/") else path
+
+
 def python_name(name: str) -> str:
     """The attribute for an entry, as in `skills.run_tests`."""
     return unicodedata.normalize("NFKC", name).replace("-", "_")

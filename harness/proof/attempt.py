@@ -180,7 +180,7 @@ class _Trial:
 
     def clear(self) -> None:
         workspaces.remove(self.scratch)
-        workspaces.remove(home.folder("cache", "sandbox") / home.key_of(self.workspace))
+        workspaces.remove_caches(self.workspace)
 
     def _prepare(self) -> RunRequest:
         repository, case, job = self.repository, self.case, self.job

@@ -9,12 +9,12 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.base.redaction import Redactor
 from harness.entries import trees
+from harness.entries.cases import Split
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.git.landing import commit_files
@@ -28,8 +28,6 @@ from harness.trajectory import events as ev
 from harness.trajectory.events import WorkspaceRecorded
 from harness.trajectory.store import Store, Summary
 from harness.workspace.snapshots import FILE, LINK, git_mode
-
-Split = Literal["train", "holdout"]
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,9 @@ def _paths(name: str) -> tuple[str, ...]:
 
 def _task(store: Store, start: ev.RunStarted) -> str:
     if start.parent:
-        raise UsageError(f"{start.run} is a subagent. Pin its whole tree: `harness pin {start.root}`.")
+        raise UsageError(
+            f"{start.run} is a subagent. Pin the run that it belongs to: `harness pin {start.root}`."
+        )
     if store.summary(start).status in ev.ACTIVE:
         raise UsageError(f"Run {start.run} is still at work. Pin it when it has ended.")
     said = [e.text for e in store.events(start.run) if isinstance(e, ev.Message) and e.source == "user"]

@@ -75,7 +75,7 @@ def latest_summaries(repository: Repository) -> dict[str, Summary]:
 
 
 class Dispatch:
-    """Each job in flight holds a share of the cap that it cannot pass, so together they cannot pass the cap.
+    """Each running job holds a share of the cap that it cannot pass, so together they cannot pass the cap.
 
     A job that outgrows its share is made again alone, with all that is left. If that is too little, the
     work ends there.
@@ -83,9 +83,8 @@ class Dispatch:
 
     def __init__(self, executor: Executor, width: int, cap: float | None) -> None:
         self._executor, self._width, self._cap = executor, width, cap
-        self._flying: dict[
-            asyncio.Task[Attempt], tuple[Job, bool]
-        ] = {}  # and whether it had all that was left
+        # Each with whether it was given all that was left.
+        self._running: dict[asyncio.Task[Attempt], tuple[Job, bool]] = {}
         self._waiting: deque[Job] = deque()
         self._losses: Counter[tuple[str, str, int]] = Counter()
         self._written_off = 0.0  # the shares of lost jobs, which may have been spent
@@ -96,29 +95,29 @@ class Dispatch:
         self._waiting.extend(jobs)
         try:
             while self._launch():
-                finished, _ = await asyncio.wait(self._flying, return_when=asyncio.FIRST_COMPLETED)
+                finished, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
                 for task in finished:
-                    if attempt := self._land(task, *self._flying.pop(task)):
+                    if attempt := self._collect(task, *self._running.pop(task)):
                         done(attempt)
         finally:
-            for task in self._flying:
+            for task in self._running:
                 task.cancel()
-            await asyncio.gather(*self._flying, return_exceptions=True)
+            await asyncio.gather(*self._running, return_exceptions=True)
 
     def _launch(self) -> bool:
-        while self._waiting and len(self._flying) < self._width and not self.capped:
-            sharers = min(self._width - len(self._flying), len(self._waiting))
+        while self._waiting and len(self._running) < self._width and not self.capped:
+            sharers = min(self._width - len(self._running), len(self._waiting))
             job = self._waiting.popleft()
             if self._cap is not None:
-                held = sum(other.allowance or 0.0 for other, _ in self._flying.values())
+                held = sum(other.allowance or 0.0 for other, _ in self._running.values())
                 job = replace(
                     job, allowance=max(self._cap - self.spent - self._written_off - held, 0) / sharers
                 )
-            alone = sharers == 1 and not self._flying
-            self._flying[asyncio.create_task(self._executor.attempt(job))] = job, alone
-        return bool(self._flying)
+            alone = sharers == 1 and not self._running
+            self._running[asyncio.create_task(self._executor.attempt(job))] = job, alone
+        return bool(self._running)
 
-    def _land(self, task: asyncio.Task[Attempt], job: Job, alone: bool) -> Attempt | None:
+    def _collect(self, task: asyncio.Task[Attempt], job: Job, alone: bool) -> Attempt | None:
         try:
             attempt = task.result()
         except Lost as error:
@@ -144,7 +143,7 @@ class Plan:
     max_cost: float | None = None  # for this call; what a resumed suite spent before does not count
     resume: bool = False  # use earlier results for the same tree, model, case and repeat
     workspace: Path | None = None  # its project is that of cases that name none; else the harness's is
-    keep_summaries: bool = True  # for `results.latest_summaries`
+    keep_summaries: bool = True  # for `latest_summaries`
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """An attempt's files: a fresh workspace, its context, and the hidden files that come afterwards."""
 
 import os
-import shutil
-import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +16,7 @@ from harness.git.objects import overlay
 from harness.git.remotes import BRANCHES_AND_TAGS, TransferFailed
 from harness.git.scratch import commit_everything, init_own
 from harness.git.worktree import worktrees
+from harness.kernel.scratch import remove_tree
 
 _BATCH = 200  # files in memory at once
 
@@ -127,13 +126,13 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    path.chmod(stat.S_IRWXU)
-    for parent, folders, _ in os.walk(path):
-        for inner in (Path(parent, name) for name in folders):
-            with suppress(OSError):
-                if not inner.is_symlink():
-                    inner.chmod(stat.S_IRWXU)
-    shutil.rmtree(path, ignore_errors=True)
+    path.chmod(0o700)
+    remove_tree(path)
+
+
+def remove_caches(workspace: Path) -> None:
+    """A sandbox keeps tools' caches for each project, which a scratch workspace never needs again."""
+    remove(home.home() / "cache" / "sandbox" / home.key_of(workspace))
 
 
 def out_of_sight(repository: Repository) -> tuple[str, ...]:

@@ -11,9 +11,9 @@ import harness as package
 from harness.base.errors import HarnessError, UsageError
 from harness.edits.states import all_edits
 from harness.features.evolve import search
-from harness.features.evolve.search import begin, resumed, see_through
-from harness.features.evolve.state import Budget, Candidate, Result, Setup, alone, save
-from harness.features.evolve.trials import Exhausted, Means
+from harness.features.evolve.search import begin, evolve_and_gate, resumed
+from harness.features.evolve.state import Budget, Candidate, Result, Setup, save, search_lock
+from harness.features.evolve.trials import Exhausted, Resources
 from tests.proof.evals.rig import case, local_of
 from tests.support.scripted import code
 from tests.support.shell import git, harness
@@ -45,8 +45,8 @@ def school(lessons=LESSONS, name="{topic}"):
 def evolve(bench, state=None, **budget):
     local = local_of(bench)
     fresh = state or begin(bench.repository, Setup(str(bench.workspace)), Budget(**budget))
-    with alone(bench.repository):
-        return bench.client.run(see_through(Means(local, local), fresh, state is not None))
+    with search_lock(bench.repository):
+        return bench.client.run(evolve_and_gate(Resources(local, local), fresh, state is not None))
 
 
 def attempts(model, task):
@@ -142,9 +142,9 @@ def test_the_budget_keeps_back_what_the_holdout_needs(bench, model):
 def test_a_key_in_the_base_url_is_not_saved_and_two_searches_do_not_overlap(bench, model):
     bench.configure(files=CASES)
     url = model.url.replace("//", "//me:hunter2@") + "?key=hunter2"
-    with alone(bench.repository):
+    with search_lock(bench.repository):
         save(bench.repository, begin(bench.repository, Setup(".", base_url=url), Budget()))
-        with pytest.raises(HarnessError, match="Another"), alone(bench.repository):
+        with pytest.raises(HarnessError, match="Another"), search_lock(bench.repository):
             pass
     assert "hunter2" not in (bench.folder / "runs/evolve/state.json").read_text()
     with pytest.raises(UsageError, match="Give it again"):
@@ -156,7 +156,7 @@ def test_a_key_in_the_base_url_is_not_saved_and_two_searches_do_not_overlap(benc
     ("text", "cause"), [("", "damaged"), ("[]", "damaged"), ('{"format": 2}', "Upgrade")]
 )
 def test_a_state_that_cannot_be_read_names_the_cause(bench, text, cause):
-    with alone(bench.repository):
+    with search_lock(bench.repository):
         (bench.folder / "runs/evolve/state.json").write_text(text)
     with pytest.raises(UsageError, match=cause):
         resumed(bench.repository, {}, {})

@@ -4,7 +4,7 @@ import json
 
 from harness.edits.decisions import accept, reject
 from harness.edits.states import all_edits
-from harness.features.prune.findings import Patience
+from harness.features.prune.findings import Thresholds
 from harness.features.prune.pruning import Options, prune
 from tests.proof.evals.rig import case, local_of
 from tests.support.scripted import code
@@ -93,10 +93,10 @@ def test_an_entry_is_unused_only_after_enough_time_and_enough_runs(bench, model)
     commit(bench.folder, skill("young"))
     model.script(code("help(skills.busy)"), "Done.", "Done.")
     bench.run()
-    patience = Patience(min_runs=2)
-    assert pruned(bench, patience=patience).findings == ()
+    thresholds = Thresholds(min_runs=2)
+    assert pruned(bench, thresholds=thresholds).findings == ()
     bench.run()
-    result = pruned(bench, patience=patience)
+    result = pruned(bench, thresholds=thresholds)
     assert causes(result) == {"skill/idle": "unused"} and "2 runs" in result.edits[0].header.reason
     assert "2 entries younger" in result.notes[0]
 

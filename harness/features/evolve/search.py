@@ -19,8 +19,17 @@ from harness.entries.cases import Case, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.entries.trust import Untrusted
-from harness.features.evolve.state import Budget, Candidate, Setup, State, bare, folder_of, save, unfinished
-from harness.features.evolve.trials import Exhausted, Means, Stalled, Trials, merge
+from harness.features.evolve.state import (
+    Budget,
+    Candidate,
+    Setup,
+    State,
+    folder_of,
+    save,
+    unfinished,
+    without_credentials,
+)
+from harness.features.evolve.trials import Exhausted, Resources, Stalled, Trials, merge
 from harness.git.refs import RefUpdate, update_refs
 from harness.proof.gate import GateReport, gate, markdown
 from harness.proof.statistics import Comparison, compare
@@ -118,7 +127,9 @@ def resumed(repository: Repository, setup: Mapping[str, Any], budget: Mapping[st
     state = unfinished(repository)
     now_set = replace(state.setup, **setup)
     if (
-        replace(now_set, base_url=bare(now_set.base_url), refine_model=state.setup.refine_model)
+        replace(
+            now_set, base_url=without_credentials(now_set.base_url), refine_model=state.setup.refine_model
+        )
         != state.setup
     ):
         raise UsageError(
@@ -133,23 +144,21 @@ def resumed(repository: Repository, setup: Mapping[str, Any], budget: Mapping[st
 
 def cases_at(repository: Repository, commit: str) -> tuple[list[Case], list[Case]]:
     """The train and the holdout cases. They are the base's, so no candidate chooses its own."""
-    found = load_cases(repository, commit)
-    if errors := [str(problem) for problem in found.problems if problem.severity == "error"]:
-        raise UsageError("\n".join(errors))
+    found = load_cases(repository, commit).whole()
     if not (train := found.select(split="train")):
         raise UsageError("No train case is committed in evals/. Write one, or use `harness pin RUN`.")
     return train, found.select(split="holdout")
 
 
-async def evolve(means: Means, state: State, resumed: bool = False) -> None:
-    """Carry `state` as far as its branch and the holdout. Hold `state.alone` meanwhile."""
-    train, holdout = await asyncio.to_thread(cases_at, means.local.repository, state.base)
-    search = _Search(means, state, train, Trials(means, state, len(holdout), resumed))
+async def evolve(resources: Resources, state: State, resumed: bool = False) -> None:
+    """Carry `state` as far as its branch and the holdout. Hold `search_lock` meanwhile."""
+    train, holdout = await asyncio.to_thread(cases_at, resources.local.repository, state.base)
+    search = _Search(resources, state, train, Trials(resources, state, len(holdout), resumed))
     try:
         if not state.stopped:
             state.stopped = await search.explore()
             state.winner = best_of(state.candidates).number
-            save(means.local.repository, state)
+            save(resources.local.repository, state)
         if state.winner:
             await search.conclude(state.candidates[state.winner], holdout)
     except Stalled as error:
@@ -160,15 +169,15 @@ async def evolve(means: Means, state: State, resumed: bool = False) -> None:
 
 
 class _Search:
-    def __init__(self, means: Means, state: State, train: Sequence[Case], trials: Trials) -> None:
-        self._means, self._state, self._train, self._trials = means, state, train, trials
-        self._repository = means.local.repository
+    def __init__(self, resources: Resources, state: State, train: Sequence[Case], trials: Trials) -> None:
+        self._resources, self._state, self._train, self._trials = resources, state, train, trials
+        self._repository = resources.local.repository
 
     async def explore(self) -> str:
         """Why it ended."""
         state, candidates = self._state, self._state.candidates
         if not (base := candidates[0]).kept:
-            self._means.say(f"Measuring the base on {count(len(self._train), 'train case')}.")
+            self._resources.say(f"Measuring the base on {count(len(self._train), 'train case')}.")
             await self._trials.measure(base, self._train)
             self._decide(base, "")
         try:
@@ -194,7 +203,7 @@ class _Search:
         if not git.resolve(branch := f"refs/heads/{state.branch}"):
             update_refs(git, RefUpdate(branch, winner.commit, ""))
         if holdout and state.holdout is None:
-            self._means.say(
+            self._resources.say(
                 f"Trying candidate {winner.number} and the base on {count(len(holdout), 'holdout case')}."
             )
             self._trials.reserved = 0
@@ -238,7 +247,7 @@ class _Search:
         return "" if useful else "on no case does it add to the others"
 
     async def _refine(self, candidate: Candidate) -> None:
-        self._means.say(f"Round {self._state.rounds}: refining from {', '.join(candidate.cases)}.")
+        self._resources.say(f"Round {self._state.rounds}: refining from {', '.join(candidate.cases)}.")
         if edits := await self._trials.refine(candidate):
             candidate.edits = tuple(f"{e.header.action} {e.header.entry} ({e.header.summary})" for e in edits)
             candidate.commit = edits[-1].commit
@@ -261,7 +270,7 @@ class _Search:
         if why:
             update_refs(self._repository.git, RefUpdate(self._state.ref(candidate), None))
         if candidate.number:
-            self._means.say(f"Candidate {candidate.number} is {f'dropped: {why}' if why else 'kept'}.")
+            self._resources.say(f"Candidate {candidate.number} is {f'dropped: {why}' if why else 'kept'}.")
 
 
 @dataclass(frozen=True)
@@ -297,10 +306,10 @@ def holdout_line(holdout: Comparison | None) -> str:
     return f"On the holdout, which was tried once, it is {holdout}"
 
 
-async def see_through(means: Means, state: State, resumed: bool = False) -> Evolution:
-    """Search, then gate. Hold `state.alone` meanwhile."""
-    local, repository = means.local, means.local.repository
-    await evolve(means, state, resumed)
+async def evolve_and_gate(resources: Resources, state: State, resumed: bool = False) -> Evolution:
+    """Search, then gate. Hold `search_lock` meanwhile."""
+    local, repository = resources.local, resources.local.repository
+    await evolve(resources, state, resumed)
     cost = None if state.unpriced else state.cost_usd
     facts = (state.id, state.base, state.stopped, state.rounds, state.attempts, cost, tuple(state.candidates))
     outcome = Evolution(*facts)

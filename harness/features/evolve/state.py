@@ -91,7 +91,7 @@ class State:
         return f"{CANDIDATES}{self.id}/{candidate.number}"
 
 
-def bare(url: str | None) -> str | None:
+def without_credentials(url: str | None) -> str | None:
     return url and re.sub(r"(?<=://)[^/]*@", "…@", re.sub(r"\?.*", "?…", url))
 
 
@@ -100,7 +100,7 @@ def folder_of(repository: Repository) -> Path:
 
 
 @contextlib.contextmanager
-def alone(repository: Repository) -> Iterator[None]:
+def search_lock(repository: Repository) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     folder = folder_of(repository)
@@ -118,7 +118,7 @@ def alone(repository: Repository) -> Iterator[None]:
 
 def save(repository: Repository, state: State) -> None:
     path, written = folder_of(repository) / "state.json", msgspec.to_builtins(state)
-    written["setup"]["base_url"] = bare(state.setup.base_url)
+    written["setup"]["base_url"] = without_credentials(state.setup.base_url)
     with contextlib.suppress(OSError, ValueError):  # There are no unknown keys to keep.
         earlier = json.loads(decode_loosely(path.read_bytes()))
         if isinstance(earlier, dict) and earlier.get("id") == state.id:

@@ -21,6 +21,7 @@ from harness.edits.small_refiner import MOST
 from harness.edits.subject import Subject, subject_of
 from harness.entries import trees
 from harness.entries.cases import Case
+from harness.entries.entry import root_of
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.features.evolve.state import Candidate, Result, State, save
@@ -68,11 +69,11 @@ class CandidateEdits(RefinerEdits):
         """Nobody decides on these edits while they are made."""
 
     async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Decision:
-        tree = self._family
+        family = self._family
         if len(self._edits) >= MOST:
             raise Refused(f"A refinement makes at most {MOST} edits. Finish now.")
-        at_tip = _AtCommit(**vars(tree.repository), commit=self._tip)
-        author = Author(at_tip, tree.view.compiled, tree.environ, self.project, (), tree.config)
+        at_tip = _AtCommit(**vars(family.repository), commit=self._tip)
+        author = Author(at_tip, family.view.compiled, family.environ, self.project, (), family.config)
         prepared = await asyncio.to_thread(prepare_edit, author, draft)
         if prepared.needs_person not in (None, "code"):
             raise Refused(f"A candidate runs before review, and {FOR_A_PERSON[prepared.needs_person or '']}.")
@@ -123,7 +124,7 @@ def _changed(repository: Repository, tip: str, other: str) -> set[str]:
     """The entries that commits of `tip` changed, and that `other` lacks those commits of."""
     commits = log(repository.git, [f"{other}..{tip}"], files=True, merges=False)
     paths = {name.removeprefix(repository.prefix) for commit in commits for name in commit.files}
-    return {"/".join(path.split("/")[:2]) if path.startswith("skills/") else path for path in paths}
+    return {root_of(path) for path in paths}
 
 
 class Exhausted(HarnessError):
@@ -135,7 +136,7 @@ class Stalled(HarnessError):
 
 
 @dataclass(frozen=True)
-class Means:
+class Resources:
     """What one command brings to a search."""
 
     local: Local
@@ -146,9 +147,9 @@ class Means:
 
 
 class Trials:
-    def __init__(self, means: Means, state: State, holdout: int, resumed: bool) -> None:
-        self._means, self._state, self._resumed = means, state, resumed
-        self._repository, self._warn = means.local.repository, functools.cache(means.warn)
+    def __init__(self, resources: Resources, state: State, holdout: int, resumed: bool) -> None:
+        self._resources, self._state, self._resumed = resources, state, resumed
+        self._repository, self._warn = resources.local.repository, functools.cache(resources.warn)
         self.reserved = 2 * holdout * state.setup.repeats  # attempts kept back for the holdout
 
     def afford(self, cases: int) -> float | None:
@@ -167,7 +168,7 @@ class Trials:
     async def attempt(
         self, candidates: Sequence[Candidate], cases: Sequence[Case], free: float | None
     ) -> SuiteResult:
-        means, state, counted = self._means, self._state, Usage()
+        resources, state, counted = self._resources, self._state, Usage()
 
         def watch(done: int, planned: int, attempt: Attempt | None) -> None:
             nonlocal counted
@@ -178,11 +179,12 @@ class Trials:
 
         arms = [await asyncio.to_thread(self._arm, candidate) for candidate in candidates]
         setup = state.setup
-        plan = Plan(cases, arms, setup.repeats, means.jobs, free, self._resumed, Path(setup.workspace), False)
-        report = await run_suite(means.local, plan, means.executor, watch)
-        self._charge(
-            max((report.spent_usd or 0) - (counted.cost_usd or 0), 0)
-        )  # attempts that were cut short
+        plan = Plan(
+            cases, arms, setup.repeats, resources.jobs, free, self._resumed, Path(setup.workspace), False
+        )
+        report = await run_suite(resources.local, plan, resources.executor, watch)
+        cut_short = max((report.spent_usd or 0) - (counted.cost_usd or 0), 0)  # `watch` never sees those
+        self._charge(cut_short)
         for warning in report.warnings:
             self._warn(warning)
         if report.capped:
@@ -199,7 +201,7 @@ class Trials:
 
     async def refine(self, candidate: Candidate) -> list[Edit]:
         """The edits that a refiner stacked on the candidate's parent."""
-        local, state = self._means.local, self._state
+        local, state = self._resources.local, self._state
         parent, store = state.candidates[candidate.parents[0]], Store(self._repository.runs)
         free = self.afford(len(parent.results))
         if (subject := await asyncio.to_thread(self._subject, store, parent, candidate.cases)) is None:
@@ -250,10 +252,8 @@ class Trials:
         return replace(subject, records=tuple(records), focus="refine-cases", notes=notes)
 
     def _arm(self, candidate: Candidate) -> Arm:
-        label, commit = (
-            f"candidate {candidate.number}" if candidate.number else "base",
-            candidate.commit or "",
-        )
+        label = f"candidate {candidate.number}" if candidate.number else "base"
+        commit = candidate.commit or ""
         tree = trees.tree_at(self._repository, commit)
         return Arm(label, tree, self._state.setup.model, self._state.setup.base_url, commit)
 

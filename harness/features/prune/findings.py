@@ -17,7 +17,7 @@ from harness.edits.states import all_edits
 from harness.entries import trees
 from harness.entries.cases import load_cases
 from harness.entries.compile import compile_tree
-from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
+from harness.entries.entry import FOLDERS, Compiled, Entry, python_name, root_of
 from harness.entries.lock import added_entries
 from harness.entries.project import Project
 from harness.entries.repository import Repository
@@ -48,7 +48,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Stock:
+class Inventory:
     """A harness as it is on disk."""
 
     repository: Repository
@@ -63,12 +63,7 @@ def key_of(entry: Entry) -> str:
     return f"{entry.kind}/{entry.name}"
 
 
-def root_of(entry: Entry) -> str:
-    """Its file, or a skill's folder."""
-    return entry.path.rpartition("/")[0] if entry.kind == "skill" else entry.path
-
-
-def take_stock(repository: Repository) -> Stock:
+def inventory_of(repository: Repository) -> Inventory:
     compiled, edits = compile_tree(repository, trees.snapshot(repository)), all_edits(repository)
     pending = {edit.header.entry for edit in edits if edit.state == "pending"}
     entries = {key: entry for entry in compiled.entries if (key := key_of(entry)) not in pending}
@@ -80,8 +75,8 @@ def take_stock(repository: Repository) -> Stock:
     protected |= {f"{kind}/{name}" for kind, name in added_entries(repository, compiled.tree)}
     protected |= {key for key, entry in entries.items() if entry.locked}
     times = _last_changes(repository)
-    changed = {key: times[root_of(entry)] for key, entry in entries.items() if root_of(entry) in times}
-    return Stock(repository, compiled, entries, changed, protected, decided)
+    changed = {key: times[root] for key, entry in entries.items() if (root := root_of(entry.path)) in times}
+    return Inventory(repository, compiled, entries, changed, protected, decided)
 
 
 def _last_changes(repository: Repository) -> dict[str, float]:
@@ -92,7 +87,7 @@ def _last_changes(repository: Repository) -> dict[str, float]:
     for commit in log(repository.git, ["HEAD"], folders, files=True, first_parent=True):
         when = datetime.datetime.fromisoformat(commit.committed).timestamp()
         for path in (name.removeprefix(repository.prefix) for name in commit.files):
-            times.setdefault("/".join(path.split("/")[:2]) if path.startswith("skills/") else path, when)
+            times.setdefault(root_of(path), when)
     return times
 
 
@@ -131,7 +126,7 @@ def _of_run(store: Store, start: ev.RunStarted) -> Iterator[tuple[How, str]]:
 
 
 @dataclass(frozen=True)
-class Patience:
+class Thresholds:
     """What it takes to call an entry unused."""
 
     since: float = 90 * _DAY  # how far back runs are read
@@ -139,37 +134,42 @@ class Patience:
     min_runs: int = 20
 
 
-def expired(stock: Stock) -> list[Finding]:
+def expired(inventory: Inventory) -> list[Finding]:
     today = datetime.date.today().isoformat()
     return [
         Finding(key, "expired", f"It expired on {entry.expires}.")
-        for key, entry in stock.entries.items()
-        if entry.expires and entry.expires < today and key not in stock.protected
+        for key, entry in inventory.entries.items()
+        if entry.expires and entry.expires < today and key not in inventory.protected
     ]
 
 
-def unused(stock: Stock, patience: Patience) -> tuple[list[Finding], str]:
+def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding], str]:
     """The findings, and a sentence on what they rest on."""
-    store, now = Store(stock.repository.runs), time.time()
+    store, now = Store(inventory.repository.runs), time.time()
     recent = itertools.takewhile(
-        lambda s: store.path(s.run).stat().st_mtime >= now - patience.since, store.starts()
+        lambda s: store.path(s.run).stat().st_mtime >= now - thresholds.since, store.starts()
     )
     starts = [start for start in recent if start.purpose != "refine"]
     # An attempt at a case can show that an entry is used, and not that daily work does without it.
     work = sorted(
         (moment(s.time), s.project) for s in starts if not s.parent and s.purpose in ("task", "chat")
     )
-    uses, named = uses_in(store, starts), _named(stock)
+    uses, named = uses_in(store, starts), _named(inventory)
     chances: dict[tuple[str, ...], list[float]] = {}
     found, spared = [], 0
-    for key, entry in stock.entries.items():
-        if key in stock.protected or entry.kind == "prompt" or entry.pinned or _used(entry, uses.get(key)):
+    for key, entry in inventory.entries.items():
+        if (
+            key in inventory.protected
+            or entry.kind == "prompt"
+            or entry.pinned
+            or _used(entry, uses.get(key))
+        ):
             continue
         if entry.repos not in chances:
             chances[entry.repos] = [at for at, name in work if Project(Path(), (), name).matches(entry.repos)]
-        changed, times = stock.changed.get(key, now), chances[entry.repos]
+        changed, times = inventory.changed.get(key, now), chances[entry.repos]
         times = times[bisect_right(times, changed) :]
-        if now - changed < patience.min_age or len(times) < patience.min_runs:
+        if now - changed < thresholds.min_age or len(times) < thresholds.min_runs:
             spared += 1
         elif entry.kind == "memory" or python_name(entry.name) not in named:
             how = "shown it or read it" if entry.kind == "memory" else "seen to read or call it"
@@ -177,12 +177,11 @@ def unused(stock: Stock, patience: Patience) -> tuple[list[Finding], str]:
             found.append(
                 Finding(key, "unused", f"Of {runs}, none was {how}. Only one machine's logs were read.")
             )
-    basis = (
-        f"Use is judged from {count(len(work), 'run')} of the last {spelled(patience.since)} on this machine"
-    )
+    period = spelled(thresholds.since)
+    basis = f"Use is judged from {count(len(work), 'run')} of the last {period} on this machine"
     too_soon = (
         f" Spared, with no recorded use: {count(spared, 'entry', 'entries')} younger than "
-        f"{spelled(patience.min_age)} or with fewer than {count(patience.min_runs, 'run')} to go by."
+        f"{spelled(thresholds.min_age)} or with fewer than {count(thresholds.min_runs, 'run')} to go by."
     )
     return found, f"{basis}; other people's are not seen.{too_soon if spared else ''}"
 
@@ -192,9 +191,9 @@ def _used(entry: Entry, use: Use | None) -> bool:
     return bool(use and (use.read or use.called or (entry.kind == "memory" and use.shown)))
 
 
-def _named(stock: Stock) -> set[str]:
+def _named(inventory: Inventory) -> set[str]:
     """The skills and agents that an entry, a schedule or a case refers to, and would fail without."""
-    repository, compiled = stock.repository, stock.compiled
+    repository, compiled = inventory.repository, inventory.compiled
     code = (oid for path, (_, oid) in trees.files(repository, compiled.tree).items() if path.endswith(".py"))
     scripts = [(data or b"").decode(errors="replace") for data in repository.git.blobs(code)]
     names = [schedule.agent for schedule in compiled.config.schedules.values()]

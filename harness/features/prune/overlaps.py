@@ -22,7 +22,7 @@ from harness.entries.project import normalise
 from harness.entries.repository import cache_folder
 from harness.entries.search import search
 from harness.entries.words import telling, words
-from harness.features.prune.findings import Finding, Stock, key_of
+from harness.features.prune.findings import Finding, Inventory, key_of
 
 _ALIKE = 0.4  # the share of their words that two entries have in common
 _RAREST = 6  # words of an entry, by which its neighbours are looked up
@@ -34,10 +34,10 @@ MOST_PAIRS = 40  # that one command asks about; verdicts are cached, so the next
 _RELATIONS = ["same", "first_covers", "second_covers", "contradict", "distinct"]
 
 
-def texts_of(stock: Stock, gone: Collection[str]) -> dict[str, Entry]:
+def texts_of(inventory: Inventory, gone: Collection[str]) -> dict[str, Entry]:
     return {
         key: entry
-        for key, entry in stock.entries.items()
+        for key, entry in inventory.entries.items()
         if entry.kind in ("memory", "prompt") and not entry.command and key not in gone
     }
 
@@ -53,7 +53,7 @@ def identical(texts: Mapping[str, Entry]) -> Iterator[Pair]:
         )
 
 
-def similar(stock: Stock, texts: Mapping[str, Entry]) -> list[Pair]:
+def similar(inventory: Inventory, texts: Mapping[str, Entry]) -> list[Pair]:
     """The most alike first."""
     terms = {key: frozenset(telling(words(entry.body[:4000]))) for key, entry in texts.items()}
     having = defaultdict(list)
@@ -71,8 +71,10 @@ def similar(stock: Stock, texts: Mapping[str, Entry]) -> list[Pair]:
         near = Counter(other for _, term in rarest for other in having[term][:_CROWD] if other != key)
         pairs = (_ordered(key, other) for other, _ in near.most_common(_NEIGHBOURS))
         found.update(pair for pair in pairs if share(pair) >= _ALIKE)
-    for key in heapq.nlargest(_NEWEST, texts, key=lambda key: stock.changed.get(key, 0)):
-        hits = search(stock.repository, stock.compiled, f"{texts[key].description} {texts[key].body}", 2)
+    for key in heapq.nlargest(_NEWEST, texts, key=lambda key: inventory.changed.get(key, 0)):
+        hits = search(
+            inventory.repository, inventory.compiled, f"{texts[key].description} {texts[key].body}", 2
+        )
         found.update(
             _ordered(key, other) for hit in hits if (other := key_of(hit.entry)) != key and other in texts
         )
@@ -108,20 +110,20 @@ def _ordered(one: str, other: str) -> Pair:
 
 
 class Overlaps:
-    def __init__(self, stock: Stock, gone: Collection[str], redactor: Redactor) -> None:
-        self._stock, self._redactor, self._gone = stock, redactor, set(gone)
+    def __init__(self, inventory: Inventory, gone: Collection[str], redactor: Redactor) -> None:
+        self._inventory, self._redactor, self._gone = inventory, redactor, set(gone)
         self._keepers: set[str] = set()  # another entry goes on the strength of each, so it stays
-        self._cache = cache_folder(stock.repository, "prune")
+        self._cache = cache_folder(inventory.repository, "prune")
         self.findings: list[Finding] = []
 
     def find_identical(self) -> None:
-        for pair in identical(texts_of(self._stock, self._gone)):
+        for pair in identical(texts_of(self._inventory, self._gone)):
             self._settle(pair, "same", "Their texts are the same.", None)
 
     async def find_similar(self, judge: Judge | None) -> str:
         """What was left unread, in a sentence."""
-        texts, asked, unread = texts_of(self._stock, self._gone), 0, 0
-        found = await asyncio.to_thread(similar, self._stock, texts)
+        texts, asked, unread = texts_of(self._inventory, self._gone), 0, 0
+        found = await asyncio.to_thread(similar, self._inventory, texts)
         if not found:
             return ""
         if judge is None:
@@ -145,11 +147,11 @@ class Overlaps:
         return f"{count(unread, 'pair')} of similar entries went unread: {why}." if unread else ""
 
     def _settle(self, pair: Pair, relation: str, said: str, model: str | None) -> None:
-        stock = self._stock
-        if relation == "distinct" or not self._gone.isdisjoint(pair) or frozenset(pair) in stock.decided:
+        inventory = self._inventory
+        if relation == "distinct" or not self._gone.isdisjoint(pair) or frozenset(pair) in inventory.decided:
             return
-        older, newer = sorted(pair, key=lambda key: stock.changed.get(key, float("inf")))
-        dated = stock.changed.get(older) != stock.changed.get(newer)
+        older, newer = sorted(pair, key=lambda key: inventory.changed.get(key, float("inf")))
+        dated = inventory.changed.get(older) != inventory.changed.get(newer)
         choices = {
             "same": [(newer, older), (older, newer)],
             "first_covers": [(pair[1], pair[0])],
@@ -157,8 +159,8 @@ class Overlaps:
             "contradict": [(older, newer)] if dated else [],
         }[relation]
         for goner, keeper in choices:
-            free = goner not in stock.protected and goner not in self._keepers
-            if free and stands_in(stock.entries[keeper], stock.entries[goner]):
+            free = goner not in inventory.protected and goner not in self._keepers
+            if free and stands_in(inventory.entries[keeper], inventory.entries[goner]):
                 self._gone.add(goner)
                 self._keepers.add(keeper)
                 self.findings.append(
@@ -180,7 +182,7 @@ class Overlaps:
             self.findings.append(Finding(older, "contradiction", reason, newer, held, model=model))
 
     def _cached_at(self, judge: Judge, pair: Pair) -> Path:
-        versions = [self._stock.entries[key].oid for key in pair]
+        versions = [self._inventory.entries[key].oid for key in pair]
         return self._cache / hashlib.sha256(json.dumps([2, judge.name, versions]).encode()).hexdigest()
 
     def _remembered(self, judge: Judge, pair: Pair) -> Ruling | None:
@@ -190,7 +192,7 @@ class Overlaps:
         return None
 
     async def _ask(self, judge: Judge, pair: Pair) -> Ruling:
-        entries = (self._stock.entries[key] for key in pair)
+        entries = (self._inventory.entries[key] for key in pair)
         first, second = ({"description": entry.description, "text": entry.body} for entry in entries)
         material = self._redactor.json({"first": first, "second": second})
         try:

@@ -13,9 +13,10 @@ from harness.edits.making import make_edit
 from harness.edits.preparing import Author
 from harness.entries import trees, trust
 from harness.entries.cases import Case, load_cases
+from harness.entries.entry import root_of
 from harness.entries.repository import Repository
 from harness.features.prune import findings as stale
-from harness.features.prune.findings import FOLLOW, Finding, Stock, Use, root_of, take_stock, uses_in
+from harness.features.prune.findings import FOLLOW, Finding, Inventory, Use, inventory_of, uses_in
 from harness.features.prune.overlaps import Overlaps
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import KEY_VARIABLES
@@ -35,28 +36,25 @@ class Ablation:
 
 
 def train_cases(repository: Repository) -> list[Case]:
-    found = load_cases(repository)
-    if errors := [str(problem) for problem in found.problems if problem.severity == "error"]:
-        raise UsageError("\n".join(errors))
-    if not (cases := found.select(split="train")):
+    if not (cases := load_cases(repository).whole().select(split="train")):
         raise UsageError("--ablate needs train cases in evals/. Write some, or use `harness pin RUN`.")
     return cases
 
 
 async def ablate(
-    local: Local, stock: Stock, findings: Sequence[Finding], plan: Plan, most: int, watch: Watcher
+    local: Local, inventory: Inventory, findings: Sequence[Finding], plan: Plan, most: int, watch: Watcher
 ) -> Ablation:
     """`plan` has one arm, the whole harness. Of the entries that it met, those in `findings` go first."""
-    [whole], store = plan.arms, Store(stock.repository.runs)
+    [whole], store = plan.arms, Store(inventory.repository.runs)
     base = await run_suite(local, plan, None, watch)
     if base.capped or not any(attempt.counts for attempt in base.attempts):
         why = "--max-cost ran out" if base.capped else base.attempts[0].reason.rstrip(".")
         raise HarnessError(f"The whole harness could not be measured, so nothing is proposed: {why}.")
     starts = [store.start(run) for each in base.attempts if each.run for run in store.family(each.run)]
     uses, due = await asyncio.to_thread(uses_in, store, starts), {f.entry for f in findings if not f.held}
-    met = [key for key in uses if key in stock.entries and key not in stock.protected]
+    met = [key for key in uses if key in inventory.entries and key not in inventory.protected]
     met.sort(key=lambda key: (key not in due, -_weight(uses[key]), key))
-    arms = await asyncio.to_thread(lambda: [_without(stock, whole, key) for key in met[:most]])
+    arms = await asyncio.to_thread(lambda: [_without(inventory, whole, key) for key in met[:most]])
     cost, measured = base.spent_usd, {}
     for arm in arms:
         left = None if plan.max_cost is None else plan.max_cost - (cost or 0)
@@ -80,8 +78,8 @@ def _weight(use: Use) -> int:
     return len(use.shown) + len(use.read) + len(use.called)
 
 
-def _without(stock: Stock, whole: Arm, key: str) -> Arm:
-    tree = trees.overlay(stock.repository, whole.tree, {root_of(stock.entries[key]): None})
+def _without(inventory: Inventory, whole: Arm, key: str) -> Arm:
+    tree = trees.overlay(inventory.repository, whole.tree, {root_of(inventory.entries[key].path): None})
     return replace(whole, label=key, tree=tree, commit=None)
 
 
@@ -101,7 +99,7 @@ def _weighed(finding: Finding, result: Comparison | None, met: bool) -> Finding:
 class Options:
     dry_run: bool = False
     limit: int = 20  # edits to propose, and entries to measure
-    patience: stale.Patience = field(default_factory=stale.Patience)
+    thresholds: stale.Thresholds = field(default_factory=stale.Thresholds)
     ablate: bool = False
     repeats: int = 1
     jobs: int = 4
@@ -121,43 +119,45 @@ class Pruned:
 
 
 async def prune(local: Local, options: Options, watch: Watcher = lambda *_: None) -> Pruned:
-    stock = await asyncio.to_thread(take_stock, local.repository)
-    author = Author(local.repository, stock.compiled, local.environ)
+    inventory = await asyncio.to_thread(inventory_of, local.repository)
+    author = Author(local.repository, inventory.compiled, local.environ)
     cases = await asyncio.to_thread(train_cases, local.repository) if options.ablate else []
-    cap = stock.compiled.config.limits.cost if options.max_cost is None else options.max_cost
-    judge, no_judge = await _judge(local, stock, options, cap)
+    cap = inventory.compiled.config.limits.cost if options.max_cost is None else options.max_cost
+    judge, no_judge = await _judge(local, inventory, options, cap)
 
-    findings = stale.expired(stock)
-    overlaps = Overlaps(stock, {each.entry for each in findings}, author.redactor)
+    findings = stale.expired(inventory)
+    overlaps = Overlaps(inventory, {each.entry for each in findings}, author.redactor)
     overlaps.find_identical()
     unread = await overlaps.find_similar(judge)
     findings += overlaps.findings
-    idle, basis = await asyncio.to_thread(stale.unused, stock, options.patience)
+    idle, basis = await asyncio.to_thread(stale.unused, inventory, options.thresholds)
     # An entry that another is deleted in favour of may only have seemed unused beside it.
     settled = {key for each in findings for key in (each.entry, each.other)}
     findings += [each for each in idle if each.entry not in settled]
     notes, cost, measured = [basis, no_judge, unread], judge.usage.cost_usd if judge else 0.0, {}
 
     if options.ablate:
-        whole = Arm("whole", stock.compiled.tree, options.model, options.base_url)
+        whole = Arm("whole", inventory.compiled.tree, options.model, options.base_url)
         left = None if cap is None else cap - (cost or 0)
         plan = Plan(cases, [whole], options.repeats, options.jobs, left, False, options.workspace, False)
-        ablation = await ablate(local, stock, findings, plan, options.limit, watch)
+        ablation = await ablate(local, inventory, findings, plan, options.limit, watch)
         findings, measured = ablation.findings, ablation.measured
         cost = None if cost is None or ablation.cost_usd is None else cost + ablation.cost_usd
         notes.append(ablation.note)
-    findings, edits = await asyncio.to_thread(_propose, author, stock, findings, options)
+    findings, edits = await asyncio.to_thread(_propose, author, inventory, findings, options)
     return Pruned(tuple(findings), tuple(edits), measured, tuple(filter(None, notes)), cost)
 
 
-async def _judge(local: Local, stock: Stock, options: Options, cap: float | None) -> tuple[Judge | None, str]:
+async def _judge(
+    local: Local, inventory: Inventory, options: Options, cap: float | None
+) -> tuple[Judge | None, str]:
     """Or why there is none. No model is downloaded for this unless it is named."""
-    config = stock.compiled.config
+    config = inventory.compiled.config
     named = options.model or (None if options.base_url else config.roles.get("judge")) or config.model
     if not (named or options.base_url or any(local.environ.get(name) for name in KEY_VARIABLES)):
         return None, ""
     if not local.trusted:
-        await asyncio.to_thread(trust.require, local.repository, stock.compiled)
+        await asyncio.to_thread(trust.require, local.repository, inventory.compiled)
     try:
         choice = ModelChoice(named, local.environ, options.base_url, known=config.models)
         return Judge(await local.host.models.open(choice), cap), ""
@@ -168,13 +168,13 @@ async def _judge(local: Local, stock: Stock, options: Options, cap: float | None
 
 
 def _propose(
-    author: Author, stock: Stock, findings: list[Finding], options: Options
+    author: Author, inventory: Inventory, findings: list[Finding], options: Options
 ) -> tuple[list[Finding], list[Edit]]:
     settled, edits, proposed = [], [], 0
     for finding in findings:
         held = finding.held or ("It is past --limit." if proposed >= options.limit else "")
         if not held and not options.dry_run:
-            entry = stock.entries[finding.entry]
+            entry = inventory.entries[finding.entry]
             expect = FOLLOW + finding.other if finding.other else "No task goes worse."
             draft = Draft(
                 "delete", entry.kind, entry.name, reason=finding.reason, expect=expect, read=entry.oid

@@ -6,7 +6,6 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from harness.base import home
 from harness.base.conversation import Json
 from harness.base.settings import Config
 from harness.base.text import clip, one_line
@@ -14,12 +13,11 @@ from harness.entries.entry import Entry
 from harness.entries.exports import export_skills
 from harness.entries.project import Project
 from harness.kernel.interface import Bindings, CellResult, Kernel, KernelSetup, Refusal
-from harness.kernel.scratch import remove_tree
 from harness.kernel.template import start_template
 from harness.proof.gate.change import Change, packages_hint, root_of, strictest
 from harness.proof.gate.report import Finding
 from harness.proof.replay.replaying import scratch_folder
-from harness.proof.workspaces import out_of_sight
+from harness.proof.workspaces import out_of_sight, remove_caches
 from harness.runtime.request import RunRequest
 from harness.runtime.sandboxes import template_spec
 from harness.trajectory.events import Terms
@@ -84,7 +82,7 @@ async def _try(
             finding = await _verdict(change, config, entry, kernel, workspace)
         finally:
             await template.close()
-            remove_tree(home.home() / "cache" / "sandbox" / home.key_of(workspace))
+            remove_caches(workspace)
     return [finding, *([Finding("sandbox", "", template.warning, "warning")] if template.warning else [])]
 
 

@@ -55,7 +55,7 @@ class NotReplayable(UsageError):
 
 @dataclass(frozen=True)
 class Edits:
-    """A tree's own edits as they stood in one harness tree."""
+    """A family's own edits as they stood in one harness tree."""
 
     entries: tuple[str, ...] = ()  # such as skills/sum
     files: dict[str, tuple[str, bytes]] = field(default_factory=dict)  # path -> (mode, content)
@@ -107,7 +107,7 @@ class Recording:
 
 
 def of_run(repository: Repository, run: str) -> Recording:
-    """Of the whole tree, since a child's workspace is what the others made it."""
+    """Of the whole family, since a child's workspace is what the others made it."""
     store = Store(repository.runs)
     root = store.start(run).root
     logs = {member: _played(store.events(member)) for member in store.family(root)}

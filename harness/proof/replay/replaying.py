@@ -54,7 +54,7 @@ def replay_run(
     trust: bool = False,
     environ: Mapping[str, str] = os.environ,
 ) -> Replayed:
-    """Replay the tree that `run` is part of: as recorded, or on the harness `tree` under its own edits."""
+    """Replay the family that `run` is part of: as recorded, or on the harness `tree` under its own edits."""
     return replay(repository, of_run(repository, run), tree, loose=loose, trust=trust, environ=environ)
 
 

@@ -26,11 +26,11 @@ from harness.kernel.interface import (
     Template,
     TemplateSpec,
 )
-from harness.kernel.scratch import remove_tree
 from harness.kernel.template import start_template
 from harness.proof.replay import guard
 from harness.proof.replay.masking import Masking
 from harness.proof.replay.recording import HOME, NotReplayable, Recording, mover
+from harness.proof.workspaces import remove, remove_caches
 from harness.runtime import context
 from harness.runtime.sandboxes import template_spec
 from harness.runtime.view import bindings_of
@@ -54,7 +54,7 @@ def rebuild(
     if not fresh:
         _remove_others(snapshot, folder, in_git, {*snapshot.files, *snapshot.ignored, *tracked})
     for path in snapshot.deleted:
-        _remove(_inside(folder, path))
+        remove(_inside(folder, path))
     for path in snapshot.folders:
         _inside(folder, path).mkdir(parents=True, exist_ok=True)
     for path, (mode, blob) in snapshot.files.items():
@@ -73,7 +73,7 @@ def rebuild(
 def write(folder: Path, path: str, mode: str, data: bytes) -> None:
     target = _inside(folder, path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    _remove(target)
+    remove(target)
     if mode == LINK:
         target.symlink_to(os.fsdecode(data))
     else:
@@ -93,18 +93,11 @@ def _inside(folder: Path, path: str) -> Path:
     return folder / name
 
 
-def _remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-    else:
-        remove_tree(path)
-
-
 def _remove_others(snapshot: Snapshot, folder: Path, in_git: bool, kept: set[str]) -> None:
     present, paths = survey(folder, in_git)
     kept |= {*snapshot.folders, *(str(parent) for path in kept for parent in Path(path).parents)}
     for path in {*paths, *present.folders} - kept:
-        _remove(_inside(folder, path))
+        remove(_inside(folder, path))
 
 
 def _check_out(snapshot: Snapshot, folder: Path) -> dict[str, tuple[str, str]]:
@@ -114,7 +107,7 @@ def _check_out(snapshot: Snapshot, folder: Path) -> dict[str, tuple[str, str]]:
         own.unlink()
     for path in own.glob("*"):  # Git must obey nothing that a cell wrote. The folder itself is a mount.
         if path.name != "index" or path.is_symlink():
-            _remove(path)
+            remove(path)
     stand_in = StandIn(folder, snapshot.branch, snapshot.commit)
     if snapshot.git_dir and Path(snapshot.git_dir).is_dir():
         stand_in.link(Path(snapshot.git_dir), snapshot.ignored)
@@ -243,8 +236,8 @@ class Stage:
 
     async def close(self) -> None:
         await asyncio.gather(*(template.close() for template in self._templates.values()))
-        for root in self._roots.values():  # A sandbox keeps tools' caches for each project.
-            remove_tree(home.home() / "cache" / "sandbox" / home.key_of(root))
+        for root in self._roots.values():
+            remove_caches(root)
 
     def _snapshot(self, event: WorkspaceRecorded) -> tuple[str, Snapshot]:
         snapshot = self.recording.snapshot(event)
