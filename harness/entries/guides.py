@@ -19,8 +19,8 @@ from typing import IO
 from harness.base import home
 from harness.entries.documents import decode_loosely
 from harness.entries.project import Project
-from harness.git import authorship
 from harness.git.command import Git
+from harness.git.history import commits_not_by_agents
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _MOST_READ = 1_000_000
@@ -125,7 +125,7 @@ def _committed_by_a_person(project: Project, path: Path) -> bytes:
     if not project.git_dirs:
         return b""
     git, name, git_dir = Git(project.root), path.relative_to(project.root).as_posix(), project.git_dirs[-1]
-    for commit, time in authorship.commits_not_by_agents(git, git_dir, name):
+    for commit, time in commits_not_by_agents(git, git_dir, name):
         if all(period["safe_git"] == str(git_dir) for period in _periods_at(project.root, time)):
             return git.blobs([f"{commit}:{name}"])[0] or b""
     return b""

@@ -1,6 +1,6 @@
 """Questions about commits: what they say, what they changed, and how they are related."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from harness.git.command import Git
 from harness.git.objects import Blob, write_tree
 
+AGENT_REFLOG = "commit (agent)"  # how the reflog's line starts for what an agent commits
 # The person's settings must not change what we read.
 _LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "-c", "log.showRoot=true", "log")
 _LAYOUT = ("--format=%H%n%P%n%an%n%an <%ae> %ad%n%aI%n%cI%n%s%n%B", "--date=raw", "--encoding=UTF-8")
@@ -96,6 +97,21 @@ def made_here(git: Git) -> set[str]:
     """The commits that HEAD's reflog says were made in this clone."""
     lines = (git.maybe("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or "").splitlines()
     return {line.split()[0] for line in lines if line.partition(" ")[2].startswith("commit")}
+
+
+def commits_not_by_agents(git: Git, common_dir: Path, path: str) -> Iterator[tuple[str, int]]:
+    """Those of HEAD that changed `path`, newest first, each with the time it was made, in nanoseconds.
+
+    An agent's commits bear the person's name, so only the reflog tells them apart.
+    """
+    walk = ("log", "--no-show-signature", "--walk-reflogs", "--all", "--fixed-strings", "--format=%H")
+    by_agents = set((git.maybe(*walk, f"--grep-reflog={AGENT_REFLOG}:") or "").split())
+    for line in (git.maybe("rev-list", "--timestamp", "HEAD", "--", path) or "").splitlines():
+        seconds, commit = line.split()
+        if commit not in by_agents:
+            # A commit's own date is coarse, and whoever makes it can choose it.
+            loose = common_dir / "objects" / commit[:2] / commit[2:]
+            yield commit, loose.stat().st_ctime_ns if loose.exists() else int(seconds) * 10**9
 
 
 def fetched_tips(git: Git) -> list[str]:

@@ -61,10 +61,23 @@ def load(blobs: Blobs, name: str) -> list[Change]:
     ]
 
 
+def nested_git(path: str) -> str | None:
+    """The `.git` of a nested repository, if `path` is that or lies in it."""
+    repository, found, _ = f"{path}/".partition("/.git/")
+    return f"{repository}/.git" if found else None
+
+
 def joined(changes: Iterable[Change]) -> dict[str, list[Change]]:
-    """Each path's changes, oldest first. Those with nobody else's between them become one."""
+    """Each path's changes, oldest first. Those with nobody else's between them become one.
+
+    A nested `.git` that was not there at first is left out, since undo never deletes a history.
+    """
     paths: dict[str, list[Change]] = {}
+    is_new: dict[str, bool] = {}
     for change in changes:
+        folder = nested_git(change.path)
+        if folder and is_new.setdefault(folder, change.path == folder and change.before is None):
+            continue
         steps = paths.setdefault(change.path, [])
         last = steps[-1] if steps else None
         if last and (last.before, last.after) == (change.after, change.before):
@@ -85,8 +98,11 @@ def patch(
         for path, steps in joined(changes).items()
         if not all(step.is_folder for step in steps)
     }
+    histories = sorted(set(filter(None, map(nested_git, paths))))
+    notes = [f"# Deleted {_quoted(path)}, which is not shown: it is a repository.\n" for path in histories]
+    paths = {path: steps for path, steps in paths.items() if not nested_git(path)}
     ignored = kept_out_of_git(root, paths, in_git) if root.is_dir() else set()
-    notes, rounds = [], list[list[Change]]()
+    rounds: list[list[Change]] = []
     for path, steps in paths.items():
         private = path in ignored or any(step.ignored for step in steps)
         for number, step in enumerate(steps):  # There are several if a person's changes came between.

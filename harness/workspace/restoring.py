@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.files import draft_beside
-from harness.workspace.changes import UNHELD, Change, Item, joined
+from harness.workspace.changes import UNHELD, Change, Item, joined, nested_git
 from harness.workspace.ignoring import CACHES, with_parents
 from harness.workspace.store import Keeper, Lost, is_linked, link_name
 
@@ -44,6 +44,10 @@ def restore(root: Path, keeper: Keeper, changes: Iterable[Change], force: bool, 
             planned.append(Change(path, present[path], wanted, any(step.ignored for step in steps)))
         if clash and not all(step.is_folder for step in steps):
             clashes[path] = clash
+    # Half of one history mixed with half of another would be neither.
+    mixed = {folder: reason for path, reason in clashes.items() if (folder := nested_git(path))}
+    clashes = {path: reason for path, reason in clashes.items() if not nested_git(path)} | mixed
+    planned = [change for change in planned if force or nested_git(change.path) not in mixed]
     if not dry_run:
         keeper.keep([change.before.blob for change in planned if change.before])
         planned = _apply(root, keeper, planned, clashes)

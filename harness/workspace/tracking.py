@@ -19,7 +19,7 @@ from harness.base.files import write_whole
 from harness.git import worktree
 from harness.git.command import Git
 from harness.workspace import store
-from harness.workspace.changes import UNHELD, Change, Item
+from harness.workspace.changes import UNHELD, Change, Item, nested_git
 from harness.workspace.ignoring import MARKS, REBUILDABLE, with_parents
 from harness.workspace.inotify import Inotify
 from harness.workspace.store import Keeper, settled_stamp, stamp_of
@@ -92,6 +92,7 @@ class Tracker:
         named = self._events.changed()
         found = self._scan(None if everything else named)
         before = {path: self._seen(path) for path in found}
+        unreported = self._in_living_repositories(found)
         after = self._take(found, {})
         self._pending |= after
         old = self._out_of_git({path: seen.item for path, seen in before.items() if seen})
@@ -99,7 +100,7 @@ class Tracker:
         return [
             Change(path, old.get(path), new.get(path), self._is_ignored(path))
             for path in sorted(found)
-            if old.get(path) != new.get(path)
+            if old.get(path) != new.get(path) and path not in unreported
         ]
 
     def commit(self) -> None:
@@ -135,6 +136,22 @@ class Tracker:
             ignored = worktree.outermost_untracked(git, only_ignored=True)
             self._ignored = {path.rstrip("/") for path in ignored}
 
+    def _in_living_repositories(self, found: _Found) -> set[str]:
+        """What happens inside a nested `.git`, such as a commit, is no change to undo. Its loss is one."""
+        inside = {path: folder for path in found if (folder := nested_git(path)) and path != folder}
+        gone = {path for path, status in found.items() if status is None and self._seen(path)}
+        emptied = {
+            inside[path] for path in gone & inside.keys() if path.startswith(f"{inside[path]}/objects/")
+        }
+        lost = {
+            folder
+            for folder in set(inside.values())
+            if {f"{folder}/HEAD", f"{folder}/objects"} & gone
+            # `git gc` deletes objects too, but only a new repository in its place rewrites these as well.
+            or (folder in emptied and {f"{folder}/HEAD", f"{folder}/config"} <= found.keys())
+        }
+        return {path for path, folder in inside.items() if folder not in lost}
+
     def _is_ignored(self, path: str) -> bool:
         return path not in self._tracked and not self._ignored.isdisjoint(with_parents(path))
 
@@ -161,13 +178,14 @@ class Tracker:
             if folder in self._folders and os.path.realpath(self.root / folder) == str(self.root / folder):
                 waiting += self._compare(folder, names, found)
         room, done = MAX_UNTRACKED, set()
-        while waiting or last:  # Ignored folders go last, so a data set never crowds out the source.
+        while waiting or last:  # Data sets and histories go last, so that they never crowd out the source.
             folder = (waiting or last).popleft()
             if folder not in done and (listed := self._list(folder, room, found)) is not None:
                 done.add(folder)
                 room -= 0 if folder in self._tracked else len(listed)
                 for below in self._compare(folder, listed | self._folders.get(folder, {}).keys(), found):
-                    (last if self._ignored and self._is_ignored(below) else waiting).append(below)
+                    bulky = nested_git(below) or (self._ignored and self._is_ignored(below))
+                    (last if bulky else waiting).append(below)
         return found
 
     def _list(self, folder: str, room: int, found: _Found) -> set[str] | None:
@@ -210,10 +228,11 @@ class Tracker:
             status = os.lstat(f"{self.root}/{path}")
         except OSError:
             return None
-        if name == ".git" or path in self._skipped:
+        if path == ".git" or path in self._skipped:
             return None
         if stat.S_ISDIR(status.st_mode):
-            return None if name in REBUILDABLE and not known and path not in self._tracked else status
+            rebuildable = name in REBUILDABLE and not nested_git(path)  # A branch may have such a name.
+            return None if rebuildable and not known and path not in self._tracked else status
         return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
 
     def _below(self, folder: str) -> list[str]:

@@ -113,3 +113,65 @@ def test_a_look_at_an_unchanged_workspace_starts_no_process(tmp_path, monkeypatc
     with tracked(root, listen) as tracker:
         monkeypatch.delattr(subprocess, "Popen")
         assert tracker.look() == []
+
+
+@pytest.fixture
+def nested(tmp_path):
+    commit(root := tmp_path / "shop", {"a": "1"})
+    (root / "lib").mkdir()
+    git(root / "lib", "init", "-q")
+    commit(root / "lib", {"b": "1"}, "First")
+    return root / "lib"
+
+
+def undo(tracker, changes, force=False):
+    return restore(tracker.root, tracker.keeper, changes, force=force, dry_run=False)
+
+
+def start_again(folder):
+    git(folder, "init", "-q")
+    commit(folder, {"c": "1"}, "Another")
+
+
+@pytest.mark.parametrize("listen", [True, False])
+@pytest.mark.parametrize("loss", ["folder", "history", "replaced"])
+def test_a_nested_repository_comes_back_with_its_history(nested, loss, listen):
+    with tracked(nested.parent, listen) as tracker:
+        shutil.rmtree(nested if loss == "folder" else nested / ".git")
+        if loss == "replaced":
+            start_again(nested)
+        undo(tracker, tracker.look())
+    assert git(nested, "log", "--format=%s") == "First"
+    assert git(nested, "status", "--porcelain") == ""
+    assert git(nested, "fsck") == ""
+
+
+def test_commits_in_a_nested_repository_stay_even_if_it_was_then_deleted(nested):
+    with tracked(nested.parent) as tracker:
+        commit(nested, {"b": "2"}, "Second")
+        git(nested, "gc", "-q", "--prune=now")
+        changes = tracker.look()
+        shutil.rmtree(nested)
+        undo(tracker, changes + tracker.look())
+    assert git(nested, "log", "--format=%s") == "Second\nFirst"
+    assert (nested / "b").read_text() == "1"
+
+
+def test_a_repository_that_came_and_went_is_not_brought_back(nested):
+    with tracked(nested.parent) as tracker:
+        git(nested.parent, "clone", "-q", "lib", "copy")
+        changes = tracker.look()
+        shutil.rmtree(nested.parent / "copy")
+        undo(tracker, changes + tracker.look())
+    assert not (nested.parent / "copy").exists()
+
+
+def test_a_history_that_the_person_began_since_is_one_clash_and_stays_whole(nested):
+    with tracked(nested.parent) as tracker:
+        shutil.rmtree(nested / ".git")
+        changes = tracker.look()
+        start_again(nested)
+        assert [clash.path for clash in undo(tracker, changes).clashes] == ["lib/.git"]
+        assert git(nested, "log", "--all", "--format=%s") == "Another"
+        undo(tracker, changes, force=True)
+    assert git(nested, "log", "--format=%s") == "First"

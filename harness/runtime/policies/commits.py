@@ -18,7 +18,7 @@ from harness.base.env_files import is_env_file
 from harness.base.redaction import Redactor
 from harness.entries.project import Project
 from harness.git.commits import whole, write_commit
-from harness.git.history import differences
+from harness.git.history import AGENT_REFLOG, differences
 from harness.git.inert import InertGit
 from harness.git.landing import NotLanded, checkout
 from harness.kernel import access
@@ -78,7 +78,7 @@ def _commit(
         if lost := next((name for name in changes if within(name, spared)), None):
             raise Refusal(f"That commit would remove {lost}, which is protected.", "PermissionError")
         made = write_commit(git.git, here.head, whole(tree), f"{message}\n")
-        here.land(made, f"commit (agent): {message[:72]}", from_files=True)
+        here.land(made, f"{AGENT_REFLOG}: {message[:72]}", from_files=True)
         return made
 
 
