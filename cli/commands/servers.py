@@ -36,25 +36,25 @@ def serve_command(
     require_person("open the review page")
 
     from harness.cli.steering import Steering
-    from harness.cli.web.server import Door, open_browser, serving
+    from harness.cli.web.server import Access, open_browser, serving
 
-    repository, door = place.repository(), Door(hosts)
+    repository, access = place.repository(), Access(hosts)
 
     async def serve(steering: Steering) -> None:
         ended = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ended.set)
-        async with serving(repository, steering, door, port) as bound:
-            url = f"http://127.0.0.1:{bound}/?token={door.token}"
+        async with serving(repository, steering, access, port) as bound:
+            url = f"http://127.0.0.1:{bound}/?token={access.token}"
             if as_json:
-                print_json({"url": url, "port": bound, "token": door.token})
+                print_json({"url": url, "port": bound, "token": access.token})
             else:
                 say(url)
-                for host in door.allowed:
-                    note(f"Through the tunnel: https://{host}/?token={door.token}")
+                for host in access.allowed:
+                    note(f"Through the tunnel: https://{host}/?token={access.token}")
                 note("Whoever has this link can act as you. Ctrl-C ends it.", dim=True)
             if not no_open:
-                open_browser(f"http://127.0.0.1:{bound}/?ticket={door.ticket}")
+                open_browser(f"http://127.0.0.1:{bound}/?ticket={access.ticket}")
             await ended.wait()
 
     with contextlib.closing(Steering(repository, place.workspace, trust, note)) as steering:

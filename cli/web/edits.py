@@ -10,7 +10,6 @@ from harness.cli import edits as view
 from harness.cli.output import note
 from harness.cli.web.runs import rows_of
 from harness.edits import decisions
-from harness.edits import decisions as reverting
 from harness.edits.adoption import FOR_A_PERSON, when_accepted
 from harness.edits.edit import Edit, Refused
 from harness.edits.reviewing import review_of
@@ -92,7 +91,7 @@ def reject(repository: Repository, reference: str, seen: str, reason: str, works
 
 def revert(repository: Repository, reference: str, seen: str, reason: str, workspace: Path) -> str:
     edit = _as_seen(repository, reference, seen)
-    reverting.revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=workspace)
+    decisions.revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=workspace)
     return printable(f"Reverted {edit.header.entry}.")
 
 
@@ -133,16 +132,10 @@ def commits(repository: Repository) -> list[Json]:
     summaries, edits = latest_summaries(repository), all_edits(repository, head)
     found = []
     for each in recent:
-        commit, time, author, subject = (
-            each.id,
-            each.committed,
-            printable(each.author),
-            printable(each.subject),
-        )
-        summary = summaries.get(_tree_of(repository, commit)) if summaries else None
-        brought = [edit.id for edit in edits if edit.commit == commit]
-        about = {"commit": commit, "time": time, "author": author, "subject": subject, "edits": brought}
-        found.append({**about, "eval": summary and _measured(summary)})
+        summary = summaries.get(_tree_of(repository, each.id)) if summaries else None
+        about = {"time": each.committed, "author": printable(each.author), "subject": printable(each.subject)}
+        brought = [edit.id for edit in edits if edit.commit == each.id]
+        found.append({"commit": each.id, **about, "edits": brought, "eval": summary and _measured(summary)})
     return found
 
 

@@ -28,12 +28,12 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.text import printable, spelled_out
 from harness.cli.steering import Steering
 from harness.cli.web import edits
-from harness.cli.web import edits as history
 from harness.cli.web.document import served
 from harness.cli.web.runs import Runs
 from harness.edits.states import pending_edits, stamp
 from harness.entries.repository import Repository
 from harness.git.refs import current_branch
+from harness.trajectory.descriptions import QUESTIONS
 from harness.trajectory.store import Store, pending_approvals
 
 _LOOPBACK = ("127.0.0.1", "localhost")
@@ -50,7 +50,9 @@ _HEADERS = {
 _Position = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Door:
+class Access:
+    """Who may use the page: a request to our own host name that holds the token."""
+
     def __init__(self, allowed: Iterable[str] = ()) -> None:
         self.token = secrets.token_urlsafe(24)
         # Other users can read a browser's command line, so what goes there works only once.
@@ -112,9 +114,11 @@ class _Asked:
 
 
 @contextlib.asynccontextmanager
-async def serving(repository: Repository, steering: Steering, door: Door, port: int) -> AsyncIterator[int]:
+async def serving(
+    repository: Repository, steering: Steering, access: Access, port: int
+) -> AsyncIterator[int]:
     """Listens on loopback, and gives the port."""
-    runner = web.AppRunner(_application(repository, steering, door), access_log=None, shutdown_timeout=2)
+    runner = web.AppRunner(_application(repository, steering, access), access_log=None, shutdown_timeout=2)
     await runner.setup()
     try:
         try:
@@ -129,19 +133,19 @@ async def serving(repository: Repository, steering: Steering, door: Door, port: 
         await runner.cleanup()
 
 
-def _application(repository: Repository, steering: Steering, door: Door) -> web.Application:
+def _application(repository: Repository, steering: Steering, access: Access) -> web.Application:
     document, runs = served(), Runs(Store(repository.runs))
     workspace = Path(steering.request.workspace)
     reads: dict[str, Callable[[_Asked], Json]] = {
         "/api/pulse": lambda _: _pulse(repository),
         "/api/edits": lambda _: edits.listed(repository),
         "/api/edits/{edit}": lambda a: edits.under_review(repository, a.edit),
-        "/api/history": lambda _: history.commits(repository),
+        "/api/history": lambda _: edits.commits(repository),
         "/api/runs": lambda _: runs.latest(),
         _RUN: lambda a: runs.about(a.run, a.at),
         f"{_RUN}/rows": lambda a: runs.rows(a.run, a.start, a.end),
     }
-    deeds: dict[str, Callable[[_Asked], Json]] = {
+    actions: dict[str, Callable[[_Asked], Json]] = {
         "/api/edits/{edit}/accept": lambda a: edits.accept(repository, a.edit, a.commit),
         "/api/edits/{edit}/propose": lambda a: edits.propose(repository, a.edit, a.commit, steering.request),
         "/api/edits/{edit}/reject": lambda a: edits.reject(repository, a.edit, a.commit, a.text, workspace),
@@ -160,23 +164,23 @@ def _application(repository: Repository, steering: Steering, door: Door) -> web.
         response.headers.update(_HEADERS)
         response.headers["Content-Security-Policy"] = f"{document.policy}; frame-ancestors 'none'"
 
-    application = web.Application(middlewares=[_guard(door)], client_max_size=_MOST_BYTES)
+    application = web.Application(middlewares=[_guard(access)], client_max_size=_MOST_BYTES)
     application.on_response_prepare.append(harden)
     application.router.add_get("/", page)
     application.add_routes(web.get(path, _handler(read)) for path, read in reads.items())
-    application.add_routes(web.post(path, _handler(deed)) for path, deed in deeds.items())
+    application.add_routes(web.post(path, _handler(action)) for path, action in actions.items())
     return application
 
 
-def _guard(door: Door) -> Any:
+def _guard(access: Access) -> Any:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if why := door.foreign(request.headers):
+        if why := access.foreign(request.headers):
             return web.Response(status=403, text=why)
-        if request.path == "/" and door.redeems(request.query.get("ticket", "")):
-            return web.Response(status=303, headers={"Location": f"/?token={door.token}"})
+        if request.path == "/" and access.redeems(request.query.get("ticket", "")):
+            return web.Response(status=303, headers={"Location": f"/?token={access.token}"})
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not door.admits(request.query.get("token", bearer) if request.method == "GET" else bearer):
+        if not access.admits(request.query.get("token", bearer) if request.method == "GET" else bearer):
             return web.Response(
                 status=403, text="Open the link that `harness serve` printed, with its token."
             )
@@ -221,6 +225,7 @@ def _approvals(store: Store) -> list[Json]:
     return [
         {
             **asdict(each),
+            "question": QUESTIONS[each.kind],
             "subject": spelled_out(each.subject),
             "reason": printable(each.reason),
             "root": (start := store.start(each.run)).root,
@@ -233,6 +238,5 @@ def _approvals(store: Store) -> list[Json]:
 def open_browser(url: str) -> None:
     """Without a display, Python would pick a text browser, which takes the terminal and runs no script."""
     if sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}:
-        threading.Thread(
-            target=webbrowser.open, args=(url,), daemon=True
-        ).start()  # Some wait for it to close.
+        # On a thread, because some browsers return only when they are closed.
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

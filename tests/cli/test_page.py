@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from harness.base.conversation import Usage
 from harness.cli.steering import Steering
 from harness.cli.web.runs import Runs
-from harness.cli.web.server import Door, serving
+from harness.cli.web.server import Access, serving
 from harness.edits.states import all_edits
 from harness.entries.trees import tree_at
 from harness.proof import suite
@@ -50,12 +50,12 @@ def page(browser):
 
 @pytest.fixture
 def url(bench):
-    door, loop, stack = Door(), asyncio.new_event_loop(), contextlib.AsyncExitStack()
+    access, loop, stack = Access(), asyncio.new_event_loop(), contextlib.AsyncExitStack()
     steering = Steering(bench.repository, bench.workspace, trust=True)
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    entered = stack.enter_async_context(serving(bench.repository, steering, door, 0))
-    yield f"http://127.0.0.1:{asyncio.run_coroutine_threadsafe(entered, loop).result()}/?token={door.token}"
+    entered = stack.enter_async_context(serving(bench.repository, steering, access, 0))
+    yield f"http://127.0.0.1:{asyncio.run_coroutine_threadsafe(entered, loop).result()}/?token={access.token}"
     asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
     loop.call_soon_threadsafe(loop.stop)
     thread.join()

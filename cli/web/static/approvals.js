@@ -1,12 +1,5 @@
 // What agents are asking a person for.
 
-const ASKS = {
-  command: "Run this command outside the sandbox, once, as you?",
-  sandbox: "Widen its sandbox to this profile?",
-  tool: "Call this tool?",
-  model: "Let it send to this remote model?",
-};
-
 function approvalCard(approval, answered) {
   const [asking, trouble, node] = [h("div"), h(".trouble"), h("section.panel.approval")];
   const act = (deed, body) =>
@@ -15,7 +8,7 @@ function approvalCard(approval, answered) {
   const grant = (body) => (event) => event.detail < 2 && act("grant", body);
   return fill(
     node,
-    h("h2", ASKS[approval.kind]),
+    h("h2", approval.question),
     h(".meta", h("a", {href: link("runs", approval.run)}, approval.name || approval.title || approval.run), h("span", approval.workspace), when(approval.asked)),
     h("pre.block", approval.subject), // Never folded: all that would run is in view.
     h("dl", h("dt", "Its reason"), h("dd", approval.reason)),

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness.base.errors import UsageError
-from harness.cli.web.server import Door
+from harness.cli.web.server import Access
 from tests.support.shell import HARNESS, commit, harness, wait_for, write
 
 
@@ -87,12 +87,12 @@ def test_only_the_page_with_its_token_is_answered(tmp_path):
 )
 def test_a_host_and_an_origin_must_be_the_pages_own(host, origin, ours):
     headers = {"Host": host} | ({"Origin": origin} if origin else {})
-    assert (Door([" https://Review.example.com/ "]).foreign(headers) is None) == ours
+    assert (Access([" https://Review.example.com/ "]).foreign(headers) is None) == ours
 
 
 def test_a_wildcard_is_no_host():
     with pytest.raises(UsageError, match="one host name"):
-        Door(["*.example.com"])
+        Access(["*.example.com"])
 
 
 def test_an_agents_shell_cannot_serve_the_page():
