@@ -125,7 +125,6 @@ class Result:
 
 def propose(place: Place, references: Sequence[str], choices: Choices) -> list[Result]:
     """One for each request. One that fails does not hold up the others."""
-    from harness.cli import edits as view
     from harness.cli import suites
     from harness.features.team.branches import bundles, fetch
     from harness.features.team.proposing import prepare

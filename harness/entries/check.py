@@ -19,12 +19,16 @@ from harness.entries.repository import CONFIG, Repository
 from harness.entries.validation import misfits
 
 
+class OverBudget(Problem):
+    """The standing entries take more than `prompt.budget`."""
+
+
 def check_tree(repository: Repository, tree: str) -> tuple[Compiled, list[Problem]]:
     compiled = compile_tree(repository, tree, strict=False)
     problems, budgets = list(compiled.problems), compiled.config.prompt
     if (tokens := standing_tokens(compiled)) > budgets.budget:
         cause = f"Standing entries take {tokens:,} tokens, over the prompt's budget of {budgets.budget:,}."
-        problems.append(Problem(CONFIG, None, cause, _budget_advice(compiled)))
+        problems.append(OverBudget(CONFIG, None, cause, _budget_advice(compiled)))
     try:
         parse_lock(repository.git.blobs([f"{tree}:{LOCK}"])[0] or b"")
     except Unreadable as error:

@@ -144,6 +144,7 @@ class Plan:
     resume: bool = False  # use earlier results for the same tree, model, case and repeat
     workspace: Path | None = None  # its project is that of cases that name none; else the harness's is
     keep_summaries: bool = True  # for `latest_summaries`
+    cap_name: str = "--max-cost"  # where the person set `max_cost`
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,7 @@ async def _models(local: Local, plan: Plan) -> tuple[dict[Arm, str], tuple[str, 
             info = (await local.host.models.open(choice)).info
             name = name or info.name
             if plan.max_cost is not None and info.price is None:
-                warnings.append(f"--max-cost cannot hold: {name} has no known price. Set its `price`.")
+                warnings.append(f"{plan.cap_name} cannot hold: {name} has no known price. Set its `price`.")
         names[arm] = " at ".join(filter(None, (name or "default", _shown(arm.base_url))))
     return names, tuple(dict.fromkeys(warnings))
 

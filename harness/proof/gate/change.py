@@ -12,7 +12,7 @@ from harness.edits.edit import Blob
 from harness.entries import trees, trust
 from harness.entries.cases import Cases, load_cases
 from harness.entries.compile import compile_tree
-from harness.entries.entry import FOLDERS, Compiled, Entry
+from harness.entries.entry import FOLDERS, Compiled, Entry, root_of
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.git import remotes
 from harness.git.history import (
@@ -183,20 +183,20 @@ class Change:
         return self._compiled(self.head)
 
     @functools.cached_property
-    def judge(self) -> Compiled:
+    def base_now(self) -> Compiled:
         """The base as it is now, so that a branch from an old commit meets today's rules."""
         return self.before if self.base.tip == self.base.fork else self._compiled(self.base.tip)
 
     @functools.cached_property
     def founding(self) -> bool:
         """The base has no harness yet."""
-        return CONFIG not in trees.files(self.repository, self.judge.tree)
+        return CONFIG not in trees.files(self.repository, self.base_now.tree)
 
     @functools.cached_property
     def policy(self) -> Config:
         if self.base.tip is None:  # No change is judged, only a harness by its own settings.
             return self.after.config
-        return replace(Config(), prompt=self.after.config.prompt) if self.founding else self.judge.config
+        return replace(Config(), prompt=self.after.config.prompt) if self.founding else self.base_now.config
 
     @functools.cached_property
     def cases(self) -> Cases:
@@ -231,7 +231,7 @@ class Change:
     def locked(self, path: str) -> Entry | None:
         """The locked entry of the base that the path is part of."""
         name = self.inside(path).casefold()
-        entries = (entry for entry in self.judge.entries if entry.locked)
+        entries = (entry for entry in self.base_now.entries if entry.locked)
         return next((e for e in entries if f"{name}/".startswith(f"{root_of(e.path).casefold()}/")), None)
 
     def _compiled(self, commit: str | None) -> Compiled:
@@ -241,11 +241,6 @@ class Change:
     @functools.cached_property
     def _nothing(self) -> str:
         return write_tree(self.repository.git, {})
-
-
-def root_of(name: str) -> str:
-    """The file, or a skill's folder, that makes up the entry which a path of the harness is part of."""
-    return "/".join(name.split("/")[:2]) if name.startswith(f"{FOLDERS['skill']}/") else name
 
 
 def trusted(change: Change, request: RunRequest, compiled: Compiled) -> bool:

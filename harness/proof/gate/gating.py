@@ -190,7 +190,7 @@ async def _levels(
 
 
 def _unreadable_policy(change: Change) -> bool:
-    return any(p.path == CONFIG and p.severity == "error" for p in change.judge.problems)
+    return any(p.path == CONFIG and p.severity == "error" for p in change.base_now.problems)
 
 
 def _redactor(change: Change, request: RunRequest) -> Redactor:

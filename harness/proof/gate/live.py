@@ -12,18 +12,21 @@ from harness.edits.judge import Judge, against_rules
 from harness.edits.patches import patch_of
 from harness.entries import trees
 from harness.entries.cases import Case
+from harness.entries.entry import root_of
 from harness.entries.repository import CONFIG, MCP_FILE
 from harness.git.objects import listed
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import PROVIDERS
 from harness.proof import suite
 from harness.proof.attempt import Local
-from harness.proof.gate.change import Change, root_of, trusted
+from harness.proof.gate.change import Change, trusted
 from harness.proof.gate.report import CaseResult, Finding, Live, status_of
 from harness.proof.jobs import Arm
 from harness.proof.statistics import compare
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest
+
+_CAP = "`gate.cost`"
 
 
 async def live_level(host: Host, change: Change, request: RunRequest, watch: suite.Watcher) -> Live:
@@ -40,7 +43,7 @@ async def live_level(host: Host, change: Change, request: RunRequest, watch: sui
         if policy.rules:
             role = policy.roles.get("judge")
             reader = await host.models.open(replace(choice, name=role, base_url=None)) if role else model
-            judge = Judge(reader, budget, "`gate.cost`")
+            judge = Judge(reader, budget, _CAP)
             for entry in await asyncio.to_thread(lambda: list(_changed_entries(change))):
                 findings.append(await _held_to_rules(judge, policy.rules, *entry))
     except ModelError as error:
@@ -96,7 +99,7 @@ def _obstacle(change: Change, request: RunRequest) -> str | None:
 def _arms(change: Change, request: RunRequest) -> list[Arm]:
     """Both under the base's settings, so that a change cannot choose a model, a URL or a sandbox."""
     repository = change.repository
-    present = trees.files(repository, change.judge.tree)
+    present = trees.files(repository, change.base_now.tree)
     settings = {name: present.get(name) for name in (CONFIG, MCP_FILE)}
     sides = (("base", change.before, change.base.fork), ("head", change.after, change.head))
     return [
@@ -116,7 +119,9 @@ async def _measure(
 
     async def run(cases: Sequence[Case], cap: float | None, whole: bool) -> suite.SuiteResult:
         repeats, workspace = max(change.policy.gate.repeats, 1), Path(request.workspace)
-        plan = suite.Plan(cases, arms, repeats, max_cost=cap, workspace=workspace, keep_summaries=whole)
+        plan = suite.Plan(
+            cases, arms, repeats, max_cost=cap, workspace=workspace, keep_summaries=whole, cap_name=_CAP
+        )
         return await suite.run_suite(local, plan, watch=watch)
 
     cases = change.cases.select()
@@ -159,10 +164,8 @@ def _caveats(report: suite.SuiteResult) -> list[Finding]:
     if errors := [attempt.reason for attempt in report.attempts if attempt.outcome == "error"]:
         notes.append(f"{count(len(errors), 'attempt')} met an error: {one_line(errors[0], 300)}")
     if report.capped:
-        notes.append(
-            f"`gate.cost` ended the suite after {len(report.attempts)} of {report.planned} attempts."
-        )
-    notes += [warning.replace("--max-cost", "`gate.cost`") for warning in report.warnings]
+        notes.append(f"{_CAP} ended the suite after {len(report.attempts)} of {report.planned} attempts.")
+    notes += report.warnings
     return [Finding("suite", "", note, "warning") for note in notes]
 
 

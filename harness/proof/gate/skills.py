@@ -9,12 +9,12 @@ from pathlib import Path
 from harness.base.conversation import Json
 from harness.base.settings import Config
 from harness.base.text import clip, one_line
-from harness.entries.entry import Entry
+from harness.entries.entry import Entry, root_of
 from harness.entries.exports import export_skills
 from harness.entries.project import Project
 from harness.kernel.interface import Bindings, CellResult, Kernel, KernelSetup, Refusal
 from harness.kernel.template import start_template
-from harness.proof.gate.change import Change, packages_hint, root_of, strictest
+from harness.proof.gate.change import Change, packages_hint, strictest
 from harness.proof.gate.report import Finding
 from harness.proof.replay.replaying import scratch_folder
 from harness.proof.workspaces import out_of_sight, remove_caches

@@ -16,7 +16,7 @@ from harness.base.redaction import Redactor
 from harness.edits.edit import EVIDENCE, Blob, Edit, Header, evidence_path
 from harness.edits.evidence import read_header, verify_evidence
 from harness.entries.cases import Case
-from harness.entries.check import check_tree, schema_problems
+from harness.entries.check import OverBudget, check_tree, schema_problems
 from harness.entries.documents import decode_loosely
 from harness.entries.entry import Compiled, Problem
 from harness.entries.prompt import standing_tokens
@@ -52,10 +52,10 @@ def faults(change: Change) -> Iterator[Finding]:
     over_budget = False
     for key, problem in problems(change.after, change.before, change.head).items():
         if key not in known:
-            over_budget |= "prompt.budget" in problem.fix
+            over_budget |= isinstance(problem, OverBudget)
             line = f"Line {problem.line}: " if problem.line else ""
             message = f"{line}{problem.cause} {problem.fix}".strip()
-            check = "budget" if "prompt.budget" in problem.fix else "files"
+            check = "budget" if isinstance(problem, OverBudget) else "files"
             yield Finding(check, prefix + problem.path, message, problem.severity)
     tokens, budget = standing_tokens(change.after), change.policy.prompt.budget
     if not over_budget and tokens > max(budget, standing_tokens(change.before)):
@@ -178,7 +178,9 @@ def provenance(change: Change) -> Provenance:
             *(GatedEdit(e, h.entry, h.summary, "reverted") for e, h in removed.items()),
         ),
         tuple(dict.fromkeys(findings)),
-        tuple(path for path, d in change.files.items() if _of_the_judge(change, path, d.before is not None)),
+        tuple(
+            path for path, d in change.files.items() if _part_in_judging(change, path, d.before is not None)
+        ),
         tuple(path for path in change.files if change.kind_at(path) and path not in named),
         tuple(p for p, d in change.files.items() if change.inside(p).startswith("evals/") and not d.before),
     )
@@ -248,8 +250,8 @@ def _abandoned(change: Change, removed: Mapping[str, Header]) -> Iterator[Findin
                 yield Finding("evidence", prefix + evidence_path(edit), f"{cause} {fix}")
 
 
-def _of_the_judge(change: Change, path: str, existed: bool) -> str | None:
-    """What part of the judge the file is, if any."""
+def _part_in_judging(change: Change, path: str, existed: bool) -> str | None:
+    """What part the file has in judging a change, if any."""
     name = change.inside(path)
     if entry := change.locked(path):
         return f"the locked {entry.kind} {entry.name}"
@@ -281,7 +283,7 @@ def _out_of_bounds(change: Change, added: Mapping[str, Header]) -> Iterator[Find
             existed = path in existing or (
                 existed and path in change.files and bool(change.files[path].before)
             )
-            what = _of_the_judge(change, path, existed)
+            what = _part_in_judging(change, path, existed)
             if what := what or (alone and not change.watches(path) and "a file outside the harness") or None:
                 fix = "A person's change to it belongs in a commit of its own."
                 yield Finding("bounds", path, f"The self-edit {edit} changes {what}. {_BOUNDS} {fix}")
