@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import signal
 
@@ -20,8 +21,21 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # A sandbox cannot write bytecode, nor can a process under PYTHONDONTWRITEBYTECODE.
     if not hasattr(config, "workerinput"):
-        for package in ("harness", "cli"):
+        for package in ("harness", "cli", "tests/support"):
             compileall.compile_dir(config.rootpath / package, quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported lives for good, so the collector need not search it again.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_timeout_set_timer(settings):
+    """Repeat the alarm: a test that has timed out may hang again as it unwinds, as `with Popen` does."""
+    was_set = yield
+    if signal.getitimer(signal.ITIMER_REAL)[0]:
+        signal.setitimer(signal.ITIMER_REAL, settings.timeout, min(settings.timeout, 10))
+    return was_set
 
 
 @pytest.fixture(autouse=True)

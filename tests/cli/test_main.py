@@ -1,8 +1,11 @@
 """Finding the command."""
 
+import subprocess
+
 import pytest
 
-from tests.support.shell import harness
+from harness.cli.main import cli
+from tests.support.shell import HARNESS, harness
 
 
 def test_shared_options_may_come_before_the_command(bench, model):
@@ -19,3 +22,11 @@ def test_help_is_also_a_word(command):
 
 def test_version_as_a_word_points_to_the_option():
     assert "`harness --version`" in harness("version", expect=2).stderr
+
+
+def test_each_module_of_commands_loads_in_a_new_python():
+    """`harness` forks with the runner imported, which would hide an import that works in one order only."""
+    context = cli.make_context("harness", ["runs"])
+    names = {cli.get_command(context, name).callback.__module__: name for name in cli.list_commands(context)}
+    for name in names.values():
+        assert subprocess.check_output([HARNESS, name, "--help"], text=True).startswith("Usage: harness")

@@ -9,7 +9,7 @@ from harness.entries import trees
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.trajectory.events import Message
-from tests.support.shell import commit, git
+from tests.support.shell import git, prebuilt
 
 NOTES = "---\ndescription: Notes\n---\n" + "".join(f"line {n}\n" for n in range(20))
 
@@ -49,7 +49,9 @@ class Desk:
 
 
 def desk_in(top, prefix=""):
-    commit(top, {f"{prefix}harness.yaml": "format: 1\n", f"{prefix}memories/notes.md": NOTES, "a.txt": "a\n"})
+    prebuilt(
+        top, {f"{prefix}harness.yaml": "format: 1\n", f"{prefix}memories/notes.md": NOTES, "a.txt": "a\n"}
+    )
     return Desk(top / prefix)
 
 

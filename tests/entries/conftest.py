@@ -3,13 +3,13 @@ import pytest
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.entries.trees import snapshot
-from tests.support.shell import commit, write
+from tests.support.shell import prebuilt, write
 
 
 @pytest.fixture
 def repository(tmp_path):
     """A committed harness with no entries."""
-    commit(tmp_path / "h", {"harness.yaml": "format: 1\n"})
+    prebuilt(tmp_path / "h", {"harness.yaml": "format: 1\n"})
     return Repository.open(tmp_path / "h")
 
 

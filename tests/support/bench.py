@@ -9,7 +9,7 @@ from harness.entries.repository import Repository
 from harness.runtime.request import RunRequest, RunResult
 from harness.service.server import InProcess
 from harness.trajectory.store import Store
-from tests.support.shell import commit
+from tests.support.shell import commit, prebuilt
 
 
 class Bench:
@@ -18,7 +18,7 @@ class Bench:
     def __init__(self, root, model):
         self.model = model
         self.workspace, self.folder = root / "project", root / "harness"
-        commit(self.workspace, {"README.md": "A project.\n"})
+        prebuilt(self.workspace, {"README.md": "A project.\n"})
         self.configure()
         self.repository = Repository.open(self.folder)
         self.store = Store(self.repository.runs)

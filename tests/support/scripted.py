@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -72,14 +73,24 @@ class ScriptedModel:
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        self._open = True
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
 
     def script(self, *replies):
         self._queue.extend(replies)
 
     def close(self):
-        self._server.shutdown()
-        self._server.server_close()
+        if self._open:
+            self._open = False
+            socket.create_connection(self._server.server_address).close()  # This wakes `_accept`.
+            self._accepting.join()
+            self._server.server_close()
+
+    def _accept(self):
+        """`serve_forever` would notice a shutdown only at its next poll."""
+        while self._open:
+            self._server.handle_request()
 
     def answer(self, asked):
         with self._lock:
