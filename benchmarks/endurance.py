@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.faults import laboratory
 from harness.base.conversation import Call
-from harness.service.daemon import reach
+from harness.service.client import greet
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log
 from harness.trajectory.store import Store
@@ -36,7 +36,7 @@ def growth(turns):
             return "A summary."
         taken += 1
         if taken % max(turns // 10, 1) == 0:
-            daemon = psutil.Process(reach.greet()["pid"])
+            daemon = psutil.Process(greet()["pid"])
             samples.append({"turn": taken, "mb": daemon.memory_info().rss / 1e6, "files": daemon.num_fds()})
         return code(f"print({taken}, 'x' * 400)") if taken < turns else "Finished."
 
@@ -54,7 +54,7 @@ def resuming(megabytes):
     with laboratory() as (root, model):
         model.otherwise = "Finished."
         run = command(root, "run", "Count.")["run"]
-        wait_for(lambda: not reach.greet()["runs"])
+        wait_for(lambda: not greet()["runs"])
         path = Store(root / "harness" / "runs").path(run)
         log = Log(path)
         for _ in log.load():

@@ -30,7 +30,7 @@ from harness.edits.preparing import Author
 from harness.entries import trees
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
-from harness.service.daemon import reach
+from harness.service.client import await_recovery, greet, shut_down
 from harness.trajectory.store import Store, open_families
 from tests.support.scripted import ScriptedModel, code
 from tests.support.shell import HARNESS, commit, git, wait_for, write
@@ -77,7 +77,7 @@ def laboratory(settings=""):
         try:
             yield root, model
         finally:
-            reach.shut_down()
+            shut_down()
             model.close()
             os.environ.clear()
             os.environ.update(saved)
@@ -151,7 +151,7 @@ class Storm:
         """Only its own clients, the daemon of its own home, and that daemon's descendants."""
         if kind == "client":
             return [psutil.Process(client.pid) for client in self.clients]
-        if not (said := reach.greet()):
+        if not (said := greet()):
             return []
         daemon = psutil.Process(said["pid"])
         below = daemon.children(recursive=True)
@@ -294,11 +294,11 @@ def storm(kills, seed=1, pause=1.5, kinds=KINDS):
                 raise RuntimeError(f"There was never a {kind} to kill.")
             killed[kind] += 1
         wait_for(weather.reap, 600)
-        reach.await_recovery()
-        wait_for(lambda: not (reach.greet() or {}).get("runs"), 600)
+        await_recovery()
+        wait_for(lambda: not (greet() or {}).get("runs"), 600)
         with contextlib.suppress(psutil.Error):
             weather.victims("daemon")
-        reach.shut_down()
+        shut_down()
         problems, counts = check(weather)
         problems += checkout.problems
         with contextlib.suppress(AssertionError):

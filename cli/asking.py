@@ -72,6 +72,8 @@ def allow_no_sandbox(repository: "Repository", profile: str | None = None) -> No
 
 def ask_approval(client: "Client", run: str, asked: "ApprovalAsked", settled: Callable[[], bool]) -> None:
     """Its subject is on the screen already. The question is dropped once it is `settled` elsewhere."""
+    from harness.service import operations as ops
+
     choices = ["y", "n", "always"] if asked.kind == "sandbox" else ["y", "n"]
     answer = ""
     while answer not in choices:
@@ -84,6 +86,6 @@ def ask_approval(client: "Client", run: str, asked: "ApprovalAsked", settled: Ca
         answer = sys.stdin.readline().strip().lower() or "n"
         answer = {"yes": "y", "no": "n"}.get(answer, answer)
     try:
-        client.call("decide", run=run, approval=asked.id, granted=answer != "n", always=answer == "always")
+        client.call(ops.Decide(run, asked.id, granted=answer != "n", always=answer == "always"))
     except HarnessError as error:  # It was answered elsewhere in the meantime.
         note(str(error))

@@ -8,7 +8,7 @@ from harness.trajectory.descriptions import Description, describe
 from harness.trajectory.event import Event
 
 if TYPE_CHECKING:
-    from harness.service.undo import Undone
+    from harness.service.operations import Undone
 
 COLORS = {"": None, "good": "green", "bad": "red", "warn": "yellow"}  # of each tone
 DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}  # by the first character of a line

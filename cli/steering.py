@@ -1,4 +1,4 @@
-"""What a person does to a run. Each deed goes to whichever process hosts it."""
+"""What a person does to a run. Each action goes to whichever process hosts it."""
 
 import contextlib
 import threading
@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from harness.base.conversation import Json
 from harness.base.marker import require_person
 from harness.cli.working import request_for
 from harness.entries.repository import Repository
-from harness.service.client import Client, host_of
-from harness.service.connect import connect
+from harness.service import operations as ops
+from harness.service.client import Client, connect, host_of
+from harness.service.operations import Result
 from harness.trajectory.store import Store, pending_named
 
 
@@ -24,34 +24,37 @@ class Steering:
         notice: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.request = replace(request_for(repository, workspace, trust=trust), approvals=None)
+        # Stopping and deciding run none of the harness's code, so they need no trust.
+        self._trusted = replace(self.request, trust=True)
         self._store, self._notice = Store(repository.runs), notice
         self._connecting = threading.Lock()
         self._host: Client | None = None  # of the runs that nobody else has open
 
     def send(self, run: str, text: str, key: str | None = None) -> None:
-        self._client(run).call("send", run=run, text=text, key=key and f"sent:{key}", request=self.request)
+        self._client(run).call(ops.Send(run, text, key=key and f"sent:{key}", request=self.request))
 
     def resume(self, run: str) -> None:
-        self._client(run).call("resume", run=run, request=self.request)
+        self._client(run).call(ops.Resume(run, self.request))
 
     def stop(self, run: str) -> None:
-        self._record("stop", run)
+        self._record(run, ops.Stop(run, self._trusted))
 
-    def decide(self, approval: str, granted: bool, always: bool = False, reason: str = "") -> Json:
+    def decide(self, approval: str, granted: bool, always: bool = False, reason: str = "") -> bool:
         """Whether the run is working, and so takes the answer up at once."""
         require_person("answer an approval")
         pending = pending_named(self._store, approval)
-        answer = {"approval": pending.id, "granted": granted, "always": always, "note": reason}
-        return self._record("decide", pending.run, **answer)
+        return self._record(
+            pending.run, ops.Decide(pending.run, pending.id, granted, always, reason, self._trusted)
+        )
 
     def close(self) -> None:
         if self._host:
             self._host.close()
 
-    def _record(self, operation: str, run: str, **args: object) -> Json:
-        """It runs none of the harness's code, so it needs no trust, and no host that stays."""
+    def _record(self, run: str, operation: ops.Operation[Result]) -> Result:
+        """It only writes to the run's log, so it needs no host that stays."""
         with contextlib.closing(connect(self._notice, daemon=False, having=(self._store, run))) as host:
-            return host.call(operation, run=run, request=replace(self.request, trust=True), **args)
+            return host.call(operation)
 
     def _client(self, run: str) -> Client:
         if owner := host_of(self._store, run):

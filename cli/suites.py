@@ -38,8 +38,9 @@ def executor_for(local: "Local", ray: str | None) -> "contextlib.AbstractAsyncCo
     if ray is None:
         return contextlib.nullcontext(local)
     from harness.features.cluster import connected
+    from harness.service.assembly import new_host
 
-    return connected(ray, local.repository, local.environ)
+    return connected(ray, local.repository, local.environ, new_host)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -27,8 +27,7 @@ from harness.trajectory.events import ApprovalAsked, ApprovalDecided
 if TYPE_CHECKING:
     from harness.entries.repository import Repository
     from harness.runtime.request import RunRequest, RunResult
-    from harness.service.client import Client
-    from harness.trajectory.events import ApprovalAsked
+    from harness.service.operations import Operation, Result
 
 _TERMS = (
     click.option(
@@ -89,9 +88,7 @@ class Session:
 
     def __init__(self, repository: "Repository", flags: dict[str, Any], run: str | None = None) -> None:
         """Takes `--json` and the options of `with_display` out of `flags`."""
-        from harness.service.client import SocketClient
-        from harness.service.connect import connect
-        from harness.service.daemon.reach import DaemonClient
+        from harness.service.client import connect
         from harness.trajectory.store import Store
 
         self.repository, self.store = repository, Store(repository.runs)
@@ -105,9 +102,8 @@ class Session:
         if "sandbox" in flags:
             asking.allow_no_sandbox(repository, flags["sandbox"])
         having = (self.store, run) if run else None
-        self.client: Client = connect(note, asking.confirmer(), daemon=not in_process, having=having)
-        self.hosts = not isinstance(self.client, DaemonClient | SocketClient)  # its runs end with it
-        if self.detach and self.hosts:
+        self.client = connect(note, asking.confirmer(), daemon=not in_process, having=having)
+        if self.detach and not self.client.remote:
             self.client.close()
             raise click.UsageError(
                 "--detach needs the daemon. Unset HARNESS_NO_DAEMON, or see `harness doctor`."
@@ -120,8 +116,8 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.client.close()
 
-    def call(self, operation: str, **args: object) -> Any:
-        return asking.trusting(self.repository, lambda: self.client.call(operation, **args))
+    def call(self, operation: "Operation[Result]") -> "Result":
+        return asking.trusting(self.repository, lambda: self.client.call(operation))
 
     def see_through(self, run: str, after: int = 0) -> NoReturn:
         """Follow the run from event `after` to its end, print its result, and exit with its code."""
@@ -132,34 +128,32 @@ class Session:
         progress = Progress(run, as_events=self.as_events, quiet=self.quiet)
         self._count_pending()
         result = self.follow(run, progress, after)
-        self._report(result, progress)
+        report(result, progress, as_json=self.as_json, as_events=self.as_events, quiet=self.quiet)
         sys.exit(EXIT_CODES[result.status])
 
     def follow(self, run: str, progress: "Progress", after: int = 0) -> "RunResult":
         """The first Ctrl-C interrupts the run, and the second leaves without waiting for that."""
-        import msgspec
-
-        from harness.runtime.request import RunResult
+        from harness.service import operations as ops
         from harness.trajectory.store import Follower
 
         follower, interrupted = Follower(self.store, run, after), False
         while True:
             try:
-                result = self.client.call("wait", harness=str(self.repository.folder), run=run, seconds=0.05)
+                result = self.client.call(ops.Wait(str(self.repository.folder), run, seconds=0.05))
                 news = follower.poll()
                 for source, event in news:
                     progress.show(source, event)
                 if result:
-                    return msgspec.convert(result, RunResult)
+                    return result
                 self._answer_approvals(news)
             except (KeyboardInterrupt, click.Abort):
                 if interrupted:
                     raise
                 interrupted = True
                 note("\nInterrupting…", dim=True)
-                self.client.call("interrupt", run=run)
+                self.client.call(ops.Interrupt(run))
             except SystemExit:  # SIGTERM, as from `timeout`. A closed terminal sends SIGHUP.
-                self.client.call("interrupt", run=run)
+                self.client.call(ops.Interrupt(run))
                 raise
 
     def _leave(self, run: str) -> NoReturn:
@@ -172,9 +166,7 @@ class Session:
             note(f"Follow it with `harness attach {run}`.", dim=True)
         sys.exit(0)
 
-    def _answer_approvals(self, news: list[Any]) -> None:
-        from harness.trajectory.events import ApprovalAsked, ApprovalDecided
-
+    def _answer_approvals(self, news: Sequence[tuple[str, Event]]) -> None:
         decided = {event.id for _, event in news if isinstance(event, ApprovalDecided)}
         for source, event in news:
             if isinstance(event, ApprovalAsked) and event.id not in decided:
@@ -183,12 +175,11 @@ class Session:
                 else:
                     note(f"Waiting for `harness approve {event.id}`.", "yellow")
 
-    def _settled(self, run: str, asked: "ApprovalAsked") -> Callable[[], bool]:
-        from harness.trajectory.events import ACTIVE, ApprovalDecided, StatusChanged
+    def _settled(self, run: str, asked: ApprovalAsked) -> Callable[[], bool]:
         from harness.trajectory.store import Follower
 
         def settles(event: object) -> bool:
-            ended = isinstance(event, StatusChanged) and event.status not in ACTIVE
+            ended = isinstance(event, ev.StatusChanged) and event.status not in ev.ACTIVE
             return ended or (isinstance(event, ApprovalDecided) and event.id == asked.id)
 
         follower = Follower(self.store, run, asked.seq)
@@ -202,9 +193,6 @@ class Session:
 
         if pending := len(pending_edits(self.repository)):
             note(f"{count(pending, 'edit')} pending: `harness review`.", "magenta")
-
-    def _report(self, result: "RunResult", progress: "Progress") -> None:
-        report(result, progress, as_json=self.as_json, as_events=self.as_events, quiet=self.quiet)
 
 
 def report(

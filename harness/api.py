@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import logging
 import os
 import resource
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from concurrent import futures
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from harness.base.conversation import Json
 from harness.base.settings import Profile, Thinking
@@ -19,9 +20,9 @@ from harness.entries import trees
 from harness.entries.discovery import find_harness
 from harness.entries.repository import Repository
 from harness.models import through_litellm
-from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
-from harness.service.hosting import new_host
+from harness.service import operations as ops
+from harness.service.server import InProcess
 from harness.trajectory.store import Store
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from harness.proof.replay import Replayed as ReplayReport
 
 __all__ = ["Harness", "RunResult"]
-Result = TypeVar("Result")
 _logger = logging.getLogger("harness")
 
 
@@ -71,16 +71,23 @@ class Harness:
 
     def run(self, task: str, **options: Unpack[RunOptions]) -> RunResult:
         """Do a task. As `context`, a `str` is the text itself, and a `Path` or a list names files."""
-        return _wait(self._do(task, options))
+        with self._task(task, options) as request, _hosting() as client:
+            return _result(client.call(ops.Wait(request.harness, client.call(ops.Start(request)))))
 
     async def arun(self, task: str, **options: Unpack[RunOptions]) -> RunResult:
         """`run`, without blocking the caller's event loop. Cancelling it interrupts the run."""
-        return await _await(self._do(task, options))
+        held = contextlib.ExitStack()
+        try:
+            request, client = held.enter_context(self._task(task, options)), held.enter_context(_hosting())
+            run = await asyncio.wrap_future(client.submit(ops.Start(request)))
+            return _result(await asyncio.wrap_future(client.submit(ops.Wait(request.harness, run))))
+        finally:
+            await asyncio.to_thread(held.close)
 
-    async def _do(self, task: str, options: RunOptions) -> RunResult:
+    @contextlib.contextmanager
+    def _task(self, task: str, options: RunOptions) -> Iterator[RunRequest]:
         with tempfile.TemporaryDirectory(prefix="harness-context-") as scratch:
-            request = self._request(task=task, **_fields(options, Path(scratch, "context")))
-            return await _hosted(lambda host: host.run(request))
+            yield self._request(task=task, **_fields(options, Path(scratch, "context")))
 
     def refine(
         self,
@@ -91,12 +98,9 @@ class Harness:
         base_url: str | None = None,
     ) -> RunResult:
         """Learn from a run. The result's `edits` are commits, adopted or pending as the harness says."""
-        from harness.edits.refiner import refine
-        from harness.edits.subject import subject_of
-
-        subject = subject_of(Store(self._repository.runs), self._run(run))
-        request = self._request(model=model, base_url=base_url)
-        return _wait(_hosted(lambda host: refine(host, request, subject, instructions)))
+        refine = ops.Refine(self._request(model=model, base_url=base_url), self._run(run), instructions)
+        with _hosting() as client:
+            return client.call(refine)
 
     def replay(self, run: str = "last", *, at: str | None = None, loose: bool = False) -> "ReplayReport":
         """Run the cells again in a scratch folder. `status` is identical, diverged or not replayable."""
@@ -104,11 +108,10 @@ class Harness:
 
         repository, run = self._repository, self._run(run)
         tree = trees.tree_at(repository, at) if at else None
-        return _wait(
-            asyncio.to_thread(
-                replay_run, repository, run, tree, loose=loose, trust=self._trust, environ=os.environ
-            )
-        )
+        replay = functools.partial(replay_run, loose=loose, trust=self._trust, environ=os.environ)
+        # On a thread of its own, since the caller's may have a running loop.
+        with _process.borrowed(), ThreadPoolExecutor(1) as apart:
+            return apart.submit(replay, repository, run, tree).result()
 
     def gate(
         self,
@@ -123,7 +126,8 @@ class Harness:
         from harness.proof.gate import gate
 
         request = self._request(model=model, base_url=base_url)
-        return _wait(_hosted(lambda host: gate(host, request, base=base, head=head, level=level)))
+        with _hosting() as client:
+            return client.run(gate(client.host, request, base=base, head=head, level=level))
 
     def _run(self, reference: str) -> str:
         return Store(self._repository.runs).resolve(reference, Path.cwd())
@@ -147,59 +151,19 @@ def _fields(options: RunOptions, copy: Path) -> dict[str, Any]:
     return fields
 
 
-async def _hosted(work: Callable[[Host], Awaitable[Result]]) -> Result:
-    host = new_host(_logger.info)
-    try:
-        return await work(host)
-    finally:
-        await host.close()
+def _result(waited: RunResult | None) -> RunResult:
+    assert waited  # A wait with no limit ends only when the run does.
+    return waited
 
 
-def _wait(work: Coroutine[Any, Any, Result]) -> Result:
-    apart = _Apart(work)
-    try:
-        return apart.outcome.result()
-    except KeyboardInterrupt:
-        apart.cancel()
-        futures.wait([apart.outcome])
-        raise
-
-
-async def _await(work: Coroutine[Any, Any, Result]) -> Result:
-    apart = _Apart(work)
-    outcome = asyncio.wrap_future(apart.outcome)
-    try:
-        return await asyncio.shield(outcome)
-    except asyncio.CancelledError:
-        apart.cancel()
-        await asyncio.gather(outcome, return_exceptions=True)
-        raise
-
-
-class _Apart(Generic[Result]):
-    """Work on a thread and an event loop of its own, so that it shares no client or task with the caller."""
-
-    def __init__(self, work: Coroutine[Any, Any, Result]) -> None:
-        self.outcome: futures.Future[Result] = futures.Future()
-        self.outcome.set_running_or_notify_cancel()
-        self._loop = asyncio.new_event_loop()
-        context = contextvars.copy_context()
-        context.run(through_litellm.GUEST.set, True)
-        self._task = self._loop.create_task(work, context=context)
-        threading.Thread(target=self._see_through, name="harness-api").start()
-
-    def cancel(self) -> None:
-        with contextlib.suppress(RuntimeError):  # It has just ended, and its loop is closed.
-            self._loop.call_soon_threadsafe(self._task.cancel)
-
-    def _see_through(self) -> None:
-        try:
-            with _process.borrowed(), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                result = runner.get_loop().run_until_complete(self._task)
-        except BaseException as error:
-            self.outcome.set_exception(error)
-        else:
-            self.outcome.set_result(result)
+@contextlib.contextmanager
+def _hosting() -> Iterator[InProcess]:
+    """A host on a thread and a loop of its own, so that it shares no client or task with the caller."""
+    with _process.borrowed():
+        guest = contextvars.copy_context()
+        guest.run(through_litellm.GUEST.set, True)
+        with contextlib.closing(InProcess(_logger.info, context=guest)) as client:
+            yield client
 
 
 class _Process:

@@ -72,11 +72,11 @@ def model():
 @pytest.fixture
 def daemon(isolated, monkeypatch):
     """Commands and `connect` use a daemon of this test's own, which is ended afterwards."""
-    from harness.service.daemon import reach
+    from harness.service import client
 
     monkeypatch.delenv("HARNESS_NO_DAEMON")
-    yield reach
-    reach.shut_down()
+    yield client
+    client.shut_down()
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ from harness.proof.attempt import Local
 from harness.proof.gate import Live, gate
 from harness.proof.jobs import Arm, Attempt
 from harness.proof.suite import Plan, SuiteResult, Watcher, run_suite
-from harness.runtime.request import RunRequest, RunResult
+from harness.runtime.request import RunRequest
+from harness.service import operations as ops
 from harness.service.server import InProcess
 
 STARTER = "starter"  # the tag of the starter with the suite's cases; HEAD gains the model's own edits
@@ -112,8 +113,7 @@ class Experiment:
         """The model reads each of the starter's failures, and whatever it writes is adopted."""
         for attempt in self.attempt("train", self.tree(STARTER), train).attempts:
             if attempt.outcome == "failed" and attempt.case not in self.progress.refined:
-                answer = self.client.call("refine", request=self._request, run=attempt.run, instructions="")
-                result = msgspec.convert(answer, RunResult)
+                result = self.client.call(ops.Refine(self._request, attempt.run, instructions=""))
                 print(f"refine {attempt.case}: {result.answer or result.reason}", file=sys.stderr)
                 if result.status not in ("done", "limit") and not result.usage.tokens:
                     raise HarnessError(f"{result.reason} Run the same command again to go on.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.speed import checkpoints, many, single
 from benchmarks.speed.lab import Lab
-from harness.service.daemon import reach
+from harness.service.client import shut_down
 
 MEASURES = {
     "start": single.start,
@@ -44,7 +44,7 @@ def main() -> None:
                 holds = "yes" if row.ratio <= row.target else "no"
                 print(f"| {row.measure} | {figures} | {row.target:g} | {holds} |", flush=True)
         finally:
-            reach.shut_down()
+            shut_down()
 
 
 main()

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.speed.server import Script, Server, call, cell
-from harness.service.daemon import reach
+from harness.service.client import greet
 
 HARNESS = str(Path(sys.executable).with_name("harness"))
 PEER = str(Path(__file__).with_name("peer.py"))
@@ -118,7 +118,7 @@ class Lab:
 
     def memory(self) -> float:
         """The PSS of the daemon and all under it, in MB."""
-        daemon, total = psutil.Process(reach.greet()["pid"]), 0
+        daemon, total = psutil.Process(greet()["pid"]), 0
         for process in (daemon, *daemon.children(recursive=True)):
             try:
                 found = process.memory_full_info()

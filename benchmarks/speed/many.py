@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.speed.lab import HARNESS, Lab, Row
 from benchmarks.speed.server import Script, cell
-from harness.service.daemon import reach
+from harness.service.client import shut_down
 
 PAST = 10_000
 
@@ -97,7 +97,7 @@ def past(lab: Lab) -> Iterator[Row]:
     small, large = lab.new_harness("small"), lab.new_harness("large")
     for folder in (small, large):
         lab.cells("ours", 1, harness=folder)
-    reach.shut_down()
+    shut_down()
     _age(lab, large)
 
     def warm(folder: Path) -> float:

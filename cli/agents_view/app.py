@@ -328,7 +328,7 @@ class AgentsView(App[None]):
     def _subject(self) -> Agent | None:
         return self.screen.agent if isinstance(self.screen, Page) else self.agents.chosen
 
-    async def _do(self, action: Callable[[], None], done: str) -> None:
+    async def _do(self, action: Callable[[], object], done: str) -> None:
         try:
             await asyncio.to_thread(action)
         except (HarnessError, OSError) as error:

@@ -26,6 +26,7 @@ from harness.cli.working import request_for
 from harness.entries.commands import expand
 from harness.entries.entry import Entry
 from harness.entries.project import Project, applies
+from harness.service import operations as ops
 from harness.trajectory.event import moment
 from harness.trajectory.usage import usage_by
 
@@ -61,7 +62,7 @@ def compact(chat: Chat, focus: str) -> None:
     _run(chat)
     run, before = chat.link.open(), chat.link.glance()
     with chat.doing("Compacting"):
-        chat.link.call("compact", run=run, focus=focus)
+        chat.link.call(ops.Compact(run, focus=focus))
     chat.catch_up()
     if chat.working:
         chat.say("It will be compacted at the end of this turn.")
@@ -79,16 +80,18 @@ def diff(chat: Chat, _: str) -> None:
 
 
 def undo(chat: Chat, arguments: str) -> None:
-    from harness.service.undo import Asked, undo
+    from harness.service.undo import undo
 
     words = re.sub(r"--to[\s=]+", "", arguments).split()
     numbers = [word for word in words if word not in ("--dry-run", "--force")]
     if len(numbers) > 1 or not all(word.isdecimal() for word in numbers):
         raise UsageError("/undo takes --to SEQ, --dry-run and --force.")
     require_person("undo a run")
-    asked = Asked(int(numbers[0]) if numbers else None, "--dry-run" in words, "--force" in words)
+    asked = ops.Undo(
+        _run(chat), int(numbers[0]) if numbers else None, "--dry-run" in words, "--force" in words
+    )
     with chat.doing("Undoing"):
-        undone = undo(chat.link.repository, _run(chat), asked, chat.link.call)
+        undone = chat.link.call(asked) or undo(chat.link.repository, asked)
     for line in undo_lines(undone, "/undo"):
         chat.say(line.text, line.color or "")
 
@@ -132,7 +135,7 @@ def more(chat: Chat, _: str = "") -> None:
 def fork(chat: Chat, name: str) -> None:
     old = _run(chat)
     with chat.doing("Forking"):
-        copy = chat.link.call("fork", harness=chat.link.harness, run=old, name=name or None)
+        copy = chat.link.call(ops.Fork(chat.link.harness, old, name=name or None))
     chat.attach(copy, recap=False)
     chat.say(f"You are now in {copy}, a copy. /resume {old} goes back.")
 
@@ -156,7 +159,7 @@ def new(chat: Chat, message: str) -> None:
 
 
 def stop(chat: Chat, _: str) -> None:
-    chat.link.call("stop", run=_run(chat), request=chat.link.request())
+    chat.link.call(ops.Stop(_run(chat), request=chat.link.request()))
 
 
 def leave(chat: Chat, _: str) -> None:
@@ -226,15 +229,13 @@ def goal(chat: Chat, text: str) -> None:
     link = chat.link
     if text in ("clear", "off"):
         if link.run:
-            link.call("clear_goal", run=link.open())
+            link.call(ops.ClearGoal(link.open()))
         chat.say("There is no goal now.")
     elif not text:
-        now = link.call("show_goal", run=link.open()) if link.run else None
-        chat.say(
-            f"Goal ({now['status']}): {now['text']}" if now else "There is no goal. /goal TEXT sets one."
-        )
+        now = link.call(ops.ShowGoal(link.open())) if link.run else None
+        chat.say(f"Goal ({now.status}): {now.text}" if now else "There is no goal. /goal TEXT sets one.")
     elif link.run:
-        link.call("set_goal", run=link.open(), text=text)
+        link.call(ops.SetGoal(link.open(), text))
         chat.roused = True
     else:
         chat.send(text, goal=text)
@@ -271,17 +272,17 @@ def heartbeat(chat: Chat, arguments: str) -> None:
             raise UsageError(f"{error.message} For example: /heartbeat 15m Check the build.") from error
         if not rest:
             raise UsageError(f"Say what to send every {first}: /heartbeat {first} Check the build.")
-        made = link.call("create_heartbeat", run=link.open(), prompt=rest, interval=seconds)
-        return chat.say(f"Heartbeat {made['id']} is sent every {first}. /heartbeat clear ends it.")
-    beats = link.call("list_heartbeats", run=link.open()) if link.run else []
+        made = link.call(ops.CreateHeartbeat(link.open(), rest, seconds))
+        return chat.say(f"Heartbeat {made.id} is sent every {first}. /heartbeat clear ends it.")
+    beats = link.call(ops.ListHeartbeats(link.open())) if link.run else []
     if not beats:
         chat.say("There is no heartbeat. /heartbeat 15m TEXT makes one.")
     elif first:
-        for name in [rest] if rest else [beat["id"] for beat in beats]:
-            link.call("delete_heartbeat", run=link.run, id=name)
+        for name in [rest] if rest else [beat.id for beat in beats]:
+            link.call(ops.DeleteHeartbeat(link.open(), name))
             chat.say(f"Heartbeat {name} has ended.")
     else:
-        rows = [(b["id"], f"every {spelled(b['interval'])}", b["prompt"]) for b in beats]
+        rows = [(b.id, f"every {spelled(b.interval)}", b.prompt) for b in beats]
         chat.screen.show(grid(rows, "cyan", "dim", ""))
 
 
@@ -290,7 +291,7 @@ def _renew(chat: Chat) -> None:
     if link.run:
         run = link.open()
         request = request_for(link.repository, link.workspace, **{**link.flags, **link.unattended})
-        link.call("renew_terms", run=run, request=request)
+        link.call(ops.RenewTerms(run, request))
 
 
 def _read(arguments: str) -> tuple[dict[str, Any], str]:

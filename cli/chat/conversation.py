@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from harness.base.marker import require_person
 from harness.cli.chat import attachments, blocks, transcript
-from harness.cli.chat.link import Glance, Link
+from harness.cli.chat.link import Link
 from harness.cli.chat.screen import YES_OR_NO, Question, Screen
 from harness.cli.chat.transcript import Standing, Transcript
 from harness.cli.values import money
@@ -20,6 +20,7 @@ from harness.entries.entry import Compiled
 from harness.entries.trees import snapshot
 from harness.models.providers import PROVIDERS
 from harness.runtime.request import RunResult
+from harness.service import operations as ops
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import QUESTIONS
 from harness.trajectory.event import Event
@@ -35,7 +36,7 @@ class Chat:
     def __init__(self, link: Link, screen: Screen) -> None:
         self.link, self.screen = link, screen
         self.standing, self.transcript = Standing(), Transcript(screen)
-        self.glance: Glance | None = None
+        self.glance: ops.Activity | None = None
         self.compiled = self.recompile()
         self.pending: list[str] = []  # the ids of edits
         self.asides: list[str] = []  # for the model, with the next message
@@ -139,7 +140,7 @@ class Chat:
     def interrupt(self) -> None:
         self.cancelled.set()
         if self.link.run and not self.chore:
-            self.link.call("interrupt", run=self.link.run)
+            self.link.call(ops.Interrupt(self.link.run))
 
     @contextlib.contextmanager
     def doing(self, chore: str) -> Iterator[None]:
@@ -216,7 +217,7 @@ class Chat:
         self.standing.approvals.pop(asked.id, None)
         require_person("answer an approval")
         granted = key in ("y", "a")
-        self.link.call("decide", run=run, approval=asked.id, granted=granted, always=key == "a", note=note)
+        self.link.call(ops.Decide(run, asked.id, granted=granted, always=key == "a", note=note))
 
     def _ask_to_go_on(self) -> None:
         self._at_limit = False

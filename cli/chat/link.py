@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from harness.base.conversation import Image
 from harness.base.errors import HarnessError
 from harness.cli import asking
@@ -19,20 +17,13 @@ from harness.cli.chat.screen import YES_OR_NO, Question, Screen
 from harness.cli.working import request_for
 from harness.entries.repository import Repository
 from harness.runtime.request import RunRequest, RunResult
-from harness.service.client import Client, HostGone, SocketClient, host_of
-from harness.service.connect import connect
-from harness.service.daemon.reach import DaemonClient
+from harness.service import operations as ops
+from harness.service.client import Client, HostGone, connect, host_of
+from harness.service.operations import Result
 from harness.trajectory.store import Store
 
 _LINGER = 3600.0  # seconds for which an idle chat keeps its kernel running
 _PATIENCE = 2.0  # seconds that an interrupted start gets to finish
-
-
-class Glance(msgspec.Struct):
-    active: bool
-    partial: str
-    window_used: int
-    context_window: int
 
 
 class Link:
@@ -46,25 +37,25 @@ class Link:
         self.unattended: dict[str, Any] = {}  # what `/autonomous` puts in their place
         self._screen, self._daemon = screen, daemon
         self._client: Client | None = None
-        self._other_host: SocketClient | None = None
+        self._other_host: Client | None = None
         self._opened = False  # by this chat, and so on its terms
 
     @property
     def outlives_us(self) -> bool:
-        return bool(self._other_host) or isinstance(self._client, DaemonClient)
+        return bool(self._other_host or (self._client and self._client.remote))
 
     def connect(self) -> Client:
         self._client = self._client or connect(self._notice, self._confirm(), daemon=self._daemon)
         return self._client
 
-    def call(self, operation: str, **args: object) -> Any:
+    def call(self, operation: ops.Operation[Result]) -> Result:
         if self._other_host:
             try:
-                return self._other_host.call(operation, **args)
+                return self._other_host.call(operation)
             except HostGone:
                 self._other_host, self._opened = None, False
         return asking.trusting(
-            self.repository, lambda: self.connect().call(operation, **args), self._notice, self._confirm()
+            self.repository, lambda: self.connect().call(operation), self._notice, self._confirm()
         )
 
     def request(self, **fields: Any) -> RunRequest:
@@ -72,9 +63,8 @@ class Link:
         bare = request_for(self.repository, self.workspace, trust=self.flags.get("trust", False))
         return replace(bare, approvals=None, **fields)
 
-    def glance(self) -> Glance | None:
-        said = self.call("glance", run=self.run) if self.run else None
-        return msgspec.convert(said, Glance) if said else None
+    def glance(self) -> ops.Activity | None:
+        return self.call(ops.Glance(self.run)) if self.run else None
 
     def start(
         self,
@@ -86,8 +76,8 @@ class Link:
     ) -> str:
         fields = {**self.flags, **self.unattended, **more, "task": task, "images": images, "purpose": "chat"}
         request = request_for(self.repository, self.workspace, **fields)
-        start = partial(self.call, "start_chat", request=request, linger=_LINGER, asides=asides)
-        run: str = self._unless(given_up, start) if given_up else start()
+        start = partial(self.call, ops.StartChat(request, _LINGER, asides))
+        run = self._unless(given_up, start) if given_up else start()
         self.run, self._opened = run, True
         self.flags["goal"] = None  # It was this conversation's, and no later one's.
         return run
@@ -105,7 +95,7 @@ class Link:
             return self.start(None)
         if not (self._opened and self.glance()):
             first = request_for(self.repository, self.workspace, **self.flags)
-            self._resume(self.request() if self._opened else first, wake=False)
+            self.call(ops.Resume(self.run, self.request() if self._opened else first, _LINGER, wake=False))
             self._opened, self.flags["goal"] = True, None
             self.glance()  # It turns streaming on.
         return self.run
@@ -113,30 +103,27 @@ class Link:
     def change(self, **fields: Any) -> None:
         """Other settings, for this run from its next turn and for those that follow."""
         if self.run:
-            self.open()
-            self._resume(self.request(**fields), wake=False)
+            self.call(ops.Resume(self.open(), self.request(**fields), _LINGER, wake=False))
         self.flags.update(fields)
 
     def send(self, text: str, images: tuple[Image, ...], asides: tuple[str, ...], afresh: bool) -> None:
         """Limits cover the whole conversation, unless they are to count `afresh`."""
         run = self.open()
         if asides:
-            self.call("tell_asides", run=run, asides=asides)
-        self.call("send", run=run, text=text, images=images, request=self.request() if afresh else None)
+            self.call(ops.TellAsides(run, asides))
+        self.call(ops.Send(run, text, images=images, request=self.request() if afresh else None))
 
     def go_on(self) -> None:
-        self.open()
-        self._resume(self.request(), wake=True)
+        self.call(ops.Resume(self.open(), self.request(), _LINGER))
 
     def result(self, run: str, seconds: float | None = None) -> RunResult | None:
-        said = self.call("wait", harness=self.harness, run=run, seconds=seconds)
-        return msgspec.convert(said, RunResult) if said else None
+        return self.call(ops.Wait(self.harness, run, seconds))
 
     def release(self) -> None:
         """A run that is working goes on."""
         if self.run and self._opened:
             with contextlib.suppress(HarnessError):  # A host that is gone holds nothing.
-                self.call("release", run=self.run)
+                self.call(ops.Release(self.run))
 
     def close(self) -> None:
         if self._client:
@@ -156,8 +143,8 @@ class Link:
         def stop(_: object) -> None:
             if not started.exception():
                 with contextlib.suppress(HarnessError):  # A host that is gone holds nothing.
-                    self.call("stop", run=started.result())
-                    self.call("release", run=started.result())
+                    self.call(ops.Stop(started.result()))
+                    self.call(ops.Release(started.result()))
 
         threading.Thread(target=attempt, daemon=True).start()
         while not (wait([started], 0.05).done or given_up.is_set()):
@@ -166,9 +153,6 @@ class Link:
             started.add_done_callback(stop)
             raise HarnessError("Interrupted before the model was ready. A download that has begun goes on.")
         return started.result()
-
-    def _resume(self, request: RunRequest, wake: bool) -> None:
-        self.call("resume", run=self.run, request=request, linger=_LINGER, wake=wake)
 
     def _notice(self, text: str) -> None:
         self._screen.show(blocks.remark(text), aside=True, close=True)

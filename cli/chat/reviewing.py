@@ -16,6 +16,7 @@ from harness.cli.edits import state_of
 from harness.edits.edit import Edit
 from harness.edits.states import all_edits, find_edit
 from harness.runtime.request import RunResult
+from harness.service import operations as ops
 from harness.trajectory import events as ev
 from harness.trajectory.store import Follower
 
@@ -38,7 +39,7 @@ def refine(chat: Chat, instructions: str) -> None:
         raise UsageError("There is nothing to learn from yet. Give the agent a task first.")
     request = link.request(model=link.flags.get("model"), base_url=link.flags.get("base_url"))
     with chat.doing("Refining"):
-        refiner = link.call("start_refine", request=request, run=run, instructions=instructions)
+        refiner = link.call(ops.StartRefine(request, run, instructions=instructions))
         chat.refined = result = _await(chat, refiner)
     chat.standing.stumbled = False
     chat.recount()
@@ -95,7 +96,7 @@ def _await(chat: Chat, refiner: str) -> RunResult:
     try:
         while not (result := chat.link.result(refiner, 0.05)):
             if chat.cancelled.is_set():
-                chat.link.call("interrupt", run=refiner)
+                chat.link.call(ops.Interrupt(refiner))
             if chat.leaving:
                 raise HarnessError("The chat has ended.")
             chat.catch_up()
@@ -103,7 +104,7 @@ def _await(chat: Chat, refiner: str) -> RunResult:
                 if isinstance(event, ev.CellStarted) and chat.chore:
                     chat.chore = (f"Refining: {one_line(event.code, 40)}", chat.chore[1])
     except KeyboardInterrupt:
-        chat.link.call("interrupt", run=refiner)
+        chat.link.call(ops.Interrupt(refiner))
         raise
     return result
 

@@ -99,7 +99,7 @@ def show_command(
 
 def _export(place: Place, run: str, form: str, output: Path | None, as_json: bool) -> None:
     from harness.base.errors import UsageError
-    from harness.service.exporting import redactor_of_run
+    from harness.service.past import redactor_of_run
     from harness.trajectory.store import Store
 
     repository, run = place.run(run)
@@ -194,7 +194,8 @@ def undo_command(place: Place, as_json: bool, run: str, to: int | None, dry_run:
     from harness.base.errors import UsageError
     from harness.base.marker import require_person
     from harness.cli.lines import undo_lines
-    from harness.service.undo import Asked, undo
+    from harness.service.operations import Undo
+    from harness.service.undo import undo
     from harness.trajectory.store import Store
 
     require_person("undo a run")
@@ -202,7 +203,7 @@ def undo_command(place: Place, as_json: bool, run: str, to: int | None, dry_run:
     there = Path(Store(repository.runs).start(found).workspace)
     if run == "last" and not (there.is_relative_to(place.workspace) or place.workspace.is_relative_to(there)):
         raise UsageError(f"No run has worked here. The last one worked in {there}: `harness undo {found}`.")
-    undone = undo(repository, found, Asked(to, dry_run, force))
+    undone = undo(repository, Undo(found, to, dry_run, force))
     if as_json:
         print_json(undone)
     else:
@@ -227,12 +228,11 @@ def rate_command(place: Place, as_json: bool, run: str, rating: Literal["good", 
       harness rate last bad --note "It summed the wrong column."
     """
     from harness.base.marker import require_person
-    from harness.service.rating import rate
-    from harness.trajectory.store import Store
+    from harness.service.past import rate
 
     require_person("rate a run")
     repository, run = place.run(run)
-    rate(Store(repository.runs), run, rating, note)
+    note = rate(repository, run, rating, note)
     if as_json:
         print_json({"run": run, "rating": rating, "note": note})
     else:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from harness.edits.decisions import Reword
     from harness.edits.edit import Edit
     from harness.entries.repository import Repository
+    from harness.service.operations import Source
 
 _SHOWN = 5  # pending edits; more are listed
 
@@ -65,6 +66,7 @@ def refine_command(
     from harness.cli.working import Progress
     from harness.edits.states import all_edits
     from harness.runtime.request import EXIT_CODES
+    from harness.service import operations as ops
 
     if log and reference is not None:
         raise click.UsageError("Name a run or give --from, not both.")
@@ -77,17 +79,14 @@ def refine_command(
     with Session(repository, flags, run) as session:
         request = request_for(repository, place.workspace, **flags)
         if log:
-            started = session.call(
-                "start_refine_from", request=request, log=str(log), instructions=instructions
-            )
-            refiner, more = started["refiner"], {"source": started["source"]}
-            _describe(started["source"], session.quiet)
+            started = session.call(ops.StartRefineFrom(request, str(log), instructions=instructions))
+            refiner, more = started.refiner, {"source": started.source}
+            _describe(started.source, session.quiet)
         elif since:
-            refiner = session.call(
-                "start_refine_since", request=request, seconds=since, instructions=instructions
-            )
+            refiner = session.call(ops.StartRefineSince(request, since, instructions=instructions))
         else:
-            refiner = session.call("start_refine", request=request, run=run, instructions=instructions)
+            assert run
+            refiner = session.call(ops.StartRefine(request, run, instructions=instructions))
         result = session.follow(refiner, Progress(refiner, quiet=session.quiet))
     if session.as_json:
         print_json(msgspec.to_builtins(result) | more)
@@ -108,12 +107,12 @@ def refine_command(
     sys.exit(EXIT_CODES[result.status])
 
 
-def _describe(source: dict[str, Any], quiet: bool) -> None:
+def _describe(source: "Source", quiet: bool) -> None:
     from harness.base.text import count, one_line
 
     if not quiet:
-        note(f"Read {count(source['events'], 'event')} as {source['id']}.", dim=True)
-    if skipped := source["skipped"]:
+        note(f"Read {count(source.events, 'event')} as {source.id}.", dim=True)
+    if skipped := source.skipped:
         kinds = one_line(", ".join(f"{kind} ({number})" for kind, number in skipped.items()), 400)
         warn(f"Skipped {count(sum(skipped.values()), 'line')}, damaged or of an unknown type: {kinds}.")
 

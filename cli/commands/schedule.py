@@ -1,9 +1,12 @@
+"""The commands for schedules, and for the heartbeats of live runs."""
+
 import contextlib
 import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.base.errors import HarnessError
 from harness.cli import asking
 from harness.cli.options import Place, located, with_model
 from harness.cli.output import note, print_json, say, table, warn
@@ -58,7 +61,6 @@ def add(place: Place, as_json: bool, **given: Any) -> None:
       harness schedule add --run last --every 10m "Is the deploy healthy?"
     """
     from harness.features.schedules import editing
-    from harness.features.schedules import editing as listing
 
     if sum(given[name] is not None for name in ("at", "delay", "every", "cron")) != 1:
         raise click.UsageError("Say when, with exactly one of --at, --in, --every and --cron.")
@@ -71,7 +73,7 @@ def add(place: Place, as_json: bool, **given: Any) -> None:
     if wish.run and wish.every:
         row = _add_heartbeat(place, repository, wish.run, wish.prompt, wish.every)
     else:
-        row = listing.row_of(
+        row = editing.row_of(
             *asking.trusting(repository, lambda: editing.add(repository, place.workspace, wish))
         )
         _hand_over(repository, start=True)
@@ -105,16 +107,16 @@ def remove(place: Place, as_json: bool, id: str) -> None:
       harness schedule remove s-7f3a
     """
     from harness.features.schedules import editing
-    from harness.features.schedules import editing as listing
+    from harness.service import operations as ops
     from harness.service.client import host_of
     from harness.trajectory.store import Store
 
     repository = place.repository()
-    row = listing.find(repository, id)
+    row = editing.find(_rows(repository), id)
     if row.kind != "heartbeat":
         editing.remove(repository, row.id)
     elif row.run and (host := host_of(Store(repository.runs), row.run)):
-        host.call("delete_heartbeat", run=row.run, id=row.id)
+        host.call(ops.DeleteHeartbeat(row.run, row.id))
     else:
         raise click.UsageError(f"Run {row.run} has just left its host. Try again.")
     if as_json:
@@ -159,11 +161,25 @@ def disable(place: Place, as_json: bool) -> None:
         note("The schedules of harness.yaml no longer fire on this machine.")
 
 
+def _rows(repository: "Repository") -> "list[Row]":
+    from harness.features.schedules import editing
+    from harness.service.client import host_of
+    from harness.service.operations import ListHeartbeats
+    from harness.trajectory.log import Lock
+    from harness.trajectory.store import Store
+
+    rows, store = editing.rows(repository), Store(repository.runs)
+    for run in store.ids():
+        with contextlib.suppress(HarnessError):  # It left its host a moment ago.
+            if Lock.held(store.folder / run) and (host := host_of(store, run)):
+                rows += [editing.heartbeat_row(run, beat) for beat in host.call(ListHeartbeats(run))]
+    return rows
+
+
 def _list(repository: "Repository", as_json: bool, start: bool) -> None:
     from harness.base.text import one_line
-    from harness.features.schedules import editing as listing
 
-    rows = listing.rows(repository)
+    rows = _rows(repository)
     if start or any(row.next and row.kind != "heartbeat" for row in rows):
         _hand_over(repository, start)
     if as_json:
@@ -182,30 +198,29 @@ def _list(repository: "Repository", as_json: bool, start: bool) -> None:
 
 def _hand_over(repository: "Repository", start: bool) -> None:
     """The daemon fires schedules, with keys that only a command can give it."""
-    from harness.service.client import SocketClient
-    from harness.service.daemon import launch, reach
+    from harness.service import operations as ops
+    from harness.service.client import SocketClient, greet
+    from harness.service.daemon import launch
 
-    if reach.greet(start=start and launch.wanted()):
-        SocketClient(launch.address()).call(
-            "lend_keys", harness=str(repository.folder), environ=dict(os.environ)
-        )
+    if greet(start=start and launch.wanted()):
+        SocketClient(launch.address()).call(ops.LendKeys(str(repository.folder), dict(os.environ)))
     else:
         warn(_NO_DAEMON)
 
 
 def _add_heartbeat(place: Place, repository: "Repository", run: str, prompt: str, every: float) -> "Row":
     from harness.cli.working import request_for
-    from harness.features.schedules import editing as listing
-    from harness.service.client import host_of
-    from harness.service.connect import connect
+    from harness.features.schedules import editing
+    from harness.service import operations as ops
+    from harness.service.client import connect, host_of
     from harness.trajectory.store import Store
 
     store, request = Store(repository.runs), request_for(repository, place.workspace)
     with contextlib.closing(connect(note, having=(store, run))) as client:
         beat = asking.trusting(
             repository,
-            lambda: client.call("create_heartbeat", run=run, prompt=prompt, interval=every, request=request),
+            lambda: client.call(ops.CreateHeartbeat(run, prompt, every, request=request)),
         )
     if not host_of(store, run):
         warn(f"no host has the run, so nothing is sent until `harness resume {run}`.")
-    return listing.heartbeat_row(run, beat)
+    return editing.heartbeat_row(run, beat)

@@ -58,7 +58,7 @@ def ps_command(place: Place, as_json: bool, everywhere: bool) -> None:
     """
     from harness.base.text import count, one_line
     from harness.cli.values import ago
-    from harness.service.daemon.reach import revive
+    from harness.service.client import revive
     from harness.service.watching import tree_of
     from harness.trajectory.event import moment
     from harness.trajectory.store import open_families
@@ -135,13 +135,14 @@ def send_command(
     from dataclasses import replace
 
     from harness.cli.working import Session, request_for
+    from harness.service import operations as ops
 
     repository, run = place.run(run)
     request = replace(request_for(repository, place.workspace, trust=trust), approvals=None)
     with Session(repository, {"as_json": as_json}, run) as session:
-        mode = "follow_up" if follow_up else "steer"
-        session.call("send", run=run, text=text, mode=mode, key=key and f"sent:{key}", request=request)
-        if session.hosts:  # With no daemon, the run would end with this command.
+        key = key and f"sent:{key}"
+        session.call(ops.Send(run, text, "follow_up" if follow_up else "steer", key=key, request=request))
+        if not session.client.remote:  # With no daemon, the run would end with this command.
             session.see_through(run)
         if as_json:
             print_json(session.store.summary(session.store.start(run)))

@@ -21,7 +21,7 @@ def status_command(place: Place, as_json: bool) -> None:
       harness status --json
     """
     from harness.base.text import count
-    from harness.service.daemon.reach import revive
+    from harness.service.client import revive
 
     daemon = revive()
     if as_json:
@@ -99,7 +99,7 @@ def shutdown_command(place: Place, as_json: bool) -> None:
     Example:
       harness shutdown
     """
-    from harness.service.daemon.reach import shut_down
+    from harness.service.client import shut_down
 
     ended = shut_down()
     if as_json:

@@ -61,6 +61,8 @@ def run_command(place: Place, task: str, context: tuple[str, ...], **flags: Any)
     Example:
       harness run "Make the tests pass" --until "pytest -q" --protect tests
     """
+    from harness.service import operations as ops
+
     repository = place.repository()
     if task.lstrip().startswith("/"):
         from harness.entries.commands import expand_task
@@ -71,7 +73,7 @@ def run_command(place: Place, task: str, context: tuple[str, ...], **flags: Any)
         with Session(repository, flags) as session:
             request = request_for(repository, place.workspace, task=task, **given, **flags)
             with reporting_failure(session.as_json and not session.as_events):
-                run = session.call("start", request=request)
+                run = session.call(ops.Start(request))
             session.see_through(run)
 
 
@@ -117,11 +119,13 @@ def resume_command(place: Place, run: str, message: str | None, **flags: Any) ->
     Example:
       harness resume last "Now add a test for it"
     """
+    from harness.service import operations as ops
+
     repository, run = place.run(run)
     with Session(repository, flags, run) as session:
         request = request_for(repository, place.workspace, task=message or None, **flags)
         with reporting_failure(session.as_json and not session.as_events, run):
-            after = session.call("resume", run=run, request=request)
+            after = session.call(ops.Resume(run, request))
         session.see_through(run, after)
 
 
@@ -145,13 +149,14 @@ def fork_command(
       harness fork last --at 12 "Try it without the cache"
     """
     from harness.runtime.request import result_in
+    from harness.service import operations as ops
 
     repository, run = place.run(run)
     with Session(repository, flags, run) as session:
-        new = session.call("fork", harness=str(repository.folder), run=run, at=at, name=name)
+        new = session.call(ops.Fork(str(repository.folder), run, at=at, name=name))
         if message:
             request = request_for(repository, place.workspace, task=message, **flags)
-            session.see_through(new, after=session.call("resume", run=new, request=request))
+            session.see_through(new, after=session.call(ops.Resume(new, request)))
         if session.as_json:
             print_json(result_in(session.store, new))
         else:

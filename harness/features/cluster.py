@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,9 +26,9 @@ from harness.proof import workspaces
 from harness.proof.attempt import Local
 from harness.proof.jobs import Attempt, Job, Lost
 from harness.runtime.host import Host
-from harness.service.assembly import POLICIES
 from harness.trajectory.store import ADDRESS, Store
 
+NewHost = Callable[[Models], Host]  # a function of a module, so that Ray sends only its name
 RunFiles = dict[str, dict[str, bytes]]  # by run, then by name
 
 
@@ -42,6 +42,7 @@ class Order:
     digest: str  # of the case as the caller has it, before its repository became a fixture
     harness: str  # names the folder that a worker keeps for it, so that its `requirements` install once
     version: str
+    new_host: NewHost
 
 
 def work(order: Order, keys: Mapping[str, str], *parts: bytes) -> tuple[Attempt, RunFiles]:
@@ -53,7 +54,7 @@ def work(order: Order, keys: Mapping[str, str], *parts: bytes) -> tuple[Attempt,
     if not wrapped and (fault := availability()):
         attempt = replace(Attempt.of(job), reason=f"A worker has no sandbox: {fault}")
     else:
-        attempt = asyncio.run(_attempt(repository, job, {**os.environ, **keys}))
+        attempt = asyncio.run(_attempt(order, repository, {**os.environ, **keys}))
     files: RunFiles = {}
     for run in store.family(attempt.run) if attempt.run else ():
         kept = (path for path in (store.folder / run).iterdir() if path.is_file() and path.name != ADDRESS)
@@ -62,10 +63,10 @@ def work(order: Order, keys: Mapping[str, str], *parts: bytes) -> tuple[Attempt,
     return replace(attempt, digest=order.digest), files
 
 
-async def _attempt(repository: Repository, job: Job, environ: Mapping[str, str]) -> Attempt:
-    host = Host(POLICIES, Models(lambda _: None, None))
-    try:
-        return await Local(host, repository, environ, trusted=True).attempt(job)  # The caller checked trust.
+async def _attempt(order: Order, repository: Repository, environ: Mapping[str, str]) -> Attempt:
+    host = order.new_host(Models(lambda _: None, None))
+    try:  # The caller checked trust.
+        return await Local(host, repository, environ, trusted=True).attempt(order.job)
     finally:
         await host.close()
 
@@ -84,11 +85,11 @@ def _unpacked(order: Order, parts: tuple[bytes, ...]) -> Repository:
 
 @contextlib.asynccontextmanager
 async def connected(
-    address: str, repository: Repository, environ: Mapping[str, str]
+    address: str, repository: Repository, environ: Mapping[str, str], new_host: NewHost
 ) -> AsyncIterator["Cluster"]:
     ray, ours = await asyncio.to_thread(_connect, address)
     try:
-        yield Cluster(ray, repository, environ)
+        yield Cluster(ray, repository, environ, new_host)
     finally:
         if ours:
             await asyncio.to_thread(ray.shutdown)
@@ -136,8 +137,10 @@ def variables_for(repository: Repository, job: Job, environ: Mapping[str, str]) 
 
 
 class Cluster:
-    def __init__(self, ray: Any, repository: Repository, environ: Mapping[str, str]) -> None:
-        self._ray, self._repository, self._environ = ray, repository, environ
+    def __init__(
+        self, ray: Any, repository: Repository, environ: Mapping[str, str], new_host: NewHost
+    ) -> None:
+        self._ray, self._repository, self._environ, self._new_host = ray, repository, environ, new_host
         # Ray must not retry by itself: a second try spends money that the cap does not know of.
         self._task = ray.remote(num_cpus=1, max_retries=0)(work)
         self._sent: dict[tuple[str, ...], Any] = {}
@@ -191,8 +194,8 @@ class Cluster:
             if (key := tuple(file.oid for file in group)) not in self._sent:
                 self._sent[key] = self._ray.put(pack(sources, group))
             parts.append(self._sent[key])
-        order = Order(replace(job, case=case), job.case.digest, home.key_of(repository.folder), __version__)
-        return order, parts
+        harness = home.key_of(repository.folder)
+        return Order(replace(job, case=case), job.case.digest, harness, __version__, self._new_host), parts
 
     def _keep(self, files: RunFiles) -> None:
         store = Store(self._repository.runs)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from harness.base.conversation import Image, Json, Usage
 from harness.base.settings import Profile, Thinking
-from harness.trajectory.events import EditMade, Purpose, Status
+from harness.trajectory.events import EditMade, Owner, Purpose, Status
 from harness.trajectory.store import Store
 
 EXIT_CODES: dict[Status, int] = {"done": 0, "running": 0, "waiting": 0, "limit": 3, "stopped": 130}
@@ -71,6 +71,22 @@ class RunResult:
     usage: Usage
     edits: tuple[EditRef, ...] = ()
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Goal:
+    text: str
+    status: Literal["open", "complete", "blocked"]
+    tokens: int  # spent by the run and its descendants
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    id: str
+    prompt: str
+    interval: float  # seconds
+    owner: Owner
+    due: float  # seconds since the epoch
 
 
 def result_in(store: Store, run: str) -> RunResult:

@@ -32,6 +32,11 @@ def redactor_for(
     return Secrets(config, workspace).redactor(environ, names)
 
 
+def storable(environ: Mapping[str, str], named: Iterable[str] = ()) -> dict[str, str]:
+    """Without what a cell may not see, and without the variables `named`: give it `config.key_variables`."""
+    return without_secrets(TemplateSpec(Path(), environ, secrets=KEY_VARIABLES | set(named)))
+
+
 class Secrets:
     """It forgets no value, so one stays masked after its file has changed or gone."""
 

@@ -1,9 +1,13 @@
 """The policies of a run, in the order in which the loop consults them."""
 
+from typing import TYPE_CHECKING
+
 from harness.edits.refining import AutoRefine, RefineOnRequest, Refiner
 from harness.edits.self_edits import SelfEdits
 from harness.features.team.proposed import Proposed
+from harness.models.catalog import Models
 from harness.proof.gate.adopting import Gated
+from harness.runtime.host import Host
 from harness.runtime.policies.approvals import Approvals
 from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policies.checks import Patience, Schema, Until
@@ -27,6 +31,10 @@ from harness.runtime.policies.recording import Recording
 from harness.runtime.policies.repairs import Repairs
 from harness.runtime.policies.requests import Requests
 from harness.runtime.policies.spawning import Spawning
+
+if TYPE_CHECKING:
+    from harness.service.daemon.process import Duty
+    from harness.service.hosting import Service
 
 POLICIES = (
     Waits,  # before a slot is taken
@@ -69,3 +77,14 @@ POLICIES = (
     NamedFiles,  # after recall, so that the task is the last thing that the model reads
     Gated,  # after the others have ended their work, so that no timer of theirs runs on
 )
+
+
+def new_host(models: Models) -> Host:
+    return Host(POLICIES, models)
+
+
+def duties(service: "Service") -> "list[Duty]":
+    """The daemon's standing work."""
+    from harness.features.schedules.delivery import Schedules
+
+    return [Schedules(service)]

@@ -23,7 +23,8 @@ from harness.kernel.template import start_template
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice
 from harness.runtime.sandboxes import template_spec
-from harness.service.daemon import launch, reach
+from harness.service.client import greet, shut_down
+from harness.service.daemon import launch
 from harness.trajectory.events import Terms
 
 Status = Literal["ok", "warning", "failed"]
@@ -137,10 +138,9 @@ def _sandbox() -> Verdict:
 def _daemon() -> Verdict:
     if not launch.wanted():
         return "warning", "HARNESS_NO_DAEMON is set, so a run ends with its command. Unset it for long runs."
-    running = reach.greet()
-    said = running or reach.greet(start=True) or {}
-    if not running:
-        reach.shut_down(if_idle=True)
+    if not (said := greet()):
+        greet(start=True)
+        shut_down(if_idle=True)
         return "ok", "None is running, and one starts when needed."
     if said["version"] != __version__:
         return "warning", f"It is version {said['version']}, not {__version__}. Run `harness shutdown`."

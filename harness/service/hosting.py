@@ -1,80 +1,92 @@
-"""A host with every policy and operation, which frees each tree when nothing more is due."""
+"""A host that answers clients, and frees each family of runs when nothing more is due."""
 
 import asyncio
 import collections
 import contextlib
-import importlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Iterable, Mapping
+from pathlib import Path
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
-from harness.models.catalog import Models
-from harness.runtime.calls import checked_arguments
 from harness.runtime.family import Family
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
-from harness.service.assembly import POLICIES
+from harness.service.client import host_of
+from harness.service.operations import Operation, Result, SendTick, Served
+from harness.trajectory.store import Store
 
-Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
 _RESULTS_KEPT = 64
 
 
-def operation(function: Operation) -> Operation:
-    """Let clients call this function by its name. Its first parameter is the `Service`."""
-    function.__dict__["operation"] = function.__name__
-    return function
-
-
-def new_host(notice: Callable[[str], None], confirm: Callable[[str], bool] | None = None) -> Host:
-    return host_with(Models(notice, confirm))
-
-
-def host_with(models: Models) -> Host:
-    return Host(POLICIES, models)
-
-
 class Service:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, handlers: Iterable[Served]) -> None:
         self.host = host
+        self._handlers = {kind.tag(): (kind, handler) for kind, handler in handlers}
         self.results: dict[str, RunResult] = {}  # of runs that were freed lately
         self._linger: dict[str, float] = {}
         self._keepers: dict[Family, asyncio.Task[None]] = {}
         self._in_use: collections.Counter[Family] = collections.Counter()
 
-    async def perform(self, name: str, args: dict[str, Json]) -> object:
-        if name not in _operations():
-            raise UsageError(f"The host has no operation {name!r}. It may be older than this command.")
-        function = _operations()[name]
-        return await function(self, **checked_arguments(function, args))
+    def read(self, tag: str, args: dict[str, Json]) -> Operation[object]:
+        if tag not in self._handlers:
+            raise UsageError(f"The host has no operation {tag!r}. It may be older than this command.")
+        return self._handlers[tag][0].from_json(args)
+
+    async def perform(self, operation: Operation[Result]) -> Result:
+        result: Result = await self._handlers[operation.tag()][1](self, operation)
+        return result
+
+    def find(self, run: str) -> Run | None:
+        """The run, if it is here and not on its way out."""
+        found = self.host.find(run)
+        return found if found and not found.family.closing else None
 
     def live(self, run: str) -> Run:
-        if (found := self.host.find(run)) and not found.family.closing:
+        if found := self.find(run):
             return found
         raise HarnessError(f"Run {run} is not under way. `harness resume {run}` continues it.")
 
     @contextlib.asynccontextmanager
-    async def opened(self, run: str, request: RunRequest, linger: float | None = None) -> AsyncIterator[Run]:
-        """The run, from memory or from its log. Its tree is not freed meanwhile, and is kept afterwards."""
-        live = await self.host.open(run, request)
+    async def opened(
+        self, run: str, request: RunRequest | None, linger: float | None = None
+    ) -> AsyncIterator[Run]:
+        """The run, from memory or, with a `request`, from its log. It is not freed meanwhile."""
+        live = await self.host.open(run, request) if request else self.live(run)
         self._in_use[live.family] += 1
         try:
             yield live
         finally:
             self._in_use -= collections.Counter([live.family])
-            if not live.family.closing:
+            if request and not live.family.closing:
                 self.keep(live, linger)
 
+    async def start(self, request: RunRequest) -> str:
+        self.keep(run := await self.host.start(request))
+        return run.id
+
+    async def send_tick(self, run: str, request: RunRequest, key: str) -> bool:
+        """Send the request's task under its name, wherever the run is. False if the last one is unread."""
+        tick = SendTick(run, request.task or "", request.name or "", key)
+        if not self.host.find(run) and (owner := host_of(Store(Path(request.harness, "runs")), run)):
+            return await asyncio.to_thread(owner.call, tick) != "unread"
+        async with self.opened(run, request) as live:
+            await live.family.model(
+                live.state.model
+            )  # Without its key, the tick waits and the run is spared.
+            return await self.perform(tick) != "unread"
+
+    def environs(self) -> list[Mapping[str, str]]:
+        return [family.environ for family in self.host.families.values()]
+
     def idle(self, family: Family) -> None:
-        """The tree is about to be freed."""
+        """The family is about to be freed."""
 
     def freed(self, family: Family) -> None:
-        """The tree has left this host."""
+        """The family has left this host."""
 
     def keep(self, run: Run, linger: float | None = None) -> None:
-        """Free the run's tree once it has been idle for `linger` seconds. A chat lingers for its kernel."""
+        """Free the run's family once it has been idle for `linger` seconds. A chat lingers for its kernel."""
         family = run.family
         if linger is not None:
             self._linger[family.id] = linger
@@ -112,18 +124,3 @@ class Service:
             self.freed(family)
         finally:
             del self._keepers[family]
-
-
-@cache
-def _operations() -> dict[str, Callable[..., Awaitable[Any]]]:
-    names = (
-        "harness.service.operations.runs",
-        "harness.service.operations.refine",
-        "harness.features.schedules.delivery",
-    )
-    values = (value for name in names for value in vars(importlib.import_module(name)).values())
-    return {
-        value.operation: value
-        for value in values
-        if "operation" in getattr(value, "__dict__", ()) and callable(value)
-    }

@@ -10,10 +10,11 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Coroutine
-from contextvars import ContextVar
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextvars import Context, ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -22,16 +23,19 @@ from harness.base import home
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.base.ids import new_id
-from harness.service.client import PROTOCOL
-from harness.service.hosting import Service, new_host
+from harness.models.catalog import Models
+from harness.service.assembly import new_host
+from harness.service.client import Confirm, Notice
+from harness.service.handlers import HANDLERS
+from harness.service.hosting import Service
+from harness.service.operations import PROTOCOL, Hello, Operation, Result, Shutdown
 
 _LINE_LIMIT = 64 * 2**20
 _UNREAD_LIMIT = 2**16  # bytes of notices that a client has not read, past which it gets no more
-_ANY_PROTOCOL = ("hello", "shutdown")  # how versions that differ find that out, and mend it
+_ANY_PROTOCOL = (Hello.tag(), Shutdown.tag())  # so that a client of another version can replace the daemon
 _logger = logging.getLogger(__name__)
 _caller: ContextVar[tuple[asyncio.StreamReader, asyncio.StreamWriter, asyncio.AbstractEventLoop]]
 _caller = ContextVar("caller")
-Result = TypeVar("Result")
 
 
 def notice(text: str) -> None:
@@ -85,7 +89,7 @@ async def _answer(service: Service, reader: asyncio.StreamReader) -> dict[str, J
             raise HarnessError(
                 f"The host is version {__version__}, which speaks another protocol. Restart it."
             )
-        return {"value": msgspec.to_builtins(await service.perform(operation, args))}
+        return {"value": msgspec.to_builtins(await service.perform(service.read(operation, args)))}
     except HarnessError as error:
         return {"error": str(error), "exit_code": error.exit_code, "powers": getattr(error, "powers", None)}
     except Exception as error:
@@ -96,25 +100,31 @@ async def _answer(service: Service, reader: asyncio.StreamReader) -> dict[str, J
 class InProcess:
     """A `Client`. It also listens on a socket, so that `stop`, `send` and `approve` reach its runs."""
 
-    def __init__(self, notice: Callable[[str], None], confirm: Callable[[str], bool] | None = None) -> None:
-        self.service = Service(new_host(notice, confirm))
-        self.host = self.service.host
+    remote = False
+
+    def __init__(
+        self, notice: Notice, confirm: Confirm | None = None, context: Context | None = None
+    ) -> None:
+        """All its work sees the context variables of `context`."""
+        self._context = context or Context()
+        self.host = new_host(Models(notice, confirm))
+        self.service = Service(self.host, HANDLERS)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="harness-host", daemon=True)
         self._thread.start()
         self._address = home.sockets() / f"{new_id(str(os.getpid()))}.sock"
         self._server = self.run(listen(self.service, self._address))
 
-    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        """Run a coroutine beside the host, and wait for it. Ctrl-C cancels it."""
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
+    def call(self, operation: Operation[Result]) -> Result:
+        return _awaited(self.submit(operation))
 
-    def call(self, operation: str, /, **args: object) -> Json:
-        return msgspec.to_builtins(self.run(self.service.perform(operation, msgspec.to_builtins(args))))
+    def submit(self, operation: Operation[Result]) -> Future[Result]:
+        checked = operation.from_json(operation.to_json())  # as it would be after crossing a socket
+        return self._begin(self.service.perform(checked))
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """For work that needs the host itself, as a suite does: run it on the host's loop, and wait."""
+        return _awaited(self._begin(work))
 
     def close(self) -> None:
         if self._loop.is_closed():
@@ -127,6 +137,9 @@ class InProcess:
             self._thread.join()
             self._loop.close()
 
+    def _begin(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        return self._context.copy().run(asyncio.run_coroutine_threadsafe, work, self._loop)
+
     async def _close(self) -> None:
         await self.service.close()
         self._server.close()
@@ -134,3 +147,11 @@ class InProcess:
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
+        await self._loop.shutdown_asyncgens()
+
+
+def _awaited(future: Future[Result]) -> Result:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # on Ctrl-C

@@ -1,84 +1,50 @@
 """What a run changed in its workspace: showing it, and putting it back."""
 
 import contextlib
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from harness.base.errors import UsageError
 from harness.base.text import count, encodable
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.runtime.policies.checkpoints import changed, uncovered
-from harness.service.client import HostAbsent, host_of
-from harness.service.exporting import redactor_of_run
+from harness.service.client import ask_host_or
+from harness.service.operations import Kept, Undo, Undone
+from harness.service.past import redactor_of_run
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.events import WorkspaceChanged
-from harness.trajectory.log import Lock, Log, RunBusy
+from harness.trajectory.log import Lock, Log
 from harness.trajectory.store import Store
 from harness.workspace import changes as changing
 from harness.workspace.changes import Change, patch
-from harness.workspace.restoring import Clash, restore
+from harness.workspace.restoring import restore
 from harness.workspace.snapshots import extent
 from harness.workspace.store import Blobs, Keeper, Lost, locked
 from harness.workspace.tracking import Tracker
 
-_PATIENCE = 10.0  # seconds for a host that is just opening or closing the run
 _NAMED = 30  # files that the model is told of by name
 
 
-@dataclass(frozen=True)
-class Asked:
-    to: int | None = None
-    dry_run: bool = False
-    force: bool = False
+def undo(repository: Repository, asked: Undo) -> Undone:
+    """Whether or not a host has the run open."""
+    store = Store(repository.runs)
 
-
-@dataclass(frozen=True)
-class Undone:
-    """Paths are from `root`."""
-
-    run: str
-    root: str
-    dry_run: bool
-    to: int  # the event after which changes were taken back
-    redo: bool = False  # they were an undo's
-    restored: tuple[str, ...] = ()
-    removed: tuple[str, ...] = ()
-    clashes: tuple[Clash, ...] = ()
-    earlier: int | None = None  # the `to` that would also take back what an earlier message led to
-
-
-def undo(repository: Repository, run: str, asked: Asked, call: Callable[..., object] | None = None) -> Undone:
-    """Whether or not a host has the run open. `call` reaches a host that may have no socket."""
-    if call and (said := call("undo", run=run, asked=asked)):
-        return msgspec.convert(said, Undone)
-    store, deadline = Store(repository.runs), time.monotonic() + _PATIENCE
-    while True:
-        with contextlib.suppress(HostAbsent):
-            if (host := host_of(store, run)) and (said := host.call("undo", run=run, asked=asked)):
-                return msgspec.convert(said, Undone)
-        try:
-            lock = Lock(store.folder / store.start(run).root)
-        except RunBusy:
-            if time.monotonic() > deadline:
-                raise
-            continue
+    def unhosted() -> Undone:
         with contextlib.ExitStack() as held:
-            held.callback(lock.release)
-            log = held.enter_context(contextlib.closing(Log(store.path(run))))
+            held.callback(Lock(store.folder / store.start(asked.run).root).release)
+            log = held.enter_context(contextlib.closing(Log(store.path(asked.run))))
             for _ in log.load():
                 pass
-            return take_back(repository, run, asked, log.append)
+            return take_back(repository, asked, log.append)
+
+    return ask_host_or(store, asked.run, asked, unhosted)
 
 
-def take_back(repository: Repository, run: str, asked: Asked, record: Callable[[Event], object]) -> Undone:
-    """The caller makes sure that the run's tree is not working. `record` adds to the run's log."""
-    store = Store(repository.runs)
+def take_back(repository: Repository, asked: Undo, record: Callable[[Event], object]) -> Undone:
+    """The caller makes sure that the run's family is not working. `record` adds to the run's log."""
+    store, run = Store(repository.runs), asked.run
     past, (root, in_git) = _Past(store, run), _extent(store.start(run))
     if not root.is_dir():
         raise UsageError(f"The workspace of run {run}, {root}, is gone. Put it back first.")
@@ -111,7 +77,7 @@ def take_back(repository: Repository, run: str, asked: Asked, record: Callable[[
         redo,
         restored=tuple(encodable(change.path) for change in files if change.verb != "deleted"),
         removed=tuple(encodable(change.path) for change in files if change.verb == "deleted"),
-        clashes=tuple(Clash(encodable(clash.path), clash.reason) for clash in done.clashes),
+        clashes=tuple(Kept(encodable(clash.path), clash.reason) for clash in done.clashes),
         earlier=past.earlier(to),
     )
 

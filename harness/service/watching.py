@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from harness.base.errors import UsageError
 from harness.runtime.request import RunResult, result_in
-from harness.service.daemon import hosted, reach
+from harness.service.client import await_recovery
+from harness.service.daemon import hosted
 from harness.trajectory.event import Event
 from harness.trajectory.events import ACTIVE
 from harness.trajectory.log import Lock
@@ -18,7 +19,7 @@ def watch(store: Store, run: str, show: Callable[[str, Event], None]) -> RunResu
     start, follower = store.start(run), Follower(store, run)
     while True:
         if store.summary(start).status == "interrupted" and hosted.load(start.root):
-            reach.await_recovery()
+            await_recovery()
         resting = store.summary(start).status not in ACTIVE
         for source, event in follower.poll():
             show(source, event)

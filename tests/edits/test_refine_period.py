@@ -12,6 +12,7 @@ from harness.edits.refiner import _with_project
 from harness.edits.states import all_edits
 from harness.entries.cases import load_cases
 from harness.entries.documents import load_yaml
+from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import commit, harness
 
@@ -22,7 +23,7 @@ SKILL = {
 
 
 def refine(bench, run, **fields):
-    return bench.client.call("refine", request=bench.request(**fields), run=run)
+    return bench.client.call(ops.Refine(bench.request(**fields), run))
 
 
 def test_a_repeated_procedure_becomes_a_tested_skill_and_a_delegation_an_agent(bench, model):
@@ -85,7 +86,7 @@ def test_an_edit_and_its_case_belong_to_the_project_of_the_run_that_it_cites(ben
     bench.run()
     evals = {"slugs.yaml": "task: Name the post.\ncheck: {contains: '-'}"}
     model.script(code(f"await harness.create('memory', 'slugs', 'Hyphens.', run={blog!r}, evals={evals!r})"))
-    bench.wait(bench.client.call("start_refine_since", request=bench.request(), seconds=3600))
+    bench.wait(bench.client.call(ops.StartRefineSince(bench.request(), 3600)))
     [edit] = all_edits(bench.repository)
     (case,) = load_cases(bench.repository, edit.commit).cases
     assert case.project.startswith("blog@")

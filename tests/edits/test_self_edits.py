@@ -1,12 +1,11 @@
 import json
 
-import msgspec
 import pytest
 
 from harness.base.errors import HarnessError
 from harness.edits.decisions import reject, revert
 from harness.edits.states import all_edits
-from harness.runtime.request import RunResult
+from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import commit, git
 
@@ -15,8 +14,7 @@ NAMES = "finish([entry['name'] for entry in await harness.list()])"
 
 
 def refined(bench, run, instructions=""):
-    result = bench.client.call("refine", request=bench.request(), run=run, instructions=instructions)
-    return msgspec.convert(result, RunResult)
+    return bench.client.call(ops.Refine(bench.request(), run, instructions=instructions))
 
 
 def verdict(breaks):

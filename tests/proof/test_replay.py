@@ -6,6 +6,7 @@ from harness.entries import trees
 from harness.entries.trust import Untrusted
 from harness.proof.pin import pin
 from harness.proof.replay import player, replay_run
+from harness.service import operations as ops
 from tests.runtime.test_family import by_task
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, write
@@ -120,7 +121,7 @@ def test_a_resume_and_a_fork_see_the_variables_and_what_a_person_changed(bench, 
     write(bench.workspace, {"README.md": "By hand.\n"})
     (bench.workspace / "a").unlink()
     bench.resume(run, "Again.")
-    fork = bench.client.call("fork", harness=str(bench.folder), run=run, at=None, name=None)
+    fork = bench.client.call(ops.Fork(str(bench.folder), run, at=None, name=None))
     bench.resume(fork, "And again.")
     assert "41" in bench.outputs(fork)[-1] and "By hand" in bench.outputs(run)[-1]
     write(bench.workspace, {"README.md": "Later.\n"})

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import git, wait_for
 
@@ -101,7 +102,7 @@ def test_stop_during_a_burst_of_spawns_leaves_nothing_running(bench, model):
     )
     run = bench.start("root")
     wait_for(lambda: len(bench.events(run, "child_started")) >= 4)
-    bench.client.call("stop", run=run)
+    bench.client.call(ops.Stop(run))
     assert bench.wait(run).status == "stopped"
     assert {bench.store.summary(start).status for start in bench.store.starts()} == {"stopped"}
 
@@ -147,8 +148,8 @@ def test_a_broadcast_is_logged_before_its_receipts_come_back(bench, model):
 def test_a_follow_up_waits_until_the_run_would_finish_and_a_steer_does_not(bench, model):
     def send(asked):
         run = bench.store.resolve("last")
-        bench.client.call("send", run=run, text="later", mode="follow_up")
-        bench.client.call("send", run=run, text="now")
+        bench.client.call(ops.Send(run, "later", mode="follow_up"))
+        bench.client.call(ops.Send(run, "now"))
         return code("1")
 
     model.script(send, "First done.", "Second done.")

@@ -5,6 +5,7 @@ import pytest
 from harness.base.errors import HarnessError
 from harness.runtime.policies import goals
 from harness.runtime.policies import pace as parking
+from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 
@@ -63,7 +64,7 @@ def test_a_wait_calls_no_model_parks_the_kernel_and_ends_at_a_message(bench, mod
     run = bench.start(goal="See the build pass")
     wait_for(lambda: bench.events(run, "kernel_parked"))
     assert len(model.requests) == 1
-    bench.client.call("send", run=run, text="It passed.", mode="follow_up")
+    bench.client.call(ops.Send(run, "It passed.", mode="follow_up"))
     assert bench.wait(run).answer == "42" and "It passed." in model.requests[1].last
 
 
@@ -72,7 +73,7 @@ def test_a_wait_keeps_its_deadline_in_another_host(bench, model, monkeypatch):
     run = bench.start(goal="Wait")
     waiting(bench, run)
     bench.client.run(bench.client.host.release(bench.client.host.find(run).family))
-    bench.client.call("resume", run=run, request=bench.request())
+    bench.client.call(ops.Resume(run, bench.request()))
     waiting(bench, run)
     bench.client.run(bench.client.host.release(bench.client.host.find(run).family))
     assert len(model.requests) == 1

@@ -7,6 +7,7 @@ import pytest
 from harness.base.durations import seconds_in
 from harness.base.errors import HarnessError, UsageError
 from harness.runtime.policies.heartbeats import MAX_HEARTBEATS, Heartbeats
+from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 
@@ -31,7 +32,7 @@ def ring(bench, run, monkeypatch, later):
 def chat(bench, model):
     model.otherwise = "Fine."
     run = bench.start(None, linger=60, purpose="chat")
-    bench.client.call("create_heartbeat", run=run, prompt="Look.", interval="10m")
+    bench.client.call(ops.CreateHeartbeat(run, "Look.", "10m"))
     return run
 
 
@@ -71,7 +72,7 @@ def test_no_tick_piles_up_on_one_that_is_unread(bench, model, chat, monkeypatch)
     go = threading.Event()
     model.otherwise = lambda asked: go.wait(60) and "Fine."
     model.script(code("await (await rlm('slow')).result()"))
-    bench.client.call("send", run=chat, text="Work.")
+    bench.client.call(ops.Send(chat, "Work."))
     wait_for(lambda: bench.events(chat, "status")[-1].status == "waiting")
     for hours in (1, 2, 3):
         ring(bench, chat, monkeypatch, hours * 3600)
@@ -81,11 +82,11 @@ def test_no_tick_piles_up_on_one_that_is_unread(bench, model, chat, monkeypatch)
 
 def test_a_stopped_run_loses_its_heartbeats(bench, model, chat, monkeypatch):
     model.script(code("await goal.wait(3600)"))
-    bench.client.call("send", run=chat, text="Wait.")
+    bench.client.call(ops.Send(chat, "Wait."))
     wait_for(lambda: bench.events(chat, "status")[-1].status == "waiting")
-    bench.client.call("stop", run=chat)
+    bench.client.call(ops.Stop(chat))
     ring(bench, chat, monkeypatch, 3600)
-    assert not ticks(bench, chat) and bench.client.call("list_heartbeats", run=chat) == []
+    assert not ticks(bench, chat) and bench.client.call(ops.ListHeartbeats(chat)) == []
 
 
 def test_a_deleted_run_gets_no_tick(bench, model, chat, monkeypatch):
@@ -96,12 +97,12 @@ def test_a_deleted_run_gets_no_tick(bench, model, chat, monkeypatch):
 
 def test_the_agent_cannot_delete_the_users_heartbeat_and_there_is_a_most(bench, model, chat):
     model.script(code("await rlm_heartbeat.delete((await rlm_heartbeat.list())[0])"))
-    bench.client.call("send", run=chat, text="Go.")
+    bench.client.call(ops.Send(chat, "Go."))
     bench.wait(chat)
     assert "only they can change it" in bench.outputs(chat)[0]
     with pytest.raises(HarnessError, match="at most 20"):
         for _ in range(MAX_HEARTBEATS):
-            bench.client.call("create_heartbeat", run=chat, prompt="More.", interval=600)
+            bench.client.call(ops.CreateHeartbeat(chat, "More.", 600))
 
 
 @pytest.mark.parametrize("cell", ["await rlm_heartbeat.create('Look.')", "await background('sleep 600')"])
@@ -109,7 +110,7 @@ def test_stopping_a_resting_run_ends_what_would_wake_it(bench, model, cell):
     model.script(code(cell), "Fine.")
     run = bench.start(purpose="chat")
     assert bench.wait(run).status == "done" and bench.client.host.find(run)
-    bench.client.call("stop", run=run)
+    bench.client.call(ops.Stop(run))
     wait_for(lambda: not bench.client.host.families)
     assert bench.events(run, "status")[-1].status == "stopped"
     assert all(job.killed for job in bench.events(run, "job_ended"))

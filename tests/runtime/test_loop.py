@@ -1,5 +1,6 @@
 import pytest
 
+from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import commit, git, wait_for, write
 
@@ -77,7 +78,7 @@ def test_an_interrupt_keeps_the_variables_and_pairs_every_call(bench, model):
     model.script(code("x = 5; open('begun', 'w').close()\nwhile True: pass", "x = 0"), code("finish(x)"))
     run = bench.start()
     wait_for((bench.workspace / "begun").exists)
-    bench.client.call("interrupt", run=run)
+    bench.client.call(ops.Interrupt(run))
     assert bench.wait(run).status == "interrupted"
     assert bench.resume(run).answer == 5
 
@@ -201,10 +202,8 @@ def test_a_fork_from_the_end_has_the_variables_and_one_from_earlier_says_it_has_
     model.script(code("x = 1"), code("x = 2"), "Done.", code("finish(x)"), echo)
     run = bench.run().run
     before = bench.store.path(run).read_bytes()
-    whole = bench.client.call("fork", harness=str(bench.folder), run=run)
-    early = bench.client.call(
-        "fork", harness=str(bench.folder), run=run, at=bench.events(run, "cell_finished")[0].seq
-    )
+    whole = bench.client.call(ops.Fork(str(bench.folder), run))
+    early = bench.client.call(ops.Fork(str(bench.folder), run, at=bench.events(run, "cell_finished")[0].seq))
     assert bench.resume(whole, "Go on.").answer == 2
     assert "Only the history was copied" in bench.resume(early, "Go on.").answer
     assert model.requests[-1].turn == 1 and bench.store.path(run).read_bytes() == before

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness.runtime.mcp import connection
+from harness.service import operations as ops
 from tests.support import mcp_server
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, wait_for
@@ -120,7 +121,7 @@ def test_a_tool_waits_for_a_person_unless_it_is_allowed(bench, shop):
     (asked,) = wait_for(lambda: bench.events(run, "approval_asked"))
     assert (asked.kind, asked.subject) == ("tool", 'mcp.my-shop.count-up({"from": 1})')
     assert bench.events(run, "mcp_call") == []
-    bench.client.call("decide", run=run, approval=asked.id, granted=True)
+    bench.client.call(ops.Decide(run, asked.id, granted=True))
     bench.wait(run)
     assert bench.outputs(run)[0].strip() == "2"
 

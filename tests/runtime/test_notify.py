@@ -9,6 +9,7 @@ import pytest
 
 import harness
 from harness.runtime.policies import notify as notices
+from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 
@@ -79,7 +80,7 @@ def test_a_childs_wait_for_approval_is_announced_and_its_ending_is_not(bench, mo
     run = bench.start(approvals="wait")
     (asked,) = wait_for(lambda: sent(bench))
     assert asked["event"] == "approval" and "To fetch." in asked["detail"]
-    bench.client.call("decide", run=asked["run"], approval=asked["approval"], granted=False)
+    bench.client.call(ops.Decide(asked["run"], asked["approval"], granted=False))
     wait_for(lambda: not bench.client.host.find(run))
     assert [notice["run"] for notice in sent(bench)] == [asked["run"], run]
 

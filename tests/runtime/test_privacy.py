@@ -11,6 +11,7 @@ import pytest
 from harness.base.errors import HarnessError, UsageError
 from harness.models import providers
 from harness.models.direct import Direct
+from harness.service import operations as ops
 from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, wait_for
@@ -47,7 +48,7 @@ def test_one_yes_covers_every_call_to_that_model(bench, model, configure):
     run = bench.start(approvals="wait")
     [asked] = wait_for(lambda: bench.events(run, "approval_asked"))
     assert left(model) == []
-    bench.client.call("decide", run=run, approval=asked.id, granted=True)
+    bench.client.call(ops.Decide(run, asked.id, granted=True))
     bench.wait(run)
     assert len(left(model)) == 3
 
@@ -82,15 +83,15 @@ def test_a_period_with_a_local_run_goes_only_to_a_refiner_that_was_named(bench, 
     bench.run("A PRIVATE task.")
     bench.run(model="far")
     with pytest.raises(UsageError, match="nothing was sent"):
-        bench.client.call("start_refine_since", request=bench.request(), seconds=3600)
-    named = bench.client.call("start_refine_since", request=bench.request(model="far"), seconds=3600)
+        bench.client.call(ops.StartRefineSince(bench.request(), 3600))
+    named = bench.client.call(ops.StartRefineSince(bench.request(model="far"), 3600))
     assert bench.wait(named).status == "done"
 
 
 def test_a_run_that_a_person_moved_to_a_remote_model_is_refined_there(bench, model, configure):
     run = bench.run().run
     bench.resume(run, "Go on.", model="far")
-    assert bench.client.call("refine", request=bench.request(), run=run)["status"] == "done"
+    assert bench.client.call(ops.Refine(bench.request(), run)).status == "done"
 
 
 def test_a_remote_model_judges_a_local_ones_answer_only_if_named(bench, model, configure):

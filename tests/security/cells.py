@@ -3,6 +3,7 @@
 import pytest
 
 from harness.kernel.sandbox import availability, best
+from harness.service import operations as ops
 from harness.trajectory.store import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import wait_for
@@ -25,7 +26,7 @@ def asked(bench):
 
 def answer(bench, granted=True, **more):
     pending = asked(bench)
-    bench.client.call("decide", run=pending.run, approval=pending.id, granted=granted, **more)
+    bench.client.call(ops.Decide(pending.run, pending.id, granted=granted, **more))
     return pending
 
 

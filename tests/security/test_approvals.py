@@ -11,6 +11,7 @@ from harness.base import home
 from harness.base.errors import UsageError
 from harness.runtime.policies import approvals
 from harness.runtime.policies.approvals import Grant
+from harness.service import operations as ops
 from harness.trajectory.store import pending_approvals
 from tests.security.cells import answer, asked, crash_after, needs_sandbox, play, told, until_file
 from tests.support.scripted import code
@@ -64,7 +65,7 @@ def test_an_interrupted_cell_withdraws_its_request(bench, model):
     model.script(code(ask("touch ran")), "Done.")
     run = bench.start(approvals="wait")
     asked(bench)
-    bench.client.call("interrupt", run=run)
+    bench.client.call(ops.Interrupt(run))
     assert bench.wait(run).status == "interrupted" and pending_approvals(bench.store) == []
     assert bench.resume(run).status == "done" and not (bench.workspace / "ran").exists()
 
@@ -79,7 +80,7 @@ def test_a_request_outlives_a_killed_host_and_its_outcome_arrives_as_a_message(b
             host.kill()
     assert harness("approve", "-H", bench.folder, "--json").json[0]["id"] == pending.id
     model.otherwise = lambda request: request.last
-    bench.client.call("resume", run=pending.run, request=bench.request())
+    bench.client.call(ops.Resume(pending.run, bench.request()))
     wait_for(lambda: model.requests[1:])
     assert answer(bench).id == pending.id
     assert "exited with code 0.\nhello" in bench.wait(pending.run).answer

@@ -1,4 +1,5 @@
 from harness.kernel.detached import job_state
+from harness.service import operations as ops
 from tests.security.cells import needs_sandbox, play, told, until_file
 from tests.support.scripted import code
 from tests.support.shell import wait_for
@@ -52,7 +53,7 @@ def interrupted(bench, model):
     model.script(SLOW, "Done.", "I will wait.")
     run = bench.start()
     waits(bench, run)
-    bench.client.call("interrupt", run=run)
+    bench.client.call(ops.Interrupt(run))
     wait_for(lambda: not bench.client.host.families)
     assert state(bench, run) == "running"
     return run
@@ -66,7 +67,7 @@ def test_a_reopened_run_has_its_job_and_its_handle(bench, model):
 
 def test_stop_kills_the_jobs_of_a_run_that_no_host_has_open(bench, model):
     run = interrupted(bench, model)
-    bench.client.call("stop", run=run, request=bench.request())
+    bench.client.call(ops.Stop(run, request=bench.request()))
     assert wait_for(lambda: state(bench, run) == "exited")
 
 
@@ -74,7 +75,7 @@ def test_stop_kills_the_jobs_of_a_working_run(bench, model):
     model.script(SLOW, code("await job.wait()"))
     run = bench.start()
     waits(bench, run)
-    bench.client.call("stop", run=run)
+    bench.client.call(ops.Stop(run))
     assert state(bench, run) == "exited"
 
 
@@ -82,7 +83,7 @@ def test_stop_ends_the_jobs_and_heartbeats_of_a_resting_chat(bench, model):
     model.script(SLOW, code("await rlm_heartbeat.create('Look.', interval='1h')"), "It is running.")
     run = bench.start(purpose="chat")
     assert bench.wait(run).status == "done" and state(bench, run) == "running"
-    bench.client.call("stop", run=run)
+    bench.client.call(ops.Stop(run))
     wait_for(lambda: not bench.client.host.families)  # Nothing is due to wake it.
     assert bench.events(run, "status")[-1].status == "stopped" and told(bench, run, "jobs") == []
     assert [job.killed for job in bench.events(run, "job_ended")] == [True]

@@ -14,9 +14,10 @@ import pytest
 
 import harness as package
 from harness.base import home
+from harness.base.ids import key_mark
+from harness.service import operations as ops
 from harness.service import server
-from harness.service.client import SocketClient
-from harness.service.connect import connect
+from harness.service.client import SocketClient, connect
 from harness.service.daemon import hosted, launch
 from harness.service.daemon.supervisor import next_pause
 from harness.service.server import InProcess
@@ -92,7 +93,7 @@ def test_a_waiting_goal_a_job_a_heartbeat_and_an_approved_command_survive(served
     goal, beat = served.start("Goal.", goal="See the job end"), served.start("Beat.")
     ask = served.start("Ask.", approvals="wait")
     asked = wait_for(lambda: served.events(ask, "approval_asked"))[0]
-    served.client.call("decide", run=ask, approval=asked.id, granted=True)
+    served.client.call(ops.Decide(ask, asked.id, granted=True))
     served.wait(beat)
     wait_for(lambda: served.events(goal, "status")[-1].status == "waiting")
     wait_for(lambda: all((served.workspace / name).exists() for name in ("job", "approved")))
@@ -136,7 +137,7 @@ def test_a_waiting_approval_and_a_child_survive(served, daemon, model):
     wait_for(lambda: served.events(child, "status")[-1].status == "waiting")
     rows = harness("ps", "--json", *served.place).json
     assert (rows[1]["parent"], asked.id in rows[1]["reason"]) == (run, True)
-    served.client.call("decide", run=child, approval=asked.id, granted=False)
+    served.client.call(ops.Decide(child, asked.id, granted=False))
     assert served.wait(run).answer == "Root done."
     assert not (served.workspace / "ran").exists()
 
@@ -232,7 +233,8 @@ def test_ctrl_c_interrupts_and_a_closed_terminal_detaches(served, daemon, model)
 
 
 def test_a_question_and_a_notice_reach_only_the_client_that_caused_them(bench, monkeypatch):
-    async def perform(name, args):
+    async def perform(operation):
+        name = operation.run
         await both.wait()
         server.notice(f"For {name}.")
         return await asyncio.to_thread(server.confirm, f"{name}?")
@@ -240,7 +242,7 @@ def test_a_question_and_a_notice_reach_only_the_client_that_caused_them(bench, m
     def call(name):
         heard = []
         client = SocketClient(address, heard.append, lambda question: question == name + "?" == "one?")
-        return client.call(name), heard
+        return client.call(ops.Rate(name, "good")), heard
 
     both, address = asyncio.Barrier(2), bench.client.host.address
     monkeypatch.setattr(bench.client.service, "perform", perform)
@@ -268,7 +270,7 @@ def test_an_older_daemon_is_replaced_only_when_idle(served, daemon, model, monke
     monkeypatch.setattr(daemon, "__version__", "999.0.0")
     connect(served.notices.append)
     assert (daemon.greet()["pid"], "replaced" in served.notices[-1]) == (before, True)
-    served.client.call("release", run=run)
+    served.client.call(ops.Release(run))
     wait_for(lambda: not daemon.greet()["runs"])
     connect(served.notices.append)
     assert daemon.greet()["pid"] != before
@@ -298,7 +300,7 @@ def test_a_short_storm_loses_and_doubles_nothing():
 
 
 def test_another_accounts_key_is_not_taken():
-    record = hosted.Hosted("r-1", "/h", False, {}, {"TEAM": hosted.mark("r-1", "mine")})
+    record = hosted.Hosted("r-1", "/h", False, {}, {"TEAM": key_mark("r-1", "mine")})
     assert record.keys_in({"TEAM": "theirs"}) == {}
     assert record.keys_in({"TEAM": "mine", "OTHER": "x"}) == {"TEAM": "mine"}
 

@@ -6,6 +6,7 @@ from harness.base.errors import UsageError
 from harness.edits.evidence import evidence_of
 from harness.edits.states import pending_edits
 from harness.features.other_agents import read_foreign
+from harness.service import operations as ops
 from tests.support.foreign import CORRECTION, LOGS, log_text
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness
@@ -38,7 +39,7 @@ def test_a_holdout_attempt_cannot_be_learned_from_by_its_path(bench, model, tmp_
     elsewhere.write_text(bench.store.path(run).read_text().replace(run, "r-" + "0" * 16))
     for log in (bench.store.path(run), elsewhere):
         with pytest.raises(UsageError, match="holdout"):
-            bench.client.call("start_refine_from", request=bench.request(), log=str(log))
+            bench.client.call(ops.StartRefineFrom(bench.request(), str(log)))
 
 
 @pytest.mark.parametrize("on_this_machine", [True, False])
@@ -48,7 +49,7 @@ def test_a_lesson_is_for_the_project_that_the_log_names(bench, model, tmp_path, 
         commit(shop, {"shop.txt": "A shop."})
     log.write_text(log_text(LOGS["codex"]).replace('"/shop"', f'"{shop}"'), encoding="utf-8")
     model.script(code(LEARN), "One lesson.")
-    bench.wait(bench.client.call("start_refine_from", request=bench.request(), log=str(log))["refiner"])
+    bench.wait(bench.client.call(ops.StartRefineFrom(bench.request(), str(log))).refiner)
     (edit,) = pending_edits(bench.repository)
     lesson = git(bench.folder, "show", f"{edit.branch}:memories/exports.md")
     assert re.search(r"repos:\W+shop@" if on_this_machine else r"repos:\W+shop\b", lesson)

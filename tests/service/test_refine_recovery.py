@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from harness.edits.states import all_edits
+from harness.service import operations as ops
 from harness.service.daemon import hosted
 from tests.support.foreign import LOGS, log_text
 from tests.support.scripted import code
@@ -65,7 +66,7 @@ def test_a_refinement_that_the_agent_asked_for_is_made_after_the_daemon_is_kille
 
 def test_a_refiner_that_ended_just_before_a_crash_is_forgotten(bench, daemon, model):
     model.script("Done.", "Nothing to learn.")
-    refiner = bench.client.call("refine", request=bench.request(), run=bench.run().run)["run"]
+    refiner = bench.client.call(ops.Refine(bench.request(), bench.run().run)).run
     wait_for(lambda: not bench.client.host.families)
     hosted.save(hosted.Hosted(refiner, str(bench.folder), True, {}))
     daemon.await_recovery()

@@ -12,11 +12,7 @@ import pytest
 from harness.base import home
 from harness.base.errors import UsageError
 from harness.entries import trust
-from harness.features.schedules import book, editing
-from harness.features.schedules import book as declared
-from harness.features.schedules import book as times
-from harness.features.schedules import delivery as duty
-from harness.features.schedules import editing as listing
+from harness.features.schedules import book, delivery, editing
 from tests.support.shell import harness, holding, wait_for, write
 
 DAY = 86400
@@ -28,7 +24,7 @@ def moment(text):
 
 
 def trusted(bench):
-    trust.grant(bench.repository, declared.committed(bench.repository))
+    trust.grant(bench.repository, book.committed(bench.repository))
 
 
 def add(bench, prompt="Report.", **wish):
@@ -36,15 +32,16 @@ def add(bench, prompt="Report.", **wish):
     return editing.add(bench.repository, bench.workspace, editing.Wish(prompt, **wish))[0]
 
 
-def sweep(bench, later, settle=True):
+def sweep(bench, later, settle=True, duty=None):
     """As a new daemon would, whose clock is `later` seconds on."""
-    bench.client.run(duty.Schedules(bench.client.service).sweep(time.time() + later))
+    duty = duty or delivery.Schedules(bench.client.service)
+    bench.client.run(duty.sweep(time.time() + later))
     if settle:
         wait_for(lambda: not bench.client.host.families)
 
 
 def only_row(bench):
-    (row,) = listing.rows(bench.repository)
+    (row,) = editing.rows(bench.repository)
     return row
 
 
@@ -63,12 +60,12 @@ def agreeable(model):
     ],
 )
 def test_daylight_saving_neither_skips_nor_doubles_a_tick(after, expected):
-    assert times.next_tick("30 2 * * *", "Europe/Paris", moment(after)) == moment(expected)
+    assert book.next_tick("30 2 * * *", "Europe/Paris", moment(after)) == moment(expected)
 
 
 @pytest.mark.parametrize("typed", ["9:00", " 09:00 ", "2031-05-01 9:00", "2031-05-01t07:00z"])
 def test_a_time_is_read_in_its_zone(typed):
-    found = times.moment_of(typed, times.zone_name("europe/paris "), moment("2031-04-30T12:00Z"))
+    found = book.moment_of(typed, book.zone_name("europe/paris "), moment("2031-04-30T12:00Z"))
     assert found == moment("2031-05-01T09:00+02:00")
 
 
@@ -88,7 +85,7 @@ def test_a_time_is_read_in_its_zone(typed):
 def test_a_bad_schedule_is_refused_with_its_cause(bench, wish, cause):
     with pytest.raises(UsageError, match=cause):
         add(bench, **wish)
-    assert not listing.rows(bench.repository)
+    assert not editing.rows(bench.repository)
 
 
 def test_missed_ticks_give_one_run_and_a_clock_set_back_gives_none(bench, model):
@@ -108,7 +105,7 @@ def test_a_clock_that_was_years_ahead_does_not_stall_a_schedule(bench, model):
 def test_a_tick_is_claimed_before_it_is_sent(bench, model, monkeypatch):
     add(bench, delay=60)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(duty, "deliver", lambda *_: 1 / 0)
+        patch.setattr(delivery, "deliver", lambda *_: 1 / 0)
         sweep(bench, 100)
     sweep(bench, 200)
     assert not model.requests and "was being sent" in only_row(bench).problem
@@ -131,7 +128,7 @@ def test_a_schedule_messages_a_run_and_ends_when_that_is_deleted(bench, model):
     assert model.requests[1].last == "Any news?" and bench.store.ids() == [run]
     shutil.rmtree(bench.store.path(run).parent)
     sweep(bench, 7400)
-    assert len(model.requests) == 2 and not listing.rows(bench.repository)
+    assert len(model.requests) == 2 and not editing.rows(bench.repository)
 
 
 def test_declared_schedules_need_enabling_a_commit_and_trust(bench, model):
@@ -159,13 +156,14 @@ def test_a_key_stays_off_the_disk_and_a_tick_waits_for_it(bench, model, monkeypa
     bench.configure(api_key_env="TEAM_PASS")
     monkeypatch.setenv("TEAM_PASS", "open-sesame-123")
     add(bench, delay=60)
+    duty = delivery.Schedules(bench.client.service)
     for environ in ({}, {"TEAM_PASS": "another-account"}):
-        bench.client.call("lend_keys", harness=str(bench.folder), environ=environ)
-        sweep(bench, 100)
+        duty.take_keys(str(bench.folder), environ)
+        sweep(bench, 100, duty=duty)
         assert "TEAM_PASS" in only_row(bench).problem and not model.requests
-    bench.client.call("lend_keys", harness=str(bench.folder), environ=dict(os.environ))
+    duty.take_keys(str(bench.folder), os.environ)
     assert not holding("open-sesame", home.home())
-    sweep(bench, 100)
+    sweep(bench, 100, duty=duty)
     assert model.requests[0].headers["Authorization"] == "Bearer open-sesame-123"
 
 
@@ -173,7 +171,7 @@ def test_the_file_fits_its_schema_keeps_unknown_keys_and_is_not_overwritten_when
     name, path = add(bench, delay=60), book.path_of(bench.folder)
     stored = json.loads(path.read_text())
     jsonschema.validate(
-        stored, json.loads((Path(home.__file__).parent / "schemas/schedules.json").read_text())
+        stored, json.loads((Path(home.__file__).parents[1] / "schemas/schedules.json").read_text())
     )
     stored["later"] = stored["schedules"][name]["later"] = 1
     path.write_text(json.dumps(stored), encoding="utf-16")

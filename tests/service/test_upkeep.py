@@ -6,6 +6,7 @@ import pytest
 from harness.base import home
 from harness.base.errors import HarnessError
 from harness.cli.working import Session
+from harness.service import operations as ops
 from harness.service.daemon import hosted
 from harness.service.daemon.launch import unit
 from harness.service.doctor import examine
@@ -121,7 +122,7 @@ def test_a_run_that_waits_for_its_keys_is_kept_until_it_is_stopped(bench, model)
     run = bench.run().run
     hosted.save(hosted.Hosted(run, str(bench.folder), True, {}, problem="Its keys were lost."))
     collect(bench.repository, 0)
-    bench.client.call("stop", run=run, request=bench.request())
+    bench.client.call(ops.Stop(run, request=bench.request()))
     bench.client.close()
     collect(bench.repository, 0)
     assert bench.store.ids() == []
@@ -133,7 +134,7 @@ def test_only_edits_that_still_need_a_review_are_counted(bench, model, capsys):
     git(bench.folder, "cherry-pick", bench.run().edits[0].commit)
     session = Session(bench.repository, {})
     with contextlib.closing(session.client), pytest.raises(SystemExit):
-        session.see_through(session.call("start", request=bench.request("Again.")))
+        session.see_through(session.call(ops.Start(bench.request("Again."))))
     assert "1 edit pending" in capsys.readouterr().err
 
 

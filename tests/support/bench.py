@@ -3,10 +3,9 @@
 import json
 import os
 
-import msgspec
-
 from harness.entries.repository import Repository
-from harness.runtime.request import RunRequest, RunResult
+from harness.runtime.request import RunRequest
+from harness.service import operations as ops
 from harness.service.server import InProcess
 from harness.trajectory.store import Store
 from tests.support.shell import commit, prebuilt
@@ -38,17 +37,17 @@ class Bench:
         return RunRequest(harness=str(self.folder), task=task, **fields)
 
     def start(self, task="Do the task.", linger=0.0, **fields):
-        return self.client.call("start", request=self.request(task, **fields), linger=linger)
+        return self.client.call(ops.Start(self.request(task, **fields), linger=linger))
 
     def wait(self, run):
-        return msgspec.convert(self.client.call("wait", harness=str(self.folder), run=run), RunResult)
+        return self.client.call(ops.Wait(str(self.folder), run))
 
     def run(self, task="Do the task.", **fields):
         """Run to the end, and free the run, as `harness run` does."""
         return self._freed(self.start(task, **fields))
 
     def resume(self, run, task=None, **fields):
-        self.client.call("resume", run=run, request=self.request(task, **fields))
+        self.client.call(ops.Resume(run, self.request(task, **fields)))
         return self._freed(run)
 
     def events(self, run, kind=None):

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from harness.base import home
 from harness.base.errors import HarnessError
 from harness.cli.main import cli
+from harness.service import operations as ops
 from tests.runtime.test_family import by_task
 from tests.security.cells import answer, asked, needs_sandbox, remarks, until_file
 from tests.support.scripted import code
@@ -177,7 +178,7 @@ def test_a_working_run_is_refused_and_an_interrupted_cell_is_undone(bench, comma
     run = bench.start(linger=600)
     wait_for(lambda: not (bench.workspace / "README.md").exists())
     assert "still working" in command("undo", expect=1)
-    bench.client.call("interrupt", run=run)
+    bench.client.call(ops.Interrupt(run))
     bench.wait(run)
     command("undo")
     assert (bench.workspace / "README.md").read_text() == "A project.\n"
@@ -209,7 +210,7 @@ def test_beside_an_idle_chat_a_jobs_deletion_is_undone_and_other_changes_are_cla
     try:
         undone = command("undo", "--json", expect=1)
     finally:
-        bench.client.call("stop", run=run)
+        bench.client.call(ops.Stop(run))
     assert undone["restored"] == ["README.md"]
     assert [clash["path"] for clash in undone["clashes"]] == ["go"]
 

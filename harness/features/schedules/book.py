@@ -5,7 +5,6 @@ import datetime
 import json
 import os
 import re
-import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ import msgspec
 
 from harness.base import home
 from harness.base.errors import UsageError
+from harness.base.ids import key_mark
 from harness.base.settings import Config, ScheduleSettings
 from harness.base.source import upgrade_advice
 from harness.entries import trees
@@ -24,7 +24,7 @@ from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable, read_text
 from harness.entries.entry import Compiled
 from harness.entries.repository import Repository
-from harness.service.daemon.hosted import mark, without_secrets
+from harness.runtime.secrets import storable
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -243,11 +243,13 @@ def schedule_for(
 
 def split(environ: Mapping[str, str], config: Config) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that may be stored, and a mark for each of the others."""
-    plain = without_secrets(environ, config.key_variables)
-    return plain, {name: mark(_SALT, value) for name, value in environ.items() if name not in plain}
+    plain = storable(environ, config.key_variables)
+    return plain, {name: key_mark(_SALT, value) for name, value in environ.items() if name not in plain}
 
 
 class Keyring:
+    """The secrets that schedules need, in the memory of the daemon alone."""
+
     def __init__(self) -> None:
         self._values: dict[tuple[str, str], str] = {}  # by variable and mark
 
@@ -258,17 +260,10 @@ class Keyring:
         """Only the values that the schedules were made with, so that none runs on another account."""
         for setting in filter(None, [book.enabled, *(each.setting for each in book.schedules.values())]):
             for name, known in setting.marks.items():
-                if name in environ and mark(_SALT, environ[name]) == known:
+                if name in environ and key_mark(_SALT, environ[name]) == known:
                     self._values[name, known] = environ[name]
 
     def environ(self, setting: Setting) -> dict[str, str]:
         return setting.environ | {
             key[0]: self._values[key] for key in setting.marks.items() if key in self._values
         }
-
-
-_keyrings: weakref.WeakKeyDictionary[object, Keyring] = weakref.WeakKeyDictionary()
-
-
-def keyring_of(service: object) -> Keyring:
-    return _keyrings.setdefault(service, Keyring())

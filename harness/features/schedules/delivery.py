@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from harness.base.errors import HarnessError
 from harness.base.settings import Config
@@ -13,21 +14,14 @@ from harness.base.text import one_line
 from harness.entries import trust
 from harness.entries.repository import CONFIG, Repository
 from harness.features.schedules import book as books
-from harness.features.schedules import book as declared
-from harness.features.schedules.book import Book, Schedule, keyring_of
+from harness.features.schedules.book import Book, Keyring, Schedule
 from harness.models.interface import MissingKey
 from harness.models.providers import KEY_VARIABLES
 from harness.runtime.policies import notify
 from harness.runtime.request import RunRequest
 from harness.runtime.secrets import redactor_for
-from harness.service.client import host_of
-from harness.service.duties import Duty
-from harness.service.hosting import Service, operation
-from harness.trajectory.events import ACTIVE, Message
+from harness.trajectory.events import ACTIVE
 from harness.trajectory.store import Store
-
-if TYPE_CHECKING:
-    from harness.service.hosting import Service
 
 _logger = logging.getLogger(__name__)
 _LOOK = 1.0  # seconds. It reads the wall clock each time, since timers stand still while a machine sleeps
@@ -36,7 +30,19 @@ _RETRY = 300.0  # seconds after which a tick that lacked a key is tried again, f
 _WRONG_CLOCK = 86400.0  # a claim that is this far ahead was made by a clock that was wrong
 
 
-async def sound(harness: str, name: str, schedule: Schedule, environ: dict[str, str], event: str) -> None:
+class Runs(Protocol):
+    """What schedules need of the daemon."""
+
+    async def start(self, request: RunRequest) -> str: ...
+
+    async def send_tick(self, run: str, request: RunRequest, key: str) -> bool:
+        """False if the run has not read the last."""
+
+    def environs(self) -> list[Mapping[str, str]]:
+        """The variables of the runs that it hosts, which may hold keys that a schedule waits for."""
+
+
+async def announce(harness: str, name: str, schedule: Schedule, environ: dict[str, str], event: str) -> None:
     """`schedule.problem` is the cause."""
     try:
         repository, config = await asyncio.to_thread(_trusted, harness)
@@ -56,7 +62,7 @@ async def sound(harness: str, name: str, schedule: Schedule, environ: dict[str, 
 def _trusted(harness: str) -> tuple[Repository, Config]:
     """`notify:` runs commands outside the sandbox, so an untrusted harness sends nothing."""
     repository = Repository.open(harness)
-    compiled = declared.committed(repository)
+    compiled = books.committed(repository)
     trust.require(repository, compiled)
     return repository, compiled.config
 
@@ -69,13 +75,13 @@ class Skipped(HarnessError):
     """The tick was left out on purpose, which is no fault."""
 
 
-async def deliver(service: Service, harness: str, name: str, schedule: Schedule) -> str:
+async def deliver(runs: Runs, harness: str, name: str, schedule: Schedule, environ: dict[str, str]) -> str:
     """The run that got it. Raises, with the cause, if none did."""
     setting, store = schedule.setting, Store(Path(harness, "runs"))
     request = RunRequest(
         harness,
         setting.workspace,
-        keyring_of(service).environ(setting),
+        environ,
         task=schedule.prompt,
         name=name,
         agent=schedule.agent,
@@ -84,14 +90,12 @@ async def deliver(service: Service, harness: str, name: str, schedule: Schedule)
         approvals="deny",
     )
     if schedule.run:
-        await _message(service, store, schedule.run, request, key=f"{name}:{schedule.after}")
+        await _message(runs, store, schedule.run, request, key=f"{name}:{schedule.after}")
         return schedule.run
     if schedule.last_run and _working(store, schedule.last_run):
         raise Skipped(f"A tick was skipped, because {schedule.last_run} was still working.")
     await asyncio.to_thread(_require_fit, schedule, request)
-    run = await service.host.start(request)
-    service.keep(run)
-    return run.id
+    return await runs.start(request)
 
 
 def _working(store: Store, run: str) -> bool:
@@ -104,38 +108,27 @@ def _require_fit(schedule: Schedule, request: RunRequest) -> None:
     repository = Repository.open(request.harness)
     lost = sorted((schedule.setting.marks.keys() - request.environ.keys()) & KEY_VARIABLES)
     if schedule.declared or lost:
-        compiled = declared.committed(repository)
+        compiled = books.committed(repository)
         if schedule.declared:
             trust.require(repository, compiled)
         if lost and not (request.model or compiled.config.model):  # The key was what chose the model.
             raise MissingKey(f"{lost[0]} is not set.")
 
 
-async def _message(service: Service, store: Store, run: str, request: RunRequest, key: str) -> None:
+async def _message(runs: Runs, store: Store, run: str, request: RunRequest, key: str) -> None:
     if not store.path(run).exists():
         raise RunGone(f"Run {run} was deleted.")
     if store.summary(store.start(run)).status == "stopped":
         raise Skipped(f"A tick was skipped, because {run} is stopped.")
-    if not service.host.find(run) and (owner := host_of(store, run)):
-        await asyncio.to_thread(
-            owner.call, "send_tick", run=run, text=request.task, sender=request.name, key=key
-        )
-        return
-    async with service.opened(run, request) as live:
-        await live.family.model(live.state.model)  # Without its key, the tick waits and the run is spared.
-        post_tick(service, run, request.task or "", request.name or "", key)
-
-
-def post_tick(service: Service, run: str, text: str, sender: str, key: str) -> None:
-    live = service.live(run)
-    if any(message.sender == sender for message in live.state.inbox):
+    if not await runs.send_tick(run, request, key):
         raise Skipped(f"A tick was skipped, because {run} had not read the last.")
-    live.post(Message(source="user", sender=sender, text=text, key=key))
 
 
-class Schedules(Duty):
-    def __init__(self, service: "Service") -> None:
-        super().__init__(service)
+class Schedules:
+    """A duty of the daemon."""
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs, self._keyring = runs, Keyring()
         self._pending = any(books.folder().glob("*.json"))
         self._followed: dict[str, float] = {}
         self._starved: dict[tuple[str, str], tuple[int, float]] = {}  # -> keys in hand at the time
@@ -144,9 +137,11 @@ class Schedules(Duty):
     def has_work(self) -> bool:
         return self._pending
 
+    def take_keys(self, harness: str, environ: Mapping[str, str]) -> None:
+        if book := books.read(books.path_of(harness)):
+            self._keyring.take(book, environ)
+
     async def serve(self) -> None:
-        # Any operation waits for the runs of a daemon that died, one of which a tick might overlap.
-        await self.service.perform("glance", {"run": ""})
         while True:
             await self.sweep(time.time())
             await asyncio.sleep(_LOOK)
@@ -166,9 +161,9 @@ class Schedules(Duty):
         self._pending = pending
 
     async def _attend(self, book: Book, now: float) -> None:
-        harness, keyring = book.harness, keyring_of(self.service)
-        for family in self.service.host.families.values():
-            keyring.take(book, family.environ)
+        harness, keyring = book.harness, self._keyring
+        for environ in self._runs.environs():
+            keyring.take(book, environ)
         for key, (known, since) in list(self._starved.items()):
             if known != len(keyring) or abs(now - since) > _RETRY:
                 del self._starved[key]
@@ -186,14 +181,14 @@ class Schedules(Duty):
                 await self._fire(harness, name, schedule, now)
 
     async def _fire(self, harness: str, name: str, schedule: Schedule, now: float) -> None:
-        event = None
+        event, environ = None, self._keyring.environ(schedule.setting)
         try:
-            run = await deliver(self.service, harness, name, schedule)
+            run = await deliver(self._runs, harness, name, schedule, environ)
             outcome = None if schedule.at else replace(schedule, after=now, last_run=run, problem=None)
         except RunGone:
             outcome = None
         except MissingKey as error:  # Nothing was sent, so the tick is still owed.
-            self._starved[harness, name] = (len(keyring_of(self.service)), now)
+            self._starved[harness, name] = (len(self._keyring), now)
             advice = "Run `harness schedule` where it is set, or give the model an `api_key_command`."
             outcome = replace(schedule, problem=f"It waits for its key. {error} {advice}")
             event = "blocked"
@@ -202,7 +197,7 @@ class Schedules(Duty):
             event = None if isinstance(error, Skipped) else "failed"
         await asyncio.to_thread(_settle, harness, name, outcome)
         if event and outcome and outcome.problem != schedule.problem:  # Once, while the cause stays.
-            await sound(harness, name, outcome, keyring_of(self.service).environ(schedule.setting), event)
+            await announce(harness, name, outcome, environ, event)
 
 
 def _ripe(schedule: Schedule, now: float) -> bool:
@@ -217,11 +212,11 @@ def _follow(harness: str, now: float) -> bool:
     """False if HEAD's harness.yaml cannot be read, which `harness schedule` explains."""
     try:
         repository = Repository.open(harness)
-        compiled = declared.committed(repository)
+        compiled = books.committed(repository)
     except HarnessError:
         return False
     with books.changing(harness) as book:
-        declared.follow(book, repository, compiled, now)
+        books.follow(book, repository, compiled, now)
     return True
 
 
@@ -246,16 +241,3 @@ def _settle(harness: str, name: str, outcome: Schedule | None) -> None:
             book.schedules[name] = replace(
                 present, after=outcome.after, last_run=outcome.last_run, problem=outcome.problem
             )
-
-
-@operation
-async def lend_keys(service: Service, harness: str, environ: dict[str, str]) -> None:
-    """Keep in memory those of a client's secrets that the harness's schedules were made with."""
-    if book := books.read(books.path_of(harness)):
-        keyring_of(service).take(book, environ)
-
-
-@operation
-async def send_tick(service: Service, run: str, text: str, sender: str, key: str) -> None:
-    """From the daemon, for a run that another process hosts."""
-    post_tick(service, run, text, sender, key)

@@ -1,29 +1,22 @@
 """What a person does with schedules, and the list of all that is due. None of it needs the daemon."""
 
-import contextlib
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness.base.conversation import Json
 from harness.base.durations import seconds_in, spelled
-from harness.base.errors import HarnessError, UsageError
+from harness.base.errors import UsageError
 from harness.base.ids import new_id
 from harness.base.settings import Config
 from harness.entries import trees, trust
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.features.schedules import book as books
-from harness.features.schedules import book as declared
-from harness.features.schedules import book as keys
-from harness.features.schedules import book as times
 from harness.features.schedules.book import MAX_SCHEDULES, Book, Schedule, Setting
+from harness.runtime.request import Heartbeat
 from harness.runtime.terms import agent_named
-from harness.service.client import host_of
-from harness.trajectory.log import Lock
-from harness.trajectory.store import Store
 
 _YEAR = 366 * 86400
 _LEAST_EVERY = 60  # seconds between new runs
@@ -50,8 +43,8 @@ def add(repository: Repository, workspace: Path, wish: Wish) -> tuple[str, Sched
         raise UsageError("The prompt is empty. Say what to do.")
     compiled = compile_tree(repository, trees.snapshot(repository))
     agent_named(compiled, wish.agent)
-    now, zone = time.time(), times.zone_name(wish.timezone)
-    at = None if wish.at is None else times.moment_of(wish.at, zone, now)
+    now, zone = time.time(), books.zone_name(wish.timezone)
+    at = None if wish.at is None else books.moment_of(wish.at, zone, now)
     schedule = Schedule(
         wish.prompt,
         _setting(compiled.config, workspace, zone, wish.model, wish.base_url),
@@ -82,15 +75,15 @@ def remove(repository: Repository, name: str) -> None:
 
 
 def enable(repository: Repository, workspace: Path, model: str | None, base_url: str | None) -> None:
-    compiled, now = declared.committed(repository), time.time()
-    setting = _setting(compiled.config, workspace, times.zone_name(None), model, base_url)
+    compiled, now = books.committed(repository), time.time()
+    setting = _setting(compiled.config, workspace, books.zone_name(None), model, base_url)
     for name, settings in compiled.config.schedules.items():
-        if problem := declared.schedule_for(settings, setting, repository, now).problem:
+        if problem := books.schedule_for(settings, setting, repository, now).problem:
             raise UsageError(f"`schedules.{name}` in harness.yaml: {problem}")
     trust.require(repository, compiled)
     with books.changing(repository.folder) as book:
         book.enabled = setting
-        declared.follow(book, repository, compiled, now)
+        books.follow(book, repository, compiled, now)
 
 
 def disable(repository: Repository) -> None:
@@ -100,7 +93,7 @@ def disable(repository: Repository) -> None:
 
 
 def _setting(config: Config, workspace: Path, zone: str, model: str | None, base_url: str | None) -> Setting:
-    return Setting(str(workspace), zone, *keys.split(os.environ, config), model, base_url)
+    return Setting(str(workspace), zone, *books.split(os.environ, config), model, base_url)
 
 
 @dataclass(frozen=True)
@@ -120,14 +113,12 @@ def rows(repository: Repository) -> list[Row]:
     enabled = book.enabled is not None
     if repository.head():
         book.enabled = book.enabled or Setting("", "UTC")
-        declared.follow(book, repository, declared.committed(repository), time.time())
-    found = [row_of(name, each, enabled) for name, each in book.schedules.items()]
-    return found + _heartbeats(Store(repository.runs))
+        books.follow(book, repository, books.committed(repository), time.time())
+    return [row_of(name, each, enabled) for name, each in book.schedules.items()]
 
 
-def find(repository: Repository, reference: str) -> Row:
+def find(known: list[Row], reference: str) -> Row:
     """By its id, or the beginning of one."""
-    known = rows(repository)
     matches = [row for row in known if row.id == reference] or [
         row for row in known if reference and row.id.startswith(reference)
     ]
@@ -149,7 +140,7 @@ def row_of(name: str, schedule: Schedule, enabled: bool = True) -> Row:
         name,
         "declared" if schedule.declared else "schedule",
         schedule.cron or when,
-        None if due is None else times.shown(due, zone),
+        None if due is None else books.shown(due, zone),
         schedule.prompt,
         schedule.run,
         schedule.last_run,
@@ -157,15 +148,6 @@ def row_of(name: str, schedule: Schedule, enabled: bool = True) -> Row:
     )
 
 
-def heartbeat_row(run: str, beat: Json) -> Row:
-    due = times.shown(beat["due"], times.zone_name(None))
-    return Row(beat["id"], "heartbeat", f"every {spelled(beat['interval'])}", due, beat["prompt"], run)
-
-
-def _heartbeats(store: Store) -> list[Row]:
-    found: list[Row] = []
-    for run in store.ids():
-        with contextlib.suppress(HarnessError):  # It left its host a moment ago.
-            if Lock.held(store.folder / run) and (host := host_of(store, run)):
-                found += [heartbeat_row(run, beat) for beat in host.call("list_heartbeats", run=run)]
-    return found
+def heartbeat_row(run: str, beat: Heartbeat) -> Row:
+    due = books.shown(beat.due, books.zone_name(None))
+    return Row(beat.id, "heartbeat", f"every {spelled(beat.interval)}", due, beat.prompt, run)

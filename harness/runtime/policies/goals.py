@@ -2,8 +2,7 @@
 
 import collections
 import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from harness.base.conversation import Json
 from harness.base.durations import seconds_in
@@ -14,6 +13,7 @@ from harness.runtime.policies.checks import Patience
 from harness.runtime.policies.children import Children
 from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policy import Ending, Policy, host_call
+from harness.runtime.request import Goal
 from harness.trajectory.event import Event
 from harness.trajectory.events import (
     CellFinished,
@@ -35,13 +35,6 @@ MAX_CHARACTERS = 16_000
 MAX_STALLS = 8  # finishes in a row, with the goal open and nothing new tried between them
 LONGEST = 30 * 86400
 _GLANCE = 5.0  # seconds between looks at the wall clock, since timers stand still while a machine sleeps
-
-
-@dataclass(frozen=True)
-class Goal:
-    text: str
-    status: Literal["open", "complete", "blocked"]
-    tokens: int  # spent by the run and its descendants
 
 
 class Goals(Policy):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from harness.base.durations import seconds_in, spelled
@@ -10,6 +10,7 @@ from harness.base.errors import UsageError
 from harness.base.ids import new_id
 from harness.base.text import count, one_line
 from harness.runtime.policy import Ending, Policy, host_call
+from harness.runtime.request import Heartbeat
 from harness.trajectory.event import Event, moment
 from harness.trajectory.events import ACTIVE, HeartbeatDeleted, HeartbeatSet, Message, Owner, StatusChanged
 
@@ -20,15 +21,6 @@ LEAST_SECONDS, MOST_SECONDS = 1, 30 * 86400
 MAX_HEARTBEATS = 20
 MAX_CHARACTERS = 4000
 _GLANCE = 5.0  # seconds between looks at the wall clock, since timers stand still while a machine sleeps
-
-
-@dataclass(frozen=True)
-class Heartbeat:
-    id: str
-    prompt: str
-    interval: float  # seconds
-    owner: Owner
-    due: float  # seconds since the epoch
 
 
 class Heartbeats(Policy):

@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 import acp
-import msgspec
 from acp import schema
 
 from harness import __version__
-from harness.base.conversation import Image, Json
+from harness.base.conversation import Image
 from harness.base.errors import HarnessError, UsageError
 from harness.base.settings import McpServer
 from harness.base.text import one_line
 from harness.entries.commands import commands_in, expand_task
 from harness.entries.repository import Repository
 from harness.runtime.request import RunRequest, RunResult
+from harness.service import operations as ops
 from harness.service.acp.updates import Narrator, Update, boxed, read_prompt, read_servers, said
-from harness.service.client import Client
-from harness.service.connect import connect
+from harness.service.client import Client, connect
+from harness.service.operations import Operation, Result
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, Reply
 from harness.trajectory.store import Follower, Store, spelled_out
 
@@ -68,12 +68,12 @@ class Session:
             task = await asyncio.to_thread(expand_task, self._repository, self._workspace, text)
             request = replace(self._request, task=task, images=images)
             if self._servers:
-                await self._call("lend_servers", request=self._request, servers=self._servers, linger=LINGER)
-            await self._call("resume", request=request, linger=LINGER)
+                await self._call(ops.LendServers(self._run, self._request, self._servers, LINGER))
+            await self._call(ops.Resume(self._run, request, LINGER))
             result = await self._follow()
             return None if self._cancelled else result
         except asyncio.CancelledError:  # The editor withdrew the request, or has gone.
-            await self._call("interrupt")
+            await self._call(ops.Interrupt(self._run))
             raise
         finally:
             self._working = False
@@ -91,8 +91,8 @@ class Session:
             self._offering.cancel()
         with contextlib.suppress(HarnessError):  # A host that has gone holds nothing.
             if self._working:
-                await self._call("interrupt")
-            await self._call("release")
+                await self._call(ops.Interrupt(self._run))
+            await self._call(ops.Release(self._run))
         await asyncio.to_thread(self._host.close)
 
     async def _offer_commands(self) -> None:
@@ -107,15 +107,15 @@ class Session:
     async def _follow(self) -> RunResult:
         while True:
             if self._cancelled:  # Here, so that it cannot overtake the resume that it is meant to stop.
-                await self._call("interrupt")
-            glance = await self._call("glance")
+                await self._call(ops.Interrupt(self._run))
+            glance = await self._call(ops.Glance(self._run))
             if not await self._relay() and glance:
-                await self._send(self._narrator.partial(glance["partial"]))
+                await self._send(self._narrator.partial(glance.partial))
             for approval in self._unanswered.keys() - self._questions.keys():
                 self._questions[approval] = asyncio.create_task(self._ask(*self._unanswered[approval]))
-            if result := await self._call("wait", harness=self._request.harness, seconds=_POLL):
+            if result := await self._call(ops.Wait(self._request.harness, self._run, _POLL)):
                 await self._relay()
-                return msgspec.convert(result, RunResult)
+                return result
 
     async def _relay(self, replaying: bool = False) -> bool:
         """Send what was logged since the last time. True if the root finished a reply."""
@@ -156,14 +156,14 @@ class Session:
         except (acp.RequestError, ConnectionError, ValueError) as error:
             note = f"The editor could not ask: {error}"
         with contextlib.suppress(HarnessError):  # It was answered elsewhere in the meantime.
-            await self._call("decide", run=run, approval=asked.id, granted=granted, note=note)
+            await self._call(ops.Decide(run, asked.id, granted, note=note))
 
     async def _send(self, updates: Iterable[Update]) -> None:
         for update in updates:
             await self._editor.session_update(session_id=self._run, update=update)
 
-    async def _call(self, operation: str, **args: object) -> Json:
-        return await asyncio.to_thread(self._host.call, operation, **{"run": self._run, **args})
+    async def _call(self, operation: Operation[Result]) -> Result:
+        return await asyncio.to_thread(self._host.call, operation)
 
 
 class Agent:
@@ -234,7 +234,7 @@ class Agent:
             raise UsageError(f"There is no session {run!r} in {store.folder}. Start a new one.")
         host = connect(self._notice, daemon=self._daemon, having=(store, run) if run else None)
         try:
-            opened: str = run or host.call("start", request=request, linger=LINGER)
+            opened = run or host.call(ops.Start(request, LINGER))
         except BaseException:
             host.close()
             raise

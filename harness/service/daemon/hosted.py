@@ -1,18 +1,15 @@
-"""What the daemon keeps on disk about each tree that it hosts, so that its successor can go on."""
+"""What the daemon keeps on disk about each family that it hosts, so that its successor can go on."""
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from harness.base import home
-from harness.kernel import environment
-from harness.kernel.interface import TemplateSpec
-from harness.models.providers import KEY_VARIABLES
+from harness.base.ids import key_mark
 
 FORMAT = 1
 
@@ -23,7 +20,7 @@ class Hosted:
     harness: str
     trust: bool
     environ: dict[str, str] = field(repr=False)  # with no secrets
-    marks: dict[str, str] = field(default_factory=dict)  # variable -> `mark` of the key that it held
+    marks: dict[str, str] = field(default_factory=dict)  # variable -> `key_mark` of the key that it held
     linger: float = 0.0
     problem: str | None = None  # why it could not go on
     format: int = FORMAT
@@ -33,13 +30,8 @@ class Hosted:
         return {
             name: environ[name]
             for name, known in self.marks.items()
-            if name in environ and mark(self.run, environ[name]) == known
+            if name in environ and key_mark(self.run, environ[name]) == known
         }
-
-
-def mark(run: str, key: str) -> str:
-    """Sixteen bits: enough to tell a person's keys apart, and too few to help find a random one."""
-    return hashlib.sha256(os.fsencode(run + key)).hexdigest()[:4]
 
 
 def path_of(run: str) -> Path:
@@ -78,8 +70,3 @@ def _fields(path: Path) -> dict[str, object]:
     except (OSError, ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
-
-
-def without_secrets(environ: Mapping[str, str], named: Iterable[str] = ()) -> dict[str, str]:
-    """Drops what a cell may not see, and the variables `named`: give it `config.key_variables`."""
-    return environment.without_secrets(TemplateSpec(Path(), environ, secrets=KEY_VARIABLES | set(named)))

@@ -9,14 +9,13 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from harness import __version__
-from harness.base.conversation import Json
 from harness.base.errors import HarnessError
-from harness.features.schedules.delivery import Schedules
+from harness.base.ids import key_mark
 from harness.kernel import sandbox
 from harness.kernel.interface import Template, TemplateSpec
 from harness.kernel.scratch import Scratch
@@ -26,12 +25,15 @@ from harness.models.interface import Model, ModelChoice
 from harness.models.providers import KEY_VARIABLES
 from harness.runtime.family import Family
 from harness.runtime.run import Run
-from harness.service import duties, server
-from harness.service.client import PROTOCOL
+from harness.runtime.secrets import storable
+from harness.service import assembly, server
+from harness.service import operations as ops
 from harness.service.daemon import hosted, launch
-from harness.service.daemon.hosted import Hosted, without_secrets
+from harness.service.daemon.hosted import Hosted
 from harness.service.daemon.recovery import recover
-from harness.service.hosting import Service, host_with
+from harness.service.handlers import HANDLERS
+from harness.service.hosting import Service
+from harness.service.operations import Operation, Result
 from harness.service.server import listen
 
 _LOOK_SECONDS = 0.25
@@ -40,7 +42,22 @@ _LOG_BYTES = 2**20
 _logger = logging.getLogger(__name__)
 
 
+class Duty(Protocol):
+    """Standing work of the daemon, listed in `assembly.duties`. A host in a command's process has none."""
+
+    async def serve(self) -> None:
+        """Runs until it is cancelled. If it raises, it is started again after a pause."""
+
+    def has_work(self) -> bool:
+        """True keeps the daemon alive. It is asked several times a second, so it must be cheap."""
+
+    def take_keys(self, harness: str, environ: Mapping[str, str]) -> None:
+        """Keep in memory those of a client's secrets that the work for this harness needs."""
+
+
 class CallersModels(Models):
+    """Questions go to the client that asked, and a model's file is found from that client's folder."""
+
     def __init__(self) -> None:
         super().__init__(server.notice, server.confirm)
 
@@ -137,7 +154,14 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 class DaemonService(Service):
     def __init__(self) -> None:
-        super().__init__(host_with(CallersModels()))
+        own = (
+            ops.Hello.served_by(DaemonService._hello),
+            ops.Shutdown.served_by(DaemonService._shutdown),
+            ops.AwaitRecovery.served_by(DaemonService._await_recovery),
+            ops.LendKeys.served_by(DaemonService._lend_keys),
+        )
+        super().__init__(assembly.new_host(CallersModels()), (*HANDLERS, *own))
+        self.duties: list[Duty] = assembly.duties(self)
         self.spare = Spare()
         self.host.start_template = self.spare.take
         self.ending = asyncio.Event()
@@ -146,9 +170,9 @@ class DaemonService(Service):
         self._settings = launch.settings(os.environ)
         self._calls = 0
         self._recovery: asyncio.Task[None] | None = None
-        self._starting: dict[str, asyncio.Task[Any] | None] = {}
+        self._starting: dict[str | None, asyncio.Task[Any] | None] = {}
         self._saved: dict[str, Hosted] = {}
-        self._lacking: dict[str, Hosted] = {}  # records of trees that have not got all their keys back
+        self._lacking: dict[str, Hosted] = {}  # records of families that have not got all their keys back
 
     @property
     def working(self) -> bool:
@@ -159,27 +183,26 @@ class DaemonService(Service):
             self._lacking[record.run] = record
             self._in_turn(recover(self, record, {}))
 
-    async def perform(self, name: str, args: dict[str, Json]) -> object:
+    async def perform(self, operation: Operation[Result]) -> Result:
+        op: object = operation
         if self.ending.is_set():
             raise asyncio.CancelledError  # The client finds the connection closed, and tries again.
-        if name == "hello":
-            return self._hello(dict(args.get("environ", {})), bool(args.get("keys")))
-        if name == "shutdown":
-            return self._shutdown(bool(args.get("if_idle")))
-        run = str(args.get("run"))
-        if name == "interrupt" and (starting := self._starting.get(run)):
+        if isinstance(op, ops.Hello | ops.Shutdown):  # They wait for no recovery, and are not work.
+            return await super().perform(operation)
+        if isinstance(op, ops.Interrupt) and (starting := self._starting.get(op.run)):
             starting.cancel()
         self._calls += 1
         try:
-            if name == "start":
-                self._starting[run] = asyncio.current_task()
-            if self._recovery and (name != "start" or hosted.path_of(run).exists()):
+            if isinstance(op, ops.Start):
+                self._starting[op.run] = asyncio.current_task()
+            is_new = isinstance(op, ops.Start) and not (op.run and hosted.path_of(op.run).exists())
+            if self._recovery and not is_new:
                 await asyncio.shield(self._recovery)
-            return None if name == "recovered" else await super().perform(name, args)
+            return await super().perform(operation)
         finally:
             self._calls, self.last_call = self._calls - 1, time.monotonic()
-            if name == "start":
-                self._starting.pop(run, None)
+            if isinstance(op, ops.Start):
+                self._starting.pop(op.run, None)
 
     def keep(self, run: Run, linger: float | None = None) -> None:
         super().keep(run, linger)
@@ -190,8 +213,8 @@ class DaemonService(Service):
             family.id,
             str(family.repository.folder),
             family.trusted,
-            without_secrets(family.environ, names),
-            lost | {name: hosted.mark(family.id, family.environ[name]) for name in names},
+            storable(family.environ, names),
+            lost | {name: key_mark(family.id, family.environ[name]) for name in names},
             self._linger.get(family.id, 0.0),
         )
         if lost.keys() <= names:
@@ -228,15 +251,22 @@ class DaemonService(Service):
         await super().close()
         await self.spare.close()
 
-    def _hello(self, environ: dict[str, str], keys: bool) -> dict[str, Json]:
-        for record in self._lacking.values() if keys else ():
-            if found := record.keys_in(environ):
+    async def _await_recovery(self, _: ops.AwaitRecovery) -> None:
+        """`perform` has waited already."""
+
+    async def _lend_keys(self, op: ops.LendKeys) -> None:
+        for duty in self.duties:
+            duty.take_keys(op.harness, op.environ)
+
+    async def _hello(self, op: ops.Hello) -> ops.Greeting:
+        for record in self._lacking.values() if op.keys else ():
+            if found := record.keys_in(op.environ):
                 self._in_turn(self._give(record.run, found))
         return {
             "pid": os.getpid(),
             "version": __version__,
-            "protocol": PROTOCOL,
-            "same_settings": launch.settings(environ) == self._settings,
+            "protocol": ops.PROTOCOL,
+            "same_settings": launch.settings(op.environ) == self._settings,
             "python": sys.executable,
             "runs": sorted(self.host.families),
             "spare": self.spare.ready,
@@ -245,10 +275,10 @@ class DaemonService(Service):
             "log": str(launch.log_path()),
         }
 
-    def _shutdown(self, if_idle: bool) -> list[str] | None:
-        if if_idle and self.working:
+    async def _shutdown(self, op: ops.Shutdown) -> list[str] | None:
+        if op.if_idle and self.working:
             return None
-        self._for_good = not if_idle
+        self._for_good = not op.if_idle
         self.ending.set()
         return sorted(family.id for family in self.host.families.values() if family.busy)
 
@@ -283,17 +313,16 @@ class Daemon:
 
     async def _live(self) -> None:
         service, address = DaemonService(), launch.address()
-        standing = [Schedules(service)]
         gc.freeze()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, service.ending.set)
         server = await listen(service, address)
         self.listened = True
         service.recover()
-        tasks = [asyncio.create_task(_do(duty)) for duty in standing]
+        tasks = [asyncio.create_task(_do(duty, service)) for duty in service.duties]
         needed = time.monotonic() + 2  # Whoever started it has yet to call.
         while not service.ending.is_set() and self._has_lock():
-            if service.working or any(duty.has_work() for duty in standing):
+            if service.working or any(duty.has_work() for duty in service.duties):
                 needed = time.monotonic()
             elif time.monotonic() - max(needed, service.last_call) > self._idle:
                 break
@@ -320,7 +349,8 @@ class Daemon:
             return False
 
 
-async def _do(duty: duties.Duty) -> None:
+async def _do(duty: Duty, service: DaemonService) -> None:
+    await service.perform(ops.AwaitRecovery())  # or it might start work that a recovered run is doing
     while True:
         try:
             return await duty.serve()

@@ -7,6 +7,7 @@ import pytest
 
 from harness.features.cluster import Cluster
 from harness.proof.jobs import Job
+from harness.service.assembly import new_host
 from tests.proof.evals.rig import case, outcomes, plan_of, suite
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
@@ -26,5 +27,5 @@ def test_a_worker_gets_providers_keys_with_their_addresses_and_no_other_key(benc
     ray.remote.return_value.return_value.remote = send
     plan = plan_of(bench)
     job = Job(plan.cases[0], plan.arms[0], plan.arms[0], "worker", 0)
-    asyncio.run(Cluster(ray, bench.repository, {**wanted, "STRIPE_API_KEY": "x"}).attempt(job))
+    asyncio.run(Cluster(ray, bench.repository, {**wanted, "STRIPE_API_KEY": "x"}, new_host).attempt(job))
     assert send.call_args.args[1] == wanted
