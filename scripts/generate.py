@@ -27,7 +27,7 @@ from harness.entries.lock import LockFile
 from harness.entries.trust import TrustRecord
 from harness.features.evolve.state import State
 from harness.features.schedules.book import Book
-from harness.features.sharing.shelf import Manifest as ExportManifest
+from harness.features.sharing.exporting import Manifest as ExportManifest
 from harness.models.recorded import Line
 from harness.proof.gate.report import GateReport
 from harness.proof.jobs import Attempt

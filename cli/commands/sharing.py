@@ -10,13 +10,13 @@ from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, warn
 
 if TYPE_CHECKING:
-    from harness.features.sharing.pieces import Report
+    from harness.features.sharing.copies import Transfer
 
 _COLORS = {"renamed": "yellow", "left out": "yellow", "conflict": "red"}
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def show_report(report: "Report", as_json: bool, idle: str = "Nothing was changed.") -> None:
+def show_report(report: "Transfer", as_json: bool, idle: str = "Nothing was changed.") -> None:
     if as_json:
         print_json(report)
         return
@@ -62,7 +62,7 @@ def use_command(place: Place, as_json: bool, source: str | None, personal: bool)
     """
     from harness.entries.discovery import default_harness, set_default
     from harness.entries.repository import personal_folder
-    from harness.features.sharing.using import use
+    from harness.features.sharing.upstream import use
 
     if source and personal:
         raise click.UsageError("Give a harness or --personal, not both.")

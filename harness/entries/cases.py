@@ -256,6 +256,7 @@ class CaseFile:
     def _group(self, value: Json, where: Where) -> list[Check]:
         if not isinstance(value, dict):
             raise self._values.wrong(where, value, "a check", "Write one such as `{contains: TEXT}`.")
+        self._values.document.respell(value, CheckKeys.__annotations__, where)
         least = value.get("at_least")
         if least is not None and (type(least) not in (int, float) or "score" not in value):
             raise self._values.wrong((*where, "at_least"), least, "a number beside a `score`")

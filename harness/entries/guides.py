@@ -24,8 +24,8 @@ from harness.git.history import commits_not_by_agents
 
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 _MOST_READ = 1_000_000
-# What `harness export` wrote there is in the prompt already, as entries.
-_EXPORTED = re.compile(r"<!-- harness export: begin -->.*?(?:<!-- harness export: end -->|\Z)", re.DOTALL)
+BEGIN, END = "<!-- harness export: begin -->", "<!-- harness export: end -->"
+BLOCK = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)  # what `harness export` wrote, which a run has as entries
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def find_guides(project: Project, workspace: Path) -> list[Guide]:
             guides.append(Guide(name, f"[It could not be read: {error.strerror}.]"))
             continue
         used = _reviewed_version(project, path, data)
-        guides.append(Guide(name, _EXPORTED.sub("", decode_loosely(used)), unreviewed=used != data))
+        own = BLOCK.sub("", decode_loosely(used)).partition(BEGIN)[0]  # The block's end may be cut off.
+        guides.append(Guide(name, own, unreviewed=used != data))
     return guides
 
 

@@ -110,12 +110,12 @@ def render_memories(entries: Sequence[Entry]) -> str:
 def _lessons(adopt: Mapping[Kind, Adoption], learns: bool) -> str:
     """What will become of a lesson that the agent saves."""
     lines = dict(line.split(": ", 1) for line in instructions("lessons").splitlines())
-    ways: dict[str, list[str]] = {}
+    modes: dict[str, list[str]] = {}
     for kind in FOLDERS:
-        ways.setdefault(adopt.get(kind, "review"), []).append(kind)
+        modes.setdefault(adopt.get(kind, "review"), []).append(kind)
     adoption = " ".join(
-        lines[way].replace("$kinds", "it" if len(ways) == 1 else f"a new {' or '.join(kinds)}")
-        for way, kinds in ways.items()
+        lines[mode].replace("$kinds", "it" if len(modes) == 1 else f"a new {' or '.join(kinds)}")
+        for mode, kinds in modes.items()
     )
     return lines["save"].replace("$adoption", adoption) if learns else lines["none"]
 

@@ -11,41 +11,41 @@ from harness.entries.lock import Pin
 from harness.entries.project import normalise
 from harness.entries.repository import Repository
 from harness.features.sharing import upstream
-from harness.features.sharing.cases import served_by
-from harness.features.sharing.draft import Draft
-from harness.features.sharing.pieces import (
+from harness.features.sharing.copies import (
+    Copy,
     Item,
-    Piece,
     Renames,
-    Report,
+    Transfer,
     digest,
-    followed,
     needs,
     renames_among,
+    with_renames,
 )
-from harness.features.sharing.shelf import usable
+from harness.features.sharing.draft import Draft
+from harness.features.sharing.recognition import served_by
+from harness.features.sharing.source import usable
 from harness.features.sharing.upstream import Address, Offer, is_remote, parse
 from harness.git.command import locate
 
 
 def add(
     repository: Repository, source: str, workspace: Path, path: str | None = None, only: Sequence[str] = ()
-) -> Report:
+) -> Transfer:
     draft = Draft(repository)
     address, path = _located(parse(source, workspace), path)
     offer = upstream.offer(address, upstream.fetch(address), path)
     chosen = _chosen(offer, only)
     renames = renames_of(draft, offer)
     for _ in range(len(chosen) + 1):  # An entry that follows a renamed one may then clash in its turn.
-        items = [take(draft, offer, followed(piece, renames)) for piece in chosen]
+        items = [take(draft, offer, with_renames(copy, renames)) for copy in chosen]
         if (found := renames_of(draft, offer)) == renames:
             break
         draft, renames = Draft(repository), found
     else:
         raise UsageError("The names of these entries cannot be settled. Add fewer at once, with --only.")
-    items = [_with_lacks(draft, offer, chosen, *pair) for pair in zip(chosen, items, strict=True)]
+    items = [_with_missing(draft, offer, chosen, *pair) for pair in zip(chosen, items, strict=True)]
     items += take_cases(draft, offer, offer.cases, chosen, every=not only)
-    wanted = tuple(piece.origin.rpartition("/")[0] + "/" for piece in chosen if piece.kind == "skill")
+    wanted = tuple(copy.origin.rpartition("/")[0] + "/" for copy in chosen if copy.kind == "skill")
     items += [item for item in offer.left if not only or item.origin.startswith((*wanted, "evals/"))]
     new = sum(item.outcome in ("added", "renamed") and item.kind != "case" for item in items)
     return draft.commit(
@@ -53,9 +53,9 @@ def add(
     )
 
 
-def pin_of(draft: Draft, offer: Offer, piece: Piece) -> Pin | None:
-    """The record of this very piece, if it was added before, under whichever `--path`."""
-    where = posixpath.join(offer.path, piece.origin)
+def pin_of(draft: Draft, offer: Offer, copy: Copy) -> Pin | None:
+    """The record of this very copy, if it was added before, under whichever `--path`."""
+    where = posixpath.join(offer.path, copy.origin)
     return next(
         (
             pin
@@ -77,43 +77,41 @@ def renames_of(draft: Draft, offer: Offer) -> Renames:
     return renames_among((p, names.get(posixpath.join(offer.path, p.origin), p.name)) for p in offer.entries)
 
 
-def take(draft: Draft, offer: Offer, piece: Piece, serves: tuple[str, ...] = ()) -> Item:
-    if (pin := pin_of(draft, offer, piece)) and draft.files_of(pin):
-        moved = digest(piece.files(pin.name, pin.fixtures)) != pin.hash
+def take(draft: Draft, offer: Offer, copy: Copy, serves: tuple[str, ...] = ()) -> Item:
+    if (pin := pin_of(draft, offer, copy)) and draft.files_of(pin):
+        moved = digest(copy.files(pin.name, pin.fixtures)) != pin.hash
         notes = ("It was added at another commit. `harness update` merges the difference.",) if moved else ()
         if serves:
             draft.added[pin.label] = replace(pin, serves=tuple(sorted({*pin.serves, *serves})))
-        return Item("unchanged", piece.origin, pin.kind, pin.name, notes)
+        return Item("unchanged", copy.origin, pin.kind, pin.name, notes)
     if pin:
         del draft.added[pin.label]
-    item, files, places = draft.place(piece, offer.address.name)
+    item, files, places = draft.place(copy, offer.address.name)
     if item.outcome == "unchanged":
         return replace(
             item, notes=("This harness has the same already, so it is not pinned to this source.",)
         )
-    address, evidence = offer.address, offer.evidence(piece)
+    address, evidence = offer.address, offer.evidence(copy)
     pin = Pin(
-        piece.kind, item.name, address.url, piece.origin, digest(files), offer.commit, address.ref, offer.path
+        copy.kind, item.name, address.url, copy.origin, digest(files), offer.commit, address.ref, offer.path
     )
     draft.added[pin.label] = replace(pin, evidence=evidence, serves=serves, fixtures=places)
     return item
 
 
-def take_cases(
-    draft: Draft, offer: Offer, cases: list[Piece], chosen: list[Piece], every: bool
-) -> list[Item]:
+def take_cases(draft: Draft, offer: Offer, cases: list[Copy], chosen: list[Copy], every: bool) -> list[Item]:
     items, renames = [], renames_of(draft, offer)
     for case in cases:
         served = [entry for entry in served_by(case, offer.entries, offer.together) if entry in chosen]
         if served or every:
             pins = (pin_of(draft, offer, entry) for entry in served)
             serves = tuple(pin.label for pin in pins if pin)
-            items.append(take(draft, offer, followed(case, renames), serves))
+            items.append(take(draft, offer, with_renames(case, renames), serves))
     return items
 
 
-def _with_lacks(draft: Draft, offer: Offer, chosen: list[Piece], piece: Piece, item: Item) -> Item:
-    needed = needs(piece)
+def _with_missing(draft: Draft, offer: Offer, chosen: list[Copy], copy: Copy, item: Item) -> Item:
+    needed = needs(copy)
     notes = [
         f"It names the {other.kind} {other.name}, which was not taken. Add that to --only."
         for other in offer.entries
@@ -142,20 +140,20 @@ def _located(address: Address, path: str | None) -> tuple[Address, str | None]:
     return Address(str(found[0]), address.ref), inner or path
 
 
-def _chosen(offer: Offer, only: Sequence[str]) -> list[Piece]:
-    def names(piece: Piece) -> set[str]:
+def _chosen(offer: Offer, only: Sequence[str]) -> list[Copy]:
+    def names(copy: Copy) -> set[str]:
         return {
-            piece.name,
-            f"{piece.kind}/{piece.name}",
-            piece.origin,
-            piece.origin.removesuffix("/SKILL.md"),
+            copy.name,
+            f"{copy.kind}/{copy.name}",
+            copy.origin,
+            copy.origin.removesuffix("/SKILL.md"),
         }
 
-    known = {name for piece in offer.entries for name in names(piece)}
+    known = {name for copy in offer.entries for name in names(copy)}
     if (unknown := [name for name in only if name not in known]) or not offer.entries:
         what = f"no entry called {', '.join(unknown)}" if unknown else "no entry that can be read"
-        has = one_line(", ".join(piece.name for piece in offer.entries), 600)
+        has = one_line(", ".join(copy.name for copy in offer.entries), 600)
         causes = [f"  {item.origin}: {' '.join(item.notes)}" for item in offer.left[:10]]
         advice = f"It has: {has}" if has else "Check the URL and `--path`."
         raise UsageError("\n".join([f"{offer.address.url} has {what}. {advice}", *causes]))
-    return [piece for piece in offer.entries if not only or names(piece) & set(only)]
+    return [copy for copy in offer.entries if not only or names(copy) & set(only)]

@@ -1,4 +1,4 @@
-"""Another tool's file as one of our entries: Agent Skills, Prime Agent's state, OpenCode's declarations."""
+"""Another tool's file as one of our entries: Markdown, Agent Skills, Prime Agent's state, OpenCode."""
 
 import json
 import posixpath
@@ -13,14 +13,19 @@ from harness.base.text import encodable, one_line
 from harness.entries.compile import signatures
 from harness.entries.documents import NotYaml, Unreadable, load_yaml, read_text
 from harness.entries.entry import Entry, entry_path
-from harness.entries.frontmatter import read_entry, split
+from harness.entries.frontmatter import MAX_SKILL_DESCRIPTION, read_entry, split
 from harness.entries.splice import new_entry
-from harness.features.sharing.pieces import Files, Item, Piece, left_out, slug
-from harness.features.sharing.shelf import Shelf
+from harness.features.sharing.copies import Copy, Files, Item, left_out, slug
+from harness.features.sharing.source import Source
 from harness.git.commits import File
 
-_KINDS: dict[str, Kind] = {"prompt": "prompt", "memory": "memory", "skill": "skill", "subagent": "agent"}
-_OPENING = '''"""Calls the package in src/."""
+_PRIME_KINDS: dict[str, Kind] = {
+    "prompt": "prompt",
+    "memory": "memory",
+    "skill": "skill",
+    "subagent": "agent",
+}
+_MODULE_OPENING = '''"""Calls the package in src/."""
 
 import importlib
 import pathlib
@@ -29,7 +34,7 @@ import sys
 sys.path.insert(0, str(pathlib.Path(__file__).parent / "src"))
 _package = importlib.import_module({package!r})
 '''
-_FUNCTION = """
+_MODULE_FUNCTION = """
 
 {waits}def {name}(*args, **kwargs):
     return {awaits}_package.{name}(*args, **kwargs)
@@ -37,108 +42,15 @@ _FUNCTION = """
 
 {name}.__doc__, {name}.__wrapped__ = _package.{name}.__doc__, _package.{name}
 """
-_LIMIT = 1024
-_KEYS = ("license", "compatibility", "allowed-tools")
+_OPTIONAL_SKILL_KEYS = ("license", "compatibility", "allowed-tools")
 _PLAIN_LINE = re.compile(r"(name|description|license|allowed-tools): +[\w\"'][^\t]*")
 _READING_TOOLS = frozenset({"read", "grep", "glob", "ls", "list"})
-NAMES = ("opencode.json", "opencode.jsonc")
-_TEXT_KEYS = {"agent": "prompt", "command": "template"}
-
-
-def is_state(document: Json) -> bool:
-    entries = document.get("entries") if isinstance(document, dict) and "schema" in document else None
-    return isinstance(entries, dict) and bool(entries.keys() & _KINDS.keys())
-
-
-def state_pieces(path: str, document: Json) -> Iterator[Piece | Item]:
-    for sort, records in document["entries"].items():
-        if sort not in _KINDS or not isinstance(records, dict):
-            yield left_out(f"{path}#{sort}", "These are not entries of a known kind.")
-            continue
-        for key, record in records.items():
-            origin = f"{path}#{sort}/{key}"
-            try:
-                yield _piece(_KINDS[sort], origin, key, record)
-            except UsageError as error:
-                yield left_out(origin, str(error))
-    if document.get("refinements"):
-        yield left_out(f"{path}#refinements", "This is a history of edits; the entries hold their result.")
-
-
-def _piece(kind: Kind, origin: str, key: str, record: Json) -> Piece:
-    if not isinstance(record, dict) or not isinstance(body := record.get("content"), str) or not body.strip():
-        raise UsageError("It has no `content`.")
-    name, title, notes = slug(key), str(record.get("title") or key), []
-    description = one_line(body, 200) if slug(title) == name else one_line(title, 1024)
-    fields: dict[str, Json] = {}
-    if kind == "memory" and record.get("path") not in (None, "", "general"):
-        fields["tags"] = str(record["path"]).split("/")
-    if call := {word: record[word] for word in ("reference", "arguments") if record.get(word)}:
-        body += f"\n\nHow to call it:\n\n```json\n{json.dumps(call, indent=2, ensure_ascii=False)}\n```"
-        notes.append("The code that it refers to is not in the state file; the body says how to call it.")
-    return Piece(kind, name, origin, new_entry(kind, name, description, body, fields), notes=tuple(notes))
-
-
-def forwarding_module(skill: str, files: Files) -> File | None:
-    """A skill.py that offers the public functions of src/<name>/__init__.py, which is only parsed."""
-    package = skill.replace("-", "_")
-    source = files.get(f"src/{package}/__init__.py")
-    if source is None or not package.isidentifier():
-        return None
-    functions = [
-        _FUNCTION.format(waits=found[1] or "", awaits="await " if found[1] else "", name=found[2])
-        for signature in signatures(source.data)
-        if (found := re.match(r"(async )?([^(]+)", signature))
-    ]
-    exposed = "\n\ndef __getattr__(name):\n    return getattr(_package, name)\n"
-    return File("".join([_OPENING.format(package=package), *functions, exposed]).encode())
-
-
-def strict_skill(entry: Entry, name: str) -> tuple[bytes, list[str]]:
-    """The file, and what had to move."""
-    description, body, notes = entry.description, entry.body, []
-    if len(description) > _LIMIT:
-        description, body = one_line(description, _LIMIT), f"{description}\n\n{body}"
-        notes.append("Its description is over 1,024 characters, so the whole of it now opens the body.")
-    given = {key: value for key, value in entry.front_matter.items() if key not in ("name", "description")}
-    inner = given.pop("metadata", None)
-    fields: dict[str, Json] = {key: text for key in _KEYS if (text := _text(given.pop(key, None)))}
-    if len(fields.get("compatibility", "")) > 500:
-        given["compatibility"] = fields.pop("compatibility")
-    if given:
-        notes.append(f"Moved under `metadata`: {', '.join(given)}.")
-    given |= inner if isinstance(inner, dict) else {"metadata": inner}
-    fields["metadata"] = {key: text for key, value in given.items() if (text := _text(value))} or None
-    return new_entry("skill", name, description, body, fields), notes
-
-
-def already_strict(data: bytes, name: str) -> bool:
-    """True only where it is plain to see, so that such a file can be kept byte for byte."""
-    if not data.startswith(b"---\n") or b"\r" in data:
-        return False
-    header = split(data.decode())[1]
-    lines = header.splitlines()
-    if "---" in header or not all(_PLAIN_LINE.fullmatch(line) and line.isprintable() for line in lines):
-        return False
-    try:
-        document = load_yaml(header)
-    except NotYaml:
-        return False
-    given = document.value if isinstance(document.value, dict) and not document.repeated else {}
-    description = given.get("description")
-    return (
-        given.get("name") == name and isinstance(description, str) and 0 < len(description.strip()) <= _LIMIT
-    )
-
-
-def _text(value: Json) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_text, value))
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+OPENCODE_FILES = ("opencode.json", "opencode.jsonc")
+_OPENCODE_TEXT_KEYS = {"agent": "prompt", "command": "template"}
 
 
 @dataclass(frozen=True)
-class _Mapped:
+class _Conversion:
     kind: Kind
     changes: dict[str, Json] = field(default_factory=dict)  # None drops a key
     notes: list[str] = field(default_factory=list)
@@ -152,49 +64,53 @@ def read(kind: Kind, data: bytes, suffix: str = ".md") -> Entry:
     return entry
 
 
-def convert(form: str, origin: str, stem: str, data: bytes) -> Piece:
+def convert(form: str, origin: str, stem: str, data: bytes) -> Copy:
     """`form` is agent, command, rule, cursor or memory."""
     entry = read("memory" if form == "memory" else "prompt", data)
-    mapped, stated = _FORMS[form](entry, stem), entry.front_matter.get("name")
+    conversion, stated = _FORMS[form](entry, stem), entry.front_matter.get("name")
     wanted = str(stated) if form == "agent" and stated else stem
     name = slug(wanted)
-    text = new_entry(mapped.kind, name, entry.description, entry.body, entry.front_matter | mapped.changes)
-    return Piece(mapped.kind, name, origin, text, notes=(*_renamed(wanted, name), *mapped.notes))
+    text = new_entry(
+        conversion.kind, name, entry.description, entry.body, entry.front_matter | conversion.changes
+    )
+    return Copy(conversion.kind, name, origin, text, notes=(*_renamed(wanted, name), *conversion.notes))
 
 
-def convert_skill(origin: str, folder: str, data: bytes, extra: Files) -> Piece:
+def convert_skill(origin: str, folder: str, data: bytes, extra: Files) -> Copy:
     entry, name = read("skill", data), slug(folder)
-    plain = data == read_text(data).encode() and already_strict(data, name)
+    plain = data == read_text(data).encode() and _already_strict(data, name)
     text, notes = (data, []) if plain else strict_skill(entry, name)
-    if "skill.py" not in extra and (module := forwarding_module(folder, extra)):
+    if "skill.py" not in extra and (module := _forwarding_module(folder, extra)):
         extra = extra | {"skill.py": module}
         notes.append("A new skill.py calls its package in src/. List what that needs under `requirements`.")
-    return Piece("skill", name, origin, text, extra, (*_renamed(folder, name), *notes))
+    return Copy("skill", name, origin, text, extra, (*_renamed(folder, name), *notes))
 
 
 def _renamed(wanted: str, name: str) -> list[str]:
     return [] if wanted == name else [f"Named {name}, in place of {wanted!r}."]
 
 
-def _agent(entry: Entry, stem: str) -> _Mapped:
-    header, mapped = entry.front_matter, _Mapped("agent")
+def _agent(entry: Entry, stem: str) -> _Conversion:
+    header, conversion = entry.front_matter, _Conversion("agent")
     if (model := header.get("model")) and "/" not in str(model):
-        mapped.changes.update({"model": None, "x-model": model})
+        conversion.changes.update({"model": None, "x-model": model})
         if model != "inherit":
-            mapped.notes.append(f"`model: {model}` is another tool's alias, so it uses its parent's model.")
+            conversion.notes.append(
+                f"`model: {model}` is another tool's alias, so it uses its parent's model."
+            )
     if _only_reads(header) and "sandbox" not in header:
-        mapped.changes["sandbox"] = "readonly"
-        mapped.notes.append("It may not write, so it gets `sandbox: readonly`.")
+        conversion.changes["sandbox"] = "readonly"
+        conversion.notes.append("It may not write, so it gets `sandbox: readonly`.")
     elif header.get("tools"):
-        mapped.notes.append("`tools` has no effect: an agent has one tool, the kernel.")
+        conversion.notes.append("`tools` has no effect: an agent has one tool, the kernel.")
     if unused := [
         key
         for key in ("disallowedTools", "permission", "permissionMode", "hooks", "mcpServers")
         if key in header
     ]:
-        mapped.changes.update(dict.fromkeys(unused))
-        mapped.notes.append(f"Left out: {', '.join(unused)}. Use `sandbox` and `mcp`.")
-    return mapped
+        conversion.changes.update(dict.fromkeys(unused))
+        conversion.notes.append(f"Left out: {', '.join(unused)}. Use `sandbox` and `mcp`.")
+    return conversion
 
 
 def _only_reads(header: dict[str, Json]) -> bool:
@@ -211,33 +127,33 @@ def _only_reads(header: dict[str, Json]) -> bool:
     return bool(header.get("tools")) and words(header["tools"]) <= _READING_TOOLS
 
 
-def _command(entry: Entry, stem: str) -> _Mapped:
+def _command(entry: Entry, stem: str) -> _Conversion:
     notes = ["Its !`commands` stay text: they are not run when it is used."] if "!`" in entry.body else []
-    return _Mapped("prompt", {"command": True, "globs": None}, notes)
+    return _Conversion("prompt", {"command": True, "globs": None}, notes)
 
 
-def _rule(entry: Entry, stem: str) -> _Mapped:
-    return _Mapped(
+def _rule(entry: Entry, stem: str) -> _Conversion:
+    return _Conversion(
         "prompt", {"globs": entry.front_matter.get("paths") or list(entry.globs) or None, "paths": None}
     )
 
 
-def _cursor(entry: Entry, stem: str) -> _Mapped:
+def _cursor(entry: Entry, stem: str) -> _Conversion:
     changes: dict[str, Json] = {"alwaysApply": None, "globs": None}
     if str(entry.front_matter.get("alwaysApply")).lower() == "true":
-        return _Mapped("prompt", changes)
+        return _Conversion("prompt", changes)
     if entry.globs:
-        return _Mapped("prompt", changes | {"globs": list(entry.globs)})
-    return _Mapped(
+        return _Conversion("prompt", changes | {"globs": list(entry.globs)})
+    return _Conversion(
         "memory", changes, ["It has no globs and does not always apply, so it is shown when relevant."]
     )
 
 
-def _memory(entry: Entry, stem: str) -> _Mapped:
-    return _Mapped("memory", {"pinned": True} if stem == "MEMORY" else {})
+def _memory(entry: Entry, stem: str) -> _Conversion:
+    return _Conversion("memory", {"pinned": True} if stem == "MEMORY" else {})
 
 
-_FORMS: dict[str, Callable[[Entry, str], _Mapped]] = {
+_FORMS: dict[str, Callable[[Entry, str], _Conversion]] = {
     "agent": _agent,
     "command": _command,
     "rule": _rule,
@@ -246,19 +162,117 @@ _FORMS: dict[str, Callable[[Entry, str], _Mapped]] = {
 }
 
 
-def pieces(shelf: Shelf, path: str, document: dict[str, Json]) -> Iterator[Piece | Item]:
-    for form in _TEXT_KEYS:
+def _forwarding_module(skill: str, files: Files) -> File | None:
+    """A skill.py that offers the public functions of src/<name>/__init__.py, which is only parsed."""
+    package = skill.replace("-", "_")
+    source = files.get(f"src/{package}/__init__.py")
+    if source is None or not package.isidentifier():
+        return None
+    functions = [
+        _MODULE_FUNCTION.format(waits=found[1] or "", awaits="await " if found[1] else "", name=found[2])
+        for signature in signatures(source.data)
+        if (found := re.match(r"(async )?([^(]+)", signature))
+    ]
+    exposed = "\n\ndef __getattr__(name):\n    return getattr(_package, name)\n"
+    return File("".join([_MODULE_OPENING.format(package=package), *functions, exposed]).encode())
+
+
+def strict_skill(entry: Entry, name: str) -> tuple[bytes, list[str]]:
+    """The file, and what had to move."""
+    description, body, notes = entry.description, entry.body, []
+    if len(description) > MAX_SKILL_DESCRIPTION:
+        description, body = one_line(description, MAX_SKILL_DESCRIPTION), f"{description}\n\n{body}"
+        notes.append("Its description is over 1,024 characters, so the whole of it now opens the body.")
+    given = {key: value for key, value in entry.front_matter.items() if key not in ("name", "description")}
+    inner = given.pop("metadata", None)
+    fields: dict[str, Json] = {
+        key: text for key in _OPTIONAL_SKILL_KEYS if (text := _text(given.pop(key, None)))
+    }
+    if len(fields.get("compatibility", "")) > 500:
+        given["compatibility"] = fields.pop("compatibility")
+    if given:
+        notes.append(f"Moved under `metadata`: {', '.join(given)}.")
+    given |= inner if isinstance(inner, dict) else {"metadata": inner}
+    fields["metadata"] = {key: text for key, value in given.items() if (text := _text(value))} or None
+    return new_entry("skill", name, description, body, fields), notes
+
+
+def _already_strict(data: bytes, name: str) -> bool:
+    """True only where it is plain to see, so that such a file can be kept byte for byte."""
+    if not data.startswith(b"---\n") or b"\r" in data:
+        return False
+    header = split(data.decode())[1]
+    lines = header.splitlines()
+    if "---" in header or not all(_PLAIN_LINE.fullmatch(line) and line.isprintable() for line in lines):
+        return False
+    try:
+        document = load_yaml(header)
+    except NotYaml:
+        return False
+    given = document.value if isinstance(document.value, dict) and not document.repeated else {}
+    description = given.get("description")
+    return (
+        given.get("name") == name
+        and isinstance(description, str)
+        and 0 < len(description.strip()) <= MAX_SKILL_DESCRIPTION
+    )
+
+
+def _text(value: Json) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def is_prime_state(document: Json) -> bool:
+    entries = document.get("entries") if isinstance(document, dict) and "schema" in document else None
+    return isinstance(entries, dict) and bool(entries.keys() & _PRIME_KINDS.keys())
+
+
+def prime_entries(path: str, document: Json) -> Iterator[Copy | Item]:
+    for sort, records in document["entries"].items():
+        if sort not in _PRIME_KINDS or not isinstance(records, dict):
+            yield left_out(f"{path}#{sort}", "These are not entries of a known kind.")
+            continue
+        for key, record in records.items():
+            origin = f"{path}#{sort}/{key}"
+            try:
+                yield _prime_entry(_PRIME_KINDS[sort], origin, key, record)
+            except UsageError as error:
+                yield left_out(origin, str(error))
+    if document.get("refinements"):
+        yield left_out(f"{path}#refinements", "This is a history of edits; the entries hold their result.")
+
+
+def _prime_entry(kind: Kind, origin: str, key: str, record: Json) -> Copy:
+    if not isinstance(record, dict) or not isinstance(body := record.get("content"), str) or not body.strip():
+        raise UsageError("It has no `content`.")
+    name, title, notes = slug(key), str(record.get("title") or key), []
+    description = one_line(body, 200) if slug(title) == name else one_line(title, 1024)
+    fields: dict[str, Json] = {}
+    if kind == "memory" and record.get("path") not in (None, "", "general"):
+        fields["tags"] = str(record["path"]).split("/")
+    if call := {word: record[word] for word in ("reference", "arguments") if record.get(word)}:
+        body += f"\n\nHow to call it:\n\n```json\n{json.dumps(call, indent=2, ensure_ascii=False)}\n```"
+        notes.append("The code that it refers to is not in the state file; the body says how to call it.")
+    return Copy(kind, name, origin, new_entry(kind, name, description, body, fields), notes=tuple(notes))
+
+
+def opencode_entries(source: Source, path: str, document: dict[str, Json]) -> Iterator[Copy | Item]:
+    for form in _OPENCODE_TEXT_KEYS:
         for name, given in _section(document, form).items():
             origin = f"{path}#{form}/{name}"
             try:
-                yield convert(form, origin, name, _as_markdown(shelf, path, given, _TEXT_KEYS[form]))
+                yield convert(
+                    form, origin, name, _as_markdown(source, path, given, _OPENCODE_TEXT_KEYS[form])
+                )
             except (UsageError, Unreadable) as error:
                 yield left_out(origin, str(error).strip())
-    if rest := [key for key in document if key not in ("$schema", "mcp", *_TEXT_KEYS)]:
+    if rest := [key for key in document if key not in ("$schema", "mcp", *_OPENCODE_TEXT_KEYS)]:
         yield left_out(path, f"These settings have no counterpart: {', '.join(rest)}.")
 
 
-def servers(document: dict[str, Json]) -> dict[str, Json]:
+def opencode_servers(document: dict[str, Json]) -> dict[str, Json]:
     """As `.mcp.json` has them."""
     found = json.loads(re.sub(r"\{env:(\w+)\}", r"${\1}", json.dumps(_section(document, "mcp"))))
     for server in (each for each in found.values() if isinstance(each, dict)):
@@ -274,7 +288,7 @@ def _section(document: dict[str, Json], key: str) -> dict[str, Json]:
     return section if isinstance(section := document.get(key), dict) else {}
 
 
-def _as_markdown(shelf: Shelf, path: str, given: Json, key: str) -> bytes:
+def _as_markdown(source: Source, path: str, given: Json, key: str) -> bytes:
     if not isinstance(given, dict) or not isinstance(given.get(key), str):
         raise UsageError(f"It has no `{key}` of its own.")
     if given.get("disable") is True:
@@ -282,11 +296,11 @@ def _as_markdown(shelf: Shelf, path: str, given: Json, key: str) -> bytes:
 
     def included(found: re.Match[str]) -> str:
         file = posixpath.normpath(posixpath.join(posixpath.dirname(path), found[1]))
-        if file not in shelf.sizes:
+        if file not in source.sizes:
             raise UsageError(
                 f"Its text is in {found[1]}, which was not read. Import the folder that holds both files."
             )
-        return read_text(shelf.read(file).data).strip()
+        return read_text(source.read(file).data).strip()
 
     header = json.dumps({name: value for name, value in given.items() if name != key}, ensure_ascii=False)
     body = re.sub(r"\{file:([^}]+)\}", included, given[key])

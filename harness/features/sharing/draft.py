@@ -19,11 +19,11 @@ from harness.entries import trust
 from harness.entries.check import check_tree
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable
-from harness.entries.entry import Problem, kind_of, python_name
+from harness.entries.entry import Compiled, Problem, kind_of, python_name
 from harness.entries.lock import LOCK, Lock, Pin, lock_at, parse_lock, write_lock
 from harness.entries.repository import COMPILED_PATHS, Repository
 from harness.entries.trees import tree_at
-from harness.features.sharing.pieces import Files, Item, Piece, Report, roots, slug
+from harness.features.sharing.copies import Copy, Files, Item, Transfer, roots, slug
 from harness.git.commits import File, write_commit
 from harness.git.landing import Checkout, NotLanded, checkout, settled_head
 from harness.git.objects import listed
@@ -31,9 +31,8 @@ from harness.git.objects import listed
 _LISTED = 100  # items in a commit's message
 
 
-def new_powers(repository: Repository, base: str, commit: str) -> tuple[list[str], bool]:
-    """In words, what `commit` asks for that `base` did not; and whether skill code is part of that."""
-    before, after = (compile_tree(repository, tree_at(repository, c), strict=False) for c in (base, commit))
+def _new_powers(before: Compiled, after: Compiled) -> tuple[list[str], bool]:
+    """In words, what `after` asks for that `before` did not; and whether skill code is part of that."""
     known, had = {(entry.name, entry.oid) for entry in before.entries}, trust.powers(before)
     code = tuple(entry for entry in after.entries if entry.code and (entry.name, entry.oid) not in known)
     rest = replace(after, entries=tuple(entry for entry in after.entries if not entry.code))
@@ -41,13 +40,7 @@ def new_powers(repository: Repository, base: str, commit: str) -> tuple[list[str
     return words + [power for power in trust.powers(rest) if power not in had], bool(code)
 
 
-def withdraw(repository: Repository, base: str, commit: str, code: bool) -> None:
-    """Call it before the new files are in place."""
-    before, after = (compile_tree(repository, tree_at(repository, c), strict=False) for c in (base, commit))
-    trust.withhold(repository, before, after, code)
-
-
-def vet(repository: Repository, base_commit: str, head_commit: str, gated: bool = False) -> list[str]:
+def new_errors(repository: Repository, base_commit: str, head_commit: str, gated: bool = False) -> list[str]:
     """The errors that `head_commit` brings. One that the harness had before is not held against it.
 
     With `gated`, sound files must also pass the gate's static and replay levels.
@@ -80,7 +73,8 @@ class Draft:
             raise HarnessError(f"{repository.top} has no commit yet. Commit the harness, then try again.")
         self.repository, self.base = repository, base
         tree = tree_at(repository, self.base)
-        self.config = compile_tree(repository, tree, strict=False).config
+        self._compiled = compile_tree(repository, tree, strict=False)
+        self.config = self._compiled.config
         self._lock = lock_at(repository, tree)
         self.added = {pin.label: pin for pin in self._lock.added}
         self.imported = {pin.label: pin for pin in self._lock.imported}
@@ -118,23 +112,23 @@ class Draft:
                 self._changes[path] = new.get(path)
                 self._index(path)
 
-    def place(self, piece: Piece, source: str) -> tuple[Item, Files, dict[str, str]]:
+    def place(self, copy: Copy, source: str) -> tuple[Item, Files, dict[str, str]]:
         """Put it under the first name that is free or has the same files. Fixtures get places too."""
-        places = self.fixture_places(piece, source, {})
-        for name in _choices(piece.name, source):
-            files, there = piece.files(name, places), self.files(roots(piece.kind, name))
-            whole = self.files(roots(piece.kind, name, places.values())) if places else there
+        places = self.fixture_places(copy, source, {})
+        for name in _choices(copy.name, source):
+            files, there = copy.files(name, places), self.files(roots(copy.kind, name))
+            whole = self.files(roots(copy.kind, name, places.values())) if places else there
             if whole == files:
-                return Item("unchanged", piece.origin, piece.kind, name), files, places
-            if not there and f"{piece.kind}/{name}" not in self.added:
+                return Item("unchanged", copy.origin, copy.kind, name), files, places
+            if not there and f"{copy.kind}/{name}" not in self.added:
                 break
         self.put(whole, files)
-        if name == piece.name:
-            return Item("added", piece.origin, piece.kind, name, piece.notes), files, places
-        clash = f"Another {piece.kind} is called {piece.name}, and keeps the name."
-        return Item("renamed", piece.origin, piece.kind, name, (clash, *piece.notes)), files, places
+        if name == copy.name:
+            return Item("added", copy.origin, copy.kind, name, copy.notes), files, places
+        clash = f"Another {copy.kind} is called {copy.name}, and keeps the name."
+        return Item("renamed", copy.origin, copy.kind, name, (clash, *copy.notes)), files, places
 
-    def commit(self, subject: str, items: list[Item], *, gated: bool = False, dry: bool = False) -> Report:
+    def commit(self, subject: str, items: list[Item], *, gated: bool = False, dry: bool = False) -> Transfer:
         """With `gated`, a new error stops it; otherwise it is a warning."""
         repository = self.repository
         lock = Lock(tuple(self.added.values()), tuple(self.imported.values()), self._lock.unknown)
@@ -150,24 +144,25 @@ class Draft:
         if sys.getfilesystemencoding() != "utf-8" and not names.isascii():
             raise HarnessError("This locale cannot spell the names of these files. Set PYTHONUTF8=1.")
         if not self._changes:
-            return Report(items)
+            return Transfer(items)
         git, prefix = repository.git, repository.prefix
         files = {prefix + path: file.content if file else None for path, file in self._changes.items()}
         commit = write_commit(git, self.base, files, _message(subject, items), sign=self.config.sign)
         skills = {prefix + "/".join(p.split("/")[:2]) for p in self._changes if p.startswith("skills/")}
         with self._checkout() as here:
             here.check(commit, skills)
-        errors = vet(repository, self.base, commit, gated)
+        errors = new_errors(repository, self.base, commit, gated)
         if errors and gated:
             raise HarnessError(
                 "\n  ".join(["The result does not pass the gate, so nothing was changed:", *errors])
             )
-        powers, code = new_powers(repository, self.base, commit)
-        report = Report(items, None, powers, errors)
+        after = compile_tree(repository, tree_at(repository, commit), strict=False)
+        powers, code = _new_powers(self._compiled, after)
+        report = Transfer(items, None, powers, errors)
         if dry:
             return report
-        if powers:
-            withdraw(repository, self.base, commit, code)
+        if powers:  # Before the new files are in place, so that no run can use them meanwhile.
+            trust.withhold(repository, self._compiled, after, code)
         with self._checkout() as here:
             here.land(commit, "harness: share")
         if errors:
@@ -175,7 +170,7 @@ class Draft:
             errors = [*errors, f"`harness check` and the gate fail until that is mended. {undo}"]
         return replace(report, commit=commit, warnings=errors)
 
-    def fixture_places(self, case: Piece, source: str, known: dict[str, str]) -> dict[str, str]:
+    def fixture_places(self, case: Copy, source: str, known: dict[str, str]) -> dict[str, str]:
         """One whose place holds something else goes under fixtures/SOURCE/, and so keeps its own name."""
 
         def place(fixture: str) -> str:

@@ -7,26 +7,31 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
 from harness.base import home
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
 from harness.base.redaction import Redactor
+from harness.base.source import upgrade_advice
 from harness.base.text import one_line
 from harness.entries import trees
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable, decode, encode_like
 from harness.entries.entry import Compiled, Entry
+from harness.entries.guides import BEGIN, BLOCK, END
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.entries.splice import new_entry
 from harness.features.sharing.conversions import strict_skill
-from harness.features.sharing.pieces import Files, Item, Report, left_out, redacted, slug
-from harness.features.sharing.shelf import BEGIN, BLOCK, END, FOLDERS, MANIFEST, Manifest, read_manifest
+from harness.features.sharing.copies import Files, Item, Transfer, left_out, redacted, slug
+from harness.features.sharing.source import usable
 from harness.git.commits import File
 from harness.runtime.secrets import redactor_for
 
+MANIFEST = "harness-export.json"
+_FOLDERS = {"claude": ".claude", "cursor": ".cursor", "agents-md": ".agents"}
 _HEADINGS = {"prompt": "Notes", "memory": "Memories"}
 _ADVICE = "<!-- Written by `harness export`. Change the harness, not this part. -->"
 
@@ -111,14 +116,14 @@ def _entry(entry: Entry, fields: dict[str, Json]) -> bytes:
 _TARGETS = {"claude": for_claude, "cursor": for_cursor, "agents-md": for_agents_md}
 
 
-def export(repository: Repository, target: str, root: Path, *, check: bool = False) -> Report:
+def export(repository: Repository, target: str, root: Path, *, check: bool = False) -> Transfer:
     """The items that are `written` or `removed` are those that were stale. `check` only lists them."""
     root, compiled = root.resolve(), compile_tree(repository, trees.snapshot(repository))
     if errors := [str(problem) for problem in compiled.problems if problem.severity == "error"]:
         raise UsageError("\n  ".join(["The copy would lack what cannot be read. Mend this first:", *errors]))
-    redactor, folder = redactor_for(compiled.config, root, os.environ), root / FOLDERS[target]
+    redactor, folder = redactor_for(compiled.config, root, os.environ), root / _FOLDERS[target]
     entries, items = _entries(compiled, root, redactor)
-    ours, record = read_manifest(folder)
+    ours, record = _read_manifest(folder)
     wanted: Files = {}
     for entry in list(entries):
         place, files = _files(repository, compiled, entry, target, redactor)
@@ -144,7 +149,7 @@ def export(repository: Repository, target: str, root: Path, *, check: bool = Fal
     items += [
         Item("written" if file else "removed", str(path.relative_to(root))) for path, file in stale.items()
     ]
-    return Report(items, warnings=[] if check else _write(folder, stale, ours))
+    return Transfer(items, warnings=[] if check else _write(folder, stale, ours))
 
 
 def _entries(compiled: Compiled, root: Path, redactor: Redactor) -> tuple[list[Entry], list[Item]]:
@@ -257,3 +262,33 @@ def _write(folder: Path, stale: dict[Path, File | None], ours: dict[str, str]) -
                 with suppress(OSError):  # it has other files
                     (folder / parent).rmdir()
     return warnings
+
+
+class Manifest(TypedDict):
+    format: int
+    files: dict[str, str]  # the SHA-256 of each, by path
+
+
+def _read_manifest(folder: Path) -> tuple[dict[str, str], dict[str, Json]]:
+    """Each file's hash by its path from `folder`, and the whole record."""
+    path = folder / MANIFEST
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}, {}
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged ({error}). Restore it with Git.") from error
+    files = record.get("files") if isinstance(record, dict) and record.get("format") == 1 else None
+    if not isinstance(files, dict) or not all(map(usable, files)):
+        raise UsageError(
+            f"{path} is not a list of exported files in format 1. {upgrade_advice()}, or restore it."
+        )
+    return files, record
+
+
+def exported_under(root: Path) -> set[Path]:
+    found = set()
+    for folder in (*(root / name for name in _FOLDERS.values()), root, *root.parents[:2]):
+        with suppress(UsageError):  # `export` reports a damaged record; an import can do without it
+            found |= {folder / path for path in (MANIFEST, *_read_manifest(folder)[0])}
+    return found

@@ -1,8 +1,8 @@
-"""Finding the entries on a shelf, whichever tool they were written for."""
+"""Finding the entries, cases and MCP servers in a source, whichever tool they were written for."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -10,16 +10,18 @@ from pathlib import PurePosixPath
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.settings import Kind
+from harness.entries.cases import File, may_be_case
 from harness.entries.compile import signatures
-from harness.entries.documents import Unreadable, read_text
-from harness.entries.entry import check_name, kind_of, name_of
+from harness.entries.documents import Unreadable, decode_loosely, read_text
+from harness.entries.entry import check_name, kind_of, name_of, python_name
 from harness.entries.frontmatter import read_header, split
+from harness.entries.guides import BLOCK
 from harness.entries.repository import CONFIG
 from harness.features.sharing import conversions
-from harness.features.sharing import conversions as opencode
-from harness.features.sharing import conversions as prime
-from harness.features.sharing.pieces import Files, Item, Piece, left_out, slug
-from harness.features.sharing.shelf import BLOCK, Shelf
+from harness.features.sharing.copies import Copy, Files, Item, left_out, named_by, slug, within
+from harness.features.sharing.source import Source, usable
+from harness.git.command import Git
+from harness.git.history import log
 
 _TOOLS = frozenset({".claude", ".cursor", ".opencode", "opencode", ".agents"})
 _FOLDERS = {
@@ -42,39 +44,39 @@ class Servers:
 
 
 @dataclass(frozen=True)
-class Haul:
-    pieces: list[Piece]
+class Contents:
+    copies: list[Copy]
     servers: list[Servers]
     left: list[Item]
 
 
-def recognise(shelf: Shelf) -> Haul:
+def recognise(source: Source) -> Contents:
     """A harness's entries are taken as they are; all else is converted."""
-    found: list[Piece | Servers | Item] = []
+    found: list[Copy | Servers | Item] = []
     skills = [
-        path.removesuffix(path[-8:]) for path in shelf.sizes if path.rpartition("/")[2].lower() == "skill.md"
+        path.removesuffix(path[-8:]) for path in source.sizes if path.rpartition("/")[2].lower() == "skill.md"
     ]
     # A skill inside another's folder is one of its files, unless the outer one is the whole source.
     folders = set(skills) - ({""} if len(skills) > 1 else set())
-    for path in shelf.sizes:
+    for path in source.sizes:
         outer = next((folder for folder in _above(path) if folder in folders), None)
         if outer is not None and path[len(outer) :].lower() != "skill.md":
             continue
         try:
-            found += _native(shelf, path) if CONFIG in shelf.sizes else _foreign(shelf, path)
+            found += _native(source, path) if CONFIG in source.sizes else _foreign(source, path)
         except Unreadable as error:
             found.append(left_out(path, f"{f'Line {error.line}: ' if error.line else ''}{error}".strip()))
         except UsageError as error:
             found.append(left_out(path, str(error)))
     found += [
         left_out(path, cause)
-        for path, cause in shelf.refused.items()
+        for path, cause in source.refused.items()
         if path.endswith((".md", ".mdc"))
-        or {"skills", "prompts", "evals", *_FOLDERS, *_TOOLS} & {*path.split("/"), shelf.context[-1]}
+        or {"skills", "prompts", "evals", *_FOLDERS, *_TOOLS} & {*path.split("/"), source.context[-1]}
         or folders.intersection(_above(path))
     ]
-    return Haul(
-        [each for each in found if isinstance(each, Piece)],
+    return Contents(
+        [each for each in found if isinstance(each, Copy)],
         [each for each in found if isinstance(each, Servers)],
         [each for each in found if isinstance(each, Item)],
     )
@@ -84,9 +86,9 @@ def _above(path: str) -> list[str]:
     return ["", *(path[: found.end()] for found in re.finditer("/", path))]
 
 
-def _rest_of_skill(shelf: Shelf, path: str) -> Files:
+def _rest_of_skill(source: Source, path: str) -> Files:
     folder = path[: -len("SKILL.md")]
-    extra = {name: file for name, file in shelf.under(folder).items() if folder + name != path}
+    extra = {name: file for name, file in source.under(folder).items() if folder + name != path}
     if "skill.py" in extra:
         try:
             signatures(extra["skill.py"].data)
@@ -95,53 +97,53 @@ def _rest_of_skill(shelf: Shelf, path: str) -> Files:
     return extra
 
 
-def _native(shelf: Shelf, path: str) -> Iterator[Piece | Servers | Item]:
+def _native(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
     if path == ".mcp.json":
-        yield from _json(shelf, path)
+        yield from _json(source, path)
     if kind := kind_of(path):
-        data, name = shelf.read(path).data, name_of(kind, path)
+        data, name = source.read(path).data, name_of(kind, path)
         suffix = PurePosixPath(path).suffix.lower()
         conversions.read(kind, data, suffix)
-        extra = _rest_of_skill(shelf, path) if kind == "skill" else {}
-        yield _well_named(kind, Piece(kind, name, path, data, extra, suffix=suffix))
+        extra = _rest_of_skill(source, path) if kind == "skill" else {}
+        yield _well_named(kind, Copy(kind, name, path, data, extra, suffix=suffix))
 
 
-def _well_named(kind: Kind, piece: Piece) -> Piece:
+def _well_named(kind: Kind, copy: Copy) -> Copy:
     with suppress(UsageError):
-        check_name(kind, piece.name)
-        return piece
-    name = slug(piece.name)
-    text = next(iter(piece.files(name).values())).data
-    return replace(piece, name=name, text=text, notes=(f"Named {name}, in place of {piece.name!r}.",))
+        check_name(kind, copy.name)
+        return copy
+    name = slug(copy.name)
+    text = next(iter(copy.files(name).values())).data
+    return replace(copy, name=name, text=text, notes=(f"Named {name}, in place of {copy.name!r}.",))
 
 
-def _foreign(shelf: Shelf, path: str) -> Iterator[Piece | Servers | Item]:
-    file, inside = PurePosixPath(path), _tool_folders(shelf) + path.split("/")[:-1]
+def _foreign(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
+    file, inside = PurePosixPath(path), _tool_folders(source) + path.split("/")[:-1]
     if file.name.lower() == "skill.md":
-        folder = file.parent.name or shelf.context[-1]
-        yield conversions.convert_skill(path, folder, shelf.read(path).data, _rest_of_skill(shelf, path))
+        folder = file.parent.name or source.context[-1]
+        yield conversions.convert_skill(path, folder, source.read(path).data, _rest_of_skill(source, path))
     elif file.name in _SETTINGS and {"hooks", *_TOOLS} & set(inside):
         yield left_out(path, "Hooks and settings of another tool have no counterpart.")
     elif file.suffix.lower() in (".json", ".jsonc"):
-        yield from _json(shelf, path)
+        yield from _json(source, path)
     elif file.name == ".cursorrules":
-        yield conversions.convert("rule", path, file.parent.name or "cursor-rules", shelf.read(path).data)
-    elif file.name in ("CLAUDE.md", "AGENTS.md") and len(shelf.sizes) > 1 and not _TOOLS & set(inside[-1:]):
+        yield conversions.convert("rule", path, file.parent.name or "cursor-rules", source.read(path).data)
+    elif file.name in ("CLAUDE.md", "AGENTS.md") and len(source.sizes) > 1 and not _TOOLS & set(inside[-1:]):
         yield left_out(path, "Runs in its project read it already. Import it alone to make it a note.")
     elif file.suffix.lower() in (".md", ".mdc") and file.stem.lower() != "readme" and ".github" not in inside:
-        yield from _markdown(shelf, file, inside)
+        yield from _markdown(source, file, inside)
 
 
-def _tool_folders(shelf: Shelf) -> list[str]:
-    """Such as `.claude/agents`, when the shelf is there or just below."""
-    last = shelf.context[-3:]
+def _tool_folders(source: Source) -> list[str]:
+    """Such as `.claude/agents`, when the source is there or just below."""
+    last = source.context[-3:]
     return next((list(last[n:]) for n, part in enumerate(last) if part in _TOOLS), [])
 
 
-def _markdown(shelf: Shelf, file: PurePosixPath, inside: list[str]) -> Iterator[Piece | Item]:
-    path, data = str(file), shelf.read(str(file)).data
-    if not (form := _form(shelf, file, inside, data)):
-        if {*inside, shelf.context[-1]} & _FOLDERS.keys() or len(shelf.sizes) == 1:
+def _markdown(source: Source, file: PurePosixPath, inside: list[str]) -> Iterator[Copy | Item]:
+    path, data = str(file), source.read(str(file)).data
+    if not (form := _form(source, file, inside, data)):
+        if {*inside, source.context[-1]} & _FOLDERS.keys() or len(source.sizes) == 1:
             yield left_out(
                 path, "It has no front matter that makes it an agent, and is not in a tool's folder."
             )
@@ -156,20 +158,20 @@ def _markdown(shelf: Shelf, file: PurePosixPath, inside: list[str]) -> Iterator[
         yield conversions.convert(form, path, file.stem, data)
 
 
-def _form(shelf: Shelf, file: PurePosixPath, inside: list[str], data: bytes) -> str | None:
+def _form(source: Source, file: PurePosixPath, inside: list[str], data: bytes) -> str | None:
     if file.suffix.lower() == ".mdc":
         return "cursor"
     if file.name in ("CLAUDE.md", "AGENTS.md"):
         return "rule"
-    if str(file.with_name("MEMORY.md")) in shelf.sizes:
+    if str(file.with_name("MEMORY.md")) in source.sizes:
         return "memory"
     start = max((n for n, part in enumerate(inside) if part in _TOOLS), default=-1)
     known = (_FOLDERS[part] for part in inside[start + 1 :] if part in _FOLDERS)
-    form = next(known, None if inside else _FOLDERS.get(shelf.context[-1]))
+    form = next(known, None if inside else _FOLDERS.get(source.context[-1]))
     if form == "rule" and ".cursor" in inside:
         return "cursor"
     # A docs/commands folder is not a tool's, so the folder alone decides only in a known place.
-    plugin = f"{file.parent.parent}/.claude-plugin/plugin.json".removeprefix("./") in shelf.sizes
+    plugin = f"{file.parent.parent}/.claude-plugin/plugin.json".removeprefix("./") in source.sizes
     if form and (start >= 0 or plugin or (form != "agent" and len(inside) < 2)):
         return form
     try:
@@ -183,21 +185,23 @@ def _form(shelf: Shelf, file: PurePosixPath, inside: list[str], data: bytes) -> 
     return form or ("agent" if header.keys() & {"name", "mode"} else None)
 
 
-def _json(shelf: Shelf, path: str) -> Iterator[Piece | Servers | Item]:
+def _json(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
     name = path.rpartition("/")[2].lower()
-    known = name.endswith("mcp.json") or name in ("plugin.json", *opencode.NAMES) or "harness" in name
-    if not known and len(shelf.sizes) > 1:
+    known = (
+        name.endswith("mcp.json") or name in ("plugin.json", *conversions.OPENCODE_FILES) or "harness" in name
+    )
+    if not known and len(source.sizes) > 1:
         return
     try:
-        document = json.loads(_plain_json(read_text(shelf.read(path).data)))
+        document = json.loads(_plain_json(read_text(source.read(path).data)))
     except (ValueError, RecursionError) as error:
         cause = f"This is not valid JSON: {getattr(error, 'msg', error)}."
         raise Unreadable(getattr(error, "lineno", None), cause, "Mend it.") from error
-    if prime.is_state(document):
-        yield from prime.state_pieces(path, document)
-    elif isinstance(document, dict) and name in opencode.NAMES:
-        yield from opencode.pieces(shelf, path, document)
-        if declared := opencode.servers(document):
+    if conversions.is_prime_state(document):
+        yield from conversions.prime_entries(path, document)
+    elif isinstance(document, dict) and name in conversions.OPENCODE_FILES:
+        yield from conversions.opencode_entries(source, path, document)
+        if declared := conversions.opencode_servers(document):
             yield Servers(path, declared)
     elif isinstance(document, dict):
         bare = document if name.endswith("mcp.json") else None
@@ -210,3 +214,74 @@ def _plain_json(text: str) -> str:
     for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*[}\]])"):
         text = re.sub(f"(?s){_STRING}|{extra}", lambda found: found[1] or "\n" * found[0].count("\n"), text)
     return text
+
+
+def is_case(path: str) -> bool:
+    return path.startswith("evals/") and may_be_case(path, File(path, "100644", ""))
+
+
+def find_cases(source: Source) -> Iterator[Copy | Item]:
+    paths = list(filter(is_case, source.sizes))
+    texts = {path: file.data for path, file in zip(paths, source.load(paths), strict=True)}
+    used = fixtures_in(texts)
+    for path, text in texts.items():
+        if any(within(path, f"evals/{place}") for place in used):
+            continue
+        try:
+            fixtures, extra = _fixtures(source, text, path)
+        except Unreadable as error:
+            yield left_out(path, str(error).strip())
+            continue
+        runs = re.search(r"\b(command|score|setup)[\"']?:", decode_loosely(text))
+        notes = ("It runs a command when it is evaluated.",) if runs else ()
+        stem, _, suffix = path.removeprefix("evals/").rpartition(".")
+        folder, slash, last = stem.rpartition("/")
+        name = folder + slash + (last if re.fullmatch(r"\w[\w-]*", last) else slug(last))
+        yield Copy("case", name, path, text, extra, notes, f".{suffix.lower()}", fixtures)
+
+
+def _fixtures(source: Source, case: bytes, origin: str) -> tuple[tuple[str, ...], Files]:
+    fixtures, extra = [], Files()
+    for place, key in named_by(case, origin).items():
+        if not usable(place):
+            raise Unreadable(None, f"Its {key} is not inside evals/.", "")
+        files = {f"{place}/{path}": file for path, file in source.under(f"evals/{place}/").items()}
+        if f"evals/{place}" in source.sizes:
+            files = {place: source.read(f"evals/{place}")}
+        if files:
+            fixtures.append(place)
+            extra |= files
+        elif key != "context":  # that may be a path inside the workspace
+            raise Unreadable(None, f"Its {key}, evals/{place}, is not in the source.", "")
+    return tuple(fixtures), extra
+
+
+def fixtures_in(cases: Mapping[str, bytes]) -> set[str]:
+    found: set[str] = set()
+    for path, case in cases.items():
+        with suppress(Unreadable):  # a case that cannot be read names nothing
+            found.update(place for place in named_by(case, path) if not within(path, f"evals/{place}"))
+    return found
+
+
+def committed_together(git: Git, commit: str, folder: str) -> dict[str, set[str]]:
+    """By "kind/name", the cases and evidence that were committed together with an entry."""
+    prefix = f"{folder}/" if folder else ""
+    roots = [prefix + name for name in ("prompts", "agents", "skills", "memories", "evals", "runs/evidence")]
+    found: dict[str, set[str]] = {}
+    for change in log(git, [commit], roots, files=True):
+        paths = [path.removeprefix(prefix) for path in change.files]
+        others = {path for path in paths if is_case(path) or path.startswith("runs/evidence/")}
+        for path in paths if others else ():
+            main = "/".join([*path.split("/")[:2], "SKILL.md"]) if path.startswith("skills/") else path
+            if kind := kind_of(main):
+                found.setdefault(f"{kind}/{name_of(kind, main)}", set()).update(others)
+    return found
+
+
+def served_by(case: Copy, entries: list[Copy], together: dict[str, set[str]]) -> list[Copy]:
+    """The entries that a case names; failing that, those that it was committed with."""
+    words = set(re.findall(r"[\w-]+", decode_loosely(case.text)))
+    title = f"-{case.name.replace('/', '-')}-"
+    named = [e for e in entries if {e.name, python_name(e.name)} & words or f"-{e.name}-" in title]
+    return named or [e for e in entries if case.origin in together.get(f"{e.kind}/{e.name}", ())]

@@ -13,20 +13,20 @@ from harness.entries.lock import Pin
 from harness.entries.repository import Repository
 from harness.features.sharing import upstream
 from harness.features.sharing.adding import pin_of, renames_of, take_cases
-from harness.features.sharing.cases import fixtures_in, is_case
-from harness.features.sharing.draft import Draft
-from harness.features.sharing.pieces import (
+from harness.features.sharing.copies import (
+    Copy,
     Files,
     Item,
-    Outcome,
-    Piece,
+    ItemStatus,
     Renames,
-    Report,
+    Transfer,
     digest,
-    followed,
     roots,
+    with_renames,
     within,
 )
+from harness.features.sharing.draft import Draft
+from harness.features.sharing.recognition import fixtures_in, is_case
 from harness.features.sharing.upstream import Address, Offer
 from harness.git.commits import File
 from harness.git.objects import merge_text
@@ -86,7 +86,7 @@ def _ended_like(data: bytes, model: bytes) -> bytes:
     return data.replace(b"\n", b"\r\n") if b"\r\n" in model else data.replace(b"\r\n", b"\n")
 
 
-def remove(repository: Repository, names: Sequence[str]) -> Report:
+def remove(repository: Repository, names: Sequence[str]) -> Transfer:
     draft = Draft(repository)
     pins = named(draft, names)
     items = [_remove(draft, pin) for pin in pins]
@@ -140,7 +140,7 @@ def update(
     to: str | None = None,
     prefer: Side | None = None,
     dry: bool = False,
-) -> Report:
+) -> Transfer:
     """With any conflict, nothing is committed."""
     draft = Draft(repository)
     pins = named(draft, names) if names else list(draft.added.values())
@@ -153,25 +153,23 @@ def update(
 
     sources = {(pin.url, to or pin.ref, pin.path) for pin in pins}
     renames = {source: renames_of(draft, offers(*source)) for source in sources}
-    items, moves = [], dict[tuple[str, str, str, str], list[Piece]]()
+    items, moves = [], dict[tuple[str, str, str, str], list[Copy]]()
     for pin in pins:
         offer = offers(*(source := (pin.url, to or pin.ref, pin.path)))
         items.append(_update(draft, pin, offer, offers, renames[source], prefer))
-        if offer.commit != pin.commit and (piece := _counterpart(offer, pin)):
-            moves.setdefault((pin.url, to or pin.ref, pin.path, pin.commit), []).append(piece)
+        if offer.commit != pin.commit and (copy := _counterpart(offer, pin)):
+            moves.setdefault((pin.url, to or pin.ref, pin.path, pin.commit), []).append(copy)
     if any(item.outcome == "conflict" for item in items):
-        return Report(items)
+        return Transfer(items)
     warnings = set()
-    for (url, ref, path, commit), pieces in moves.items():
+    for (url, ref, path, commit), copies in moves.items():
         offer, earlier = offers(url, ref, path), _earlier(offers, url, commit, path)
-        known = {piece.origin for piece in (*earlier.cases, *earlier.entries)} if earlier else set()
+        known = {copy.origin for copy in (*earlier.cases, *earlier.entries)} if earlier else set()
         new = [
             p for p in (*offer.cases, *offer.entries) if p.origin not in known and not pin_of(draft, offer, p)
         ]
-        items += take_cases(
-            draft, offer, [piece for piece in new if piece.kind == "case"], pieces, every=False
-        )
-        if offered := ", ".join(piece.name for piece in new if piece.kind != "case"):
+        items += take_cases(draft, offer, [copy for copy in new if copy.kind == "case"], copies, every=False)
+        if offered := ", ".join(copy.name for copy in new if copy.kind != "case"):
             warnings.add(f"New in {url}, and not taken without `harness add`: {one_line(offered, 300)}")
     changed = ", ".join(item.name for item in items if item.outcome != "unchanged") or "harness.lock"
     report = draft.commit(f"Update {one_line(changed, 50)} from upstream", items, gated=True, dry=dry)
@@ -181,12 +179,12 @@ def update(
 def _update(
     draft: Draft, pin: Pin, offer: Offer, offers: Offers, renames: Renames, prefer: Side | None
 ) -> Item:
-    piece = (found := _counterpart(offer, pin)) and followed(found, renames)
-    if not piece and (broken := next((item for item in offer.left if item.origin == pin.origin), None)):
+    copy = (found := _counterpart(offer, pin)) and with_renames(found, renames)
+    if not copy and (broken := next((item for item in offer.left if item.origin == pin.origin), None)):
         cause = " ".join(broken.notes)
         raise HarnessError(f"{pin.origin} of {pin.url} cannot be read, so nothing was changed. {cause}")
-    places = draft.fixture_places(piece, offer.address.name, pin.fixtures) if piece else {}
-    theirs = piece.files(pin.name, places) if piece else {}
+    places = draft.fixture_places(copy, offer.address.name, pin.fixtures) if copy else {}
+    theirs = copy.files(pin.name, places) if copy else {}
     if digest(theirs) == pin.hash:
         if offer.address.ref != pin.ref:
             draft.added[pin.label] = replace(pin, ref=offer.address.ref, commit=offer.commit)
@@ -197,19 +195,19 @@ def _update(
         kept = shared_files(draft, pin, base)
         theirs = {p: base[p] for p in kept if any(within(p, f"evals/{place}") for place in dropped)} | theirs
     merged, conflict = merge(base, ours, theirs, prefer)
-    if not piece and merged and pin.kind == "skill":  # half a skill is no skill
+    if not copy and merged and pin.kind == "skill":  # half a skill is no skill
         merged = {} if prefer == "theirs" else ours
         conflict = conflict or ("" if prefer else "Changed here, and deleted upstream.")
-    outcome: Outcome = "removed" if not merged else "updated" if merged == theirs else "merged"
+    outcome: ItemStatus = "removed" if not merged else "updated" if merged == theirs else "merged"
     draft.put(ours, merged)
-    if piece:
+    if copy:
         draft.added[pin.label] = replace(
             pin,
-            origin=piece.origin,
-            hash=digest(piece.files(pin.name, places)),
+            origin=copy.origin,
+            hash=digest(copy.files(pin.name, places)),
             commit=offer.commit,
             ref=offer.address.ref,
-            evidence=offer.evidence(piece),
+            evidence=offer.evidence(copy),
             fixtures=places,
         )
     else:
@@ -230,8 +228,8 @@ def _base(pin: Pin, ours: Files, offers: Offers, renames: Renames) -> tuple[File
     if digest(ours) == pin.hash:
         return ours, ()
     earlier = _earlier(offers, pin.url, pin.commit, pin.path)
-    if earlier and (piece := _counterpart(earlier, pin)):
-        return followed(piece, renames).files(pin.name, pin.fixtures), ()
+    if earlier and (copy := _counterpart(earlier, pin)):
+        return with_renames(copy, renames).files(pin.name, pin.fixtures), ()
     return {}, ("The pinned commit is gone from upstream, so every difference counts as a conflict.",)
 
 
@@ -242,8 +240,8 @@ def _earlier(offers: Offers, url: str, commit: str, path: str) -> Offer | None:
         return None
 
 
-def _counterpart(offer: Offer, pin: Pin) -> Piece | None:
+def _counterpart(offer: Offer, pin: Pin) -> Copy | None:
     """At the same path; or, if the file has moved, the only one of that name."""
-    pieces = [piece for piece in (*offer.entries, *offer.cases) if piece.kind == pin.kind]
-    namesakes = [piece for piece in pieces if piece.name == pin.name]
-    return next((p for p in pieces if p.origin == pin.origin), namesakes[0] if len(namesakes) == 1 else None)
+    copies = [copy for copy in (*offer.entries, *offer.cases) if copy.kind == pin.kind]
+    namesakes = [copy for copy in copies if copy.name == pin.name]
+    return next((p for p in copies if p.origin == pin.origin), namesakes[0] if len(namesakes) == 1 else None)

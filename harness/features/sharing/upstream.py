@@ -1,18 +1,22 @@
-"""Someone else's repository, kept as bare objects in the cache. Nothing of it is ever checked out."""
+"""Someone else's repository: fetched as bare objects for `add` and `update`, or cloned for `harness use`."""
 
 import fcntl
 import hashlib
 import re
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import HarnessError, UsageError
-from harness.entries.repository import CONFIG, NESTED
-from harness.features.sharing.cases import companions, find_cases
-from harness.features.sharing.pieces import Item, Piece, left_out
-from harness.features.sharing.recognition import recognise
-from harness.features.sharing.shelf import in_commit
+from harness.entries import trust
+from harness.entries.compile import compile_tree
+from harness.entries.discovery import set_default
+from harness.entries.repository import CONFIG, NESTED, Repository
+from harness.entries.trees import snapshot
+from harness.features.sharing.copies import Copy, Item, left_out, slug
+from harness.features.sharing.recognition import committed_together, find_cases, recognise
+from harness.features.sharing.source import in_commit
 from harness.git import remotes
 from harness.git.command import Git
 from harness.git.refs import RefUpdate, update_refs
@@ -80,13 +84,13 @@ class Offer:
     address: Address
     commit: str
     path: str
-    entries: list[Piece]
-    cases: list[Piece]
+    entries: list[Copy]
+    cases: list[Copy]
     left: list[Item]
-    together: dict[str, set[str]]  # see `companions`
+    together: dict[str, set[str]]  # see `committed_together`
 
-    def evidence(self, piece: Piece) -> tuple[str, ...]:
-        paths = self.together.get(f"{piece.kind}/{piece.name}", ())
+    def evidence(self, copy: Copy) -> tuple[str, ...]:
+        paths = self.together.get(f"{copy.kind}/{copy.name}", ())
         prefix = f"{self.path}/" if self.path else ""
         return tuple(sorted(prefix + path for path in paths if path.startswith("runs/")))
 
@@ -120,15 +124,17 @@ def offer(address: Address, commit: str, path: str | None) -> Offer:
     if path is None:
         nested = not git.resolve(f"{commit}:{CONFIG}") and git.resolve(f"{commit}:{NESTED}/{CONFIG}")
         path = NESTED if nested else ""
-    shelf = in_commit(git, commit, path, address.name)
-    haul = recognise(shelf)
-    cases = list(find_cases(shelf)) if CONFIG in shelf.sizes else []
+    source = in_commit(git, commit, path, address.name)
+    contents = recognise(source)
+    cases = list(find_cases(source)) if CONFIG in source.sizes else []
     cause = "MCP servers are never added. `harness import` on their file brings them in."
-    left = [*haul.left, *(left_out(servers.origin, cause) for servers in haul.servers)]
+    left = [*contents.left, *(left_out(servers.origin, cause) for servers in contents.servers)]
     left += [case for case in cases if isinstance(case, Item)]
-    together = {label: paths & shelf.sizes.keys() for label, paths in companions(git, commit, path).items()}
+    together = {
+        label: paths & source.sizes.keys() for label, paths in committed_together(git, commit, path).items()
+    }
     return Offer(
-        address, commit, path, haul.pieces, [c for c in cases if isinstance(c, Piece)], left, together
+        address, commit, path, contents.copies, [c for c in cases if isinstance(c, Copy)], left, together
     )
 
 
@@ -143,3 +149,37 @@ def _get(git: Git, address: Address, *wanted: tuple[str, str]) -> TransferFailed
     except TransferFailed as failure:
         return failure
     return None
+
+
+def use(source: str, workspace: Path) -> tuple[Repository, list[str]]:
+    """The harness, and what it asks for that the user has not trusted it with."""
+    address = parse(source, workspace)
+    folder = Path(address.given)
+    bare = is_bare(folder)
+    repository = Repository.open(
+        _clone(address) if is_remote(address.given) or address.ref or bare else folder
+    )
+    lacking = trust.missing(repository, compile_tree(repository, snapshot(repository)))
+    set_default(repository.folder)
+    return repository, lacking
+
+
+def _clone(address: Address) -> Path:
+    """A clone that is there already holds runs and pending edits, so it is left as it is."""
+    parent = home.folder("harnesses")
+    key = hashlib.sha256(f"{address.url}@{address.ref}".encode()).hexdigest()[:8]
+    target = parent / slug(address.name, f"-{key}")
+    if target.exists():
+        return target
+    with tempfile.TemporaryDirectory(dir=parent, prefix=".") as scratch:
+        clone = Path(scratch, "clone")
+        try:
+            remotes.clone(address.given, clone, address.ref, remembered_as=address.url)
+        except TransferFailed as failure:  # Its own words may hold a password.
+            raise HarnessError(f"Could not clone {address.url}: {address.scrub(str(failure))}") from None
+        if not (clone / CONFIG).is_file() and not (clone / NESTED / CONFIG).is_file():
+            raise UsageError(
+                f"{address.url} has no {CONFIG}. `harness add` takes entries from any repository."
+            )
+        clone.rename(target)
+    return target

@@ -7,7 +7,7 @@ import pytest
 
 from harness.edits.edit import Refused
 from harness.edits.states import all_edits
-from harness.features.sharing.draft import vet
+from harness.features.sharing.draft import new_errors
 from harness.proof.gate import markdown, recorded
 from harness.proof.pin import pin
 from tests.proof.gate.conftest import causes, skill
@@ -50,7 +50,7 @@ def test_a_skill_that_breaks_a_pinned_run_is_stopped_though_the_change_deletes_i
     assert report.levels.static.status == "passed" and "+3" in markdown(report)
     assert "evals/recordings/add: The change breaks this pinned run" in causes(report)
     commits = git(desk.folder, "rev-parse", "main", "HEAD").split()
-    assert "breaks this pinned run" in vet(desk.repository, *commits, gated=True)[0]
+    assert "breaks this pinned run" in new_errors(desk.repository, *commits, gated=True)[0]
 
 
 def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(desk, model):

@@ -1,4 +1,4 @@
-"""An entry or a case on its way into a harness, the files that it has there, and what became of it."""
+"""The copy of an entry or a case that is on its way into a harness, the files that it has there, and what became of it."""
 
 import hashlib
 import posixpath
@@ -18,65 +18,42 @@ from harness.entries.frontmatter import read_entry
 from harness.entries.splice import splice
 from harness.git.commits import File
 
-_KEYS = ("workspace", "context", "hidden", "recording")
+_PATH_KEYS = ("workspace", "context", "hidden", "recording")
 Files = dict[str, File]
-Sort = Kind | Literal["case"]
-Outcome = Literal[
+KindOrCase = Kind | Literal["case"]
+ItemStatus = Literal[
     "added", "renamed", "unchanged", "updated", "merged", "conflict", "removed", "written", "left out"
 ]
 Renames = Mapping[tuple[str, str], str]  # the name here, by the kind and the name in the source
 _MENTION = re.compile(r"""(?<![\w./-])(skill|agent)s(?:\.(\w+)(?![\w-])|\[\\?["']([^"'\\\n]+))""")
 
 
-def named_by(case: bytes, path: str) -> dict[str, str]:
-    """Each file or folder, with the key that names it. `path` is the case's own, from the harness."""
-    return {_plain(named, path): key for key, value in _given(case).items() for named in _paths(value)}
-
-
-def with_places(case: bytes, path: str, places: Mapping[str, str]) -> bytes:
-    """The case, pointing to where its files are in this harness."""
-    folder = posixpath.dirname(f"/{path}")
-    moved = {old: posixpath.relpath(f"/evals/{new}", folder) for old, new in places.items() if old != new}
-
-    def move(value: Json) -> Json:
-        if isinstance(value, dict):
-            return {key: move(item) if key == "folder" else item for key, item in value.items()}
-        if isinstance(value, list):
-            return [move(item) for item in value]
-        return moved.get(_plain(value, path), value) if isinstance(value, str) else value
-
-    fields = (
-        {key: move(value) for key, value in _given(case).items() if move(value) != value} if moved else {}
-    )
-    return splice(case, path, fields=fields) if fields else case
-
-
-def within(path: str, place: str) -> bool:
-    return f"{path}/".startswith(f"{place}/")
-
-
-def _given(case: bytes) -> dict[str, Json]:
-    given = load_yaml(read_text(case)).value
-    if not isinstance(given, dict):
-        raise Unreadable(1, "The file is not a mapping.", "")
-    return {key: given[key] for key in _KEYS if key in given}
-
-
-def _paths(value: Json) -> list[str]:
-    items = (
-        [value.get("folder")] if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    )
-    return [item for item in items if isinstance(item, str)]
-
-
-def _plain(named: str, case: str) -> str:
-    folder = posixpath.dirname(case.removeprefix("evals/"))
-    return posixpath.normpath(posixpath.join(folder, named.strip().replace("\\", "/")))
+@dataclass(frozen=True)
+class Item:
+    outcome: ItemStatus
+    origin: str
+    kind: str = ""
+    name: str = ""
+    notes: tuple[str, ...] = ()
+    diff: str = ""  # what changed upstream
+    conflict: str = ""  # the lines that both sides changed
 
 
 @dataclass(frozen=True)
-class Piece:
-    kind: Sort
+class Transfer:
+    items: list[Item]
+    commit: str | None = None
+    untrusted: list[str] = field(default_factory=list)  # what now waits for `harness trust`
+    warnings: list[str] = field(default_factory=list)
+
+
+def left_out(origin: str, cause: str) -> Item:
+    return Item("left out", origin, notes=(cause,))
+
+
+@dataclass(frozen=True)
+class Copy:
+    kind: KindOrCase
     name: str
     origin: str
     text: bytes
@@ -106,7 +83,7 @@ class Piece:
         return {f"evals/{place}{path.removeprefix(fixture)}": self.extra[path] for path in inside}
 
 
-def roots(kind: Sort, name: str, fixtures: Iterable[str] = ()) -> list[str]:
+def roots(kind: KindOrCase, name: str, fixtures: Iterable[str] = ()) -> list[str]:
     """Every file and folder that it may have."""
     if kind == "case":
         return [f"evals/{place}" for place in (f"{name}.yaml", f"{name}.yml", *fixtures)]
@@ -129,27 +106,51 @@ def slug(text: str, tail: str = "") -> str:
     return f"{words}-entry" if re.fullmatch(r"readme|con|prn|aux|nul|com\d|lpt\d", words) else words
 
 
-@dataclass(frozen=True)
-class Item:
-    outcome: Outcome
-    origin: str
-    kind: str = ""
-    name: str = ""
-    notes: tuple[str, ...] = ()
-    diff: str = ""  # what changed upstream
-    conflict: str = ""  # the lines that both sides changed
+def named_by(case: bytes, path: str) -> dict[str, str]:
+    """Each file or folder, with the key that names it. `path` is the case's own, from the harness."""
+    return {_plain(named, path): key for key, value in _given(case).items() for named in _paths(value)}
 
 
-@dataclass(frozen=True)
-class Report:
-    items: list[Item]
-    commit: str | None = None
-    untrusted: list[str] = field(default_factory=list)  # what now waits for `harness trust`
-    warnings: list[str] = field(default_factory=list)
+def with_places(case: bytes, path: str, places: Mapping[str, str]) -> bytes:
+    """The case, pointing to where its files are in this harness."""
+    folder = posixpath.dirname(f"/{path}")
+    moved = {old: posixpath.relpath(f"/evals/{new}", folder) for old, new in places.items() if old != new}
+
+    def move(value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: move(item) if key == "folder" else item for key, item in value.items()}
+        if isinstance(value, list):
+            return [move(item) for item in value]
+        return moved.get(_plain(value, path), value) if isinstance(value, str) else value
+
+    fields = (
+        {key: move(value) for key, value in _given(case).items() if move(value) != value} if moved else {}
+    )
+    return splice(case, path, fields=fields) if fields else case
 
 
-def left_out(origin: str, cause: str) -> Item:
-    return Item("left out", origin, notes=(cause,))
+def within(path: str, place: str) -> bool:
+    return f"{path}/".startswith(f"{place}/")
+
+
+def _given(case: bytes, keys: tuple[str, ...] = _PATH_KEYS) -> dict[str, Json]:
+    document = load_yaml(read_text(case))
+    if not isinstance(document.value, dict):
+        raise Unreadable(1, "The file is not a mapping.", "")
+    document.respell(document.value, keys)
+    return {key: document.value[key] for key in keys if key in document.value}
+
+
+def _paths(value: Json) -> list[str]:
+    items = (
+        [value.get("folder")] if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    )
+    return [item for item in items if isinstance(item, str)]
+
+
+def _plain(named: str, case: str) -> str:
+    folder = posixpath.dirname(case.removeprefix("evals/"))
+    return posixpath.normpath(posixpath.join(folder, named.strip().replace("\\", "/")))
 
 
 def redacted(data: bytes, redactor: Redactor) -> bytes:
@@ -159,7 +160,7 @@ def redacted(data: bytes, redactor: Redactor) -> bytes:
         return redactor.text(data.decode("latin-1")).encode("latin-1")
 
 
-def without_secrets(piece: Piece, redactor: Redactor) -> Piece:
+def without_secrets(copy: Copy, redactor: Redactor) -> Copy:
     """A private file may hold a key, which a commit would keep for ever. Other files keep every byte."""
     notes = []
 
@@ -169,58 +170,58 @@ def without_secrets(piece: Piece, redactor: Redactor) -> Piece:
         notes.append(f"{name} held {secret}, which is redacted in this copy.")
         return redacted(data, redactor)
 
-    text = cleaned("It", piece.text)
-    extra = {path: replace(file, data=cleaned(path, file.data)) for path, file in piece.extra.items()}
-    return replace(piece, text=text, extra=extra, notes=(*piece.notes, *notes))
+    text = cleaned("It", copy.text)
+    extra = {path: replace(file, data=cleaned(path, file.data)) for path, file in copy.extra.items()}
+    return replace(copy, text=text, extra=extra, notes=(*copy.notes, *notes))
 
 
-def renames_among(named: Iterable[tuple[Piece, str]]) -> Renames:
-    """From each piece and its name here. A name that the source itself has twice points to neither."""
-    pairs = [((piece.kind, piece.name), name) for piece, name in named if piece.kind in ("skill", "agent")]
+def renames_among(named: Iterable[tuple[Copy, str]]) -> Renames:
+    """From each copy and its name here. A name that the source itself has twice points to neither."""
+    pairs = [((copy.kind, copy.name), name) for copy, name in named if copy.kind in ("skill", "agent")]
     uses = Counter(key for key, _ in pairs)
     return {key: name for key, name in pairs if name != key[1] and uses[key] == 1}
 
 
-def followed(piece: Piece, renames: Renames) -> Piece:
-    """The piece with the new names in its keys and its text. A skill's or case's other files stay."""
+def with_renames(copy: Copy, renames: Renames) -> Copy:
+    """The copy with the new names in its keys and its text. A skill's or case's other files stay."""
     if not renames:
-        return piece
+        return copy
     attributes = {(kind, python_name(old)): python_name(new) for (kind, old), new in renames.items()}
 
     def mention(found: re.Match[str]) -> str:
         old = found[2] or found[3]
         return found[0].removesuffix(old) + (attributes if found[2] else renames).get((found[1], old), old)
 
-    data = encode_like(_MENTION.sub(mention, decode(piece.text)), piece.text)
-    if fields := _fields(piece, renames):
-        data = splice(data, _path(piece), fields=fields)
-    notes = ["It now uses the new names of the entries that were renamed."] if data != piece.text else []
-    for path, file in piece.extra.items():
+    data = encode_like(_MENTION.sub(mention, decode(copy.text)), copy.text)
+    if fields := _fields(copy, renames):
+        data = splice(data, _path(copy), fields=fields)
+    notes = ["It now uses the new names of the entries that were renamed."] if data != copy.text else []
+    for path, file in copy.extra.items():
         if _MENTION.sub(mention, said := decode_loosely(file.data)) != said:
             notes.append(f"{path} still uses the old name of an entry that was renamed. Change it.")
-    return replace(piece, text=data, notes=(*piece.notes, *notes))
+    return replace(copy, text=data, notes=(*copy.notes, *notes))
 
 
-def needs(piece: Piece) -> list[tuple[str, str]]:
+def needs(copy: Copy) -> list[tuple[str, str]]:
     """The kind and name of each entry that its keys name."""
-    return [(kind, name) for kind, names in _named(piece).values() for name in names]
+    return [(kind, name) for kind, names in _named(copy).values() for name in names]
 
 
-def _fields(piece: Piece, renames: Renames) -> dict[str, Json]:
+def _fields(copy: Copy, renames: Renames) -> dict[str, Json]:
     fields: dict[str, Json] = {}
-    for key, (kind, names) in _named(piece).items():
+    for key, (kind, names) in _named(copy).items():
         if (new := [renames.get((kind, name), name) for name in names]) != list(names):
-            fields[key] = new[0] if piece.kind == "case" else new
+            fields[key] = new[0] if copy.kind == "case" else new
     return fields
 
 
-def _named(piece: Piece) -> dict[str, tuple[str, tuple[str, ...]]]:
-    if piece.kind != "case":
-        entry = read_entry(piece.kind, _path(piece), piece.text)[0]
+def _named(copy: Copy) -> dict[str, tuple[str, tuple[str, ...]]]:
+    if copy.kind != "case":
+        entry = read_entry(copy.kind, _path(copy), copy.text)[0]
         return {"skills": ("skill", entry.skills or ()), "agents": ("agent", entry.agents)} if entry else {}
-    agent = load_yaml(read_text(piece.text)).value.get("agent")
+    agent = _given(copy.text, ("agent",)).get("agent")
     return {"agent": ("agent", (agent,))} if isinstance(agent, str) else {}
 
 
-def _path(piece: Piece) -> str:
-    return f"skills/{piece.name}/SKILL.md" if piece.kind == "skill" else piece.name + piece.suffix
+def _path(copy: Copy) -> str:
+    return f"skills/{copy.name}/SKILL.md" if copy.kind == "skill" else copy.name + copy.suffix

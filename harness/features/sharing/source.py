@@ -1,19 +1,13 @@
-"""Someone else's files, in a folder or a commit, and which of them an export of ours wrote."""
+"""Someone else's files, in a folder or a commit, without those that are unsafe to take."""
 
-import json
 import os
-import re
 import stat
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
 
-from harness.base.conversation import Json
 from harness.base.env_files import is_env_file
 from harness.base.errors import UsageError
-from harness.base.source import upgrade_advice
 from harness.entries.compile import list_items
 from harness.entries.documents import Unreadable
 from harness.git.command import Git
@@ -25,14 +19,10 @@ MAX_FILE_BYTES = 10 * 1024 * 1024
 MAX_GROUP_BYTES = 50 * 1024 * 1024
 _PASSED_OVER = frozenset({".git", "node_modules", "__pycache__", ".venv", ".DS_Store"})
 _NOT_PLAIN = "It is a link, a submodule or a special file, which is never followed."
-MANIFEST = "harness-export.json"
-BEGIN, END = "<!-- harness export: begin -->", "<!-- harness export: end -->"
-BLOCK = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)  # the part of AGENTS.md that is an export's
-FOLDERS = {"claude": ".claude", "cursor": ".cursor", "agents-md": ".agents"}
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Source:
     name: str  # of the repository or folder
     context: tuple[str, ...]  # the folders that lead to it
     sizes: dict[str, int]
@@ -56,7 +46,7 @@ class Shelf:
             raise Unreadable(None, f"{error.filename} cannot be read: {error.strerror}.", "") from error
 
 
-def in_folder(root: Path, skip: Callable[[Path], bool], only: str | None = None) -> Shelf:
+def in_folder(root: Path, skip: Callable[[Path], bool], only: str | None = None) -> Source:
     def load(paths: list[str]) -> list[File]:
         return [File((root / p).read_bytes(), bool((root / p).stat().st_mode & 0o100)) for p in paths]
 
@@ -76,7 +66,7 @@ def in_folder(root: Path, skip: Callable[[Path], bool], only: str | None = None)
 
     closed: dict[str, str] = {}
     sizes, refused = _sift(walk())
-    return Shelf(
+    return Source(
         root.parent.name if root.name.startswith(".") else root.name,
         root.parts,
         sizes,
@@ -85,7 +75,7 @@ def in_folder(root: Path, skip: Callable[[Path], bool], only: str | None = None)
     )
 
 
-def in_commit(git: Git, commit: str, folder: str, name: str) -> Shelf:
+def in_commit(git: Git, commit: str, folder: str, name: str) -> Source:
     if not (tree := folder_in(git, commit, folder)):
         raise UsageError(f"{name} has no folder {folder!r} at {commit[:12]}. Check `--path`.")
     items = {path: item for path, item in list_items(git, tree).items() if item.mode != "040000"}
@@ -95,7 +85,7 @@ def in_commit(git: Git, commit: str, folder: str, name: str) -> Shelf:
         return [File(blob or b"", items[p].mode == "100755") for p, blob in zip(paths, blobs, strict=True)]
 
     sizes, refused = _sift((path, item.mode.startswith("100"), item.size) for path, item in items.items())
-    return Shelf(name, (name, *filter(None, folder.split("/"))), sizes, refused, load)
+    return Source(name, (name, *filter(None, folder.split("/"))), sizes, refused, load)
 
 
 def _sift(listed: Iterable[tuple[str, bool, int]]) -> tuple[dict[str, int], dict[str, str]]:
@@ -129,33 +119,3 @@ def _fault(path: str, size: int) -> str | None:
     if is_env_file(name):
         return "Such a file holds secrets."
     return "It is over the limit of 10 MB." if size > MAX_FILE_BYTES else None
-
-
-class Manifest(TypedDict):
-    format: int
-    files: dict[str, str]  # the SHA-256 of each, by path
-
-
-def read_manifest(folder: Path) -> tuple[dict[str, str], dict[str, Json]]:
-    """Each file's hash by its path from `folder`, and the whole record."""
-    path = folder / MANIFEST
-    try:
-        record = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return {}, {}
-    except ValueError as error:
-        raise UsageError(f"{path} is damaged ({error}). Restore it with Git.") from error
-    files = record.get("files") if isinstance(record, dict) and record.get("format") == 1 else None
-    if not isinstance(files, dict) or not all(map(usable, files)):
-        raise UsageError(
-            f"{path} is not a list of exported files in format 1. {upgrade_advice()}, or restore it."
-        )
-    return files, record
-
-
-def exported_under(root: Path) -> set[Path]:
-    found = set()
-    for folder in (*(root / name for name in FOLDERS.values()), root, *root.parents[:2]):
-        with suppress(UsageError):  # `export` reports a damaged record; an import can do without it
-            found |= {folder / path for path in (MANIFEST, *read_manifest(folder)[0])}
-    return found
