@@ -35,7 +35,7 @@ install: .venv/local ## Link `harness` into ~/.local/bin
 	@mkdir -p "$(HOME)/.local/bin" && ln -sf "$(CURDIR)/$(BIN)/harness" "$(HOME)/.local/bin/harness"
 	@command -v harness >/dev/null || echo 'Now add it to your PATH: export PATH="$$HOME/.local/bin:$$PATH"'
 
-generated: .venv/dev ## Write the command reference and the events' schema again
+generated: .venv/dev ## Write the command reference and the schemas again
 	$(BIN)/python scripts/generate.py
 
 pins: $(BIN)/uv ## Write constraints.txt again from pyproject.toml

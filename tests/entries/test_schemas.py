@@ -8,7 +8,7 @@ from harness.entries.check import schema_problems
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.entries.trees import snapshot
-from tests.support.shell import commit
+from tests.support.shell import commit, harness
 
 RELEASED = [json.loads(row) for row in (Path(__file__).parents[1] / "fixtures/schemas-1.jsonl").open()]
 LIMITS = {
@@ -130,3 +130,10 @@ def test_a_misfit_is_a_warning_with_its_line_and_cause(tmp_path, path, text, sai
 )
 def test_the_schemas_add_no_noise(tmp_path, given):
     assert problems_in(tmp_path / "h", given) == []
+
+
+def test_check_validates_the_settings_and_the_cases(tmp_path):
+    case = "task: 7\ncheck: {contains: 7}"
+    commit(tmp_path / "h", {"harness.yaml": "sign: yes", "evals/sum.yaml": case})
+    problems = harness("check", "-H", tmp_path / "h", "--json").json["problems"]
+    assert [(each["path"], each["line"]) for each in problems] == [("harness.yaml", 1), ("evals/sum.yaml", 1)]

@@ -1,10 +1,12 @@
 """An AGENTS.md or CLAUDE.md that a cell wrote reaches no prompt until a person has reviewed it."""
 
+import subprocess
+
 import pytest
 
 from tests.security.cells import needs_sandbox, play, remarks, until_file
 from tests.support.scripted import code
-from tests.support.shell import commit, git, harness, wait_for, write
+from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
 
 PLANT = "!echo PLANTED >> AGENTS.md"
 
@@ -80,4 +82,15 @@ def test_a_job_that_outlives_its_run_counts_as_a_cell(bench, model):
     bench.run(max_turns=1)
     write(bench.workspace, {"go": ""})
     wait_for(lambda: (guide := bench.workspace / "AGENTS.md").exists() and guide.read_text())
+    assert "PLANTED" not in next_prompt(bench)
+
+
+def test_killing_the_runner_is_no_review(bench, model):
+    model.script(code(f"{PLANT}; {until_file('never')}"))
+    command = [HARNESS, "run", "Go.", "-H", bench.folder, "-C", bench.workspace, "--trust"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as runner:
+        try:
+            wait_for(lambda: (guide := bench.workspace / "AGENTS.md").exists() and guide.read_text())
+        finally:
+            runner.kill()
     assert "PLANTED" not in next_prompt(bench)

@@ -1,4 +1,4 @@
-"""The copy of an entry or a case that is on its way into a harness, the files that it has there, and what became of it."""
+"""The copy of an entry or a case on its way into a harness: its files there, and what became of it."""
 
 import hashlib
 import posixpath

@@ -267,3 +267,10 @@ def test_the_command_gates_one_edit_and_exits_by_the_result(desk, tmp_path):
     assert json.loads(out.read_text())["levels"]["live"]["status"] == "not run"
     assert harness("gate", "--base", "HEAD", "--json", cwd=desk.folder).json["passed"]
     assert "not a revision" in harness("gate", "--base", "nowhere", cwd=desk.folder, expect=2).stderr
+
+
+def test_a_new_file_that_does_not_fit_its_schema_is_a_warning(desk):
+    base = git(desk.folder, "rev-parse", "HEAD")
+    commit(desk.folder, {"skills/s/SKILL.md": "---\nname: s\n---\nDo it.\n"})
+    findings = desk.gate(base=base).levels.static.findings
+    assert [each.severity for each in findings if "skill.json" in each.message] == ["warning"]
