@@ -44,16 +44,18 @@ def main(job: str, *arguments: str) -> None:
     borrowed = settings and borrow(settings["libraries"], settings["tag"])
     sys.modules.update(dict.fromkeys(UNWANTED))  # type: ignore[arg-type]
     forks = importlib.import_module(f"{PACKAGE}.forks")
+    if settings and not settings["kernels"]:
+        forks.serve(settings, None)
+    kernel = importlib.import_module(f"{PACKAGE}.kernel")
     if settings is None:
         return  # The imports have left their bytecode behind, which is all that was asked.
-    kernel = importlib.import_module(f"{PACKAGE}.kernel")
     kernel.warm(settings)
     for name in UNWANTED:
         del sys.modules[name]
     if borrowed:
         sys.path.remove(settings["libraries"])
     kernel.open_imports(settings)
-    forks.serve(settings)
+    forks.serve(settings, kernel.serve)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,16 @@ import selectors
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import ceiling, kernel
+from . import ceiling
 from .capture import Capture
 from .commands import shell_command
+
+ServeKernel = Callable[[dict[str, Any]], NoReturn]
 
 
 def _signal_group(pid: int, number: int) -> None:
@@ -25,8 +28,8 @@ def _signal_group(pid: int, number: int) -> None:
 
 
 class Forks:
-    def __init__(self, outbox: Path, limits: ceiling.Ceiling) -> None:
-        self._outbox, self._limits = outbox, limits
+    def __init__(self, outbox: Path, limits: ceiling.Ceiling, serve_kernel: ServeKernel | None) -> None:
+        self._outbox, self._limits, self._serve_kernel = outbox, limits, serve_kernel
         self._excesses: dict[int, str] = {}  # why a process was killed, by its id
         self._orders, self._replies = os.dup(0), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -117,7 +120,8 @@ class Forks:
                 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
                 command = shell_command(order["command"])
                 os.execv(command[0], command)
-            kernel.serve(order)
+            assert self._serve_kernel, "This template only runs commands."
+            self._serve_kernel(order)
         except OSError as error:
             print(error, file=sys.stderr)
         except BaseException:
@@ -144,10 +148,13 @@ class Forks:
             os.close(capture.pipe)
 
 
-def serve(settings: dict[str, Any]) -> NoReturn:
+def serve(settings: dict[str, Any], serve_kernel: ServeKernel | None) -> NoReturn:
+    if settings["pythonpath"]:
+        os.environ["PYTHONPATH"] = settings["pythonpath"]
     with suppress(OSError):  # Kernels step into this group, so it needs an id that they can see.
         os.setpgid(0, 0)
-    forks = Forks(Path(settings["outbox"]), ceiling.Ceiling(settings["memory"], settings["processes"]))
+    limits = ceiling.Ceiling(settings["memory"], settings["processes"])
+    forks = Forks(Path(settings["outbox"]), limits, serve_kernel)
     gc.freeze()  # A collection in a kernel would otherwise write to, and so copy, every shared page.
     gc.enable()
     with suppress(BrokenPipeError):

@@ -221,8 +221,6 @@ def open_imports(settings: dict[str, Any]) -> None:
     place = next((n for n, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path))
     inherited = [entry for entry in settings["pythonpath"].split(os.pathsep) if entry]
     sys.path[place:place] = ["", *inherited, settings["packages"], *settings["required"]]
-    if inherited:
-        os.environ["PYTHONPATH"] = settings["pythonpath"]
     sys.argv[:] = [""]
 
 

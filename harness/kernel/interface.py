@@ -45,6 +45,7 @@ class TemplateSpec:
     keeps_added: bool = True  # if not, what `%pip` adds is this sandbox's alone
     requirements: tuple[str, ...] = ()
     hash_seed: int = 0
+    kernels: bool = True  # if not, it only runs commands, and starts without the cost of IPython
     outputs: Outputs = field(default_factory=Outputs, compare=False)
 
 

@@ -157,6 +157,7 @@ async def _spawn(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> 
     environ = dict(confinement.environ)
     settings = {
         "pythonpath": environ.pop("PYTHONPATH", ""),  # It is for cells, not for our own imports.
+        "kernels": spec.kernels,
         "packages": str(added),
         "required": list(map(str, required)),
         "libraries": str(libraries),

@@ -224,7 +224,7 @@ class _Trial:
         spec = template_spec(
             self.repository, config, self.project, self.workspace, agreed, self.local.environ, 1
         )
-        template = await self.host.start_template(spec)
+        template = await self.host.start_template(replace(spec, kernels=False))
         try:
             yield template
         finally:

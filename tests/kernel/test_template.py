@@ -12,7 +12,7 @@ from harness.kernel import scratch
 from harness.kernel.access import Boundary, Rule
 from harness.kernel.environment import cell_environment
 from harness.kernel.sandbox import seatbelt_profile
-from tests.kernel.rig import needs_sandbox, spec_for, until, wheel
+from tests.kernel.rig import Rig, needs_sandbox, spec_for, until, wheel
 from tests.kernel.test_cells import HOLD_LOCK, unlocked
 
 
@@ -31,6 +31,19 @@ def test_a_workspaces_modules_and_a_long_home_break_nothing(start, tmp_path, mon
     assert rig.out("hash('a')") == elsewhere.decode().strip()
     rig.wait(rig.template.close())
     assert not (rig.template.scratch.exists() or rig.template.alive or rig.kernel.alive)
+
+
+def test_a_template_for_commands_alone_gives_them_the_same_variables(tmp_path):
+    def printed(kernels, command):
+        rig = Rig(spec_for(tmp_path, environ={"PYTHONPATH": "src"}, kernels=kernels))
+        try:
+            return rig.wait(rig.template.command(command, tmp_path, 60)).output
+        finally:
+            rig.close()
+
+    names = "env | cut -d= -f1 | sort; echo $PYTHONPATH"
+    assert printed(False, names) == printed(True, names)
+    assert printed(False, "echo $PYTHONPATH").strip() == "src"
 
 
 def test_the_persons_pager_never_holds_up_a_command(start, tmp_path):
