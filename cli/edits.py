@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from harness.entries.repository import Repository
 
 _TRIGGERS = {
-    "user": ("the user's own words", None),
-    "output": ("cell output or the agent's own conclusion, not the user's words", "yellow"),
-    "tool": ("a tool, and no run", None),
+    "user": "the user's own words",
+    "output": "cell output or the agent's own conclusion, not the user's words",
+    "tool": "a tool, and no run",
 }
 _FOLDED = 12  # lines of one event
 _BRIEF = 40  # lines of evidence, when several edits are shown
@@ -108,9 +108,9 @@ def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> Non
     say()
 
 
-def show_facts(repository: "Repository", edit: "Edit") -> None:
+def facts_of(edit: "Edit") -> list[tuple[str, str]]:
+    """Each with its label, for `review`, `why` and the chat."""
     from harness.edits.adoption import FOR_A_PERSON
-    from harness.proof.gate import recorded
 
     header = edit.header
     facts = {
@@ -120,11 +120,17 @@ def show_facts(repository: "Repository", edit: "Edit") -> None:
         "Follows": header.follows,
         "Note": FOR_A_PERSON.get(header.needs_person or ""),
         edit.state.capitalize(): edit.verdict,
+        "Trigger": _TRIGGERS[header.trigger],
     }
-    for label, text in facts.items():
-        if text:
-            say(f"{label + ':':<9} {text}")
-    say(f"Trigger:  {_TRIGGERS[header.trigger][0]}", _TRIGGERS[header.trigger][1])
+    return [(label, text) for label, text in facts.items() if text]
+
+
+def show_facts(repository: "Repository", edit: "Edit") -> None:
+    from harness.proof.gate import recorded
+
+    for label, text in facts_of(edit):
+        planted = label == "Trigger" and edit.header.trigger == "output"
+        say(f"{label + ':':<9} {text}", "yellow" if planted else None)
     if report := recorded(repository, edit.id):
         say(
             f"Gate:     {report}, at {report.head[:8]} on {report.time[:10]}",

@@ -21,6 +21,7 @@ from harness.cli.output import note, print_json, say
 from harness.cli.values import Count, Dollars, Duration, spending
 from harness.git.refs import has_refs
 from harness.trajectory import events as ev
+from harness.trajectory.descriptions import is_failure
 from harness.trajectory.event import Event, to_json
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided
 
@@ -259,9 +260,4 @@ def _is_news(event: Event) -> bool:
 
 
 def _is_stumble(event: Event) -> bool:
-    match event:
-        case ev.CellFinished(status="error" | "timeout" | "died") | ev.Checked(passed=False):
-            return True
-        case ev.Message(source="user"):
-            return event.seq > 3
-    return False
+    return is_failure(event) or (isinstance(event, ev.Message) and event.source == "user" and event.seq > 3)

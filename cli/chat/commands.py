@@ -21,8 +21,8 @@ from harness.cli.chat.blocks import grid, plain
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.screen import Question
 from harness.cli.lines import undo_lines
-from harness.cli.values import Count, Dollars, Duration, ago, money, spending
-from harness.cli.working import request_for
+from harness.cli.values import Duration, ago, money, spending
+from harness.cli.working import request_for, with_terms
 from harness.entries.commands import expand
 from harness.entries.entry import Entry
 from harness.entries.project import Project, applies
@@ -41,19 +41,15 @@ _KEYS = [
     ("Ctrl-D", "Leave. A run that is working goes on"),
 ]
 EFFORTS = ("off", "low", "medium", "high")
-_TERMS = click.Command(
-    "/autonomous",
-    add_help_option=False,
-    params=[
-        click.Option(["--until"], multiple=True),
-        click.Option(["--protect"], multiple=True),
-        click.Option(["--max-cost"], type=Dollars()),
-        click.Option(["--max-tokens"], type=Count()),
-        click.Option(["--max-turns"], type=Count()),
-        click.Option(["--max-time", "max_seconds"], type=Duration()),
-        click.Option(["--min-tokens"], type=Count()),
-        click.Option(["--min-time", "min_seconds"], type=Duration()),
-    ],
+_AUTONOMOUS = (
+    "--until",
+    "--protect",
+    "--max-cost",
+    "--max-tokens",
+    "--max-turns",
+    "--max-time",
+    "--min-tokens",
+    "--min-time",
 )
 _OPTION = re.compile(r"""\s*--[\w-]+(?:[=\s]\s*(?:"(?:\\.|[^"\\])*"|'[^']*'|\S+))?""")
 
@@ -299,8 +295,10 @@ def _read(arguments: str) -> tuple[dict[str, Any], str]:
     end = 0
     while option := _OPTION.match(arguments, end):
         end = option.end()
+    of_run = click.command()(with_terms(lambda **_: None)).params
+    terms = click.Command(None, params=[p for p in of_run if p.opts[0] in _AUTONOMOUS], add_help_option=False)
     try:
-        given = _TERMS.make_context("/autonomous", shlex.split(arguments[:end])).params
+        given = terms.make_context("/autonomous", shlex.split(arguments[:end])).params
     except (click.ClickException, ValueError) as error:
         cause = error.format_message() if isinstance(error, click.ClickException) else f"{error}."
         raise UsageError(f'{cause} For example: /autonomous --until "pytest -q" Fix the tests.') from error
@@ -334,7 +332,7 @@ COMMANDS = {
         autonomous,
         "[...|off]",
         "Work unattended: --until CMD, --max-cost N, a task",
-        ("off", "--until", "--protect", "--max-cost", "--max-tokens", "--max-turns", "--max-time"),
+        ("off", *_AUTONOMOUS),
     ),
     "heartbeat": Command(heartbeat, "[15m TEXT]", "Repeat a prompt; `clear` ends that", ("clear",)),
     "diff": Command(diff, "", "Show what this conversation changed in the workspace"),

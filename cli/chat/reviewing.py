@@ -12,7 +12,7 @@ from harness.cli.chat import blocks
 from harness.cli.chat.blocks import Gutter, diff, grid, plain
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.screen import Question
-from harness.cli.edits import state_of
+from harness.cli.edits import facts_of, state_of
 from harness.edits.edit import Edit
 from harness.edits.states import all_edits, find_edit
 from harness.runtime.request import RunResult
@@ -21,11 +21,6 @@ from harness.trajectory import events as ev
 from harness.trajectory.store import Follower
 
 _CHOICES = (("a", "accept"), ("r", "reject"), ("p", "propose"), ("e", "reword"), ("l", "later"))
-_SOURCES = {
-    "user": "your own words",
-    "output": "cell output or the agent's own conclusion, not your words",
-    "tool": "a tool, and no run",
-}
 _PREAMBLE = ("index ", "new file mode 100644", "deleted file mode ", "--- ", "+++ ")
 
 
@@ -155,17 +150,9 @@ def _act(chat: Chat, edit: Edit, key: str | None) -> bool:
 
 
 def _card(chat: Chat, edit: Edit) -> RenderableType:
-    from harness.edits.adoption import FOR_A_PERSON
     from harness.edits.reviewing import review_of
 
     header, found = edit.header, review_of(chat.link.repository, edit)
-    facts = {
-        "Why": header.reason,
-        "Expect": header.expect,
-        "From": _SOURCES[header.trigger],
-        "Note": FOR_A_PERSON.get(header.needs_person or ""),
-        edit.state.capitalize(): edit.verdict,
-    }
     title = Text.assemble(
         plain(f"{header.action.capitalize()} {header.entry}", "bold"),
         (f"  {edit.id}", "magenta"),
@@ -173,7 +160,7 @@ def _card(chat: Chat, edit: Edit) -> RenderableType:
     )
     parts = Group(
         title,
-        grid([(label, text) for label, text in facts.items() if text], "dim", ""),
+        grid(facts_of(edit), "dim", ""),
         *(blocks.problem(text, "yellow") for text in found.problems),
         Text(),
         *_patch(found.diff),

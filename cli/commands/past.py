@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
+from harness.base.errors import UsageError
+from harness.base.marker import require_person
 from harness.base.text import one_line
+from harness.cli.lines import lines_of, undo_lines
 from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, table
-from harness.cli.values import Duration, ago, money
+from harness.cli.values import Duration, ago, money, spending
 from harness.features import formats
 from harness.trajectory.event import moment
-from harness.trajectory.store import Summary
+from harness.trajectory.outputs import made_whole
+from harness.trajectory.store import Store, Summary
 
 if TYPE_CHECKING:
-    from harness.trajectory.usage import Grouping
+    from harness.trajectory.usage import Grouping, Row
 
 _FORMATS = sorted([*formats.FORMATS, "diff", "html"])
 
@@ -34,8 +38,6 @@ def runs_command(place: Place, as_json: bool, everything: bool, limit: int) -> N
     Example:
       harness runs --limit 5
     """
-    from harness.trajectory.store import Store
-
     store = Store(place.repository().runs)
     roots = (
         start for start in store.starts() if not start.parent and (everything or start.purpose != "eval")
@@ -71,11 +73,6 @@ def show_command(
       harness show last --format diff
       harness show last --format ipynb -o run.ipynb
     """
-    from harness.cli.lines import lines_of
-    from harness.cli.values import spending
-    from harness.trajectory.outputs import made_whole
-    from harness.trajectory.store import Store
-
     if output and not form:
         raise click.UsageError(f"-o needs --format, with one of: {', '.join(_FORMATS)}.")
     if form:
@@ -98,9 +95,7 @@ def show_command(
 
 
 def _export(place: Place, run: str, form: str, output: Path | None, as_json: bool) -> None:
-    from harness.base.errors import UsageError
     from harness.service.past import redactor_of_run
-    from harness.trajectory.store import Store
 
     repository, run = place.run(run)
     store = Store(repository.runs)
@@ -146,8 +141,6 @@ def usage_command(
     Example:
       harness usage --by model --since 7d
     """
-    from harness.base.text import one_line
-    from harness.trajectory.store import Store
     from harness.trajectory.usage import usage_by
 
     repository, run = place.run(run) if run else (place.repository(), None)
@@ -157,22 +150,13 @@ def usage_command(
     if as_json:
         print_json({"by": by, "rows": rows, "total": total})
         return
-    table(
-        (by.upper(), "CALLS", "INPUT", "CACHED", "OUTPUT", "COST", "MEDIAN", ""),
-        [
-            (
-                row.key,
-                *(
-                    f"{number:,}"
-                    for number in (row.calls, row.input_tokens, row.cached_tokens, row.output_tokens)
-                ),
-                money(row.cost_usd),
-                f"{row.median_seconds:.2f}s",
-                one_line(row.label, 40),
-            )
-            for row in (*rows, total)
-        ],
-    )
+    header = (by.upper(), "CALLS", "INPUT", "CACHED", "OUTPUT", "COST", "MEDIAN", "")
+    table(header, [_usage_cells(row) for row in (*rows, total)])
+
+
+def _usage_cells(row: "Row") -> tuple[str, ...]:
+    counts = (f"{number:,}" for number in (row.calls, row.input_tokens, row.cached_tokens, row.output_tokens))
+    return (row.key, *counts, money(row.cost_usd), f"{row.median_seconds:.2f}s", one_line(row.label, 40))
 
 
 @click.command()
@@ -191,12 +175,8 @@ def undo_command(place: Place, as_json: bool, run: str, to: int | None, dry_run:
       harness undo --dry-run
       harness undo last --to 12
     """
-    from harness.base.errors import UsageError
-    from harness.base.marker import require_person
-    from harness.cli.lines import undo_lines
     from harness.service.operations import Undo
     from harness.service.undo import undo
-    from harness.trajectory.store import Store
 
     require_person("undo a run")
     repository, found = place.run(run)
@@ -227,7 +207,6 @@ def rate_command(place: Place, as_json: bool, run: str, rating: Literal["good", 
     Example:
       harness rate last bad --note "It summed the wrong column."
     """
-    from harness.base.marker import require_person
     from harness.service.past import rate
 
     require_person("rate a run")

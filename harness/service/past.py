@@ -12,8 +12,7 @@ from harness.proof.replay.masking import redactor_of_past
 from harness.service.client import ask_host_or
 from harness.service.operations import Rate
 from harness.trajectory.events import Rated
-from harness.trajectory.rating import append_rating
-from harness.trajectory.store import Store
+from harness.trajectory.store import Store, append_rating
 
 
 def redactor_of_run(repository: Repository, run: str) -> Redactor:

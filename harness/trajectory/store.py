@@ -1,4 +1,4 @@
-"""The runs in one `runs/` folder: finding them, and summing one up without reading it whole."""
+"""The runs in one `runs/` folder: finding them, summing them up, what they ask for, and following them."""
 
 import contextlib
 import json
@@ -10,11 +10,10 @@ from pathlib import Path
 from harness.base import home
 from harness.base.conversation import Json, Usage
 from harness.base.errors import HarnessError, UsageError
-from harness.base.text import spelled_out as spelled_out
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, ApprovalKind, ChildStarted
-from harness.trajectory.log import FILE_NAME, Lock, backwards, decode, read, scan
+from harness.trajectory.log import FILE_NAME, Lock, Log, backwards, decode, read, scan
 
 ADDRESS = "host"  # a file in a root run's folder: the socket of the process that has it open
 FLAG = "asking"  # an empty file in the folder of a run that may be waiting; the log decides
@@ -168,6 +167,23 @@ class Store:
         return latest
 
 
+def append_rating(store: Store, run: str, rated: ev.Rated) -> None:
+    """Rate a run that no host has open. Raises `RunBusy` if one has."""
+    path = store.path(run)
+    lock = Lock(store.folder / store.start(run).root)
+    try:
+        before = path.stat()
+        with contextlib.closing(Log(path)) as log:
+            for _ in log.load():
+                pass
+            log.append(rated)
+            log.sync()
+        # `last` goes by this time, and rating an old run must not make it the latest.
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    finally:
+        lock.release()
+
+
 def mark_open(store: Store, root: str) -> None:
     """List the family for `open_families`. Its lock, not this mark, says whether its host lives."""
     with contextlib.suppress(OSError):  # It is listed already, or it can work without being listed.
@@ -244,11 +260,12 @@ def _of_run(store: Store, run: str) -> list[Pending]:
 
 
 class Follower:
+    """Reads what the logs of a family gain."""
+
     def __init__(self, store: Store, run: str, after: int = 0) -> None:
         """With `after`, it leaves out that event of the run and all before it, without reading them."""
         self._store = store
         self._offsets = _offsets_after(store, run, after) if after else {run: 0}
-        self._paths = {member: str(store.path(member)) for member in self._offsets}
 
     def poll(self) -> list[tuple[str, Event]]:
         """The events of the run and its descendants since the last call, with their run, oldest first."""
@@ -257,16 +274,14 @@ class Follower:
             for event in self._news(run):
                 found.append((run, event))
                 if isinstance(event, ChildStarted) and event.child not in self._offsets:
-                    self._offsets[event.child], self._paths[event.child] = (
-                        0,
-                        str(self._store.path(event.child)),
-                    )
+                    self._offsets[event.child] = 0
                     runs.append(event.child)
         return sorted(found, key=lambda pair: pair[1].time) if len(runs) > 1 else found
 
     def _news(self, run: str) -> Iterator[Event]:
+        path = f"{self._store.folder}/{run}/{FILE_NAME}"
         try:
-            if os.stat(self._paths[run]).st_size <= self._offsets[run]:  # noqa: PTH116 (5x faster than a Path)
+            if os.stat(path).st_size <= self._offsets[run]:  # noqa: PTH116 (5x faster than a Path)
                 return
         except FileNotFoundError:
             return

@@ -16,7 +16,7 @@ from harness import __version__
 from harness.base.conversation import Image
 from harness.base.errors import HarnessError, UsageError
 from harness.base.settings import McpServer
-from harness.base.text import one_line
+from harness.base.text import one_line, spelled_out
 from harness.entries.commands import commands_in, expand_task
 from harness.entries.repository import Repository
 from harness.runtime.request import RunRequest, RunResult
@@ -25,7 +25,7 @@ from harness.service.acp.updates import Narrator, Update, boxed, read_prompt, re
 from harness.service.client import Client, connect
 from harness.service.operations import Operation, Result
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, Reply
-from harness.trajectory.store import Follower, Store, spelled_out
+from harness.trajectory.store import Follower, Store
 
 LINGER = 1800.0  # seconds for which the host keeps an idle session's kernel
 _POLL = 0.05
