@@ -21,9 +21,10 @@ from harness.entries.config import Values, dotted, suggestion
 from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text
 from harness.entries.entry import Problem
 from harness.entries.repository import Repository
+from harness.entries.trees import top_level
 from harness.entries.validation import misfits
 from harness.git.command import Git
-from harness.git.objects import listed, tree_of_files
+from harness.git.objects import FOLDER, listed, tree_of_files
 
 Split = Literal["train", "holdout"]
 CheckKind = Literal["equals", "contains", "matches", "command", "judge", "score"]
@@ -363,12 +364,8 @@ def may_be_case(path: str, file: File) -> bool:
 
 
 def _tree_at(repository: Repository, revision: str) -> str | None:
-    git = repository.git
-    root = (named := git.resolve(revision)) and git.resolve(f"{named}^{{tree}}")
-    if not root:
-        raise UsageError(f"{revision!r} is not a revision of {repository.top}. `git log` lists them.")
-    found = git.resolve(f"{root}:{repository.prefix}evals")
-    return found and git.resolve(f"{found}^{{tree}}")
+    mode, oid = top_level(repository, revision).get("evals", ("", ""))
+    return oid if mode == FOLDER else None
 
 
 def _tree_on_disk(repository: Repository) -> str | None:

@@ -14,7 +14,7 @@ from harness.base.files import write_whole
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository, cache_folder
 from harness.git import objects
 from harness.git.command import GitError
-from harness.git.objects import OBJECT_ID, listed, write_tree
+from harness.git.objects import OBJECT_ID, Blob, listed, tree_id, write_tree
 from harness.git.refs import RefUpdate, update_refs
 from harness.git.worktree import ignore_files, project_files, tree_on_disk
 
@@ -66,22 +66,31 @@ def snapshot(repository: Repository, scanned: Scan | None = None) -> str:
 
 def tree_at(repository: Repository, revision: str) -> str:
     """The harness tree of a commit. It is empty if the commit has no harness."""
+    return write_tree(repository.git, _compiled_items(repository, revision))
+
+
+def top_level(repository: Repository, revision: str) -> dict[str, Blob]:
+    """Each file and folder directly in the harness's folder, at a revision."""
     git, prefix = repository.git, repository.prefix
     named = revision if OBJECT_ID.fullmatch(revision) else git.resolve(revision)
     try:
-        found = listed(git, named or "", [prefix + name for name in COMPILED_PATHS], deep=False)
+        found = listed(git, named or "", [prefix] if prefix else [], deep=False)
     except GitError as error:
         advice = "`git log` lists them."
         raise UsageError(f"{revision!r} is not a revision of {repository.top}. {advice}") from error
-    return write_tree(git, {path.removeprefix(prefix): item for path, item in found.items()})
+    return {path.removeprefix(prefix): item for path, item in found.items()}
 
 
-def files(repository: Repository, tree: str) -> dict[str, tuple[str, str]]:
+def _compiled_items(repository: Repository, revision: str) -> dict[str, Blob]:
+    return {name: item for name, item in top_level(repository, revision).items() if name in COMPILED_PATHS}
+
+
+def files(repository: Repository, tree: str) -> dict[str, Blob]:
     """Every file's path, mode and object id."""
     return listed(repository.git, tree)
 
 
-def overlay(repository: Repository, tree: str, changes: Mapping[str, tuple[str, str] | None]) -> str:
+def overlay(repository: Repository, tree: str, changes: Mapping[str, Blob | None]) -> str:
     """`tree` with files put in or, for None, taken out. Paths that a harness tree lacks are passed over."""
     for path in changes:
         if {"", ".", "..", ".git"} & set(path.lower().split("/")):
@@ -90,11 +99,12 @@ def overlay(repository: Repository, tree: str, changes: Mapping[str, tuple[str, 
     return objects.overlay(repository.git, tree, wanted) if wanted else tree
 
 
-def hold(repository: Repository, run_id: str, tree: str) -> None:
-    """Keep `tree` from Git's garbage collection for as long as the run is kept."""
+def hold(repository: Repository, run_id: str, tree: str) -> str | None:
+    """Keep `tree` from Git's garbage collection for as long as the run is kept. Returns HEAD's commit."""
     head = repository.head()
-    if head is None or tree_at(repository, head) != tree:
+    if head is None or tree_id(_compiled_items(repository, head), head) != tree:
         update_refs(repository.git, RefUpdate(f"refs/harness/runs/{run_id}/{tree}", tree))
+    return head
 
 
 def _on_disk(repository: Repository) -> dict[str, os.stat_result]:

@@ -7,9 +7,11 @@ fifty Git processes, so the questions that quick commands ask are plain calls.
 
 import os
 import re
+import stat
 import subprocess
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -39,6 +41,9 @@ _SET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATH
 # Killed half-way, these leave lock files that stop the person's own Git. They run in a session of their own,
 # where a signal to our process group does not reach them.
 _LOCKING = frozenset({"update-ref", "fast-import", "merge", "init"})
+_BY_ID = re.compile(r"[0-9a-f]{40,64}(:.*)?")
+_REMEMBERED = 256
+_small_blobs: dict[tuple[Path, str], bytes] = {}  # What an object id names never changes.
 _importing = threading.Lock()
 
 
@@ -130,6 +135,17 @@ class Git:
     def blobs(self, names: Iterable[str]) -> list[bytes | None]:
         """Many objects, by id or `revision:path`, in one call. A missing one is None."""
         asked = list(names)
+        found = {name: _small_blobs.get((self.folder, name)) for name in asked}
+        unknown = [name for name, data in found.items() if data is None]
+        found.update(zip(unknown, self._read(unknown), strict=True))
+        for name in filter(_BY_ID.fullmatch, unknown):
+            if len(_small_blobs) > _REMEMBERED:
+                _small_blobs.clear()
+            if (data := found[name]) is not None and len(data) < 2**15:
+                _small_blobs[self.folder, name] = data
+        return [found[name] for name in asked]
+
+    def _read(self, asked: list[str]) -> list[bytes | None]:
         if not asked:
             return []
         output = self.raw("cat-file", "--batch", stdin=b"".join(os.fsencode(name) + b"\n" for name in asked))
@@ -163,7 +179,9 @@ class Location(NamedTuple):
 
 
 def locate(folder: Path) -> Location | None:
-    """The work tree around `folder`, if there is one."""
+    """The work tree around `folder`, if there is one. Git is asked again once its files have changed."""
+    if (known := _located.get(folder)) and known[1] == _stamps(folder, known[0]):
+        return known[0]
     done = Git(folder).attempt(
         "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
     )
@@ -172,7 +190,31 @@ def locate(folder: Path) -> Location | None:
         raise UsageError(f"Git cannot read {folder}: {said}")
     if done.returncode:
         return None
-    return Location(*(Path(os.fsdecode(line)).resolve() for line in done.stdout.splitlines()))
+    found = Location(*(Path(os.fsdecode(line)).resolve() for line in done.stdout.splitlines()))
+    if len(_located) > _REMEMBERED:
+        _located.clear()
+    _located[folder] = found, _stamps(folder, found)
+    if found.git_dir == found.top / ".git":  # Then it is also what Git would find from the top.
+        _located[found.top] = found, _stamps(found.top, found)
+    return found
+
+
+_located: dict[Path, tuple[Location, list[object]]] = {}
+
+
+def _stamps(folder: Path, location: Location) -> list[object]:
+    """Of all that decides which repository a folder is in."""
+    real = folder.resolve()
+    marks = [above / name for above in (real, *real.parents) for name in (".git", "HEAD")]
+    settings = [location.git_dir / name for name in ("commondir", "config.worktree")]
+    stamps: list[object] = [real, real.is_dir()]
+    for path in (*marks, *settings, location.common_dir / "config"):
+        with suppress(OSError):
+            status = path.stat()
+            # A folder's time moves with each lock that Git takes in it.
+            changed = 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns
+            stamps.append((path, status.st_ino, status.st_uid, changed))
+    return [*stamps, (location.git_dir / "HEAD").exists()]
 
 
 def version() -> tuple[tuple[int, ...], str]:

@@ -7,12 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from harness.base.text import encodable
-from harness.git.command import NO_HOOKS as NO_HOOKS
-from harness.git.command import Git
-from harness.git.objects import Blob as Blob
-from harness.git.objects import blob_id as blob_id
-from harness.git.objects import listed as listed
-from harness.git.objects import quoted
+from harness.git.command import NO_HOOKS, Git
+from harness.git.objects import EXECUTABLE, FILE, FOLDER, quoted
 from harness.git.refs import RefUpdate, update_refs
 
 Content: TypeAlias = tuple[str, bytes | str] | None  # a mode with the bytes or a blob's id; None deletes
@@ -26,12 +22,12 @@ class File:
 
     @property
     def content(self) -> Content:
-        return "100755" if self.executable else "100644", self.data
+        return EXECUTABLE if self.executable else FILE, self.data
 
 
 def whole(tree: str) -> dict[str, Content]:
     """The `files` of a commit that holds just this tree."""
-    return {"": ("040000", tree)}
+    return {"": (FOLDER, tree)}
 
 
 def write_commit(

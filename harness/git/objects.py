@@ -34,6 +34,16 @@ def blob_id(data: bytes, like: str) -> str:
     return hashlib.new(object_format(like), b"blob %d\0%b" % (len(data), data)).hexdigest()
 
 
+def tree_id(items: Mapping[str, Blob], like: str) -> str:
+    """What `write_tree` would return, without writing it."""
+    names = sorted(items, key=lambda name: os.fsencode(f"{name}/" if items[name][0] == FOLDER else name))
+    data = b"".join(
+        os.fsencode(f"{items[name][0].lstrip('0')} {name}\0") + bytes.fromhex(items[name][1])
+        for name in names
+    )
+    return hashlib.new(object_format(like), b"tree %d\0%b" % (len(data), data)).hexdigest()
+
+
 def listed(
     git: Git, tree: str, paths: Iterable[str] = (), *, folders: bool = False, deep: bool = True
 ) -> dict[str, Blob]:

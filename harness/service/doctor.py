@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from harness.entries import trees, trust
 from harness.entries.compile import compile_tree
 from harness.entries.project import Project
 from harness.entries.repository import Repository
-from harness.git.command import Git
+from harness.git.command import version
 from harness.kernel import sandbox
 from harness.kernel.interface import KernelSetup
 from harness.kernel.template import start_template
@@ -69,8 +68,8 @@ def _check(name: str, check: Callable[[], Verdict]) -> Finding:
 
 
 def _git() -> Verdict:
-    said = Git(Path("/"))("--version")
-    if [int(number) for number in re.findall(r"\d+", said)[:2]] < [2, 38]:
+    number, said = version()
+    if number < (2, 38):
         return "failed", f"{said}. Install Git 2.38 or later."
     return "ok", said
 

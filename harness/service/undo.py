@@ -1,7 +1,7 @@
 """What a run changed in its workspace: showing it, and putting it back."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from harness.base.errors import UsageError
@@ -75,8 +75,8 @@ def take_back(repository: Repository, asked: Undo, record: Callable[[Event], obj
         asked.dry_run,
         to,
         redo,
-        restored=tuple(encodable(change.path) for change in files if change.verb != "deleted"),
-        removed=tuple(encodable(change.path) for change in files if change.verb == "deleted"),
+        restored=_names(change for change in files if change.verb != "deleted"),
+        removed=_names(change for change in files if change.verb == "deleted"),
         clashes=tuple(Kept(encodable(clash.path), clash.reason) for clash in done.clashes),
         earlier=past.earlier(to),
     )
@@ -151,9 +151,17 @@ class _Past:
         return [(e, own) for e, own in self._logged if ((e.cell or e.seq) > to if own else e.time > time)]
 
 
+def _names(changes: Iterable[Change]) -> tuple[str, ...]:
+    """A nested repository's history is named once, by its folder."""
+    return tuple(dict.fromkeys(encodable(changing.nested_git(c.path) or c.path) for c in changes))
+
+
 def _extent(start: ev.RunStarted) -> tuple[Path, bool]:
     workspace = Path(start.workspace)
-    return extent(Project.at(workspace), workspace) if workspace.is_dir() else (workspace, False)
+    if not workspace.is_dir():
+        return workspace, False
+    project = Project.at(workspace)
+    return extent(project.root, bool(project.git_dirs), workspace)
 
 
 def _notice(changes: list[Change], redo: bool) -> str:

@@ -11,7 +11,6 @@ import msgspec
 
 from harness.base.errors import HarnessError, UsageError
 from harness.base.source import upgrade_advice
-from harness.entries.project import Project
 from harness.git import worktree
 from harness.git.command import Git, locate
 from harness.git.worktree import ignored_among
@@ -59,15 +58,12 @@ def load(blobs: Blobs, name: str) -> Snapshot:
     return snapshot
 
 
-def extent(project: Project, workspace: Path) -> tuple[Path, bool]:
-    """The folder that checkpoints cover, and whether it is a repository's top."""
+def extent(top: Path, in_git: bool, workspace: Path) -> tuple[Path, bool]:
+    """The folder that checkpoints cover, and whether it is a repository's top. `top` is the project's."""
     inside = workspace.resolve()
-    if not project.git_dirs:
-        return project.root, False
-    below = str(inside.relative_to(project.root))
-    if inside != project.root and kept_out_of_git(project.root, [below], True):
+    if in_git and inside != top and kept_out_of_git(top, [str(inside.relative_to(top))], True):
         return inside, False  # Its repository knows nothing of it.
-    return project.root, True
+    return top, in_git
 
 
 def capture(root: Path, in_git: bool, keeper: Keeper, skipped: Collection[Path]) -> Snapshot:

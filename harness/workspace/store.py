@@ -3,7 +3,7 @@
 It holds ignored files such as `.env`, so it is in the owner-only home, which no cell sees:
 
     checkpoints/blobs/NAME      a file's content, named for its SHA-256; or a hard link to a large file
-    checkpoints/runs/ROOT/      where a tree's logs are, the blobs that it needs, and its open journals
+    checkpoints/runs/ROOT/      where a family's logs are, the blobs that it needs, and its open journals
     checkpoints/latest/KEY      a workspace's last journal, which saves reading its files again
 """
 
@@ -146,7 +146,7 @@ class Blobs:
 
 
 class Keeper:
-    """Puts files in the store for one tree of runs. Call it while the store is `locked`."""
+    """Puts files in the store for one family of runs. Call it while the store is `locked`."""
 
     def __init__(self, logs: Path) -> None:
         """`logs` is the root run's folder."""
@@ -173,13 +173,13 @@ class Keeper:
         return held
 
     def keep(self, names: list[str], listing: Literal["needs", "envs"] = "needs") -> None:
-        """These blobs stay for as long as the tree's logs do."""
+        """These blobs stay for as long as the family's logs do."""
         self.prepare()
         with (self.folder / listing).open("a") as needs:
             needs.write("".join(f"\n{name}" for name in names))
 
     def envs(self) -> set[str]:
-        """The blob of each `.env` that the tree has seen, in every version."""
+        """The blob of each `.env` that the family has seen, in every version."""
         listing = self.folder / "envs"
         return set(filter(self.blobs.has, listing.read_text().split())) if listing.exists() else set()
 

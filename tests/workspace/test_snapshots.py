@@ -12,7 +12,8 @@ from tests.support.shell import commit, git, write
 def taken(folder, tmp_path):
     keeper = store.Keeper(tmp_path / "r-1")
     with store.locked():
-        snapshot = capture(*extent(Project.at(folder), folder), keeper, [folder / "runs"])
+        project = Project.at(folder)
+        snapshot = capture(*extent(project.root, bool(project.git_dirs), folder), keeper, [folder / "runs"])
     return snapshots.load(keeper.blobs, snapshots.save(keeper.blobs, snapshot)), keeper.blobs
 
 

@@ -310,3 +310,13 @@ def test_an_edit_that_was_adopted_during_a_cell_is_not_undone(bench, command):
     write(bench.folder, {"go": ""})
     bench.wait(run)
     assert command("undo", "--json")["removed"] == ["made"]
+
+
+def test_a_deleted_nested_repository_is_named_once_and_comes_back(bench, command):
+    (nested := bench.workspace / "lib").mkdir()
+    git(nested, "init", "-q")
+    first = commit(nested, {"b": "1"})
+    run = play(bench, "!rm -rf lib")
+    assert command("show", run, "--format", "diff").count(".git") == 1
+    assert command("undo", run, "--json")["restored"] == ["lib/.git", "lib/b"]
+    assert git(nested, "rev-parse", "HEAD") == first

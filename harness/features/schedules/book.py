@@ -15,11 +15,11 @@ import msgspec
 
 from harness.base import home
 from harness.base.errors import UsageError
+from harness.base.files import draft_beside
 from harness.base.ids import key_mark
 from harness.base.settings import Config, ScheduleSettings
 from harness.base.source import upgrade_advice
 from harness.entries import trees
-from harness.entries.caches import draft_beside
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable, read_text
 from harness.entries.entry import Compiled

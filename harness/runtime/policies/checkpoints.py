@@ -68,7 +68,8 @@ class Workspace:
         self._pulse: asyncio.TimerHandle | None = None
 
     def extent(self) -> tuple[Path, bool]:
-        self._extent = self._extent or extent(self._family.project_at(self._folder), self._folder)
+        project = self._family.project_at(self._folder)
+        self._extent = self._extent or extent(project.root, bool(project.git_dirs), self._folder)
         return self._extent
 
     @property
