@@ -215,11 +215,9 @@ def subject_since(store: Store, seconds: float) -> Subject:
 def _read(store: Store, cutoff: float) -> tuple[list[Subject], int]:
     taken: list[Subject] = []
     room, left_out = MOST_BYTES, 0
-    for start in store.starts():
+    for start in store.conversations():
         if store.path(start.run).stat().st_mtime < cutoff:
             break
-        if start.parent or start.purpose not in ("task", "chat"):
-            continue
         try:
             size = sum(store.path(run).stat().st_size for run in store.family(start.run))
             if len(taken) < MOST_RUNS and size <= room:

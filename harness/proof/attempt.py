@@ -11,11 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.base import home
-from harness.base.conversation import Json
 from harness.base.errors import HarnessError
 from harness.base.ids import new_id
 from harness.base.settings import Config
-from harness.base.text import clip, encodable, instructions, one_line
+from harness.base.text import as_text, clip, encodable, instructions, one_line
 from harness.edits.judge import Judge, NoVerdict, Question, Unaffordable
 from harness.entries import trust
 from harness.entries.cases import Check
@@ -39,10 +38,6 @@ from harness.trajectory.store import Store
 _MATCH_SECONDS = 5
 _DETAIL = 2000  # characters
 _PROVIDER_FAULTS = ("model", "outage", "missing-key")
-
-
-def answer_text(answer: Json) -> str:
-    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def of_answer(check: Check, answer: str) -> Finding:
@@ -253,7 +248,7 @@ class _Trial:
     async def _check(self, result: RunResult) -> list[Finding]:
         """An agent that did not finish has failed, but what it left may still earn a score."""
         due = [check for check in self.case.checks if result.status == "done" or check.kind == "score"]
-        answer = encodable(answer_text(result.answer))
+        answer = encodable(as_text(result.answer))
         findings = [
             await asyncio.to_thread(of_answer, check, answer)
             for check in due

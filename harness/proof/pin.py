@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import json
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.base.redaction import Redactor
+from harness.base.text import as_text
 from harness.entries import trees
 from harness.entries.cases import Split
 from harness.entries.compile import compile_tree
@@ -144,7 +144,7 @@ def _check(
     else:
         answer = summary.answer
         kind = "equals" if isinstance(answer, dict | list) else "contains"
-        text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+        text = as_text(answer)
     if secret := redactor.holds_secret(text):
         raise UsageError(
             f"The case's check would hold a secret ({secret}). Give another --contains or --command."

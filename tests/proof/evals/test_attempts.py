@@ -3,6 +3,7 @@ import json
 import pytest
 
 from harness.base import home
+from harness.base.text import as_text
 from harness.entries.cases import Check
 from harness.kernel.sandbox import availability
 from harness.proof import attempt as checks
@@ -26,7 +27,7 @@ sandboxed = pytest.mark.skipif(availability() is not None, reason="this machine 
     ],
 )
 def test_an_answer_is_checked_as_text_or_as_json(kind, expected, answer, passes):
-    assert checks.of_answer(Check(kind, expected), checks.answer_text(answer)).passed is passes
+    assert checks.of_answer(Check(kind, expected), as_text(answer)).passed is passes
 
 
 @sandboxed
