@@ -43,7 +43,7 @@ def rows_of(events: Iterable[Event], redact: Callable[[str], str] = str) -> Iter
 def _row(event: Event, redact: Callable[[str], str]) -> Row | None:
     if not (found := describe(event)):
         return None
-    text = redact(found.text).replace("[image]\n", "", len(found.images))
+    text = redact(found.text)
     return Row(
         found.kind,
         label=printable(redact(found.label)),

@@ -97,10 +97,13 @@ def _of_conversation(event: Event) -> Description | None:
             return Description("model", "Model", problem or "", text=text, detail=event.thinking, tone=tone)
         case ev.CellStarted():
             return Description("code", "Cell", text=event.code)
-        case ev.CellFinished(status="ok") if event.output.strip() or event.images:
-            return Description("output", "Cell output", text=event.output, images=event.images)
-        case ev.CellFinished(output=text, images=images) if event.status != "ok":
-            return Description("output", "Cell output", "", event.status, text, tone="bad", images=images)
+        case ev.CellFinished(status=status, images=images) if (
+            event.output.strip() or images or status != "ok"
+        ):
+            text = event.output.replace("[image]\n", "", len(images))  # The kernel's mark for each of them.
+            if status == "ok":
+                return Description("output", "Cell output", text=text, images=images)
+            return Description("output", "Cell output", state=status, text=text, tone="bad", images=images)
         case ev.Checked(passed=True):
             return Description("check", "Check passed", event.command, text=event.output, tone="good")
         case ev.Checked():
