@@ -59,14 +59,15 @@ def ps_command(place: Place, as_json: bool, everywhere: bool) -> None:
     from harness.base.text import count, one_line
     from harness.cli.values import ago
     from harness.service.client import revive
-    from harness.service.watching import tree_of
+    from harness.service.watching import family_of
     from harness.trajectory.event import moment
     from harness.trajectory.store import open_families
 
     folder = None if everywhere else place.repository().runs
-    trees = [(folder in (None, store.folder), tree_of(store, root)) for store, root in open_families()]
-    shown = sorted((tree for here, tree in trees if here and tree), key=lambda tree: tree[0].started)
-    runs = [run for tree in shown for run in tree]
+    found = [(folder in (None, store.folder), family_of(store, root)) for store, root in open_families()]
+    families = [(here, family) for here, family in found if family]
+    shown = sorted((family for here, family in families if here), key=lambda family: family[0].started)
+    runs = [run for family in shown for run in family]
     if as_json:
         print_json(runs)
     elif runs:
@@ -83,9 +84,9 @@ def ps_command(place: Place, as_json: bool, everywhere: bool) -> None:
         table(("RUN", "STATUS", "STARTED", "TASK", "NOTE"), rows)
     else:
         note("Nothing is under way. `harness runs` lists past runs.")
-    if (others := sum(bool(tree) for here, tree in trees if not here)) and not as_json:
+    if (others := len(families) - len(shown)) and not as_json:
         note(f"Other harnesses have {count(others, 'run')}: `harness ps --all`.", dim=True)
-    if any(tree and tree[0].reason and tree[0].status not in ("running", "waiting") for _, tree in trees):
+    if any(root.reason and root.status not in ("running", "waiting") for _, (root, *_) in families):
         revive()
 
 

@@ -19,6 +19,8 @@ from harness.entries.cases import Case
 from harness.entries.compile import compile_tree
 from harness.entries.project import Project, normalise
 from harness.entries.repository import CONFIG, Repository
+from harness.kernel import sandbox
+from harness.kernel.interface import TemplateSpec
 from harness.models.interface import ModelChoice, ModelError
 from harness.proof.attempt import Local
 from harness.proof.jobs import Arm, Attempt, Executor, Job, Lost
@@ -176,6 +178,8 @@ async def run_suite(
     if len({arm.label for arm in plan.arms}) < len(plan.arms):
         raise UsageError("A model cannot be compared with itself. Name each --model once.")
     models, warnings = await _models(local, plan)
+    if executor is None or executor is local:
+        await asyncio.to_thread(_require_sandbox, local, plan)
     jobs = await asyncio.to_thread(_jobs, repository, plan, models)
     attempts, due = await asyncio.to_thread(_resumed, repository, jobs) if plan.resume else ([], jobs)
     resumed = len(attempts)
@@ -219,6 +223,13 @@ async def _models(local: Local, plan: Plan) -> tuple[dict[Arm, str], tuple[str, 
                 warnings.append(f"{plan.cap_name} cannot hold: {name} has no known price. Set its `price`.")
         names[arm] = " at ".join(filter(None, (name or "default", _shown(arm.base_url))))
     return names, tuple(dict.fromkeys(warnings))
+
+
+def _require_sandbox(local: Local, plan: Plan) -> None:
+    """Refused once, as bad usage, where every attempt would otherwise end as the same error."""
+    for arm in plan.arms:
+        settings = compile_tree(local.repository, arm.tree).config.sandbox
+        sandbox.choose(TemplateSpec(local.repository.folder, local.environ, settings))
 
 
 def _shown(url: str | None) -> str | None:

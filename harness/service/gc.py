@@ -11,7 +11,7 @@ from typing import Literal
 from harness.base import home
 from harness.base.errors import UsageError
 from harness.entries.repository import CONFIG, Repository
-from harness.features.evolve.state import CANDIDATES, folder_of
+from harness.features.evolve.state import finished_refs
 from harness.git import worktree
 from harness.git.command import Git, locate
 from harness.git.refs import RefUpdate, list_refs, update_refs
@@ -38,7 +38,7 @@ class Freed:
 def collect(
     repository: Repository, seconds: float, dry_run: bool = False, models: bool = False
 ) -> list[Freed]:
-    """Free what has not changed for `seconds`. A tree of runs goes whole or not at all."""
+    """Free what has not changed for `seconds`. A family of runs goes whole or not at all."""
     store, before = Store(repository.runs), time.time() - seconds
     freed = list(_runs(store, before, dry_run))
     gone = {item.name for item in freed if item.kind == "run"}
@@ -46,19 +46,12 @@ def collect(
     owners = {ref: ref.removeprefix(_REFS).partition("/")[0] for ref in refs}
     if unknown := {run for run in owners.values() if not (store.folder / run).exists()} - gone:
         gone |= _nowhere(repository, unknown)
-    refs = [*(ref for ref in refs if owners[ref] in gone), *_candidates(repository, before)]
+    refs = [*(ref for ref in refs if owners[ref] in gone), *finished_refs(repository, before)]
     if not dry_run:
         update_refs(repository.git, *(RefUpdate(ref, None) for ref in refs))
     if size := collecting.collect(gone, before, dry_run):
         freed.append(Freed("checkpoints", str(checkpoints_folder()), size))
     return [*freed, *(Freed("ref", ref) for ref in refs), *_caches(before, dry_run, models)]
-
-
-def _candidates(repository: Repository, before: float) -> Iterator[str]:
-    """Of searches that ended with a report. Their winners are on branches."""
-    for report in folder_of(repository).glob("*.md"):
-        if report.stat().st_mtime <= before:
-            yield from (ref.name for ref in list_refs(repository.git, CANDIDATES + report.stem))
 
 
 def _nowhere(repository: Repository, runs: set[str]) -> set[str]:
@@ -75,10 +68,10 @@ def _nowhere(repository: Repository, runs: set[str]) -> set[str]:
 
 
 def _runs(store: Store, before: float, dry_run: bool) -> Iterator[Freed]:
-    trees: dict[str, list[str]] = {}
+    families: dict[str, list[str]] = {}
     for start in store.starts():
-        trees.setdefault(start.root, []).append(start.run)
-    for root, members in trees.items():
+        families.setdefault(start.root, []).append(start.run)
+    for root, members in families.items():
         with contextlib.suppress(RunBusy, UsageError), contextlib.ExitStack() as held:
             if not _old(store, members, before) or hosted.path_of(root).exists():
                 continue

@@ -5,6 +5,7 @@ import collections
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
@@ -22,19 +23,19 @@ _RESULTS_KEPT = 64
 class Service:
     def __init__(self, host: Host, handlers: Iterable[Served]) -> None:
         self.host = host
-        self._handlers = {kind.tag(): (kind, handler) for kind, handler in handlers}
+        self.handlers = {kind.tag(): (kind, handler) for kind, handler in handlers}
         self.results: dict[str, RunResult] = {}  # of runs that were freed lately
         self._linger: dict[str, float] = {}
         self._keepers: dict[Family, asyncio.Task[None]] = {}
         self._in_use: collections.Counter[Family] = collections.Counter()
 
-    def read(self, tag: str, args: dict[str, Json]) -> Operation[object]:
-        if tag not in self._handlers:
+    def read(self, tag: str, args: dict[str, Json]) -> Operation[Any]:
+        if tag not in self.handlers:
             raise UsageError(f"The host has no operation {tag!r}. It may be older than this command.")
-        return self._handlers[tag][0].from_json(args)
+        return self.handlers[tag][0].from_json(args)
 
     async def perform(self, operation: Operation[Result]) -> Result:
-        result: Result = await self._handlers[operation.tag()][1](self, operation)
+        result: Result = await self.handlers[operation.tag()][1](self, operation)
         return result
 
     def find(self, run: str) -> Run | None:

@@ -119,7 +119,7 @@ class InProcess:
         return _awaited(self.submit(operation))
 
     def submit(self, operation: Operation[Result]) -> Future[Result]:
-        checked = operation.from_json(operation.to_json())  # as it would be after crossing a socket
+        checked = self.service.read(operation.tag(), operation.to_json())  # as if it had crossed a socket
         return self._begin(self.service.perform(checked))
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:

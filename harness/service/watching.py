@@ -28,8 +28,8 @@ def watch(store: Store, run: str, show: Callable[[str, Event], None]) -> RunResu
         time.sleep(0.05)
 
 
-def tree_of(store: Store, root: str) -> list[Summary]:
-    """An open tree, each parent before its children; or, if its host died, one that was cut off."""
+def family_of(store: Store, root: str) -> list[Summary]:
+    """An open family, each parent before its children; or, if its host died, one that was cut off."""
     try:
         members = [store.summary(start) for start in store.family_starts(store.start(root))]
     except (UsageError, FileNotFoundError):

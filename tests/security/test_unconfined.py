@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from harness.base.errors import UsageError
+from tests.proof.evals.rig import case
 from tests.support.scripted import code
 from tests.support.shell import harness
 from tests.support.terminal import Terminal, needs_tmux
@@ -22,6 +23,18 @@ def command(bench):
 def test_with_nobody_to_ask_the_command_exits_2_and_names_the_option(bench, model):
     assert "--sandbox off" in harness(*command(bench), expect=2).stderr
     assert model.requests == []
+
+
+def test_eval_exits_2_and_names_the_option(bench):
+    bench.configure(files=case("one"))
+    assert "--sandbox off" in harness("eval", "--trust", "-H", bench.folder, expect=2).stderr
+
+
+def test_eval_runs_once_the_person_has_allowed_it(bench, model, monkeypatch):
+    bench.configure(files=case("one"))
+    model.otherwise = "yes"
+    monkeypatch.setenv("HARNESS_SANDBOX", "off")
+    assert "1/1" in harness("eval", "--trust", "-H", bench.folder).stdout
 
 
 def test_a_run_that_had_a_sandbox_is_resumed_without_one_only_on_request(bench, model, monkeypatch):

@@ -11,7 +11,7 @@ from harness.service.daemon import hosted
 from harness.service.daemon.launch import unit
 from harness.service.doctor import examine
 from harness.service.gc import collect
-from harness.service.watching import tree_of
+from harness.service.watching import family_of
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log, backwards, read
 from harness.trajectory.store import Follower
@@ -74,9 +74,9 @@ def test_a_dead_run_never_shows_as_working_and_a_late_follower_skips_the_past(be
         log.append(ev.Remarked(text="x" * size))
     log.append(ev.StatusChanged(status="running"))
     log.close()
-    assert [each.status for each in tree_of(bench.store, run)] == ["interrupted"]
+    assert [each.status for each in family_of(bench.store, run)] == ["interrupted"]
     home.folder("daemon", "runs").joinpath(f"{run}.json").write_text("{,}")
-    assert "damaged" in tree_of(bench.store, run)[0].reason
+    assert "damaged" in family_of(bench.store, run)[0].reason
     assert [event for event, _ in backwards(log.path)][::-1] == list(read(log.path))
     assert [event.seq - last for _, event in Follower(bench.store, run, last).poll()] == [1, 2, 3, 4, 5]
 

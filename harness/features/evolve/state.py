@@ -14,6 +14,7 @@ from harness.base.files import write_whole
 from harness.base.source import upgrade_advice
 from harness.entries.documents import decode_loosely
 from harness.entries.repository import Repository
+from harness.git.refs import list_refs
 from harness.proof.statistics import Comparison
 
 CANDIDATES = "refs/harness/evolve/"
@@ -97,6 +98,13 @@ def without_credentials(url: str | None) -> str | None:
 
 def folder_of(repository: Repository) -> Path:
     return repository.runs / "evolve"
+
+
+def finished_refs(repository: Repository, before: float) -> Iterator[str]:
+    """The candidates of searches that ended with a report by then. Their winners are on branches."""
+    for report in folder_of(repository).glob("*.md"):
+        if report.stat().st_mtime <= before:
+            yield from (ref.name for ref in list_refs(repository.git, CANDIDATES + report.stem))
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import plistlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -121,6 +120,8 @@ def unit(platform: str = sys.platform) -> str:
     whole = environment()
     environ = {name: value for name, value in whole.items() if name not in with_passwords(whole)}
     if platform == "darwin":
+        import plistlib
+
         agent = {"Label": "git-harness", "ProgramArguments": command, "EnvironmentVariables": environ}
         kept = {"RunAtLoad": True, "KeepAlive": {"SuccessfulExit": False}, "AbandonProcessGroup": True}
         return plistlib.dumps(agent | kept).decode()
