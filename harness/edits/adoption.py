@@ -33,15 +33,15 @@ class Gate(Protocol):
 
 
 async def when_made(
-    repository: Repository, config: Config, edit: Edit, gate: Gate, *, traced: bool
+    repository: Repository, config: Config, edit: Edit, gate: Gate | None, *, traced: bool
 ) -> Decision:
     """For an edit that has passed the rules. `traced` says that it is in the person's own words."""
     if (need := edit.header.needs_person) and need != "code":
         return Decision(edit, f"Only a person can adopt it: {FOR_A_PERSON.get(need, need)}.")
     match config.adopt.get(edit.header.kind):
-        case "auto":
+        case "auto" if gate:
             return await asyncio.to_thread(_automatically, repository, config, edit, gate, traced)
-        case "gated":
+        case "gated" if gate:
             return Decision(edit, gate.submit(edit))
         case "pr":
             return _only_by_request(edit)

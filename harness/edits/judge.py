@@ -127,7 +127,7 @@ async def against_rules(
 
 async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
     """For an edit that a run is about to use. With no verdict, for whatever reason, the answer is no."""
-    if not (rules := run.family.config.rules):
+    if not (rules := run.family.setup.config.rules):
         return None
     try:
         with run.excused():

@@ -1,4 +1,8 @@
-"""Starting a refiner: an ordinary run, in an empty folder, whose `context` is the trajectory."""
+"""A refiner: an ordinary run, in an empty folder, whose `context` is the trajectory that it learns from.
+
+`subject.py` says what it reads. `start_refiner` starts it with its assignment, from which the assembly makes
+its `RefinerEdits` and its `Refiner` policy. `live.py` takes each edit from there.
+"""
 
 import asyncio
 import dataclasses
@@ -7,9 +11,8 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -17,43 +20,37 @@ from harness.base import text
 from harness.base.errors import HarnessError, UsageError
 from harness.base.files import write_whole
 from harness.base.settings import Config, ModelSettings
-from harness.base.text import count, one_line
 from harness.edits.adoption import Decision
-from harness.edits.edit import Citation, Draft, Edit
-from harness.edits.evidence import evidence_of
-from harness.edits.live import LiveEdits
-from harness.edits.patches import added_text
-from harness.edits.small_refiner import MOST
+from harness.edits.briefing import briefing
+from harness.edits.edit import Citation, Draft, Refused
+from harness.edits.live import LiveEdits, Scope, event_of
+from harness.edits.small_refiner import MOST, drafts
 from harness.edits.states import all_edits
 from harness.edits.subject import Subject
 from harness.entries import trees, trust
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable, load_yaml
-from harness.entries.entry import Compiled
 from harness.entries.repository import Repository
-from harness.entries.search import search
 from harness.models import locality
 from harness.models.interface import ModelChoice, ModelInfo
 from harness.runtime.context import OWN_COPY
-from harness.runtime.family import Family
 from harness.runtime.host import Host
+from harness.runtime.policy import Ending, Policy
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
 from harness.runtime.secrets import Secrets
+from harness.runtime.setup import Setup
+from harness.runtime.view import View
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
-from harness.trajectory.events import EditMade, models_of
+from harness.trajectory.events import models_of
 from harness.trajectory.log import from_json
 from harness.trajectory.store import Store
-
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-    from harness.runtime.run import Run
 
 SAVED = "assignment.json"  # in the refiner's folder, for as long as another host may have to take it up
 _NO_CASES = {"fixtures", "contexts", "hidden", "recordings"}
 _TURNS = 40
-_ENTRIES, _DECIDED, _RUNS, _PLACES = 150, 40, 20, 12
+_AT_A_GLANCE = 500  # characters; a refiner may replace a longer text only after reading it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,9 +61,14 @@ class Assignment:
     small: bool
     scratch: Path
 
-    def cite(self, refiner: str, run: str | None, span: tuple[int, int] | None) -> Citation:
+    def cite(self, refiner: Run, run: str | None, span: tuple[int, int] | None) -> Citation:
         said = self.instructions if self.by_person else ""
-        return dataclasses.replace(self.subject.cite(run, span), refiner=refiner, instructions=said)
+        return dataclasses.replace(
+            self.subject.cite(run, span),
+            refiner=refiner.id,
+            instructions=said,
+            model=refiner.state.model.name,
+        )
 
     def save(self, folder: Path) -> None:
         """Without the subject's events, which the refiner's `context` holds."""
@@ -95,54 +97,124 @@ class Assignment:
         return dataclasses.replace(bare, subject=dataclasses.replace(bare.subject, records=records))
 
 
-class Desk:
-    """`tree.shared(Desk)`. It is empty unless the tree was started to refine."""
-
-    def __init__(self, family: "Family") -> None:
-        self.assignment: Assignment | None = None
-
-
 class RefinerEdits(LiveEdits):
-    def __init__(self, family: "Family") -> None:
-        super().__init__(family)
+    """They are few, cite the subject, and are about the project of the run that they cite."""
+
+    def __init__(self, scope: Scope, assignment: Assignment) -> None:
+        super().__init__(scope)
+        self.assignment, self.project, self._most = assignment, assignment.subject.project, MOST
+        self.served = scope.served[0] if scope.served else None
         self._turn = asyncio.Lock()
 
-    def install(self) -> None:
-        """Take the place of the tree's `LiveEdits`."""
-        self._family.share(LiveEdits, self)
-
-    async def account_for(self, run: "Run") -> None:
+    async def account_for(self, run: Run) -> None:
         """Count the edits made under an earlier host, which may have died between a commit and its event."""
-        known = await asyncio.to_thread(all_edits, self._family.repository)
+        known = await asyncio.to_thread(all_edits, self._family.setup.repository)
         own = [edit for edit in known if edit.header.refiner in self._family.runs]
         logged = {edit.id for each in self._family.runs.values() for edit in each.state.edits}
         for edit in (edit for edit in own if edit.id not in logged):
-            did = edit.header
-            made = EditMade(
-                id=edit.id,
-                commit=edit.commit,
-                branch=edit.branch,
-                action=did.action,
-                kind=did.kind,
-                name=did.name,
-                state=edit.state,
-            )
-            run.record(made, durable=True)
+            run.record(event_of(edit), durable=True)
         self._made = sum(edit.state != "rejected" for edit in own)
 
-    async def make(self, run: "Run", draft: Draft, cite: Callable[[], Citation]) -> Decision:
-        citation, assignment = await asyncio.to_thread(cite), self._family.shared(Desk).assignment
+    async def use_subjects(self) -> None:
+        """Use the pending edits that the subject's runs made, or are using."""
+        in_use = self.served.family.view.edits if self.served else ()
+        await self.restore((record.run for record in self.assignment.subject.records), in_use)
+
+    async def make(
+        self, run: Run, draft: Draft, cited: str | None = None, span: tuple[int, int] | None = None
+    ) -> Decision:
+        if draft.action == "update" and draft.body is not None and draft.read is None:
+            entry = self._family.view.compiled.find(draft.kind, draft.name)
+            if entry and len(entry.body) > _AT_A_GLANCE:
+                raise Refused(f"Read it whole first: await harness.read({draft.kind!r}, {draft.name!r}).")
+        citation = await asyncio.to_thread(self.assignment.cite, run, cited, span)
         async with self._turn:
-            usual = self.project
-            self.project = assignment.subject.project_of(citation.run) if assignment else usual
+            usual, self.project = self.project, self.assignment.subject.project_of(citation.run)
             cases = {path: _with_project(path, text, self.project.name) for path, text in draft.evals.items()}
             try:
                 return await self.carry_out(run, dataclasses.replace(draft, evals=cases), citation)
             finally:
                 self.project = usual
 
-    async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Decision:
-        return await super().make(run, draft, lambda: citation)
+    async def carry_out(self, run: Run, draft: Draft, citation: Citation) -> Decision:
+        return await self._save(run, draft, lambda: citation)
+
+
+@dataclasses.dataclass(frozen=True)
+class Refinement:
+    """What a refiner's family is assembled from."""
+
+    assignment: Assignment
+    editing: Callable[[Scope, Assignment], RefinerEdits] = RefinerEdits
+    taken_up: bool = False  # from a host that ended
+
+    @classmethod
+    def left_in(cls, folder: Path, secrets: Secrets) -> "Refinement | None":
+        """The one that an earlier host did not finish. `secrets` learns those of its subject."""
+        if not (folder / SAVED).exists():
+            return None
+        assignment = Assignment.load(folder)
+        for workspace in _workspaces(assignment.subject):
+            secrets.add_workspace(workspace)
+        return cls(assignment, taken_up=True)
+
+
+class Refiner(Policy):
+    """The start and the end of a refinement's root run."""
+
+    def __init__(
+        self, run: Run, setup: Setup, view: View, refinement: Refinement, edits: RefinerEdits
+    ) -> None:
+        self.run, self._setup, self._view = run, setup, view
+        self._refinement, self._assignment, self._edits = refinement, refinement.assignment, edits
+        self._charged = self._called = False
+
+    async def opened(self) -> None:
+        run = self.run
+        if self._refinement.taken_up:
+            await self._edits.account_for(run)
+            await self._edits.use_subjects()
+            if run.state.turns:
+                saved = ", ".join(f"{edit.kind}/{edit.name}" for edit in run.state.edits) or "none"
+                run.tell(text.instructions("refine-again").replace("{edits}", saved), "refine")
+        elif self._assignment.by_person and self._refinement.editing is RefinerEdits:
+            self._assignment.save(run.folder)  # Any other refiner is started anew by what asked for it.
+
+    async def started(self) -> None:
+        subject, small = self._assignment.subject, self._assignment.small
+        # A small model's one call is made again by a host that takes it up.
+        if self.run.state.turns and (self._called or not small):
+            return
+        await self._edits.use_subjects()
+        told = await asyncio.to_thread(briefing, self._setup.repository, self._view.compiled, subject, small)
+        self.run.tell(told, "refine", key="briefing")
+        if small:
+            self._called = True
+            raise Ending("done", answer=await self._in_one_call(told))
+
+    async def ending(self, ending: Ending) -> None:
+        run, payer = self.run, self._edits.served
+        over = not (ending.status == "done" and run.has_mail)
+        if payer and over and not (self._charged or payer.closing):
+            self._charged = True
+            payer.record(ev.ModelCalled(role="refine", model=run.state.model.name, usage=run.account.usage))
+
+    async def close(self) -> None:
+        status, saved = self.run.state.status, self.run.folder / SAVED
+        if not (saved.exists() and (status in (*ev.ACTIVE, "interrupted"))):
+            saved.unlink(missing_ok=True)
+            await asyncio.to_thread(shutil.rmtree, self._assignment.scratch, ignore_errors=True)
+
+    async def _in_one_call(self, told: str) -> str:
+        run, events, lines = self.run, self._assignment.subject.records[0].events, []
+        run.record(ev.Delivered(messages=tuple(message.seq for message in run.state.inbox)))
+        for draft in await drafts(run, self._view.compiled, events, told, self._assignment.instructions):
+            try:
+                made = (await self._edits.make(run, draft)).edit
+                lines.append(f"{made.header.entry}: {made.header.reason}")
+            except HarnessError as error:
+                lines.append(f"{draft.kind}/{draft.name} was refused: {error}")
+        return "\n".join(lines) or "There is nothing to learn from this run."
 
 
 def _with_project(path: str, text: str, project: str) -> str:
@@ -184,9 +256,9 @@ async def start_refiner(
     instructions: str = "",
     *,
     by_person: bool = True,
-    editing: Callable[[Family], RefinerEdits] = RefinerEdits,
+    editing: Callable[[Scope, Assignment], RefinerEdits] = RefinerEdits,
 ) -> Run:
-    """As `Host.start`: release the run's tree when done with it."""
+    """As `Host.start`: release the run's family when done with it."""
     repository, config = await asyncio.to_thread(_open, request)
     name, base_url = _model(config, request, subject.model)
     choice = ModelChoice(name, request.environ, base_url, request.thinking, config.models)
@@ -198,11 +270,11 @@ async def start_refiner(
     live = host.find(subject.run)
     scratch = Path(tempfile.mkdtemp(prefix="harness-refine-")).resolve()
     try:
-        secrets = await asyncio.to_thread(_secrets, config, subject)
+        secrets = await asyncio.to_thread(lambda: Secrets(config, *_workspaces(subject)))
         (scratch / "work").mkdir()
         redactor = secrets.redactor(request.environ)
         await asyncio.to_thread(subject.write, scratch / "context", redactor)
-        instructions = redactor.mask(instructions)  # The run logs them before it is given these secrets.
+        instructions = redactor.mask(instructions)  # The assignment is saved with them.
         whose = "The person's" if by_person else "The agent's own"
         asked = f"\n\n{whose} instructions: {instructions.strip()}" if instructions.strip() else ""
         own = RunRequest(
@@ -227,39 +299,16 @@ async def start_refiner(
             tree=request.tree,
             system_prompt=_system_prompt(model, subject.focus),
         )
-        run = await host.start(_within_means(own, live) if live and not by_person else own)
+        refinement = Refinement(Assignment(subject, instructions, by_person, model.small, scratch), editing)
+        own = _within_means(own, live) if live and not by_person else own
+        return await host.start(own, assignment=refinement, secrets=secrets)
     except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)
         raise
-    # The run takes its first step only when this function next waits.
-    assignment = Assignment(subject, instructions, by_person, model.small, scratch)
-    _assign(run, assignment, secrets, editing(run.family))
-    if by_person and editing is RefinerEdits:  # Any other refiner is started anew by what asked for it.
-        assignment.save(run.folder)
-    return run
 
 
-async def take_up(run: Run) -> None:
-    """Give a refiner whose host ended what `start_refiner` gave it."""
-    assignment = await asyncio.to_thread(Assignment.load, run.folder)
-    subject, edits = assignment.subject, RefinerEdits(run.family)
-    _assign(run, assignment, await asyncio.to_thread(_secrets, run.family.config, subject), edits)
-    await edits.account_for(run)
-    await edits.restore((record.run for record in subject.records), ())
-    if run.state.turns:
-        saved = ", ".join(f"{edit.kind}/{edit.name}" for edit in run.state.edits) or "none"
-        run.tell(text.instructions("refine-again").replace("{edits}", saved), "refine")
-
-
-def _assign(run: Run, assignment: Assignment, secrets: Secrets, edits: RefinerEdits) -> None:
-    family, subject = run.family, assignment.subject
-    family.secrets, family.shared(Desk).assignment = secrets, assignment
-    edits.install()
-    edits.project, edits.also, edits.most = subject.project, family.host.find(subject.run), MOST
-
-
-def _secrets(config: Config, subject: Subject) -> Secrets:
-    return Secrets(config, *{subject.project_of(record.run).root for record in subject.records})
+def _workspaces(subject: Subject) -> set[Path]:
+    return {subject.project_of(record.run).root for record in subject.records}
 
 
 def _open(request: RunRequest) -> tuple[Repository, Config]:
@@ -305,78 +354,3 @@ def _within_means(request: RunRequest, payer: Run) -> RunRequest:
         raise HarnessError(f"Run {payer.id} has reached its limit, so nothing is left to refine with.")
     priced = payer.account.usage.cost_usd is not None
     return dataclasses.replace(request, max_cost=cost if priced else None, max_tokens=most)
-
-
-def briefing(repository: Repository, compiled: Compiled, subject: Subject, small: bool = False) -> str:
-    edits = all_edits(repository)[::-1]
-    share = 10 if small else 1
-    refused = [e for e in edits if e.turned_down]
-    waiting = [e for e in edits if e.state == "pending"]
-    sections = {
-        "The runs in `context`": [] if small else _runs(subject),
-        **{title: lines[:3] if small else lines for title, lines in subject.notes.items()},
-        "The team's rules, which no edit may break": list(compiled.config.rules),
-        "The harness's entries": _index(repository, compiled, subject, _ENTRIES // share) or ["None yet."],
-        "Edits that wait for review. Do not repeat them": [_line(e) for e in waiting[: _DECIDED // share]],
-        "Edits that were turned down. Do not propose them again, in any words": [
-            _turned_down(repository, edit) for edit in refused[: _DECIDED // share]
-        ],
-    }
-    return "\n\n".join(
-        "\n".join([f"{title}:", *(f"- {line}" for line in lines)])
-        for title, lines in sections.items()
-        if lines
-    )
-
-
-def _runs(subject: Subject) -> list[str]:
-    lines = []
-    for record in subject.records[:_RUNS]:
-        events = record.events
-        places: dict[str, Sequence[Event]] = {
-            "the person speaks": [e for e in events if isinstance(e, ev.Message) and e.source == "user"],
-            "cells fail": [e for e in events if isinstance(e, ev.CellFinished) and e.status != "ok"],
-            "checks fail": [e for e in events if isinstance(e, ev.Checked) and not e.passed],
-            "it is rated": [e for e in events if isinstance(e, ev.Rated)],
-        }
-        facts = [count(len(events), "event")]
-        facts += [
-            f"{what} at seq {_numbers([e.seq for e in found])}" for what, found in places.items() if found
-        ]
-        facts += [f"status {e.status}" for e in events if isinstance(e, ev.StatusChanged)][-1:]
-        lines.append(f"{record.run}: {'; '.join(facts)}")
-    rest = len(subject.records) - _RUNS
-    return [*lines, f"And {rest:,} more."] if rest > 0 else lines
-
-
-def _numbers(numbers: Sequence[int]) -> str:
-    return ", ".join(map(str, numbers[:_PLACES])) + (", …" if len(numbers) > _PLACES else "")
-
-
-def _index(repository: Repository, compiled: Compiled, subject: Subject, most: int) -> list[str]:
-    projects = {record.project or subject.project for record in subject.records}
-    entries = [entry for entry in compiled.entries if any(p.matches(entry.repos) for p in projects)]
-    if len(entries) > most:
-        said = (e.text for e in subject.records[0].events if isinstance(e, ev.Message) and e.source == "user")
-        hits = search(repository, compiled, " ".join(said)[:4000], most)
-        ranks = {hit.entry.path: rank for rank, hit in enumerate(hits)}
-        entries.sort(key=lambda entry: ranks.get(entry.path, most))
-    lines = [
-        f"{entry.kind} {entry.name}{' (locked)' if entry.locked else ''}: {one_line(entry.description, 160)}"
-        for entry in entries[:most]
-    ]
-    return [*lines, f"And {len(entries) - most:,} less relevant ones."] if len(entries) > most else lines
-
-
-def _line(edit: Edit) -> str:
-    return f"{edit.header.action} {edit.header.entry} ({edit.header.summary})"
-
-
-def _turned_down(repository: Repository, edit: Edit) -> str:
-    patch = "" if edit.damaged else evidence_of(repository, edit).header.patch
-    # What the rules refused is withheld, or the refiner would be handed the very cheat.
-    written = "" if edit.rejected_by == "the rules" else added_text(patch).rpartition("\n---\n")[2]
-    wrote = f" It wrote {json.dumps(one_line(written, 300), ensure_ascii=False)}." if written.strip() else ""
-    return (
-        f"{_line(edit)}.{wrote} It was {edit.state}: {one_line(edit.verdict, 400) or 'no reason was given.'}"
-    )

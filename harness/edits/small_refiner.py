@@ -4,21 +4,19 @@ import asyncio
 import itertools
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from harness.base.conversation import Json
 from harness.base.redaction import Redactor
 from harness.base.text import clip, estimate_tokens, instructions
 from harness.edits.edit import Draft, is_users
+from harness.entries.entry import Compiled
 from harness.models.replies import retold
 from harness.runtime.answers import fit
 from harness.runtime.policy import Ending
+from harness.runtime.run import Run
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import describe
 from harness.trajectory.event import Event
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 MOST = 3
 _TOKENS = 2500  # of the transcript; such a model reads slowly, and loses the thread of more
@@ -54,9 +52,10 @@ _USABLE: Json = {
 }
 
 
-async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str) -> list[Draft]:
-    model, family = await run.models.model(), run.family
-    redactor = family.redactor
+async def drafts(
+    run: Run, compiled: Compiled, events: Sequence[Event], briefing: str, asked: str
+) -> list[Draft]:
+    model, redactor = await run.models.model(), run.redactor
     transcript = await asyncio.to_thread(
         _transcript, events, redactor, min(_TOKENS, model.info.context_window // 3)
     )
@@ -82,7 +81,7 @@ async def drafts(run: "Run", events: Sequence[Event], briefing: str, asked: str)
             "failed", f"The model's answer is no list of edits: {retold(problem)}. Try again, or use --model."
         )
     reason = redactor.text(asked or _trouble(events))
-    taken = {entry.name.casefold() for entry in family.view.compiled.entries if entry.kind == "memory"}
+    taken = {entry.name.casefold() for entry in compiled.entries if entry.kind == "memory"}
     return [
         Draft("create", "memory", _free_name(item["name"], taken), item["body"].strip(), reason=reason)
         for item in answer["edits"][:MOST]

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -12,23 +12,11 @@ from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.base.text import clip
 from harness.kernel.interface import Refusal
-from harness.runtime.policy import Ending, Policy
+from harness.runtime.policy import Ending, Policy, Record
+from harness.runtime.setup import Setup
 from harness.trajectory.events import HostAnswered, HostCalled
 
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
-
 _LOGGED_CHARACTERS = 4000
-
-
-def call_table(policies: Sequence[type[Policy]]) -> dict[str, tuple[int, Callable[..., Any]]]:
-    """For each call's name, its policy's position and its method."""
-    return {
-        method.host_call: (index, method)
-        for index, policy in enumerate(policies)
-        for method in vars(policy).values()
-        if hasattr(method, "host_call")
-    }
 
 
 def as_logged(value: Json) -> Json:
@@ -42,33 +30,48 @@ def as_logged(value: Json) -> Json:
     return value
 
 
-async def answer(run: "Run", name: str, args: dict[str, Json]) -> Json:
-    called = run.record(
-        HostCalled(name=name, args=as_logged(run.family.redactor.mask_json(args))), durable=True
-    )
-    try:
-        if name not in run.family.host.calls:
-            raise Refusal(f"The host has no call named {name!r}.")
-        index, method = run.family.host.calls[name]
+class Calls:
+    """The host calls of one run."""
+
+    def __init__(self, policies: Sequence[Policy], record: Record, setup: Setup) -> None:
+        self._policies, self._record, self._setup = policies, record, setup
+
+    async def answer(self, name: str, args: dict[str, Json]) -> Json:
+        logged = as_logged(self._setup.redactor.mask_json(args))
+        called = self._record(HostCalled(name=name, args=logged), durable=True)
         try:
-            checked = checked_arguments(method, args)
-        except UsageError as error:
-            raise Refusal(f"{name}: {error}", "TypeError") from error
-        value = msgspec.to_builtins(await method(run.policies[index], **checked))
-    except (HarnessError, Ending, OSError) as error:
-        message = error.reason or error.status if isinstance(error, Ending) else str(error)
-        kind = error.kind if isinstance(error, Refusal) else "HostError"
-        refused = run.record(HostAnswered(call=called.seq, error=message, error_kind=kind))
-        await _answered(run, called)
-        raise Refusal(refused.error or "", kind) from error
-    answered = run.record(HostAnswered(call=called.seq, value=value))
-    await _answered(run, called)
-    return answered.value  # masked, since the host can read what a cell cannot
+            value = msgspec.to_builtins(await self._call(name, args))
+        except (HarnessError, Ending, OSError) as error:
+            message = error.reason or error.status if isinstance(error, Ending) else str(error)
+            kind = error.kind if isinstance(error, Refusal) else "HostError"
+            refused = await self._answered(
+                called, HostAnswered(call=called.seq, error=message, error_kind=kind)
+            )
+            raise Refusal(refused.error or "", kind) from error
+        answered = await self._answered(called, HostAnswered(call=called.seq, value=value))
+        return answered.value  # masked, since the host can read what a cell cannot
+
+    async def _call(self, name: str, args: dict[str, Json]) -> object:
+        for policy in self._policies:
+            kind: type = type(policy)
+            if method := _host_calls(kind).get(name):
+                try:
+                    checked = checked_arguments(method, args)
+                except UsageError as error:
+                    raise Refusal(f"{name}: {error}", "TypeError") from error
+                return await method(policy, **checked)
+        raise Refusal(f"The host has no call named {name!r}.")
+
+    async def _answered(self, called: HostCalled, answer: HostAnswered) -> HostAnswered:
+        answer = self._record(answer)
+        for policy in self._policies:
+            await policy.after_call(called)
+        return answer
 
 
-async def _answered(run: "Run", called: HostCalled) -> None:
-    for policy in run.policies:
-        await policy.after_call(called)
+@cache
+def _host_calls(policy: type) -> dict[str, Callable[..., Any]]:
+    return {method.host_call: method for method in vars(policy).values() if hasattr(method, "host_call")}
 
 
 def checked_arguments(function: Callable[..., Any], args: dict[str, Json]) -> dict[str, Any]:

@@ -16,17 +16,16 @@ from harness.trajectory.events import Context, ContextFile
 
 OWN_COPY = "context"  # in the run's folder
 MAX_FILES = 50_000
-LEFT_OUT = ". Left out: "  # in a shape
 _SKIPPED = {".git", ".harness", "__pycache__", "node_modules", ".venv"}
 _MOUNTS = 64  # With more files than this, a sandbox shows whole folders where it can.
 _MOST_MOUNTS = 1000
 
 
-def of_paths(paths: Sequence[str], workspace: Path) -> Context:
-    """One file is a `str` or `bytes`. Several, or a folder, are a mapping."""
+def of_paths(paths: Sequence[str], workspace: Path) -> tuple[Context, str]:
+    """With what was left out, in words. One file is a `str` or `bytes`; several, or a folder, a mapping."""
     given = [Path(path) for path in paths]
     if len(given) == 1 and not given[0].is_dir():
-        return of_text(given[0], str(given[0].resolve()))
+        return of_text(given[0], str(given[0].resolve())), ""
     found: dict[str, Path] = {}
     left_out: list[tuple[str, str]] = []
     for path in given:
@@ -45,19 +44,19 @@ def of_paths(paths: Sequence[str], workspace: Path) -> Context:
     shape += f": {listed([file.name for file in files])}"
     if binary := [file.name for file, lines in measured if lines is None]:
         shape += f". Binary, and so given as bytes: {listed(binary)}"
-    if left_out:
-        causes = dict.fromkeys(why for why, _ in left_out)
-        groups = (
-            f"{listed([name for why, name in left_out if why == each], 10)} ({each})" for each in causes
-        )
-        shape += LEFT_OUT + "; ".join(groups)
+    omitted = "; ".join(
+        f"{listed([name for why, name in left_out if why == each], 10)} ({each})"
+        for each in dict.fromkeys(why for why, _ in left_out)
+    )
+    if omitted:
+        shape += f". Left out: {omitted}"
     context = Context("files", files, shape)
     if sum(not path.is_relative_to(workspace) for path in outside_paths(context)) > _MOST_MOUNTS:
         raise UsageError(
             f"--context has over {_MOST_MOUNTS:,} files outside the workspace that lie among others, which "
             "cells must not read. Copy them to a folder of their own, and name that."
         )
-    return context
+    return context, omitted
 
 
 def of_text(path: Path, recorded_path: str) -> Context:

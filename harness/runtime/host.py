@@ -1,11 +1,12 @@
-"""The host: the one place where trees of runs are opened and closed."""
+"""The host: the one place where families of runs are opened and closed."""
 
 import asyncio
 import dataclasses
-import secrets
+import functools
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from secrets import randbelow
 
 from harness.base.errors import UsageError
 from harness.base.ids import new_id
@@ -21,34 +22,32 @@ from harness.kernel.template import start_template
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice, ModelInfo
 from harness.runtime import context, terms
-from harness.runtime.calls import call_table
-from harness.runtime.family import Family
-from harness.runtime.policy import Policy
+from harness.runtime.loop import drive
 from harness.runtime.request import RunRequest, RunResult
-from harness.runtime.run import Run
+from harness.runtime.run import Assembly, Family, Run
+from harness.runtime.sandboxes import require_sandbox
+from harness.runtime.secrets import Secrets
+from harness.runtime.setup import Setup
 from harness.runtime.start import NewRun, first_event, first_messages
+from harness.runtime.view import View
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event
 from harness.trajectory.events import GoalSet
 from harness.trajectory.store import ADDRESS, Store, mark_open, unmark_open
 
 
 @dataclasses.dataclass(frozen=True)
-class _Prepared:
-    repository: Repository
-    project: Project
-    compiled: Compiled
-    look: trees.Scan | None
+class Opening:
+    """What an assembly is told of a family that it is to serve."""
+
+    host: "Host"
+    root: ev.RunStarted
+    first_scan: trees.Scan | None  # of the disk, from which the family's view was made
+    assignment: object  # what `Host.start` was given, for the assembly to make sense of
 
 
 class Host:
-    def __init__(self, policies: Sequence[type[Policy]], models: Models) -> None:
-        self.policies, self.models = tuple(policies), models
-        self.calls = call_table(self.policies)
-        self.observers: dict[type[Event], list[int]] = {}
-        for index, policy in enumerate(self.policies):
-            for kind in policy.observes:
-                self.observers.setdefault(kind, []).append(index)
+    def __init__(self, assemble: Callable[[Opening, Family], Assembly], models: Models) -> None:
+        self._assemble, self.models = assemble, models
         self.families: dict[str, Family] = {}
         self.address: Path | None = None
         self.start_template: Callable[[TemplateSpec], Awaitable[Template]] = start_template
@@ -67,12 +66,24 @@ class Host:
             await self.release(run.family)
         return run.result()
 
-    async def start(self, request: RunRequest, run_id: str | None = None) -> Run:
-        """Open a new tree and set its root to work. Call `release` when done with it."""
+    async def start(
+        self,
+        request: RunRequest,
+        run_id: str | None = None,
+        *,
+        assignment: object = None,
+        secrets: Secrets | None = None,
+    ) -> Run:
+        """Open a new family and set its root to work. Call `release` when done with it.
+
+        A refiner comes with its `assignment`, and with the `secrets` of the workspaces that it reads about.
+        """
         if request.task is not None and not request.task.strip():
             raise UsageError('The task is empty. Say what to do: `harness run "TASK"`.')
-        prepared = await asyncio.to_thread(_prepare, request, Path(request.workspace))
-        repository, compiled = prepared.repository, prepared.compiled
+        setup, compiled, scan = await asyncio.to_thread(
+            self._prepare, request, Path(request.workspace), secrets
+        )
+        repository = setup.repository
         agent = terms.agent_named(compiled, request.agent)
         agreed = terms.for_root(compiled.config, agent, request)
         named = request.model or terms.model_of(agent, compiled.config) or compiled.config.model
@@ -82,9 +93,10 @@ class Host:
         model = (await self.models.open(choice)).info
         run_id = run_id or new_id("r")
         hash_seed, self.next_seed = self.next_seed, _new_seed()
-        folder = Store(repository.runs).make(run_id)
+        folder = setup.store.make(run_id)
         try:
-            birth = NewRun(
+            given, left_out = await asyncio.to_thread(_context, request, folder)
+            new = NewRun(
                 run_id,
                 request.task,
                 Path(request.workspace),
@@ -94,19 +106,22 @@ class Host:
                 purpose=request.purpose,
                 name=request.name,
                 agent=agent,
-                context=await asyncio.to_thread(_context, request, folder),
+                context=given,
                 images=request.images,
                 commit=await asyncio.to_thread(_hold, repository, run_id, compiled.tree),
                 fixed_tree=request.tree is not None,
                 system_prompt=request.system_prompt,
             )
-            tree = self._open_tree(run_id, prepared, request)
-            tree.sandboxes.check(agreed)
-            run = tree.create(await first_event(tree, birth))
-            for message in first_messages(birth):
+            require_sandbox(setup, agreed)
+            start = await first_event(setup, compiled, new)
+            family = self._open_family(Opening(self, start, scan, assignment), setup, compiled)
+            run = family.create(start)
+            for message in first_messages(new):
                 run.post(message, wake=False)
             _announce(run, model, request)
-            await self._admit(tree, request.task is not None)
+            if left_out:
+                run.remark(f"Left out of the context: {left_out}. To give a file, name it.", warning=True)
+            await self._admit(family, request.task is not None)
         except BaseException:
             if run_id in self.families:
                 await self.release(self.families[run_id])
@@ -119,7 +134,7 @@ class Host:
         return run
 
     async def open(self, run_id: str, request: RunRequest) -> Run:
-        """A past run, with its whole tree, in memory and idle. One that is here already stays as it is."""
+        """A past run, with its whole family, in memory and idle. One that is here already stays as it is."""
         async with self._opening:
             while (run := self.find(run_id)) and run.family.closing:
                 await asyncio.sleep(0.01)
@@ -132,16 +147,16 @@ class Host:
                     f"The workspace of run {run_id}, {root.workspace}, is gone. Put it back first."
                 )
             request = dataclasses.replace(request, tree=root.tree if root.fixed_tree else None)
-            prepared = await asyncio.to_thread(_prepare, request, Path(root.workspace))
-            tree = self._open_tree(root.run, prepared, request)
+            setup, compiled, scan = await asyncio.to_thread(self._prepare, request, Path(root.workspace))
+            family = self._open_family(Opening(self, root, scan, None), setup, compiled)
             try:
-                await asyncio.to_thread(_hold, tree.repository, root.run, prepared.compiled.tree)
-                await asyncio.to_thread(tree.load, root.run)
-                await self._admit(tree, False)
+                await asyncio.to_thread(_hold, setup.repository, root.run, compiled.tree)
+                await asyncio.to_thread(family.load, root.run)
+                await self._admit(family, False)
             except BaseException:
-                await self.release(tree)
+                await self.release(family)
                 raise
-            return tree.runs[run_id]
+            return family.runs[run_id]
 
     async def resume(
         self,
@@ -153,12 +168,13 @@ class Host:
     ) -> Run:
         """Go on with a run, under the request's model and terms where it gives them."""
         run = await self.open(run_id, request)
-        if run.family.trusted and not request.trust:  # Another command's --trust does not carry over.
-            await asyncio.to_thread(trust.require, run.family.repository, run.family.view.compiled)
-        run.family.set_environ(request.environ)
+        setup = run.family.setup
+        if setup.trusted and not request.trust:  # Another command's --trust does not carry over.
+            await asyncio.to_thread(trust.require, setup.repository, run.family.view.compiled)
+        setup.set_environ(request.environ)
         state, request = run.state, dataclasses.replace(request, workspace=run.start.workspace)
         agreed = terms.amended(state.terms, request)
-        run.family.sandboxes.check(agreed)
+        require_sandbox(setup, agreed)
         model = await self._model_on_resume(run, request)
         # A person who resumes a run that ended grants its limits afresh; an interrupted one keeps its count.
         ended = state.status not in (*ev.ACTIVE, "interrupted")
@@ -176,12 +192,12 @@ class Host:
                 wake=False,
             )
         if wake and (state.turns or state.inbox):
-            run.family.sandboxes.warm(run)
+            run.family.sandboxes.warm(run.state)
             run.wake()
         return run
 
     async def release(self, family: Family, unfinished: bool = False) -> None:
-        """Close the tree. Its runs can be opened again from their logs. `ps` lists an `unfinished` one."""
+        """Close the family. Its runs can be opened again from their logs. `ps` lists an `unfinished` one."""
         if family.closing:
             while self.families.get(family.id) is family:
                 await asyncio.sleep(0.01)
@@ -197,19 +213,34 @@ class Host:
         await asyncio.gather(*(self.release(family) for family in list(self.families.values())))
         await self.models.close()
 
-    def _open_tree(self, root: str, prepared: _Prepared, request: RunRequest) -> Family:
-        repository = prepared.repository
-        family = Family(self, root, repository, prepared.project, prepared.compiled, request.environ)
-        self.families[root], family.trusted, family.first_look = family, request.trust, prepared.look
-        (repository.runs / root / ADDRESS).write_text(str(self.address or ""))
-        mark_open(family.store, root)
+    def _prepare(
+        self, request: RunRequest, workspace: Path, secrets: Secrets | None = None
+    ) -> tuple[Setup, Compiled, trees.Scan | None]:
+        repository = Repository.open(Path(request.harness))
+        scan = None if request.tree else trees.scan(repository)
+        compiled = compile_tree(repository, request.tree or trees.snapshot(repository, scan))
+        trust.require(repository, compiled, request.trust)
+        config, project = compiled.config, Project.at(workspace).known_as(request.project)
+        secrets = secrets or Secrets(config, project.root)
+        setup = Setup(
+            repository, config, project, workspace, request.environ, request.trust, secrets, self.models
+        )
+        return setup, compiled, scan
+
+    def _open_family(self, opening: Opening, setup: Setup, compiled: Compiled) -> Family:
+        root = opening.root
+        view = View(setup.repository, setup.project, root.run, compiled)
+        assemble = functools.partial(self._assemble, opening)
+        self.families[root.run] = family = Family(root, setup, view, self.start_template, assemble, drive)
+        (setup.store.folder / root.run / ADDRESS).write_text(str(self.address or ""))
+        mark_open(setup.store, root.run)
         return family
 
     async def _admit(self, family: Family, warm: bool) -> None:
-        if family.config.sandbox.required:
-            await family.sandboxes.get(family.root)  # Refuses before any model call is paid for.
+        if family.setup.config.sandbox.required:
+            await family.sandboxes.get(family.root.state)  # Refuses before any model call is paid for.
         elif warm:
-            family.sandboxes.warm(family.root)
+            family.sandboxes.warm(family.root.state)
         for run in list(family.runs.values()):
             for policy in run.policies:
                 await policy.opened()
@@ -217,7 +248,7 @@ class Host:
     async def _model_on_resume(self, run: Run, request: RunRequest) -> ModelSettings:
         if not (request.model or request.base_url or request.thinking):
             return run.state.model
-        known, present = run.family.config.models, run.state.model
+        known, present = run.family.setup.config.models, run.state.model
         name = request.model or present.name
         if name not in known and name == present.name:
             known = {**known, name: present}
@@ -229,15 +260,7 @@ class Host:
 
 
 def _new_seed() -> int:
-    return secrets.randbelow(2**32 - 1) + 1
-
-
-def _prepare(request: RunRequest, workspace: Path) -> _Prepared:
-    repository = Repository.open(Path(request.harness))
-    look = None if request.tree else trees.scan(repository)
-    compiled = compile_tree(repository, request.tree or trees.snapshot(repository, look))
-    trust.require(repository, compiled, request.trust)
-    return _Prepared(repository, Project.at(workspace).known_as(request.project), compiled, look)
+    return randbelow(2**32 - 1) + 1
 
 
 def _hold(repository: Repository, run: str, tree: str) -> str | None:
@@ -245,19 +268,19 @@ def _hold(repository: Repository, run: str, tree: str) -> str | None:
     return repository.head()
 
 
-def _context(request: RunRequest, folder: Path) -> ev.Context | None:
+def _context(request: RunRequest, folder: Path) -> tuple[ev.Context | None, str]:
     if request.context_copy:
         shutil.move(request.context_copy, folder / context.OWN_COPY)
-        return context.of_text(folder / context.OWN_COPY, context.OWN_COPY)
-    return context.of_paths(request.context, Path(request.workspace)) if request.context else None
+        return context.of_text(folder / context.OWN_COPY, context.OWN_COPY), ""
+    return context.of_paths(request.context, Path(request.workspace)) if request.context else (None, "")
 
 
 def _announce(run: Run, model: ModelInfo, request: RunRequest) -> None:
     if model.chosen_because:
         run.remark(f"Model: {model.name} ({model.chosen_because.rstrip('.')}).")
-    if refusal := run.family.project.refusal:
+    if refusal := run.family.setup.project.refusal:
         run.remark(refusal, warning=True)
-    for guide in find_guides(run.family.project, run.workspace):
+    for guide in find_guides(run.family.setup.project, run.workspace):
         if guide.unreviewed:
             run.remark(guide.warning, warning=True)
     if model.price is None and request.max_cost is not None:

@@ -1,21 +1,23 @@
 """A run's kernel: started when first needed, parked on disk when idle, started again when it dies."""
 
 import asyncio
-import functools
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.kernel.interface import Carried, Kernel, KernelSetup, Template
-from harness.runtime import calls, context
+from harness.runtime import context
+from harness.runtime.model_calls import ModelCalls
+from harness.runtime.policy import Record
+from harness.runtime.sandboxes import Sandboxes
+from harness.runtime.view import View
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellStarted, KernelParked, KernelStarted
+from harness.trajectory.events import CellStarted, KernelParked, KernelStarted, Message
 from harness.trajectory.log import LogFull
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
+from harness.trajectory.state import State
 
 SNAPSHOT = "variables.pickle"
 _OUTPUT_LIMIT = 10_000  # characters of a cell's output, where the model's window has room for them
@@ -24,8 +26,19 @@ _WORTH_REPEATING = 30.0  # seconds; a failure that took longer, such as an insta
 
 
 class KernelSlot:
-    def __init__(self, run: "Run") -> None:
-        self._run = run
+    def __init__(
+        self,
+        state: State,
+        folder: Path,
+        record: Record,
+        models: ModelCalls,
+        sandboxes: Sandboxes,
+        view: View,
+        answer: Callable[[str, dict[str, Json]], Awaitable[Json]],
+    ) -> None:
+        self._state, self._folder, self._record, self._models = state, folder, record, models
+        self._sandboxes, self._view, self._answer = sandboxes, view, answer
+        self.snapshot = folder / SNAPSHOT
         self._kernel: Kernel | None = None
         self._lock = asyncio.Lock()
         self._bound = self._profile = ""
@@ -36,10 +49,6 @@ class KernelSlot:
     def live(self) -> Kernel | None:
         return self._kernel if self._kernel and self._kernel.alive else None
 
-    @property
-    def snapshot(self) -> Path:
-        return self._run.folder / SNAPSHOT
-
     def observe(self, event: Event) -> None:
         if isinstance(event, CellStarted):
             self.parked, self.used = False, True
@@ -49,7 +58,7 @@ class KernelSlot:
             self.used = event.restored
 
     async def template(self) -> Template:
-        return await self._run.family.sandboxes.get(self._run)
+        return await self._sandboxes.get(self._state)
 
     async def ready(self) -> Kernel:
         """A live kernel, in the run's present sandbox, that has the run's present skills."""
@@ -64,14 +73,13 @@ class KernelSlot:
         return await self._ready()
 
     async def _ready(self) -> Kernel:
-        run = self._run
-        if self.live and self._profile != run.state.terms.sandbox:
+        if self.live and self._profile != self._state.terms.sandbox:
             await self.park()
         async with self._lock:
             kernel = self.live or await self._start()
-            if self._bound != run.state.tree:
-                await kernel.bind(await run.family.view.bindings(run.state.tree, run.start.agent))
-                self._bound = run.state.tree
+            if self._bound != self._state.tree:
+                await kernel.bind(await self._view.bindings(self._state.tree, self._state.start.agent))
+                self._bound = self._state.tree
             return kernel
 
     async def park(self) -> None:
@@ -80,7 +88,7 @@ class KernelSlot:
             try:
                 if kernel := self.live:
                     saved = await kernel.snapshot(self.snapshot)
-                    self._run.record(KernelParked(saved=saved.names, lost=saved.lost))
+                    self._record(KernelParked(saved=saved.names, lost=saved.lost))
                     self._name_the_lost(saved)
             finally:
                 await self._close()
@@ -96,21 +104,21 @@ class KernelSlot:
 
     async def _start(self) -> Kernel:
         await self._close()
-        run, profile, seed = self._run, self._run.state.terms.sandbox, secrets.randbits(32)
+        profile, seed = self._state.terms.sandbox, secrets.randbits(32)
         template = await self.template()
-        window = (await run.models.model()).info.context_window
-        files = await asyncio.to_thread(context.files_for, run.start.context, run.folder, template)
-        setup = KernelSetup(run.workspace, seed, files, output_limit_for(window))
-        kernel = await template.kernel(setup, functools.partial(calls.answer, run))
+        window = (await self._models.model()).info.context_window
+        files = await asyncio.to_thread(context.files_for, self._state.start.context, self._folder, template)
+        setup = KernelSetup(Path(self._state.start.workspace), seed, files, output_limit_for(window))
+        kernel = await template.kernel(setup, self._answer)
         try:
-            await kernel.bind(await run.family.view.bindings(run.state.tree, run.start.agent))
+            await kernel.bind(await self._view.bindings(self._state.tree, self._state.start.agent))
             restoring = self.parked and self.snapshot.exists()
             restored = await kernel.restore(self.snapshot) if restoring else Carried()
         except BaseException:
             await kernel.close()
             raise
-        self._kernel, self._profile, self._bound = kernel, profile, run.state.tree
-        run.record(
+        self._kernel, self._profile, self._bound = kernel, profile, self._state.tree
+        self._record(
             KernelStarted(
                 seed=seed,
                 sandbox=profile,
@@ -128,7 +136,8 @@ class KernelSlot:
     def _name_the_lost(self, carried: Carried) -> None:
         if carried.lost:
             lost = "; ".join(f"{name} ({why})" for name, why in list(carried.lost.items())[:30])
-            self._run.tell(f"The kernel was restarted. Your variables are back, except: {lost}.", "kernel")
+            text = f"The kernel was restarted. Your variables are back, except: {lost}."
+            self._record(Message(source="runner", sender="kernel", text=text, mode="notice"))
 
 
 def output_limit_for(window: int) -> int:

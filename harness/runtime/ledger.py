@@ -1,4 +1,4 @@
-"""One ledger for a tree of runs. A call is paid for in advance, so parallel spending cannot pass a limit."""
+"""One ledger for a family. A call is paid for in advance, so parallel spending cannot pass a limit."""
 
 import asyncio
 import contextlib
@@ -9,12 +9,11 @@ from harness.base.conversation import Usage
 from harness.base.text import count
 from harness.models.interface import ModelInfo
 from harness.runtime.policy import Ending
-from harness.trajectory.events import Spent
+from harness.trajectory.events import Cause, Spent
 from harness.trajectory.state import State
 
 _LEAST_OUTPUT = 64  # tokens; with less room than this a reply is of no use
 UNPRICED_TOKENS = 5_000_000  # stands in for the cost limit on models that are free or have no known price
-ANOTHERS_LIMIT = " of the run above it"  # in the reason of an ending that a resume of that run undoes
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Account:
         """
         async with self._queue:
             while True:
-                room, limit, account = min(
+                room, limit, cause, account = min(
                     (each._room(claim, output_tokens) for each in self._chain()), key=lambda found: found[0]
                 )
                 if room >= output_tokens or not account._held:
@@ -72,8 +71,8 @@ class Account:
                 self._settled.clear()
                 await self._settled.wait()
         if room < min(_LEAST_OUTPUT, output_tokens):
-            whose = "" if account is self else ANOTHERS_LIMIT
-            raise Ending("limit", f"The next model call could pass the limit{whose}: {limit}.")
+            whose, cause = ("", cause) if account is self else (" of the run above it", "limit-above")
+            raise Ending("limit", f"The next model call could pass the limit{whose}: {limit}.", cause=cause)
         held = (claim, room)
         for account in self._chain():
             account._held.append(held)
@@ -90,14 +89,14 @@ class Account:
             yield account
             account = account._parent
 
-    def _room(self, claim: Claim, wanted: int) -> tuple[int, str, "Account"]:
+    def _room(self, claim: Claim, wanted: int) -> tuple[int, str, Cause | None, "Account"]:
         """How many output tokens this account can still pay for, and the limit that says so."""
         limits, since, held = self._state.terms.limits, self._state.since, self._held
-        rooms = [(wanted, "")]
+        rooms: list[tuple[int, str, Cause | None]] = [(wanted, "", None)]
         if limits.turns is not None and claim.turns:
             taken = self._turns - since.turns + sum(other.turns for other, _ in held)
             rooms.append(
-                (wanted if taken < limits.turns else 0, f"{count(limits.turns, 'turn')} (--max-turns)")
+                (wanted if taken < limits.turns else 0, f"{count(limits.turns, 'turn')} (--max-turns)", None)
             )
         if limits.tokens is not None:
             taken = self.usage.tokens - since.tokens + sum(other.input_tokens + out for other, out in held)
@@ -106,16 +105,16 @@ class Account:
                 f"{limits.tokens:,} tokens ({setting}). {max(limits.tokens - taken, 0):,} are left, "
                 f"and the call's input alone may take {claim.input_tokens:,}"
             )
-            rooms.append((limits.tokens - taken - claim.input_tokens, words))
+            rooms.append((limits.tokens - taken - claim.input_tokens, words, None))
         elif limits.cost is not None and not claim.cost(1):
             taken = self._unpriced - since.unpriced
             taken += sum(other.input_tokens + out for other, out in held if not other.cost(1))
             words = f"{UNPRICED_TOKENS:,} tokens on models that have no price. --max-tokens sets another"
-            rooms.append((UNPRICED_TOKENS - taken - claim.input_tokens, words))
+            rooms.append((UNPRICED_TOKENS - taken - claim.input_tokens, words, None))
         if limits.cost is not None:
             left = limits.cost - (self._cost - since.cost) - sum(other.cost(out) for other, out in held)
             left -= claim.cost(0)
             each = claim.cost(1) - claim.cost(0)
             room = 0 if left < 0 else int(left / each) if each > 0 else wanted
-            rooms.append((room, f"${limits.cost:g} (--max-cost)"))
+            rooms.append((room, f"${limits.cost:g} (--max-cost)", "cost-limit"))
         return (*min(rooms, key=lambda found: found[0]), self)

@@ -2,15 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from harness.base.conversation import Json
 from harness.models.interface import ContextOverflow
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, HostCalled, Reply, Status
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
+from harness.trajectory.events import Cause, CellFinished, HostCalled, Reply, Status
+from harness.trajectory.log import AnyEvent
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
 
@@ -22,7 +20,13 @@ class Ending(Exception):
     status: Status
     reason: str | None = None
     answer: Json = None
-    cause: Literal["model", "outage", "missing-key", "crash"] | None = None
+    cause: Cause | None = None
+
+
+class Record(Protocol):
+    """`Run.record`, for the parts that a run is made of."""
+
+    def __call__(self, event: AnyEvent, durable: bool = False) -> AnyEvent: ...
 
 
 def host_call(name: str) -> Callable[[Method], Method]:
@@ -36,12 +40,12 @@ def host_call(name: str) -> Callable[[Method], Method]:
 
 
 class Policy:
-    """Each run has one instance of every policy. Any state that it keeps, it folds in `observe`."""
+    """It serves one run, and is handed what it needs by `service/assembly.py`.
+
+    What must outlast a host, it logs and folds in `observe`.
+    """
 
     observes: ClassVar[tuple[type[Event], ...]] = ()
-
-    def __init__(self, run: "Run") -> None:
-        self.run = run
 
     def observe(self, event: Event) -> None:
         """Sees each event of the types in `observes`: those of a log being opened, then the new ones."""

@@ -62,7 +62,7 @@ class EditRef:
 
 @dataclass(frozen=True)
 class RunResult:
-    """How a run stands. `usage` and `edits` cover its whole tree."""
+    """How a run stands. `usage` and `edits` cover its whole family."""
 
     run: str
     status: Status

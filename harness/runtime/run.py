@@ -1,32 +1,37 @@
-"""One agent at work: its log, its state, and the collaborators that the loop uses."""
+"""A run, which is one agent at work, and its family: a root run with all its descendants."""
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol
 
 import msgspec
 
+from harness.base.conversation import Json
 from harness.base.errors import HarnessError
+from harness.base.redaction import Redactor
+from harness.base.settings import ModelSettings
+from harness.entries.project import Project
+from harness.kernel.interface import Template, TemplateSpec
 from harness.models.interface import MissingKey, ModelError, Outage
+from harness.runtime.calls import Calls
 from harness.runtime.kernels import KernelSlot
 from harness.runtime.ledger import Account
-from harness.runtime.loop import drive
 from harness.runtime.model_calls import ModelCalls
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.request import EditRef, RunResult
+from harness.runtime.sandboxes import Sandboxes
+from harness.runtime.setup import Setup
+from harness.runtime.view import View
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
-from harness.trajectory.log import AnyEvent, Log, LogFull
+from harness.trajectory.log import AnyEvent, Lock, Log, LogFull
 from harness.trajectory.state import State
 
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-
-AnyPolicy = TypeVar("AnyPolicy", bound=Policy)
 _MASKED = ("text", "output", "answer", "args", "value", "error", "reason", "note")  # fields of any event
 _logger = logging.getLogger(__name__)
 
@@ -35,17 +40,28 @@ class Run:
     def __init__(self, family: "Family", log: Log, start: ev.RunStarted, past: Iterable[Event] = ()) -> None:
         self.family, self.log, self.start, self.id = family, log, start, start.run
         self.parent = family.runs.get(start.parent or "")
+        self.root: Run = self.parent.root if self.parent else self
+        self.until, self.changed = family.until, family.changed
         self.state = State(start)
         self.account: Account = Account(self.state, self.parent.account if self.parent else None)
-        self.models = ModelCalls(self)
-        self.kernel = KernelSlot(self)
-        self.policies = [policy(self) for policy in family.host.policies]
+        self.policies = family.assembly.policies(self)
+        self.models = ModelCalls(self.state, self.account, self.record, family.setup)
+        calls = Calls(self.policies, self.record, family.setup)
+        self.kernel = KernelSlot(
+            self.state, self.folder, self.record, self.models, family.sandboxes, family.view, calls.answer
+        )
+        self._observers: dict[type[Event], list[Policy]] = {}
+        for policy in self.policies:
+            for kind in policy.observes:
+                self._observers.setdefault(kind, []).append(policy)
+        self._deleted: set[str] = set()  # children
         self._task: asyncio.Task[None] | None = None
         self._driving = False
         self._halt: Ending | None = None
         self._waits, self._excuses, self._excused, self._excused_since = 0, 0, 0.0, 0.0
         self.at_rest = asyncio.Event()  # set while it is not active
         self.at_rest.set()
+        self._hide_key(start.model)
         for event in past:
             self._fold(event)
 
@@ -56,6 +72,24 @@ class Run:
     @property
     def workspace(self) -> Path:
         return Path(self.start.workspace)
+
+    @property
+    def project(self) -> Project:
+        return self.family.setup.project_at(self.workspace)
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.family.setup.redactor
+
+    @property
+    def watched(self) -> bool:
+        """Someone wants its replies as they are written."""
+        return self.family.watched and self.parent is None
+
+    @property
+    def closing(self) -> bool:
+        """It is leaving this host's memory."""
+        return self.family.closing
 
     @property
     def active(self) -> bool:
@@ -74,14 +108,21 @@ class Run:
     def children(self) -> list["Run"]:
         return [self.family.runs[child] for child in self.state.children if child in self.family.runs]
 
+    @property
+    def subagents(self) -> list["Run"]:
+        """The children that it has not deleted."""
+        return [child for child in self.children if child.id not in self._deleted]
+
+    def subagent(self, name_or_id: str) -> "Run | None":
+        names = self.state.children
+        ids = [name_or_id] if name_or_id in names else [run for run in names if names[run] == name_or_id]
+        return next((self.family.runs.get(run) for run in ids if run not in self._deleted), None)
+
     def with_descendants(self) -> Iterator["Run"]:
         """This run, then its descendants."""
         yield self
         for child in self.children:
             yield from child.with_descendants()
-
-    def policy(self, kind: type[AnyPolicy]) -> AnyPolicy:
-        return next(policy for policy in self.policies if isinstance(policy, kind))
 
     def record(self, event: AnyEvent, durable: bool = False) -> AnyEvent:
         """Log the event and fold it in. Make it `durable` before a side effect or an acknowledgement."""
@@ -100,7 +141,7 @@ class Run:
         message = self.record(message, durable=message.mode != "notice")
         if wake and message.mode != "notice" and not self.active:
             self.wake()
-        self.family.changed()
+        self.changed()
         return message
 
     def tell(self, text: str, sender: str, mode: ev.Mode = "notice", key: str | None = None) -> None:
@@ -113,7 +154,7 @@ class Run:
 
     def wake(self) -> None:
         """Start working, unless it is already."""
-        if self.active or self.family.closing:
+        if self.active or self.closing:
             return
         self._halt = None
         self._set_status("running")
@@ -189,20 +230,27 @@ class Run:
         said = {name: value for name in _MASKED if (value := getattr(event, name, None))}
         if not said or isinstance(event, ev.Reply):  # A provider may have signed the model's own words.
             return event
-        mask = self.family.redactor.mask_json
+        mask = self.redactor.mask_json
         return msgspec.structs.replace(event, **{name: mask(value) for name, value in said.items()})
 
     def _fold(self, event: Event) -> None:
         self.state.apply(event)
         if isinstance(event, ev.Reply | ev.ModelCalled):
             self.account.add(event.usage, turns=isinstance(event, ev.Reply))
+        elif isinstance(event, ev.ChildDeleted):
+            self._deleted.add(event.child)
+        elif isinstance(event, ev.RunResumed):
+            self._hide_key(event.model)
         self.kernel.observe(event)
-        for index in self.family.host.observers.get(type(event), ()):
-            self.policies[index].observe(event)
+        for policy in self._observers.get(type(event), ()):
+            policy.observe(event)
+
+    def _hide_key(self, model: ModelSettings) -> None:
+        self.family.setup.key_variables |= {model.api_key_env or ""}
 
     def _set_status(self, status: ev.Status, reason: str | None = None) -> None:
         self.record(ev.StatusChanged(status=status, reason=reason, usage=self.account.usage))
-        self.family.changed()
+        self.changed()
 
     async def _work(self) -> None:
         try:
@@ -212,12 +260,12 @@ class Run:
             self._task = None
             self.log.close()
             self.family.slots.release(self.id)
-            self.family.changed()
+            self.changed()
 
     async def _drive(self) -> Ending:
         self._driving = True
         try:
-            return self._halt or Ending("done", answer=await drive(self))
+            return self._halt or Ending("done", answer=await self.family.drive(self))
         except asyncio.CancelledError:
             if self._task:
                 self._task.uncancel()
@@ -245,7 +293,7 @@ class Run:
         except LogFull as error:
             self.state.standing = ev.StatusChanged(status="failed", reason=str(error), time=self.start.time)
         self.at_rest.set()
-        self.family.changed()
+        self.changed()
         for policy in self.policies:
             with self._surviving():
                 await policy.ended(ending)
@@ -260,6 +308,138 @@ class Run:
         except Exception as error:
             with contextlib.suppress(LogFull):
                 self.remark(_ending_for(error).reason or "", warning=True)
+
+
+class Assembly(Protocol):
+    """Gives each run of one family its policies. The product's is in `service/assembly.py`."""
+
+    def policies(self, run: Run) -> Sequence[Policy]: ...
+
+
+class Slots:
+    """Taking a slot twice, or freeing one that is not held, does nothing."""
+
+    def __init__(self, count: int) -> None:
+        self._free = asyncio.Semaphore(count)
+        self._holders: set[str] = set()
+
+    async def acquire(self, run: str) -> None:
+        if run not in self._holders:
+            await self._free.acquire()
+            self._holders.add(run)
+
+    def release(self, run: str) -> None:
+        if run in self._holders:
+            self._holders.remove(run)
+            self._free.release()
+
+
+class Family:
+    """It holds the lock on its runs' logs from when it is made until `close`."""
+
+    def __init__(
+        self,
+        start: ev.RunStarted,
+        setup: Setup,
+        view: View,
+        start_template: Callable[[TemplateSpec], Awaitable[Template]],
+        assemble: Callable[["Family"], Assembly],
+        drive: Callable[[Run], Awaitable[Json]],
+    ) -> None:
+        self.id, self.setup, self.view, self.drive = start.run, setup, view, drive
+        self.sandboxes = Sandboxes(setup, start, start_template, lambda text: self.root.remark(text, True))
+        self.slots = Slots(setup.config.limits.concurrent)
+        self.runs: dict[str, Run] = {}
+        self.watched = self.closing = False
+        self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
+        self._checking = False
+        self.assembly = assemble(self)
+        self._lock = Lock(setup.repository.runs / self.id)
+
+    @property
+    def root(self) -> Run:
+        return self.runs[self.id]
+
+    @property
+    def busy(self) -> bool:
+        return any(run.busy for run in self.runs.values())
+
+    def create(self, start: ev.RunStarted) -> Run:
+        log, mask = Log(self.setup.store.path(start.run)), self.setup.redactor.mask
+        context = start.context and dataclasses.replace(start.context, shape=mask(start.context.shape))
+        prompt = tuple(map(mask, start.system_prompt))
+        start = msgspec.structs.replace(start, system_prompt=prompt, context=context)
+        self.runs[start.run] = run = Run(self, log, log.append(start))
+        return run
+
+    def load(self, run_id: str) -> Run:
+        """Open a run and its descendants from their logs."""
+        self.setup.store.start(run_id)  # Names the cause if the log is empty.
+        log = Log(self.setup.store.path(run_id))
+        events = log.load()
+        start = next(events)
+        assert isinstance(start, ev.RunStarted)
+        self.runs[run_id] = run = Run(self, log, start, events)
+        log.close()
+        for child in run.state.children:
+            if self.setup.store.path(child).exists():
+                self.load(child)
+        return run
+
+    def changed(self) -> None:
+        """Something that a call to `until` may be waiting for has happened."""
+        if self._waiters and not self._checking:
+            self._checking = True
+            asyncio.get_running_loop().call_soon(self._check)
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        """Wait for a condition on statuses and inboxes. False if the time ran out first."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    waiter = asyncio.get_running_loop().create_future()
+                    self._waiters[waiter] = condition
+                    try:
+                        await waiter
+                    finally:
+                        del self._waiters[waiter]
+        return bool(condition())
+
+    async def close(self) -> None:
+        """Interrupt what is still working, save the variables, and free everything."""
+        self.closing = True
+        self.changed()
+        try:
+            for run in self.runs.values():
+                run.halt(Ending("interrupted", "Its host closed.", cause="host-closed"))
+            for run in list(self.runs.values()):
+                await run.idle()
+            for run in reversed(self.runs.values()):
+                for policy in run.policies:
+                    with contextlib.suppress(LogFull):  # The run's status gives this cause.
+                        await policy.close()
+                await run.kernel.close()
+                run.log.close()
+        finally:
+            await self.sandboxes.close()
+            self._lock.release()
+
+    def _check(self) -> None:
+        self._checking = False
+        for future, condition in self._waiters.items():
+            if not future.done() and condition():
+                future.set_result(None)
+
+
+def cause_of(standing: ev.StatusChanged) -> ev.Cause | None:
+    """Logs of release 0.1 give the two causes that a resume acts on only in words."""
+    if standing.cause or not standing.reason:
+        return standing.cause
+    if standing.status == "limit" and " of the run above it" in standing.reason:
+        return "limit-above"
+    return (
+        "host-closed" if (standing.status, standing.reason) == ("interrupted", "Its host closed.") else None
+    )
 
 
 def _ending_for(error: Exception) -> Ending:

@@ -1,14 +1,14 @@
-"""The templates of one tree of runs: one for each profile and workspace, since mounts are fixed."""
+"""The templates of one family of runs: one for each profile and workspace, since mounts are fixed."""
 
 import asyncio
 import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from harness.base import home
 from harness.base.marker import marked
@@ -24,12 +24,10 @@ from harness.kernel.interface import BUILT_IN, Isolation, Template, TemplateSpec
 from harness.kernel.output import Outputs
 from harness.runtime import context
 from harness.runtime.secrets import Secrets
-from harness.trajectory.events import Context, Terms
+from harness.runtime.setup import Setup
+from harness.trajectory.events import Context, RunStarted, Terms
 from harness.trajectory.outputs import FOLDER, shown_folder
-
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-    from harness.runtime.run import Run
+from harness.trajectory.state import State
 
 
 class Mounts:
@@ -137,9 +135,23 @@ def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:
     return project.git_dirs if config.sandbox.git == "writable" else ()
 
 
+def require_sandbox(setup: Setup, terms: Terms) -> None:
+    """Refuse a run that nothing can confine, before any model call is paid for."""
+    settings = dataclasses.replace(setup.config.sandbox, profile=terms.sandbox)
+    sandbox.choose(TemplateSpec(setup.project.root, setup.environ, settings))
+
+
 class Sandboxes:
-    def __init__(self, family: "Family") -> None:
-        self._family = family
+    """A run is known here by its state, which has its workspace and its terms."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        root: RunStarted,
+        start_template: Callable[[TemplateSpec], Awaitable[Template]],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._setup, self._root, self._start_template, self._warn = setup, root, start_template, warn
         self._templates: dict[tuple[object, ...], asyncio.Task[Template]] = {}
         self._mounts: dict[Mounts, Path] = {}  # -> its workspace
         self._warned = False
@@ -149,18 +161,12 @@ class Sandboxes:
 
     @property
     def unenforced(self) -> bool:
-        """Some of the tree's cells run with no sandbox, or in one whose rules we do not know."""
+        """Some of the family's cells run with no sandbox, or in one whose rules we do not know."""
         return not all(mounts.enforced for mounts in self._mounts)
 
     def protects(self, path: Path) -> bool:
-        """True if no cell of this tree can change the path just now."""
+        """True if no cell of this family can change the path just now."""
         return all(mounts.protects(path) for mounts in self._mounts)
-
-    def check(self, terms: Terms) -> None:
-        """Refuse a run that nothing can confine, before any model call is paid for."""
-        family = self._family
-        settings = dataclasses.replace(family.config.sandbox, profile=terms.sandbox)
-        sandbox.choose(TemplateSpec(family.project.root, family.environ, settings))
 
     def record_exposure(self) -> None:
         """Have a person review what appears in those parts of a harness that a sandbox has no mount over."""
@@ -171,41 +177,38 @@ class Sandboxes:
             ]:
                 unreviewed.expose(folder, names)
 
-    def spec(self, run: "Run") -> TemplateSpec:
-        family, seed = self._family, self._family.root.start.hash_seed
-        kept = Outputs(lambda: family.redactor.mask, shown_folder(seed), family.root.folder / FOLDER)
+    def spec(self, run: State) -> TemplateSpec:
+        setup, seed = self._setup, self._root.hash_seed
+        kept = Outputs(
+            lambda: setup.redactor.mask, shown_folder(seed), setup.store.folder / self._root.run / FOLDER
+        )
         kept.show_kept()
         return dataclasses.replace(self.spec_like(run, seed), outputs=kept)
 
-    def spec_like(self, run: "Run", hash_seed: int) -> TemplateSpec:
+    def spec_like(self, run: State, hash_seed: int) -> TemplateSpec:
         """For a run like this one that has the given seed, and may be yet to start."""
-        family, terms, given = self._family, run.state.terms, self._family.root.start.context
-        project = family.project_at(run.workspace)
+        setup, terms, given = self._setup, run.terms, self._root.context
+        workspace = Path(run.start.workspace)
+        project = setup.project_at(workspace)
         spec = template_spec(
-            family.repository, family.config, project, run.workspace, terms, family.environ, hash_seed, given
+            setup.repository, setup.config, project, workspace, terms, setup.environ, hash_seed, given
         )
         return dataclasses.replace(spec, readable=(*spec.readable, shown_folder(hash_seed)))
 
-    def warm(self, run: "Run") -> "asyncio.Task[Template]":
+    def warm(self, run: State) -> "asyncio.Task[Template]":
         """Start the run's template, if it is not there yet, without waiting for it."""
-        terms = run.state.terms
+        terms = run.terms
         key = (run.start.workspace, terms.sandbox, terms.protect, terms.hide)
         if key not in self._templates or _spent(self._templates[key]):
             self._templates[key] = asyncio.create_task(self._start(self.spec(run), self._templates.get(key)))
         return self._templates[key]
 
-    async def get(self, run: "Run") -> Template:
+    async def get(self, run: State) -> Template:
         template = await asyncio.shield(self.warm(run))
         if template.warning and not self._warned:
             self._warned = True
-            self._family.root.remark(template.warning, warning=True)
+            self._warn(template.warning)
         return template
-
-    async def leave(self, workspace: Path) -> None:
-        """End a worktree's templates once nobody works there, since each is a process of its own."""
-        there = (run for run in self._family.runs.values() if run.start.workspace == str(workspace))
-        if not any(run.parent is None or run.active or run.kernel.live for run in there):
-            await self.close(str(workspace))
 
     async def close(self, workspace: str | None = None) -> None:
         """End every template, or those of one workspace."""
@@ -220,9 +223,7 @@ class Sandboxes:
             self._mounts.pop(mounts, None)
             mounts.close()
         if workspace is None and self._periods:
-            guides.find_guides(
-                self._family.project, self._family.root.workspace
-            )  # which notes who wrote them
+            guides.find_guides(self._setup.project, self._setup.workspace)  # which notes who wrote them
             while self._periods:
                 self._periods.pop().close()
             guides.end_periods()
@@ -232,10 +233,10 @@ class Sandboxes:
         self._begin_periods(writable_roots(spec), lock)
 
     def _begin_periods(self, writable: list[Path], lock: Path | None = None) -> None:
-        if self._family.root.start.purpose == "eval":
+        if self._root.purpose == "eval":
             return
         safe_git = next(
-            (folder for folder in self._family.project.git_dirs[-1:] if self.protects(folder)), None
+            (folder for folder in self._setup.project.git_dirs[-1:] if self.protects(folder)), None
         )
         roots = {root for root in writable if not root.is_relative_to(home.home())}
         self._periods += [guides.begin_period(root, safe_git, lock) for root in roots]
@@ -245,13 +246,13 @@ class Sandboxes:
             await dead.result().close()
         mounts = Mounts(spec, sandbox.choose(spec)[0])
         self._mounts[mounts] = spec.workspace
-        if self._family.root.start.purpose != "eval":  # An attempt's folder is thrown away.
+        if self._root.purpose != "eval":  # An attempt's folder is thrown away.
             self._record(mounts.writable)
         self._begin_periods(mounts.writable)
-        return await self._family.host.start_template(spec)
+        return await self._start_template(spec)
 
     def _record(self, writable: list[Path]) -> None:
-        repository, state = self._family.repository, home.home()
+        repository, state = self._setup.repository, home.home()
         if not self._recorded and not unreviewed.is_new(repository.folder):
             unreviewed.start_afresh(repository)
         self._recorded = True

@@ -17,10 +17,10 @@ from harness.git.worktree import files_with_words
 from harness.kernel.environment import without_secrets
 from harness.kernel.interface import TemplateSpec
 from harness.models.providers import KEY_VARIABLES, fetched
-from harness.runtime.mcp.servers import secret_variables, variables_in
 
 _LARGEST_FILE = 2**20
 _FETCHED = "api_key_command"
+VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")  # in an MCP server's settings
 # What else a server is given in `env`: a user's name, a level, a region, an address.
 _SETTING = re.compile(r"[A-Za-z.]{0,14}|[a-z]+-[a-z]+-\d|https?://[\w.:-]+/?")
 
@@ -28,7 +28,7 @@ _SETTING = re.compile(r"[A-Za-z.]{0,14}|[a-z]+-[a-z]+-\d|https?://[\w.:-]+/?")
 def redactor_for(
     config: Config, workspace: str | Path, environ: Mapping[str, str], names: Iterable[str] = ()
 ) -> Redactor:
-    """`names` are further variables that hold keys. In a run, use `tree.redactor`."""
+    """`names` are further variables that hold keys. In a run, use `run.redactor`."""
     return Secrets(config, workspace).redactor(environ, names)
 
 
@@ -85,6 +85,15 @@ class Secrets:
             self.add([*secrets_among(environ.items(), named), *_in_files(files, named)])
             self._sources, self._redactor = sources, Redactor(self._known.values(), environ.get("HOME", ""))
         return self._redactor
+
+
+def variables_in(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(found[1] for text in texts for found in VARIABLE.finditer(text))
+
+
+def secret_variables(servers: Iterable[McpServer]) -> frozenset[str]:
+    """The variables that go into headers, which are credentials whatever they are called."""
+    return variables_in(text for server in servers for text in server.headers.values())
 
 
 def _named(config: Config, environ: Mapping[str, str]) -> set[str]:

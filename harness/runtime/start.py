@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -15,20 +14,18 @@ from harness.base.conversation import Image, Usage
 from harness.base.errors import UsageError
 from harness.base.ids import new_id
 from harness.base.text import one_line
-from harness.entries.entry import Entry
+from harness.entries.entry import Compiled, Entry
 from harness.entries.prompt import render_prompt
 from harness.models.interface import ModelInfo
 from harness.runtime.context import OWN_COPY
 from harness.runtime.kernels import SNAPSHOT
+from harness.runtime.run import Run
+from harness.runtime.setup import Setup
 from harness.trajectory import events as ev
 from harness.trajectory import outputs
 from harness.trajectory.event import FORMAT, Event
 from harness.trajectory.log import Log
 from harness.trajectory.store import Store
-
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-    from harness.runtime.run import Run
 
 _SANDBOXES = {
     "readonly": "Sandbox: you can read the project, but not write or use the network.",
@@ -50,7 +47,7 @@ class NewRun:
     purpose: ev.Purpose
     name: str | None = None
     agent: Entry | None = None
-    parent: "Run | None" = None
+    parent: Run | None = None
     context: ev.Context | None = None
     images: tuple[Image, ...] = ()
     branch: str | None = None
@@ -60,92 +57,90 @@ class NewRun:
     hops: int = 0
 
 
-async def first_event(family: "Family", birth: NewRun) -> ev.RunStarted:
-    compiled, parent = family.view.compiled, birth.parent
+async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunStarted:
+    parent = new.parent
     shown: tuple[str, ...] = ()
-    if birth.system_prompt is None:
-        root = family.root.start if parent else birth
+    if new.system_prompt is None:
+        root = parent.root.start if parent else new
         prompt = await asyncio.to_thread(
             render_prompt,
-            family.repository,
+            setup.repository,
             compiled,
-            family.project,
-            workspace=birth.workspace,
-            agent=birth.agent,
-            task=birth.task or "",
-            small=birth.model.small,
-            fenced=birth.model.fenced,
-            adopt=family.config.adopt,
+            setup.project,
+            workspace=new.workspace,
+            agent=new.agent,
+            task=new.task or "",
+            small=new.model.small,
+            fenced=new.model.fenced,
+            adopt=setup.config.adopt,
             learns=not (root.fixed_tree or root.purpose == "eval"),
-            facts="" if birth.model.small else _facts(birth),
+            facts="" if new.model.small else _facts(new),
         )
         system, shown = tuple(filter(None, (prompt.stable, prompt.changing))), prompt.shown
     else:
-        system = (birth.system_prompt,)
+        system = (new.system_prompt,)
     return ev.RunStarted(
         format=FORMAT,
         version=__version__,
-        run=birth.run,
-        root=family.id,
+        run=new.run,
+        root=parent.root.id if parent else new.run,
         parent=parent.id if parent else None,
         depth=parent.start.depth + 1 if parent else 0,
-        name=birth.name,
-        title=one_line(family.redactor.mask(birth.task or ""), 120),
-        agent=birth.agent.name if birth.agent else None,
-        purpose=birth.purpose,
-        workspace=str(birth.workspace),
-        project=family.project.name,
-        branch=birth.branch,
+        name=new.name,
+        title=one_line(setup.redactor.mask(new.task or ""), 120),
+        agent=new.agent.name if new.agent else None,
+        purpose=new.purpose,
+        workspace=str(new.workspace),
+        project=setup.project.name,
+        branch=new.branch,
         tree=compiled.tree,
-        fixed_tree=birth.fixed_tree,
-        commit=birth.commit,
-        model=birth.model.settings,
+        fixed_tree=new.fixed_tree,
+        commit=new.commit,
+        model=new.model.settings,
         system_prompt=system,
         shown=shown,
-        context=birth.context,
-        terms=birth.terms,
-        hash_seed=birth.hash_seed,
+        context=new.context,
+        terms=new.terms,
+        hash_seed=new.hash_seed,
     )
 
 
-def first_messages(birth: NewRun) -> list[ev.Message]:
+def first_messages(new: NewRun) -> list[ev.Message]:
     """The task, then what the runner has to add. The context's shape goes here, where small models look."""
     import json
 
     messages = []
-    if birth.task is not None:
-        sender = birth.parent.id if birth.parent else None
+    if new.task is not None:
+        sender = new.parent.id if new.parent else None
         messages.append(
             ev.Message(
                 source="agent" if sender else "user",
                 sender=sender,
-                text=birth.task,
-                images=birth.images,
-                hops=birth.hops,
+                text=new.task,
+                images=new.images,
+                hops=new.hops,
             )
         )
-    notes = [f"The input is in the variable `context`: {birth.context.shape}."] if birth.context else []
-    if birth.terms.schema is not None:
-        notes.append(
-            f"Call finish(value) with a value that fits this schema: {json.dumps(birth.terms.schema)}"
-        )
-    notes += [f"This command must pass before you can finish: {command}" for command in birth.terms.until]
+    notes = [f"The input is in the variable `context`: {new.context.shape}."] if new.context else []
+    if new.terms.schema is not None:
+        notes.append(f"Call finish(value) with a value that fits this schema: {json.dumps(new.terms.schema)}")
+    notes += [f"This command must pass before you can finish: {command}" for command in new.terms.until]
     if notes:
         messages.append(ev.Message(source="runner", sender="task", text="\n".join(notes), mode="notice"))
     return messages
 
 
-def _facts(birth: NewRun) -> str:
+def _facts(new: NewRun) -> str:
     facts = [
-        f"Workspace: {birth.workspace}. Today: {datetime.date.today()}.",
-        _SANDBOXES[birth.terms.sandbox],
+        f"Workspace: {new.workspace}. Today: {datetime.date.today()}.",
+        _SANDBOXES[new.terms.sandbox],
     ]
-    if birth.terms.protect:
-        facts.append(f"Read-only: {', '.join(birth.terms.protect)}.")
-    if birth.parent:
-        facts.append(f"You are the subagent {birth.name!r}. Your answer goes to the agent that started you.")
-    if birth.branch:
-        facts.append(f"This is your own Git worktree. Your changes are committed to {birth.branch}.")
+    if new.terms.protect:
+        facts.append(f"Read-only: {', '.join(new.terms.protect)}.")
+    if new.parent:
+        facts.append(f"You are the subagent {new.name!r}. Your answer goes to the agent that started you.")
+    if new.branch:
+        facts.append(f"This is your own Git worktree. Your changes are committed to {new.branch}.")
     return " ".join(filter(None, facts))
 
 

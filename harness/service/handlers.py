@@ -9,17 +9,11 @@ from typing import TYPE_CHECKING, Literal
 from harness.base.errors import HarnessError, UsageError
 from harness.runtime import start as forking
 from harness.runtime import terms
-from harness.runtime.mcp.servers import Servers
-from harness.runtime.policies import children
-from harness.runtime.policies.approvals import Approvals
-from harness.runtime.policies.checkpoints import workspace_of
-from harness.runtime.policies.compaction import Compaction
-from harness.runtime.policies.goals import Goals
-from harness.runtime.policies.heartbeats import Heartbeats
 from harness.runtime.policy import Ending
 from harness.runtime.request import Goal, Heartbeat, RunRequest, RunResult, result_in
 from harness.runtime.run import Run
 from harness.service import operations as ops
+from harness.service.assembly import controls
 from harness.service.daemon import hosted
 from harness.service.daemon.recovery import go_on
 from harness.service.hosting import Service
@@ -83,7 +77,7 @@ async def interrupt(service: Service, op: ops.Interrupt) -> None:
 
 async def stop(service: Service, op: ops.Stop) -> None:
     live = await service.host.open(op.run, op.request) if op.request else service.live(op.run)
-    await children.stop(live, "You stopped it.")
+    await controls(live).children.stop("You stopped it.")
     hosted.forget(op.run)  # One that waited for its keys is stopped by a host other than the daemon.
     service.keep(live)
 
@@ -133,17 +127,17 @@ async def glance(service: Service, op: ops.Glance) -> ops.Activity | None:
 async def compact(service: Service, op: ops.Compact) -> None:
     live = service.live(op.run)
     if live.busy:
-        await live.policy(Compaction).request(op.focus)
+        await controls(live).compaction.request(op.focus)
         return
     try:
-        await live.policy(Compaction).compact(op.focus, keep_tail=False)
+        await controls(live).compaction.compact(op.focus, keep_tail=False)
     except Ending as ending:
         raise HarnessError(ending.reason) from ending
 
 
 async def renew_terms(service: Service, op: ops.RenewTerms) -> None:
     live = service.live(op.run)
-    config = live.family.config
+    config = live.family.setup.config
     agent = terms.agent_named(live.family.view.compiled, live.start.agent)
     new = terms.for_root(config, agent, replace(op.request, protect=()))
     renewed = replace(
@@ -158,43 +152,43 @@ async def renew_terms(service: Service, op: ops.RenewTerms) -> None:
 
 async def decide(service: Service, op: ops.Decide) -> bool:
     async with service.opened(op.run, op.request) as live:
-        live.policy(Approvals).decide(op.approval, op.granted, op.always, op.note)
+        controls(live).approvals.decide(op.approval, op.granted, op.always, op.note)
     return live.active
 
 
 async def set_goal(service: Service, op: ops.SetGoal) -> None:
-    service.live(op.run).policy(Goals).set(op.text)
+    controls(service.live(op.run)).goals.set(op.text)
 
 
 async def show_goal(service: Service, op: ops.ShowGoal) -> Goal | None:
-    return service.live(op.run).policy(Goals).current()
+    return controls(service.live(op.run)).goals.current()
 
 
 async def clear_goal(service: Service, op: ops.ClearGoal) -> None:
-    service.live(op.run).policy(Goals).clear()
+    controls(service.live(op.run)).goals.clear()
 
 
 async def create_heartbeat(service: Service, op: ops.CreateHeartbeat) -> Heartbeat:
     async with service.opened(op.run, op.request) as live:
-        return live.policy(Heartbeats).add(op.prompt, op.interval, "user")
+        return controls(live).heartbeats.add(op.prompt, op.interval, "user")
 
 
 async def list_heartbeats(service: Service, op: ops.ListHeartbeats) -> list[Heartbeat]:
-    return await service.live(op.run).policy(Heartbeats).listed()
+    return await controls(service.live(op.run)).heartbeats.listed()
 
 
 async def delete_heartbeat(service: Service, op: ops.DeleteHeartbeat) -> None:
-    service.live(op.run).policy(Heartbeats).remove(op.id, "user")
+    controls(service.live(op.run)).heartbeats.remove(op.id, "user")
 
 
 async def lend_servers(service: Service, op: ops.LendServers) -> None:
     async with service.opened(op.run, op.request, op.linger) as live:
-        live.family.shared(Servers).lent = op.servers
+        controls(live).servers.lent = op.servers
 
 
 async def rate(service: Service, op: ops.Rate) -> bool:
     if live := service.find(op.run):  # It knows secrets that the command which rates it may not.
-        live.record(Rated(rating=op.rating, note=live.family.redactor.mask(op.note)), durable=True)
+        live.record(Rated(rating=op.rating, note=live.redactor.mask(op.note)), durable=True)
     return live is not None
 
 
@@ -211,14 +205,14 @@ async def undo(service: Service, op: ops.Undo) -> ops.Undone | None:
     def record(event: Event) -> None:
         asyncio.run_coroutine_threadsafe(logged(event), loop).result()
 
-    async with (workspace := workspace_of(live)).lock:  # A run that wakes meanwhile waits for it.
+    async with (workspace := controls(live).workspace).lock:  # A run that wakes meanwhile waits for it.
         if family.closing:
             return None
         if workspace.working:
             raise HarnessError(
                 f"Run {op.run} is still working. Interrupt it, or `harness stop {op.run}`, and then undo."
             )
-        return await asyncio.to_thread(take_back, family.repository, op, record)
+        return await asyncio.to_thread(take_back, family.setup.repository, op, record)
 
 
 async def _refiner(service: Service, request: RunRequest, subject: "Subject", instructions: str) -> Run:

@@ -9,10 +9,9 @@ from typing import Any
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
-from harness.runtime.family import Family
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
-from harness.runtime.run import Run
+from harness.runtime.run import Family, Run
 from harness.service.client import host_of
 from harness.service.operations import Operation, Result, SendTick, Served
 from harness.trajectory.store import Store
@@ -72,13 +71,11 @@ class Service:
         if not self.host.find(run) and (owner := host_of(Store(Path(request.harness, "runs")), run)):
             return await asyncio.to_thread(owner.call, tick) != "unread"
         async with self.opened(run, request) as live:
-            await live.family.model(
-                live.state.model
-            )  # Without its key, the tick waits and the run is spared.
+            await live.models.model()  # Without its key, the tick waits and the run is spared.
             return await self.perform(tick) != "unread"
 
     def environs(self) -> list[Mapping[str, str]]:
-        return [family.environ for family in self.host.families.values()]
+        return [family.setup.environ for family in self.host.families.values()]
 
     def idle(self, family: Family) -> None:
         """The family is about to be freed."""

@@ -9,6 +9,8 @@ from harness.base.settings import Kind, Limits, ModelSettings, Profile
 from harness.trajectory.event import Event
 
 Status = Literal["running", "waiting", "interrupted", "done", "failed", "blocked", "limit", "stopped"]
+# Of a failure; of a limit (its own --max-cost, or any limit of a run above it); of an interruption.
+Cause = Literal["model", "outage", "missing-key", "crash", "cost-limit", "limit-above", "host-closed"]
 Purpose = Literal["task", "chat", "refine", "eval"]
 Mode = Literal["steer", "follow_up", "notice"]
 ACTIVE: tuple[Status, ...] = ("running", "waiting")
@@ -105,7 +107,7 @@ class StatusChanged(Event, frozen=True, kw_only=True, tag="status"):
     reason: str | None = None
     answer: Json = None
     usage: Usage = Usage()
-    cause: Literal["model", "outage", "missing-key", "crash"] | None = None  # of a failure
+    cause: Cause | None = None
 
 
 class Message(Event, frozen=True, kw_only=True, tag="message"):

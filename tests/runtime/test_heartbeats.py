@@ -6,8 +6,9 @@ import pytest
 
 from harness.base.durations import seconds_in
 from harness.base.errors import HarnessError, UsageError
-from harness.runtime.policies.heartbeats import MAX_HEARTBEATS, Heartbeats
+from harness.runtime.policies.heartbeats import MAX_HEARTBEATS
 from harness.service import operations as ops
+from harness.service.assembly import controls
 from tests.support.scripted import code
 from tests.support.shell import wait_for
 
@@ -23,7 +24,7 @@ def ring(bench, run, monkeypatch, later):
         real = time.time
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: real() + later)
-            bench.client.host.find(run).policy(Heartbeats)._ring()
+            controls(bench.client.host.find(run)).heartbeats._ring()
 
     bench.client.run(look())
 

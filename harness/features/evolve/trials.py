@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+
+import msgspec
 
 from harness.base.conversation import Usage
 from harness.base.errors import HarnessError
 from harness.edits.adoption import FOR_A_PERSON, Decision
 from harness.edits.edit import BRANCHES, Citation, Draft, Edit, Objection, Refused
 from harness.edits.judge import objection_to
+from harness.edits.live import Scope, event_of
 from harness.edits.making import commit_edit
 from harness.edits.preparing import Author, Prepared, prepare_edit
-from harness.edits.refiner import RefinerEdits, start_refiner
+from harness.edits.refiner import Assignment, RefinerEdits, start_refiner
 from harness.edits.small_refiner import MOST
 from harness.edits.subject import Subject, subject_of
 from harness.entries import trees
@@ -34,12 +36,9 @@ from harness.proof.jobs import Arm, Attempt, Executor
 from harness.proof.statistics import by_case, scores
 from harness.proof.suite import Plan, SuiteResult, run_suite
 from harness.runtime.request import RunRequest
-from harness.trajectory.events import EditMade, Remarked
+from harness.runtime.run import Run
+from harness.trajectory.events import Remarked
 from harness.trajectory.store import Store
-
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-    from harness.runtime.run import Run
 
 _MARGIN = 1.5  # on what the holdout is expected to cost
 _TRIED = 20  # dropped candidates that a refiner is told of
@@ -58,8 +57,8 @@ class _AtCommit(Repository):
 class CandidateEdits(RefinerEdits):
     """Edits stacked on `tip`, under `ref`. They are not pending, so no `adopt` policy sees them."""
 
-    def __init__(self, family: "Family", ref: str, tip: str, made: list[Edit]) -> None:
-        super().__init__(family)
+    def __init__(self, scope: Scope, assignment: Assignment, ref: str, tip: str, made: list[Edit]) -> None:
+        super().__init__(scope, assignment)
         self._ref, self._tip, self._edits = ref, tip, made
 
     async def restore(self, runs: Iterable[str], made: Iterable[str]) -> None:
@@ -68,12 +67,12 @@ class CandidateEdits(RefinerEdits):
     async def catch_up(self) -> None:
         """Nobody decides on these edits while they are made."""
 
-    async def carry_out(self, run: "Run", draft: Draft, citation: Citation) -> Decision:
-        family = self._family
+    async def carry_out(self, run: Run, draft: Draft, citation: Citation) -> Decision:
+        setup, compiled = self._family.setup, self._family.view.compiled
         if len(self._edits) >= MOST:
             raise Refused(f"A refinement makes at most {MOST} edits. Finish now.")
-        at_tip = _AtCommit(**vars(family.repository), commit=self._tip)
-        author = Author(at_tip, family.view.compiled, family.environ, self.project, (), family.config)
+        at_tip = _AtCommit(**vars(setup.repository), commit=self._tip)
+        author = Author(at_tip, compiled, setup.environ, self.project, (), setup.config)
         prepared = await asyncio.to_thread(prepare_edit, author, draft)
         if prepared.needs_person not in (None, "code"):
             raise Refused(f"A candidate runs before review, and {FOR_A_PERSON[prepared.needs_person or '']}.")
@@ -83,18 +82,7 @@ class CandidateEdits(RefinerEdits):
         if objection:
             run.remark(f"{edit.id} was rejected. {edit.verdict}", warning=True)
             raise Refused(f"The edit was rejected, and is not in use. {objection.reason}")
-        did = edit.header
-        run.record(
-            EditMade(
-                id=edit.id,
-                commit=edit.commit,
-                branch=self._ref,
-                action=did.action,
-                kind=did.kind,
-                name=did.name,
-                state="candidate",
-            )
-        )
+        run.record(msgspec.structs.replace(event_of(edit), branch=self._ref, state="candidate"))
         await self.use([edit])
         return Decision(edit, "It will be measured on the cases.")
 

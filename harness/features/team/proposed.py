@@ -10,6 +10,9 @@ from harness.edits.states import pending_edits
 from harness.entries.repository import Repository
 from harness.features.team.branches import PROPOSED, put, refs_under
 from harness.runtime.policy import Policy
+from harness.runtime.run import Run
+from harness.runtime.setup import Setup
+from harness.runtime.view import View
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,14 @@ def awaited(repository: Repository, config: Config) -> list[Awaited]:
 
 
 class Proposed(Policy):
+    def __init__(self, run: Run, setup: Setup, view: View) -> None:
+        self.run, self._setup, self._view = run, setup, view
+
     async def opened(self) -> None:
-        run, family = self.run, self.run.family
-        fixed = run.start.fixed_tree or run.start.purpose == "eval"
-        if run.parent or fixed or "pr" not in family.config.adopt.values():
-            return
-        for each in await asyncio.to_thread(awaited, family.repository, family.config):
+        run = self.run
+        for each in await asyncio.to_thread(awaited, self._setup.repository, self._setup.config):
             if each.obstacle:
                 run.remark(f"{each.edit} is proposed, and not in use: {each.obstacle}.", warning=True)
             else:
-                await family.view.apply(each.edit, each.changes)
+                await self._view.apply(each.edit, each.changes)
                 run.remark(f"Using {each.edit} until `harness sync` finds its request merged or closed.")

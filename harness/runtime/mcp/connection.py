@@ -105,7 +105,7 @@ class Connection:
             )
         return self._tools
 
-    async def call(self, tool: str, arguments: dict[str, Json]) -> tools.Outcome:
+    async def call(self, tool: str, arguments: dict[str, Json]) -> tools.ToolResult:
         await self.offered()
         assert self._client
         where = f"{tool} of the MCP server {self._name}"

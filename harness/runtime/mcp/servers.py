@@ -1,10 +1,10 @@
-"""A tree's servers, each started when first needed, and the count of calls to them."""
+"""A family's servers, each started when first needed, and the count of calls to them."""
 
 import asyncio
 import importlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,12 +17,11 @@ from harness.kernel.environment import without_secrets
 from harness.kernel.interface import Refusal, TemplateSpec
 from harness.models.providers import KEY_VARIABLES
 from harness.runtime.mcp.tools import setting_for
+from harness.runtime.run import Family
+from harness.runtime.secrets import VARIABLE, secret_variables
 
 if TYPE_CHECKING:
-    from harness.runtime.family import Family
     from harness.runtime.mcp.connection import Connection
-
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 def expanded(name: str, server: McpServer, environ: Mapping[str, str]) -> McpServer:
@@ -35,7 +34,7 @@ def expanded(name: str, server: McpServer, environ: Mapping[str, str]) -> McpSer
         return environ.get(found[1]) or found[2] or ""
 
     def fill(text: str) -> str:
-        return _VARIABLE.sub(value, text)
+        return VARIABLE.sub(value, text)
 
     return replace(
         server,
@@ -47,17 +46,8 @@ def expanded(name: str, server: McpServer, environ: Mapping[str, str]) -> McpSer
     )
 
 
-def variables_in(texts: Iterable[str]) -> frozenset[str]:
-    return frozenset(found[1] for text in texts for found in _VARIABLE.finditer(text))
-
-
-def secret_variables(servers: Iterable[McpServer]) -> frozenset[str]:
-    """The variables that go into headers, which are credentials whatever they are called."""
-    return variables_in(text for server in servers for text in server.headers.values())
-
-
 class Servers:
-    def __init__(self, family: "Family") -> None:
+    def __init__(self, family: Family) -> None:
         self._family = family
         self._open: dict[str, Connection] = {}
         self._ending: list[Connection] = []
@@ -68,7 +58,7 @@ class Servers:
     @property
     def settings(self) -> dict[str, McpServer]:
         """Where a name is in both, the harness's server and its permissions hold."""
-        return self.lent | self._family.config.mcp
+        return self.lent | self._family.setup.config.mcp
 
     async def connection(self, name: str) -> "Connection":
         if name not in self._open:  # The SDK takes about a second to import, which would stall every run.
@@ -98,17 +88,20 @@ class Servers:
         from harness.runtime.mcp.connection import Connection
 
         family = self._family
-        used = {run.state.model.api_key_env or "" for run in family.runs.values()}
+        used = family.setup.key_variables
         secrets = (
-            KEY_VARIABLES | family.config.key_variables | used | secret_variables(family.config.mcp.values())
+            KEY_VARIABLES
+            | family.setup.config.key_variables
+            | used
+            | secret_variables(family.setup.config.mcp.values())
         )
-        environ = {**family.environ, "HARNESS_WORKSPACE": str(family.root.workspace)}
-        own = family.config.mcp.get(name)
+        environ = {**family.setup.environ, "HARNESS_WORKSPACE": str(family.root.workspace)}
+        own = family.setup.config.mcp.get(name)
         server = expanded(name, own, environ) if own else self.lent[name]
-        family.secrets.add_server(server)
+        family.setup.secrets.add_server(server)
         if server.command and family.root.state.terms.sandbox != "off":
-            folder, root = family.repository.folder, family.project.root
-            guarded = family.repository.paths if root.is_relative_to(folder) else (folder,)
+            folder, root = family.setup.repository.folder, family.setup.project.root
+            guarded = family.setup.repository.paths if root.is_relative_to(folder) else (folder,)
             what, words = f"The MCP server {name}", (server.command, *server.args)
             try:
                 programs.require(what, words, folder, environ | server.env, (root,), guarded)
@@ -120,6 +113,6 @@ class Servers:
             server,
             without_secrets(TemplateSpec(Path(), environ, secrets=secrets)),
             # Not the workspace: `python -m server` would import what a cell had written there.
-            family.repository.folder,
-            family.redactor.text,
+            family.setup.repository.folder,
+            family.setup.redactor.text,
         )

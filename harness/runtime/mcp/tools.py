@@ -35,7 +35,7 @@ class Tool:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolResult:
     value: Json
     images: tuple[Image, ...] = ()
 
@@ -98,7 +98,7 @@ def bind(tool: Tool, positional: list[Json], named: dict[str, Json]) -> dict[str
     return bound
 
 
-def outcome_of(result: dict[str, Json]) -> Outcome:
+def outcome_of(result: dict[str, Json]) -> ToolResult:
     """From a `tools/call` result: its structured content if it has any, else its text."""
     blocks = result.get("content", ())
     images = tuple(Image(block["mimeType"], block["data"]) for block in blocks if block["type"] == "image")
@@ -107,10 +107,10 @@ def outcome_of(result: dict[str, Json]) -> Outcome:
         raise Refusal("\n".join(map(str, parts)) or "The tool failed, and did not say why.", "RuntimeError")
     if (value := result.get("structuredContent")) is not None:
         wrapped = isinstance(value, dict) and value.keys() == {"result"}  # as servers send a bare value
-        return Outcome(value["result"] if wrapped else value, images)
+        return ToolResult(value["result"] if wrapped else value, images)
     if all(isinstance(part, str) for part in parts):
-        return Outcome("\n".join(parts) if parts else None, images)
-    return Outcome(parts, images)
+        return ToolResult("\n".join(parts) if parts else None, images)
+    return ToolResult(parts, images)
 
 
 def _part(block: dict[str, Json]) -> Json:

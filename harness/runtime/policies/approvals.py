@@ -4,7 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from harness.base import home
 from harness.base.conversation import Json
@@ -16,13 +16,11 @@ from harness.base.text import one_line
 from harness.kernel.interface import Refusal
 from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Ending, Policy
+from harness.runtime.run import Run
+from harness.runtime.setup import Setup
 from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, ApprovalKind, StatusChanged
 from harness.trajectory.store import FLAG
-
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-    from harness.runtime.run import Run
 
 _MOST_PENDING = 20  # for one run
 
@@ -91,10 +89,10 @@ def _record(harness: Path, project: Path) -> dict[str, Json]:
     return record if isinstance(record, dict) and record.get("format") == 1 else {}
 
 
-class _Profiles:
-    """What one tree has been granted and is asking for, so that fifty children put one question."""
+class SharedGrants:
+    """What one family has been granted and is asking for, so that fifty children put one question."""
 
-    def __init__(self, family: "Family") -> None:
+    def __init__(self) -> None:
         self.granted: set[Grant] = set()
         self.asking: dict[Grant, asyncio.Future[Refusal | None]] = {}
 
@@ -102,8 +100,11 @@ class _Profiles:
 class Approvals(Policy):
     observes = (ApprovalAsked, ApprovalDecided, StatusChanged)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(
+        self, run: Run, setup: Setup, shared: SharedGrants, checkpoints: Checkpoints, *, standing_grants: bool
+    ) -> None:
+        self.run, self._setup, self._shared = run, setup, shared
+        self._checkpoints, self._standing_grants = checkpoints, standing_grants
         self.pending: dict[str, ApprovalAsked] = {}
         self._decided: dict[str, ApprovalDecided] = {}
         self._wanted: dict[str, Grant] = {}
@@ -118,18 +119,18 @@ class Approvals(Policy):
             self.pending.pop(event.id, None)
             self._decided[event.id] = event
             if event.granted and event.id in self._wanted:
-                self.run.family.shared(_Profiles).granted.add(self._wanted[event.id])
+                self._shared.granted.add(self._wanted[event.id])
         elif isinstance(event, StatusChanged) and event.status == "stopped":
             self.pending.clear()
 
     async def ask(self, kind: ApprovalKind, subject: str, reason: str, instead: str) -> ApprovalDecided:
         """Returns if a person grants it. `instead` names the flag or setting that would have allowed it."""
         run = self.run
-        if kind in ("command", "tool") and run.family.redactor.mask(subject) != subject:
+        if kind in ("command", "tool") and run.redactor.mask(subject) != subject:
             # The log may not hold it, and a person may not be asked to approve what a mask would hide.
             raise Refusal("The request holds a secret. Name its file or variable instead.", "ValueError")
         same = (each for each in self._orphans() if (each.kind, each.subject) == (kind, subject))
-        nobody = run.family.root.state.terms.approvals == "deny"
+        nobody = run.root.state.terms.approvals == "deny"
         asked = next(same, None) or self._put(kind, subject, reason)
         self._awaited.add(asked.id)
         try:
@@ -137,9 +138,9 @@ class Approvals(Policy):
                 self.decide(asked.id, False, note=_nobody_there(instead))
             else:
                 with run.waiting(f"for approval {asked.id}"):
-                    await run.policy(Checkpoints).look()  # What changes between these is the person's work.
-                    await run.family.until(lambda: asked.id not in self.pending)
-                    await run.policy(Checkpoints).look()
+                    await self._checkpoints.look()  # What changes between these is the person's work.
+                    await run.until(lambda: asked.id not in self.pending)
+                    await self._checkpoints.look()
         finally:
             self._withdraw(asked.id)
             self._awaited.discard(asked.id)
@@ -148,9 +149,9 @@ class Approvals(Policy):
         return decision
 
     async def allow_profile(self, profile: Profile, reason: str) -> None:
-        """Returns if a person grants it now, or has granted it to this tree or for always."""
-        run, shared = self.run, self.run.family.shared(_Profiles)
-        if profile == "off" and run.family.config.sandbox.required:
+        """Returns if a person grants it now, or has granted it to this family or for always."""
+        run, shared = self.run, self._shared
+        if profile == "off" and self._setup.config.sandbox.required:
             raise Refusal("Denied. sandbox.required is set, so `off` cannot be had.", "PermissionError")
         wanted = Grant(profile, run.state.terms.sandbox)
         while not any(grant.covers(wanted) for grant in (*shared.granted, *self._standing())):
@@ -176,18 +177,18 @@ class Approvals(Policy):
         if always and not (granted and approval in self._wanted):
             raise UsageError("Only a sandbox can be granted for always. A command is approved each time.")
         if always:
-            remember(run.family.repository.folder, run.family.project.root, self._wanted[approval])
+            remember(self._setup.repository.folder, self._setup.project.root, self._wanted[approval])
         late = approval not in self._awaited
         decided = ApprovalDecided(id=approval, granted=granted, always=always, note=note, late=late)
         run.record(decided, durable=True)
         if not self.pending:
             (run.folder / FLAG).unlink(missing_ok=True)
-        run.family.changed()
+        run.changed()
 
     async def started(self) -> None:
         run = self.run
         for asked in self._orphans():
-            if run.family.root.state.terms.approvals == "deny":
+            if run.root.state.terms.approvals == "deny":
                 self.decide(asked.id, False, note=_nobody_there("a person"))
                 continue
             (run.folder / FLAG).touch(0o600)
@@ -198,7 +199,7 @@ class Approvals(Policy):
     async def accepts(self, answer: Json) -> bool:
         if orphans := self._orphans():
             with self.run.waiting(f"for approval {orphans[0].id}"):
-                await self.run.family.until(lambda: self.run.has_mail or self._orphans() != orphans)
+                await self.run.until(lambda: self.run.has_mail or self._orphans() != orphans)
         return True  # `Requests` is next, and has the outcome read.
 
     async def ending(self, ending: Ending) -> None:
@@ -222,10 +223,9 @@ class Approvals(Policy):
         return [asked for asked in self.pending.values() if asked.id not in self._awaited]
 
     def _standing(self) -> list[Grant]:
-        """What a person allows their own work does not reach a refiner or an attempt at a case."""
-        family = self.run.family
-        own_work = self.run.start.purpose in ("task", "chat")
-        return standing(family.repository.folder, family.project.root) if own_work else []
+        return (
+            standing(self._setup.repository.folder, self._setup.project.root) if self._standing_grants else []
+        )
 
 
 def _nobody_there(instead: str) -> str:

@@ -5,7 +5,6 @@ import collections
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.base import home
 from harness.base.conversation import Json
@@ -13,6 +12,7 @@ from harness.base.errors import HarnessError
 from harness.entries.repository import Repository
 from harness.git.worktree import uncommitted
 from harness.runtime.policy import Ending, Policy
+from harness.runtime.run import Family, Run
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellFinished, JobEnded, JobStarted, StatusChanged, WorkspaceChanged
 from harness.workspace import changes as changing
@@ -20,10 +20,6 @@ from harness.workspace import store
 from harness.workspace.changes import Change
 from harness.workspace.snapshots import extent
 from harness.workspace.tracking import PULSE, Tracker
-
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-    from harness.runtime.run import Run
 
 
 def uncovered(repository: Repository) -> tuple[Path, ...]:
@@ -50,14 +46,14 @@ def changed(
 
 
 class Workspace:
-    """One folder, as the runs of a tree share it."""
+    """One folder, as the runs of a family share it. One that is thrown away afterwards is not `tracked`."""
 
-    def __init__(self, family: "Family", folder: Path) -> None:
-        self._family, self._folder = family, folder
-        self.keeper = store.Keeper(family.root.folder)
+    def __init__(self, family: Family, folder: Path, tracked: bool) -> None:
+        self._family, self._folder, self._tracked = family, folder, tracked
+        self.keeper = store.Keeper(family.setup.store.folder / family.id)
         self.lock = asyncio.Lock()  # While it is held, no cell there begins or is answered.
         self.working: set[Run] = set()
-        self.acting = collections.Counter["Run"]()  # in a cell, a check or an approved command
+        self.acting = collections.Counter[Run]()  # in a cell, a check or an approved command
         self.jobs: set[str] = set()
         self.stirred = False  # the agent may have changed something since the last look
         self.checking = False  # with a check or an approved command, which a replay does not run
@@ -68,7 +64,7 @@ class Workspace:
         self._pulse: asyncio.TimerHandle | None = None
 
     def extent(self) -> tuple[Path, bool]:
-        project = self._family.project_at(self._folder)
+        project = self._family.setup.project_at(self._folder)
         self._extent = self._extent or extent(project.root, bool(project.git_dirs), self._folder)
         return self._extent
 
@@ -77,21 +73,19 @@ class Workspace:
         """By a crash, or for jobs that went on."""
         return self._tracker is None and any(self.keeper.folder.glob("*.journal"))
 
-    async def open(self, run: "Run") -> None:
+    async def open(self, run: Run) -> None:
         def begin() -> list[Change]:
             self._tracker = Tracker(
-                *self.extent(), self.keeper, uncovered(self._family.repository), listen=True
+                *self.extent(), self.keeper, uncovered(self._family.setup.repository), listen=True
             )
             return self._tracker.open()
 
         async with self.lock:
-            if (
-                self._tracker is None and run.start.purpose != "eval"
-            ):  # An attempt's workspace is thrown away.
+            if self._tracker is None and self._tracked:
                 await self._record(run, begin, lambda: True)
                 self._beat()
 
-    async def look(self, run: "Run", cell: int | None = None) -> None:
+    async def look(self, run: Run, cell: int | None = None) -> None:
         """What has changed is logged if it may be the agent's work. A run that waits changes nothing."""
         if self._tracker is None:
             await self.open(run)
@@ -102,7 +96,7 @@ class Workspace:
                 author = run if cell or self.acting[run] else next(iter(+self.acting), run)
                 await self._record(author, self._tracker.look, lambda: stirred or self.stirred, cell)
 
-    async def close(self, run: "Run") -> None:
+    async def close(self, run: Run) -> None:
         async with self.lock:
             if self.working or not (tracker := self._tracker):
                 return
@@ -115,7 +109,7 @@ class Workspace:
 
     async def _record(
         self,
-        run: "Run",
+        run: Run,
         look: Callable[[], list[Change]],
         agents: Callable[[], bool],
         cell: int | None = None,
@@ -126,7 +120,9 @@ class Workspace:
                 assert self._tracker
                 by_cell = cell or (agents() and not self.checking)
                 self.strayed |= not by_cell and not all(change.ignored for change in changes)
-                event = changed(self._family.repository, self._tracker, changes, cell) if agents() else None
+                event = (
+                    changed(self._family.setup.repository, self._tracker, changes, cell) if agents() else None
+                )
                 if event is None:
                     self._tracker.commit()
                 return event
@@ -171,22 +167,11 @@ def _locked(work: Callable[[], None]) -> None:
         work()
 
 
-def _workspaces(family: "Family") -> dict[str, Workspace]:
-    return {}
-
-
-def workspace_of(run: "Run") -> Workspace:
-    known = run.family.shared(_workspaces)
-    if run.start.workspace not in known:
-        known[run.start.workspace] = Workspace(run.family, run.workspace)
-    return known[run.start.workspace]
-
-
 class Checkpoints(Policy):
     observes = (JobStarted, JobEnded, StatusChanged)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, workspace: Workspace) -> None:
+        self.run, self._workspace = run, workspace
         self._jobs: set[str] = set()
         self._opening: asyncio.Task[None] | None = None
         self._stepping = False  # in a cell, or in the checks
@@ -197,14 +182,14 @@ class Checkpoints(Policy):
         elif isinstance(event, JobEnded):
             self._jobs.discard(event.id)
         if self._opening:  # Until then, these are the events of a log that is being loaded.
-            workspace = workspace_of(self.run)
+            workspace = self._workspace
             if isinstance(event, JobStarted | JobEnded):
                 (workspace.jobs.add if isinstance(event, JobStarted) else workspace.jobs.discard)(event.id)
             workspace.stirred |= bool(workspace.acting[self.run] or workspace.jobs)
 
     def begin(self) -> "asyncio.Task[None]":
         """Start taking in the workspace, while the model is asked."""
-        workspace = workspace_of(self.run)
+        workspace = self._workspace
         if self.run not in workspace.working or not self._opening:
             workspace.working.add(self.run)
             workspace.jobs |= self._jobs
@@ -214,12 +199,12 @@ class Checkpoints(Policy):
 
     async def started(self) -> None:
         """What a crash or a job left unlogged belongs before the person's next message."""
-        left_open, opening = workspace_of(self.run).left_open, self.begin()
+        left_open, opening = self._workspace.left_open, self.begin()
         if left_open:
             await asyncio.shield(opening)
 
     async def look(self, cell: int | None = None) -> None:
-        if self._opening and self.run in (workspace := workspace_of(self.run)).working:
+        if self._opening and self.run in (workspace := self._workspace).working:
             await asyncio.shield(self._opening)
             await asyncio.shield(workspace.look(self.run, cell))
 
@@ -251,7 +236,7 @@ class Checkpoints(Policy):
             await self.look()
 
     async def ending(self, ending: Ending) -> None:
-        workspace = workspace_of(self.run)
+        workspace = self._workspace
         if self.run in workspace.working:
             try:
                 await (self._stepped() if self._stepping else self.look())
@@ -260,7 +245,7 @@ class Checkpoints(Policy):
                 await workspace.close(self.run)
 
     async def close(self) -> None:
-        async with workspace_of(self.run).lock:  # An undo may be under way.
+        async with self._workspace.lock:  # An undo may be under way.
             pass
 
     async def _step(self) -> None:
@@ -275,13 +260,13 @@ class Checkpoints(Policy):
 
     async def _enter(self) -> None:
         await self.look()
-        workspace = workspace_of(self.run)
+        workspace = self._workspace
         workspace.acting[self.run] += 1
         workspace.stirred = True
         workspace.pulse()
 
     async def _leave(self, cell: int | None = None) -> None:
-        workspace = workspace_of(self.run)
+        workspace = self._workspace
         workspace.acting -= collections.Counter([self.run])
         workspace.stirred = True
         workspace.checking = cell is None

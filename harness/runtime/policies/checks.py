@@ -9,7 +9,10 @@ from pathlib import Path
 from harness.base.conversation import Json
 from harness.base.text import instructions
 from harness.runtime.answers import fit
+from harness.runtime.policies.guard import Guard
 from harness.runtime.policy import Ending, Policy
+from harness.runtime.run import Run
+from harness.runtime.setup import Setup
 from harness.trajectory.event import Event, moment
 from harness.trajectory.events import CellFinished, CellStarted, Checked, GoalClaimed, Message
 from harness.trajectory.state import Proposal
@@ -21,48 +24,11 @@ _MAX_FILES = 20_000
 _NOISE = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
-class Patience(Policy):
-    observes = (GoalClaimed,)
-    _idle_pushes = 0
-    _claiming = False  # the running cell ends the goal, which is no work
-
-    def observe(self, event: Event) -> None:
-        self._claiming = True
-
-    async def before_cell(self) -> None:
-        self._claiming = False
-
-    async def started(self) -> None:
-        self._idle_pushes = 0
-
-    async def after_cell(self, cell: CellFinished) -> None:
-        if not cell.finished and not self._claiming:
-            self._idle_pushes = 0
-
-    async def accepts(self, answer: Json) -> bool:
-        return bool(self.run.state.terms.until) or not await self.pushes()
-
-    async def pushes(self) -> bool:
-        """If it is too early to give up, tell the model so."""
-        run, seconds = self.run, self._seconds_left()
-        tokens = (run.state.terms.min_tokens or 0) - (run.account.usage.tokens - run.state.since.tokens)
-        if seconds <= 0 and tokens <= 0:
-            return False
-        self._idle_pushes += 1
-        if seconds > 0 and (extra := self._idle_pushes - _PROMPT_PUSHES) > 0:
-            with run.waiting("before another try"):
-                await run.family.until(lambda: run.has_mail, min(2 ** min(extra, 20), seconds))
-        run.tell(instructions("patience"), "patience", "steer")
-        return True
-
-    def _seconds_left(self) -> float:
-        state = self.run.state
-        spent = state.seconds + max(time.time() - moment(state.standing.time), 0) - state.since.seconds
-        return state.terms.min_seconds - spent if state.terms.min_seconds else 0.0
-
-
 class Schema(Policy):
     _misfits = 0
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
 
     async def started(self) -> None:
         self._misfits = 0
@@ -83,24 +49,57 @@ class Schema(Policy):
         return False
 
 
-class Until(Policy):
-    observes = (Checked, CellStarted, Message)
+class Checks(Policy):
+    observes = (Checked, CellStarted, GoalClaimed, Message)
     _failed: Checked | None = None
     _worked = False  # a cell has run since that check
-    _idle_claims = 0
+    _idle_claims = _idle_pushes = 0
+    _claiming = False  # the running cell ends the goal, which is no work
+
+    def __init__(self, run: Run, setup: Setup, guard: Guard) -> None:
+        self.run, self._setup, self._guard = run, setup, guard
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Checked):
             self._failed, self._worked = None if event.passed else event, False
         elif isinstance(event, CellStarted):
-            self._worked = True
+            self._worked, self._claiming = True, False
+        elif isinstance(event, GoalClaimed):
+            self._claiming = True
         elif isinstance(event, Message) and event.source == "user":
             self._failed = None
 
     async def started(self) -> None:
-        self._failed, self._idle_claims = None, 0
+        self._failed, self._idle_claims, self._idle_pushes = None, 0, 0
+
+    async def after_cell(self, cell: CellFinished) -> None:
+        if not cell.finished and not self._claiming:
+            self._idle_pushes = 0
 
     async def accepts(self, answer: Json) -> bool:
+        passed = await self._commands_pass() if self.run.state.terms.until else not await self.pushes()
+        # A check runs the agent's code, which could change a protected file too.
+        return passed and not self.run.has_mail and await self._guard.accepts(answer)
+
+    async def pushes(self) -> bool:
+        """If it is too early to give up, tell the model so."""
+        run, seconds = self.run, self._seconds_left()
+        tokens = (run.state.terms.min_tokens or 0) - (run.account.usage.tokens - run.state.since.tokens)
+        if seconds <= 0 and tokens <= 0:
+            return False
+        self._idle_pushes += 1
+        if seconds > 0 and (extra := self._idle_pushes - _PROMPT_PUSHES) > 0:
+            with run.waiting("before another try"):
+                await run.until(lambda: run.has_mail, min(2 ** min(extra, 20), seconds))
+        run.tell(instructions("patience"), "patience", "steer")
+        return True
+
+    def _seconds_left(self) -> float:
+        state = self.run.state
+        spent = state.seconds + max(time.time() - moment(state.standing.time), 0) - state.since.seconds
+        return state.terms.min_seconds - spent if state.terms.min_seconds else 0.0
+
+    async def _commands_pass(self) -> bool:
         if self._failed and await self._unchanged_since(self._failed):
             return False
         for command in self.run.state.terms.until:
@@ -132,7 +131,7 @@ class Until(Policy):
         return False  # A cell may have mended something outside the workspace, so try it once more.
 
     async def _give_up(self, check: Checked) -> None:
-        if not await self.run.policy(Patience).pushes():
+        if not await self.pushes():
             raise Ending(
                 "failed", f"`{check.command}` still fails, and the agent has stopped changing anything."
             )
@@ -149,10 +148,7 @@ class Until(Policy):
         return run.record(Checked(command=command, passed=passed, output=output, workspace_state=state))
 
     async def _workspace_state(self) -> str | None:
-        family = self.run.family
-        return await asyncio.to_thread(
-            _digest, family.project_at(self.run.workspace).root, family.repository.runs
-        )
+        return await asyncio.to_thread(_digest, self.run.project.root, self._setup.repository.runs)
 
 
 def _digest(folder: Path, skipped: Path) -> str | None:

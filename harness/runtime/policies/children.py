@@ -1,43 +1,30 @@
 """A run and its children: each ending is reported once, and no run finishes before its descendants."""
 
 import json
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from harness.base.conversation import Json
 from harness.base.text import clip, count, one_line
 from harness.kernel.interface import Refusal
-from harness.runtime.ledger import ANOTHERS_LIMIT
 from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policy import Ending, Policy, host_call
+from harness.runtime.run import Run, cause_of
 from harness.trajectory.event import Event
 from harness.trajectory.events import ACTIVE, ChildDeleted, ChildReported, Message, StatusChanged
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 _QUIET = 1.0  # seconds with no further result, after which those in hand are worth a turn
 _QUOTED = 40_000  # characters of results in one turn
 
 
-async def stop(run: "Run", reason: str) -> None:
-    """End a run and its descendants. All are told before any is waited for, so none starts another."""
-    members = list(run.with_descendants())
-    for member in members:
-        member.halt(Ending("stopped", reason))
-    for member in members:
-        await member.idle()
-        due_to_wake = any(policy.holds_open() for policy in member.policies)
-        if member.state.status in (*ACTIVE, "interrupted") or due_to_wake:
-            member.record(StatusChanged(status="stopped", reason=reason, usage=member.account.usage))
-        await member.policy(Jobs).kill_all()
-
-
 class Children(Policy):
     observes = (ChildReported, StatusChanged)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, messages: Messages, jobs: Jobs, above: "Children | None") -> None:
+        self.run, self._messages, self._jobs, self._above = run, messages, jobs, above
+        self._below: dict[str, Children] = {}  # by child
+        if above:
+            above._below[run.id] = self
         self._reported: set[tuple[str, int]] = set()  # (child, ending) that a cell received
         self._last: StatusChanged | None = None  # this run's latest ending
         self._overtaken: list[StatusChanged] = []  # its earlier results, which its parent may not have had
@@ -52,6 +39,18 @@ class Children(Policy):
             if self.run.parent and self._last and self._last.status in ("done", "failed"):
                 self._overtaken.append(self._last)
             self._last = event
+
+    async def stop(self, reason: str) -> None:
+        """End the run and its descendants. All are told before any is waited for, so none starts another."""
+        members = list(self._with_descendants())
+        for member in members:
+            member.run.halt(Ending("stopped", reason))
+        for member in members:
+            await (run := member.run).idle()
+            due_to_wake = any(policy.holds_open() for policy in run.policies)
+            if run.state.status in (*ACTIVE, "interrupted") or due_to_wake:
+                run.record(StatusChanged(status="stopped", reason=reason, usage=run.account.usage))
+            await member._jobs.kill_all()
 
     @host_call("rlm.result")
     async def result(self, run: str) -> Json:
@@ -74,7 +73,7 @@ class Children(Policy):
     async def stop_child(self, run: str) -> None:
         child = self._child(run)
         if any(member.active for member in child.with_descendants()):
-            await stop(child, "Its parent stopped it.")
+            await self._below[child.id].stop("Its parent stopped it.")
             self._claim(child)
 
     @host_call("rlm.delete")
@@ -95,7 +94,7 @@ class Children(Policy):
                 "branch": child.start.branch,
                 "status": child.state.status,
             }
-            for child in self.run.policy(Messages).children()
+            for child in self.run.subagents
         ]
 
     async def started(self) -> None:
@@ -103,7 +102,7 @@ class Children(Policy):
             if child.state.status in (*ACTIVE, "interrupted"):
                 child.wake()
         if self._last and self._last.status != "done":
-            cut_short = [child for child in self.run.policy(Messages).children() if _cut_short(child)]
+            cut_short = [child for child in self.run.subagents if _cut_short(child)]
             for child in cut_short:
                 child.wake()
             if cut_short:
@@ -114,20 +113,20 @@ class Children(Policy):
         self._report()
 
     async def accepts(self, answer: Json) -> bool:
-        run, family = self.run, self.run.family
+        run = self.run
         if working := sum(child.active for child in run.children):
             with run.waiting(f"for {count(working, 'subagent')}"):
-                await family.until(lambda: run.has_mail or self._unreported() or not self._working())
+                await self.run.until(lambda: run.has_mail or self._unreported() or not self._working())
                 # Results that arrive together cost one turn.
                 seen = -1
                 while seen != self._endings and not run.has_mail:
                     seen = self._endings
-                    await family.until(lambda: run.has_mail or not self._working(), _QUIET)
+                    await self.run.until(lambda: run.has_mail or not self._working(), _QUIET)
         self._report()
         return not run.has_mail and (not self._working() or await self.accepts(answer))
 
     async def recap(self) -> str:
-        children = self.run.policy(Messages).children()
+        children = self.run.subagents
         shown = sorted(children, key=lambda child: not child.active)[:40]
         lines = [f"- {c.start.name} ({c.state.status}): {one_line(c.start.title, 80)}" for c in shown]
         head = f"Your {count(len(children), 'subagent')}; `await rlm.list_subagents()` gives their handles:"
@@ -147,35 +146,39 @@ class Children(Policy):
             await member.idle()
 
     async def ended(self, ending: Ending) -> None:
-        if parent := self.run.parent:
-            family = parent.policy(Children)
-            family._endings += 1
-            family._due = True
-            self.run.family.changed()
+        if above := self._above:
+            above._endings += 1
+            above._due = True
+            self.run.changed()
 
-    def _child(self, reference: str) -> "Run":
-        if child := self.run.policy(Messages).child_named(reference):
+    def _with_descendants(self) -> Iterator["Children"]:
+        yield self
+        for child in self.run.children:
+            yield from self._below[child.id]._with_descendants()
+
+    def _child(self, reference: str) -> Run:
+        if child := self.run.subagent(reference):
             return child
         raise Refusal(f"You have no subagent {reference!r}. See `await rlm.list_subagents()`.", "LookupError")
 
     def _working(self) -> bool:
         return any(child.active for child in reversed(self.run.children))
 
-    def _claim(self, child: "Run") -> StatusChanged:
+    def _claim(self, child: Run) -> StatusChanged:
         standing = child.state.standing
         if (child.id, standing.seq) not in self._reported:
             self.run.record(ChildReported(child=child.id, ending=standing.seq))
         return standing
 
-    def _heard(self, child: "Run", ending: StatusChanged) -> bool:
+    def _heard(self, child: Run, ending: StatusChanged) -> bool:
         return (child.id, ending.seq) in self._reported or _key(child, ending) in self.run.state.keys
 
-    def _unreported(self) -> list["Run"]:
+    def _unreported(self) -> list[Run]:
         if not self._due:
             return []
         found = [
             child
-            for child in self.run.policy(Messages).children()
+            for child in self.run.subagents
             if not child.active and child.id not in self._awaited
             if not self._heard(child, child.state.standing)
         ]
@@ -191,14 +194,14 @@ class Children(Policy):
             text = clip(whole := _outcome(child, ending), _room(len(ended)))
             if text != whole:
                 text += f"\nAll of it: await rlm.get({child.start.name!r}).result()"
-            hops, key = child.policy(Messages).hops + 1, _key(child, ending)
+            hops, key = self._below[child.id]._messages.hops + 1, _key(child, ending)
             self.run.post(Message(source="agent", sender=child.id, text=text, key=key, hops=hops))
 
     def _report_overtaken(self) -> None:
         """A child that was woken before its result was heard has another. That one is worth the turn."""
         missed = []
-        for child in self.run.policy(Messages).children():
-            endings = child.policy(Children)._overtaken
+        for child in self.run.subagents:
+            endings = self._below[child.id]._overtaken
             missed += [(child, ending) for ending in endings if not self._heard(child, ending)]
             endings.clear()
         for child, ending in missed:
@@ -207,19 +210,19 @@ class Children(Policy):
             self.run.post(Message(source="agent", sender=child.id, text=text, mode="notice", key=key))
 
 
-def _cut_short(child: "Run") -> bool:
-    return child.state.status == "limit" and ANOTHERS_LIMIT in (child.state.standing.reason or "")
+def _cut_short(child: Run) -> bool:
+    return cause_of(child.state.standing) == "limit-above"
 
 
 def _room(results: int) -> int:
     return max(min(_QUOTED // results, 4000), 120)
 
 
-def _key(child: "Run", ending: StatusChanged) -> str:
+def _key(child: Run, ending: StatusChanged) -> str:
     return f"result:{child.id}:{ending.seq}"
 
 
-def _outcome(child: "Run", ending: StatusChanged) -> str:
+def _outcome(child: Run, ending: StatusChanged) -> str:
     where = f" on branch {child.start.branch}" if child.start.branch else ""
     if ending.status != "done":
         return f"[subagent {child.start.name} ended as {ending.status}{where}] {ending.reason or ''}"

@@ -24,6 +24,8 @@ from harness.git.landing import NotLanded, checkout
 from harness.kernel import access
 from harness.kernel.interface import Refusal
 from harness.runtime.policy import Policy, host_call
+from harness.runtime.run import Run
+from harness.runtime.sandboxes import Sandboxes
 
 
 def inert_git(project: Project) -> InertGit:
@@ -151,10 +153,13 @@ def _copy(root: Path, name: str, private: Path) -> bool:
 
 
 class Commits(Policy):
+    def __init__(self, run: Run, sandboxes: Sandboxes) -> None:
+        self.run, self._sandboxes = run, sandboxes
+
     @host_call("commit")
     async def commit(self, message: str, paths: list[str]) -> str:
         run = self.run
-        project = run.family.project_at(run.workspace)
+        project = run.project
         if run.state.terms.sandbox == "readonly":
             advice = 'Ask with `await request_sandbox("workspace", reason)`.'
             raise Refusal(f"The readonly sandbox makes no commits. {advice}", "PermissionError")
@@ -166,9 +171,7 @@ class Commits(Policy):
             raise Refusal("A commit needs a message and at least one path, with no NUL.", "ValueError")
         spared = self._spared(project.root)
         names = [_named(project.root, run.workspace / path, spared) for path in paths]
-        if made := await asyncio.to_thread(
-            commit_paths, project, message, names, spared, run.family.redactor
-        ):
+        if made := await asyncio.to_thread(commit_paths, project, message, names, spared, run.redactor):
             run.remark(f"Committed {made[:10]}: {message.strip().splitlines()[0][:100]}")
             return made
         raise Refusal(
@@ -179,7 +182,7 @@ class Commits(Policy):
 
     def _spared(self, root: Path) -> list[str]:
         """What a cell cannot write, and what it cannot read: a commit would show it that."""
-        spec = self.run.family.sandboxes.spec(self.run)
+        spec = self._sandboxes.spec(self.run.state)
         paths = (*spec.protected, *spec.hidden, *access.private_in_home(spec), home.home())
         both = {form for path in paths for form in (path, path.resolve())}
         return [path.relative_to(root).as_posix() for path in both if path.is_relative_to(root)]

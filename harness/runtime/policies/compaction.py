@@ -2,18 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from harness.base.conversation import Answered, Said, Turn
 from harness.base.text import clip, estimate_tokens, instructions
 from harness.models.interface import ContextOverflow
 from harness.runtime.model_calls import ModelCalls, size_of
 from harness.runtime.policy import Ending, Policy, host_call
+from harness.runtime.run import Run
 from harness.trajectory.event import Event
 from harness.trajectory.events import Compacted, Delivered, Message, Reply
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 _SMALLEST_CHUNK = 250  # tokens
 _FULL, _TAIL, _VERBATIM = 0.8, 0.15, 0.25  # shares of the window
@@ -68,8 +65,8 @@ def _as_data(turn: Turn, limit: int) -> str:
 class Compaction(Policy):
     observes = (Message, Delivered, Reply)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self._queued: dict[int, str] = {}
         self._said: list[str] = []  # by the person or, to a child, by its parent
         self._focus: str | None = None

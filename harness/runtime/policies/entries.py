@@ -15,7 +15,10 @@ from harness.entries.repository import CONFIG
 from harness.git.command import GitError
 from harness.kernel.interface import Template
 from harness.runtime.policy import Policy
-from harness.runtime.view import Watch
+from harness.runtime.run import Run
+from harness.runtime.setup import Setup
+from harness.runtime.view import View
+from harness.runtime.watch import Watch
 from harness.trajectory.event import Event
 from harness.trajectory.events import (
     CellFinished,
@@ -31,30 +34,29 @@ _MOST_BYTES = 200_000
 
 
 class Reload(Policy):
+    def __init__(self, run: Run, setup: Setup, view: View, watch: Watch) -> None:
+        self.run, self._setup, self._view, self._watch = run, setup, view, watch
+
     async def opened(self) -> None:
         if self.run.parent is None:
-            errors = [
-                problem for problem in self.run.family.view.compiled.problems if problem.severity == "error"
-            ]
+            errors = [problem for problem in self._view.compiled.problems if problem.severity == "error"]
             for problem in errors[:5]:
                 self.run.remark(f"Not loaded: {problem}", warning=True)
             if len(errors) > 5:
                 self.run.remark(f"{len(errors) - 5} more; `harness check` lists them.", warning=True)
-            for problem in self.run.family.view.compiled.problems:
-                if (
-                    problem.path == CONFIG and problem.severity == "warning"
-                ):  # A misspelt limit does not bind.
+            for problem in self._view.compiled.problems:
+                # Even a warning matters in the settings: a misspelt limit does not bind.
+                if problem.path == CONFIG and problem.severity == "warning":
                     self.run.remark(str(problem), warning=True)
-            self.run.family.shared(Watch)
+            self._watch.open()
 
     async def before_turn(self) -> None:
-        run, view = self.run, self.run.family.view
-        if not run.family.root.start.fixed_tree:
-            await run.family.shared(Watch).catch_up()
+        run, view = self.run, self._view
+        await self._watch.catch_up()
         if (now := view.compiled).tree == run.state.tree:
             return
         try:
-            before = (await asyncio.to_thread(compile_tree, run.family.repository, run.state.tree)).entries
+            before = (await asyncio.to_thread(compile_tree, self._setup.repository, run.state.tree)).entries
         except GitError:  # `gc` has dropped the tree that this old run began with.
             before = ()
         run.record(HarnessChanged(tree=now.tree))
@@ -71,10 +73,10 @@ class Reload(Policy):
 
     async def close(self) -> None:
         if self.run.parent is None:
-            await self.run.family.shared(Watch).close()
+            await self._watch.close()
 
     def _usable(self, entries: tuple[Entry, ...]) -> dict[str, Entry]:
-        project, agent, today = self.run.family.project, self.run.start.agent, datetime.date.today()
+        project, agent, today = self._setup.project, self.run.start.agent, datetime.date.today()
         usable = (entry for entry in entries if not entry.command and applies(entry, project, agent, today))
         return {f"{entry.kind}/{entry.name}": entry for entry in usable}
 
@@ -90,24 +92,27 @@ class Recall(Policy):
     _summary = ""
     _seen = 0
 
+    def __init__(self, run: Run, setup: Setup, view: View) -> None:
+        self.run, self._setup, self._view = run, setup, view
+
     def observe(self, event: Event) -> None:
         if isinstance(event, Compacted):
             self._summary = event.summary
 
     async def before_turn(self) -> None:
-        run, state, family = self.run, self.run.state, self.run.family
+        run, state = self.run, self.run.state
         rendered_for_task = not state.turns and run.start.title
         fresh = [message for message in state.inbox if message.seq > self._seen]
         cues = [message.text for message in fresh if message.source == "user" or message.sender == "check"]
         query = "\n".join([*cues, self._summary]).strip()
         self._seen, self._summary = run.log.seq, ""
-        if not query or rendered_for_task or run.start.purpose == "refine":
+        if not query or rendered_for_task:
             return
         found = await asyncio.to_thread(
             recall,
-            family.repository,
-            family.view.compiled,
-            family.project,
+            self._setup.repository,
+            self._view.compiled,
+            self._setup.project,
             query,
             set(state.shown),
             run.start.agent,
@@ -122,6 +127,9 @@ class SkillUse(Policy):
     observes = (KernelStarted,)
     _seed = 0
 
+    def __init__(self, run: Run, view: View) -> None:
+        self.run, self._view = run, view
+
     def observe(self, event: Event) -> None:
         if isinstance(event, KernelStarted):
             self._seed = event.seed
@@ -133,7 +141,7 @@ class SkillUse(Policy):
         ):
             return
         # A cell can write the file too, so only the names of real skills get into the log.
-        skills = [entry.name for entry in run.family.view.compiled.entries if entry.kind == "skill"]
+        skills = [entry.name for entry in self._view.compiled.entries if entry.kind == "skill"]
         read, called = (
             tuple(name for name in skills if json.dumps([how, name]).encode() in lines)
             for how in ("read", "called")

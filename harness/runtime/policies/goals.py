@@ -2,18 +2,18 @@
 
 import collections
 import time
-from typing import TYPE_CHECKING
 
 from harness.base.conversation import Json
 from harness.base.durations import seconds_in
 from harness.base.errors import UsageError
 from harness.base.text import clip, instructions
 from harness.kernel.interface import Refusal
-from harness.runtime.policies.checks import Patience
+from harness.runtime.policies.checks import Checks
 from harness.runtime.policies.children import Children
 from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policy import Ending, Policy, host_call
 from harness.runtime.request import Goal
+from harness.runtime.run import Run
 from harness.trajectory.event import Event
 from harness.trajectory.events import (
     CellFinished,
@@ -28,9 +28,6 @@ from harness.trajectory.events import (
 )
 from harness.trajectory.state import Proposal
 
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
-
 MAX_CHARACTERS = 16_000
 MAX_STALLS = 8  # finishes in a row, with the goal open and nothing new tried between them
 LONGEST = 30 * 86400
@@ -40,8 +37,8 @@ _GLANCE = 5.0  # seconds between looks at the wall clock, since timers stand sti
 class Goals(Policy):
     observes = (GoalSet, GoalClaimed, WaitAsked, RunResumed, Reply, StatusChanged)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, checks: Checks) -> None:
+        self.run, self._checks = run, checks
         self._agreed = run.start.terms.goal
         self._text = (self._agreed or "").strip() or None
         self._set_at = 0  # the event that set it
@@ -160,13 +157,16 @@ class Goals(Policy):
         if claim.outcome == "complete":
             state = self.run.state
             state.proposal = state.proposal or Proposal(claim.text or said or "The goal is complete.")
-        elif not await self.run.policy(Patience).pushes():
+        elif not await self._checks.pushes():
             raise Ending("blocked", claim.text)
 
 
 class Waits(Policy):
     observes = (WaitAsked, Delivered, GoalClaimed, GoalSet)
     asked: WaitAsked | None = None
+
+    def __init__(self, run: Run, children: Children, jobs: Jobs) -> None:
+        self.run, self._children, self._jobs = run, children, jobs
 
     def observe(self, event: Event) -> None:
         self.asked = event if isinstance(event, WaitAsked) else None
@@ -189,7 +189,7 @@ class Waits(Policy):
     async def _rest(self) -> None:
         if not (asked := self.asked):
             return
-        run, children, jobs = self.run, self.run.policy(Children), self.run.policy(Jobs)
+        run, children, jobs = self.run, self._children, self._jobs
         working, running = [child for child in run.children if child.active], jobs.running()
         await children.before_turn()  # A subagent's result is a message too, and so is a job's.
         await jobs.before_turn()
@@ -200,10 +200,10 @@ class Waits(Policy):
 
         if not woken():
             with run.waiting(f"until {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(asked.until))}"):
-                while (left := asked.until - time.time()) > 0 and not await run.family.until(
+                while (left := asked.until - time.time()) > 0 and not await run.until(
                     woken, min(left, _GLANCE)
                 ):
-                    run.family.changed()  # Lets the tree forget the wait that timed out.
+                    run.changed()  # Lets the family forget the wait that timed out.
         if self.asked is asked:
             text = "Your wait was cut short by a message." if woken() else "Your wait is over."
             run.tell(text, "goal", "steer", key=f"wait:{asked.seq}")

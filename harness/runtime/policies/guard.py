@@ -1,33 +1,38 @@
-"""Mounts can be lost or absent, so protected files are also checked by hash around each cell."""
+"""Noticing what a cell should not have written: a protected file, the harness, or a mask over a secret.
+
+Mounts can be lost or absent, so protected files are also checked by hash around each cell.
+"""
 
 import asyncio
 import hashlib
+import json
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.base.conversation import Json
-from harness.entries.repository import COMPILED_PATHS
+from harness.base.text import instructions
 from harness.runtime.policy import Ending, Policy
-from harness.runtime.view import Watch
+from harness.runtime.run import Run
+from harness.runtime.sandboxes import Sandboxes
+from harness.runtime.setup import Setup
+from harness.runtime.watch import Watch
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, ProtectedSeen
-
-if TYPE_CHECKING:
-    from harness.runtime.family import Family
-    from harness.runtime.run import Run
+from harness.trajectory.events import CellFinished, CellStarted, HostAnswered, ProtectedSeen
 
 _BY_PRODUCTS = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
 _TICK_NS = 2_000_000_000  # a file saved again within one tick of the coarsest clock looks unchanged
+_MARK = "[redacted "
+_LARGEST_FILE = 8 * 2**20
+_CLOCK_TICK = 20_000_000  # nanoseconds by which a file's time may lag
 
 
 class Digests:
-    def __init__(self, family: "Family") -> None:
-        self._logs = str(family.repository.runs)
+    def __init__(self, logs: Path) -> None:
+        self._logs = str(logs)
         self._known: dict[str, tuple[tuple[int, ...], str]] = {}
 
     def of(self, path: Path) -> str:
@@ -62,28 +67,13 @@ class Digests:
         return digest
 
 
-class HarnessGuard(Policy):
-    async def before_cell(self) -> None:
-        family = self.run.family
-        family.sandboxes.record_exposure()
-        if not family.root.start.fixed_tree:
-            folder = family.repository.folder
-            if not family.sandboxes.protects(folder):
-                exposed = {name for name in COMPILED_PATHS if not family.sandboxes.protects(folder / name)}
-                await family.shared(Watch).cell_begins(self.run.id, exposed)
-
-    async def after_cell(self, cell: CellFinished) -> None:
-        self.run.family.sandboxes.record_exposure()
-        await self.run.family.shared(Watch).cell_ended(self.run.id)
-
-
 class Guard(Policy):
     """A change under a mount is a person's, and becomes the standard. Any other must be undone."""
 
     observes = (ProtectedSeen, CellFinished)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, sandboxes: Sandboxes, digests: Digests, watch: Watch) -> None:
+        self.run, self._sandboxes, self._digests, self._watch = run, sandboxes, digests, watch
         self._seen: dict[str, ProtectedSeen] = {}
         self._safe: dict[str, bool] = {}  # no cell could write it at the last look
         self._unchecked = False  # the host died in a cell
@@ -102,9 +92,13 @@ class Guard(Policy):
 
     async def before_cell(self) -> None:
         await self._look()
+        self._sandboxes.record_exposure()
+        await self._watch.cell_begins(self.run.id)
 
     async def after_cell(self, cell: CellFinished) -> None:
         await self._look()
+        self._sandboxes.record_exposure()
+        await self._watch.cell_ended(self.run.id)
 
     async def accepts(self, answer: Json) -> bool:
         await self._look()
@@ -122,10 +116,10 @@ class Guard(Policy):
         run = self.run
         for path in run.state.terms.protect:
             # Asked first: a mount that goes during the hashing must not vouch for the next look.
-            safe = run.family.sandboxes.protects(run.workspace / path)
-            digest = await asyncio.to_thread(run.family.shared(Digests).of, run.workspace / path)
+            safe = self._sandboxes.protects(run.workspace / path)
+            digest = await asyncio.to_thread(self._digests.of, run.workspace / path)
             # A template with no sandbox may have started since the last look.
-            was_safe = self._safe.get(path, False) and not run.family.sandboxes.unenforced
+            was_safe = self._safe.get(path, False) and not self._sandboxes.unenforced
             self._judge(path, digest, at_rest or was_safe)
             self._safe[path] = safe
 
@@ -144,8 +138,46 @@ class Guard(Policy):
             run.tell(f"{path} is protected, and it changed. If you did that, put it back.", "guard")
 
 
-class GuardAfterChecks(Policy):
-    """A check runs the agent's code, which could change a protected file too."""
+class Masks(Policy):
+    """A program that was handed masked text may write it over the real thing. Both sides hear of that."""
 
-    async def accepts(self, answer: Json) -> bool:
-        return await self.run.policy(Guard).accepts(answer)
+    observes = (HostAnswered, CellStarted)
+
+    def __init__(self, run: Run, setup: Setup) -> None:
+        self.run, self._setup = run, setup
+        self._handed = False  # the kernel may hold a mask
+        self._began = 0
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, CellStarted):
+            self._handed |= "/cache/output/" in event.code
+        elif isinstance(event, HostAnswered) and not self._handed:
+            self._handed = _MARK in json.dumps(event.value, default=str)
+
+    async def before_cell(self) -> None:
+        self._began = time.time_ns() - _CLOCK_TICK
+
+    async def after_cell(self, cell: CellFinished) -> None:
+        run = self.run
+        if not self._handed:
+            return
+        top, masks = self.run.project.root, self.run.redactor.masks
+        for path, mask in await asyncio.to_thread(
+            _written, top, self._setup.repository.runs, self._began, masks
+        ):
+            if (key := f"mask:{path}:{mask}") not in run.state.keys:
+                run.tell(instructions("mask_written").format(path=path, mask=mask), "masks", "steer", key)
+                run.remark(f"A cell wrote {mask} into {path}, in place of the real value.", warning=True)
+
+
+def _written(top: Path, skipped: Path, since: int, masks: Collection[str]) -> list[tuple[Path, str]]:
+    found = []
+    for parent, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if name != ".git" and Path(parent, name) != skipped]
+        for path in (Path(parent, name) for name in names):
+            with suppress(OSError):  # It has gone again.
+                status = path.lstat()
+                if status.st_ctime_ns >= since and status.st_size <= _LARGEST_FILE and path.is_file():
+                    data = b"" if path.is_symlink() else path.read_bytes()
+                    found += [(path, mask) for mask in sorted(masks) if mask.encode() in data][:1]
+    return found[:10]

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from harness.base.durations import seconds_in, spelled
 from harness.base.errors import UsageError
@@ -11,11 +10,9 @@ from harness.base.ids import new_id
 from harness.base.text import count, one_line
 from harness.runtime.policy import Ending, Policy, host_call
 from harness.runtime.request import Heartbeat
+from harness.runtime.run import Run
 from harness.trajectory.event import Event, moment
 from harness.trajectory.events import ACTIVE, HeartbeatDeleted, HeartbeatSet, Message, Owner, StatusChanged
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 LEAST_SECONDS, MOST_SECONDS = 1, 30 * 86400
 MAX_HEARTBEATS = 20
@@ -26,8 +23,8 @@ _GLANCE = 5.0  # seconds between looks at the wall clock, since timers stand sti
 class Heartbeats(Policy):
     observes = (HeartbeatSet, HeartbeatDeleted, Message, StatusChanged)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, *, headless: bool) -> None:
+        self.run, self._headless = run, headless
         self.beats: dict[str, Heartbeat] = {}
         self._last: dict[str, int] = {}  # the event that each counts from, which names its next tick
         self._timer: asyncio.TimerHandle | None = None
@@ -58,7 +55,7 @@ class Heartbeats(Policy):
 
     def remove(self, id: str, by: Owner) -> None:
         self.run.record(HeartbeatDeleted(id=self._find(id, by).id), durable=True)
-        self.run.family.changed()
+        self.run.changed()
 
     @host_call("heartbeat.create")
     async def create(self, prompt: str, interval: float | str) -> Heartbeat:
@@ -99,12 +96,7 @@ class Heartbeats(Policy):
         return "\n".join(["Your heartbeats (see `rlm_heartbeat`):", *lines]) if lines else ""
 
     async def ending(self, ending: Ending) -> None:
-        if (
-            self.beats
-            and ending.status == "done"
-            and self.run.start.purpose == "task"
-            and not self._explained
-        ):
+        if self.beats and ending.status == "done" and self._headless and not self._explained:
             self._explained = True
             self.run.remark(
                 f"It has {count(len(self.beats), 'heartbeat')}, which the daemon will wake it for: see "
@@ -142,7 +134,7 @@ class Heartbeats(Policy):
     def _arm(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if self.holds_open() and not self.run.family.closing:
+        if self.holds_open() and not self.run.closing:
             soonest = min(beat.due for beat in self.beats.values()) - time.time()
             delay = min(max(soonest, LEAST_SECONDS), _GLANCE)
             self._timer = asyncio.get_running_loop().call_later(delay, self._ring)
@@ -150,9 +142,9 @@ class Heartbeats(Policy):
     def _ring(self) -> None:
         # At work it gets ticks between turns: one during each slow reply would keep it from finishing.
         run = self.run
-        if self.holds_open() and not run.family.closing and (not run.busy or run.state.status == "waiting"):
+        if self.holds_open() and not run.closing and (not run.busy or run.state.status == "waiting"):
             self._tick()
-        run.family.changed()
+        run.changed()
         self._arm()
 
     def _tick(self) -> None:

@@ -12,10 +12,12 @@ from harness.kernel.interface import Refusal
 from harness.models.interface import ModelInfo
 from harness.models.locality import would_leave
 from harness.runtime.policy import Policy, host_call
+from harness.runtime.run import Run
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import words_of
 from harness.trajectory.event import Event, to_json
 from harness.trajectory.log import read
+from harness.trajectory.store import Store
 
 _PAGE = 200
 _RUNS_SEARCHED = 200
@@ -49,6 +51,9 @@ def _matches(events: Iterator[Event], words: list[str]) -> dict[str, str]:
 class History(Policy):
     observes = (ev.CellStarted,)
     _before_cell = 0  # A cell is not part of its own history, or every search would find itself.
+
+    def __init__(self, run: Run, store: Store) -> None:
+        self.run, self._store = run, store
 
     def observe(self, event: Event) -> None:
         self._before_cell = event.seq - 1
@@ -94,7 +99,7 @@ class History(Policy):
         return (await asyncio.to_thread(self._earlier, query.casefold().split(), reader))[: max(limit, 0)]
 
     def _earlier(self, words: list[str], reader: ModelInfo) -> list[Json]:
-        store, root = self.run.family.store, self.run.family.root.start
+        store, root = self._store, self.run.root.start
         starts = (
             start
             for start in store.starts()

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
 
 from harness.base.env_files import is_env_file
 from harness.base.text import instructions
@@ -13,11 +12,9 @@ from harness.git.command import Git
 from harness.git.worktree import tracked_files
 from harness.runtime import context
 from harness.runtime.policy import Ending, Policy
+from harness.runtime.run import Run
 from harness.trajectory.event import Event
 from harness.trajectory.events import Message, RunResumed
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 _MOST_FILES, _MOST_WORDS = 4, 2000
 _MOST_BYTES = 8000  # in all, and less than a command may print
@@ -41,8 +38,8 @@ _WORK = re.compile(
 class Inputs(Policy):
     observes = (RunResumed,)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self._new = True  # The files were hashed a moment ago.
         self._woken = False
         self._seen: dict[str, tuple[object, str]] = {}
@@ -61,8 +58,6 @@ class Inputs(Policy):
         new, woken = self._new and not run.state.turns, self._woken
         self._new = self._woken = False
         if new:
-            if left_out := given.shape.partition(context.LEFT_OUT)[2]:
-                run.remark(f"Left out of the context: {left_out}. To give a file, name it.", warning=True)
             return
         # A live kernel keeps a single file's text, but reads a mapping's files at each use.
         if run.kernel.live and not (woken and given.kind == "files"):
@@ -87,11 +82,14 @@ def _notice(changed: dict[str, str]) -> str:
 class NamedFiles(Policy):
     _seen = 0
 
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
     async def before_turn(self) -> None:
         run = self.run
         fresh = [message for message in run.state.inbox if message.seq > self._seen and self._asks(message)]
         self._seen = run.log.seq
-        if not fresh or run.start.purpose == "refine" or not (model := (await run.models.model()).info).small:
+        if not fresh or not (model := (await run.models.model()).info).small:
             return
         task = fresh[-1].text
         names, unknown = await asyncio.to_thread(_named, task, run.workspace)
@@ -122,14 +120,14 @@ class NamedFiles(Policy):
         run = self.run
         if await asyncio.to_thread(_may_hold_secrets, run.workspace, name):
             return None
-        sandbox = await run.family.sandboxes.get(run)
+        sandbox = await run.kernel.template()
         done = await sandbox.command(f"head -c {room} -- {shlex.quote(name)}", run.workspace, 10)
         if done.exit_code != 0 or "\0" in done.output:
             return None
         complete = (run.workspace / name).stat().st_size <= room
         # A secret that the cut has halved would not be recognised, so the last word goes.
         text = done.output if complete else done.output[: max(map(done.output.rfind, "\n ")) + 1]
-        return run.family.redactor.text(text), complete
+        return run.redactor.text(text), complete
 
 
 def _named(task: str, workspace: Path) -> tuple[list[str], list[str]]:

@@ -3,8 +3,9 @@
 import asyncio
 import io
 import os
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -14,11 +15,10 @@ from harness.base.text import count, one_line
 from harness.kernel.detached import job_state, kill_job, start_detached
 from harness.kernel.interface import Refusal
 from harness.runtime.policy import Ending, Policy, host_call
+from harness.runtime.run import Run
+from harness.runtime.sandboxes import Sandboxes
 from harness.trajectory.event import Event
-from harness.trajectory.events import CellFinished, JobEnded, JobStarted, Message, Reply
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
+from harness.trajectory.events import CellFinished, JobEnded, JobStarted, Message, Reply, Status
 
 _MOST_RUNNING = 32
 _TAIL_BYTES = 64_000
@@ -26,10 +26,22 @@ _LOOK = 0.1  # seconds. A job's end frees a lock, and nothing can wait for that 
 
 
 class Jobs(Policy):
+    """Jobs are killed when a run finishes, unless it is a chat, and at any ending in `killed_at`."""
+
     observes = (JobStarted, JobEnded, Reply, CellFinished)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(
+        self,
+        run: Run,
+        sandboxes: Sandboxes,
+        above: "Jobs | None",
+        in_chat: bool,
+        killed_at: Collection[Status],
+    ) -> None:
+        self.run, self._sandboxes, self._in_chat, self._killed_at = run, sandboxes, in_chat, killed_at
+        self._below: dict[str, Jobs] = {}  # by child
+        if above:
+            above._below[run.id] = self
         self._open: dict[str, JobStarted] = {}  # as far as the agent knows, they are running
         self._ended: dict[str, JobEnded] = {}
         self._awaited: list[str] = []
@@ -57,15 +69,13 @@ class Jobs(Policy):
         if len(self.running()) >= _MOST_RUNNING:
             raise Refusal(f"You have {_MOST_RUNNING} jobs running, which is the limit. Wait for one.")
         # The host cannot enter a folder that only this sandbox has, such as one in its /tmp.
-        inside = Path(folder).resolve().is_relative_to(run.family.project_at(run.workspace).root)
-        job = run.record(
-            JobStarted(id=new_id("j"), command=run.family.redactor.mask(command)), durable=True
-        ).id
+        inside = Path(folder).resolve().is_relative_to(run.project.root)
+        job = run.record(JobStarted(id=new_id("j"), command=run.redactor.mask(command)), durable=True).id
         try:
             # Not in a thread: until it holds its lock, a job would look lost.
             where = Path(folder) if inside else run.workspace
-            spec = run.family.sandboxes.spec(run)
-            run.family.sandboxes.outlast(spec, self._folder(job) / "lock")
+            spec = self._sandboxes.spec(run.state)
+            self._sandboxes.outlast(spec, self._folder(job) / "lock")
             start_detached(spec, command, where, self._folder(job))
         except Exception:
             run.record(JobEnded(id=job))
@@ -78,7 +88,7 @@ class Jobs(Policy):
         self._awaited.append(self._known(id))
         try:
             with self.run.waiting(f"for job {id}"):
-                if not await self.run.family.until(lambda: not self._runs(id), timeout):
+                if not await self.run.until(lambda: not self._runs(id), timeout):
                     raise Refusal(f"Job {id} is still running.", "TimeoutError")
         finally:
             self._awaited.remove(id)
@@ -94,7 +104,7 @@ class Jobs(Policy):
             self._awaited.append(id)
             try:
                 kill_job(self._folder(id))
-                await self.run.family.until(lambda: not self._runs(id), 10)
+                await self.run.until(lambda: not self._runs(id), 10)
             finally:
                 self._awaited.remove(id)
         return f"Job {id} {_how(self._close(id, killed=running))}."
@@ -122,7 +132,7 @@ class Jobs(Policy):
             run.tell(f"{await self.recap()}\n{advice}", "jobs", "steer", key)
         elif not self._called_finish:
             with run.waiting(f"for {count(len(running), 'job')}"):
-                await run.family.until(lambda: run.has_mail or self.running() != running)
+                await run.until(lambda: run.has_mail or self.running() != running)
             self._report()
         return True
 
@@ -133,14 +143,15 @@ class Jobs(Policy):
     async def ending(self, ending: Ending) -> None:
         """A run that can be resumed keeps its jobs."""
         finished = ending.status == "done" and not self._in_chat and not self.run.has_mail
-        purpose = self.run.start.purpose  # An attempt is never resumed, and its hidden files come next.
-        disposable = purpose == "eval" or (purpose == "refine" and ending.status != "interrupted")
-        if finished or disposable or ending.status == "stopped":
-            for member in self.run.with_descendants():
-                jobs = member.policy(Jobs)
-                if running := jobs.running():
-                    self.run.remark(f"Killed {count(len(running), 'job')} that had not ended.")
-                await jobs.kill_all()
+        if finished or ending.status in self._killed_at:
+            await self._kill_with_descendants(self.run)
+
+    async def _kill_with_descendants(self, ended: Run) -> None:
+        if running := self.running():
+            ended.remark(f"Killed {count(len(running), 'job')} that had not ended.")
+        await self.kill_all()
+        for child in self.run.children:
+            await self._below[child.id]._kill_with_descendants(ended)
 
     def holds_open(self) -> bool:
         return bool(self._open) and self.run.state.status == "done"
@@ -148,10 +159,6 @@ class Jobs(Policy):
     async def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-
-    @property
-    def _in_chat(self) -> bool:
-        return self.run.start.purpose == "chat" and self.run.parent is None
 
     def _watch(self) -> None:
         if self._open and (self._watcher is None or self._watcher.done()):
@@ -163,7 +170,7 @@ class Jobs(Policy):
             if len(self.running()) < len(self._open):
                 if not self.run.active:  # An active one may yet await the job, and reports between turns.
                     self._report()
-                self.run.family.changed()
+                self.run.changed()
 
     def _report(self) -> None:
         run = self.run
@@ -178,7 +185,7 @@ class Jobs(Policy):
         if job in self._open:
             code = None if killed else job_state(self._folder(job)).exit_code
             self.run.record(JobEnded(id=job, exit_code=code, killed=killed))
-            self.run.family.changed()
+            self.run.changed()
         return self._ended[job]
 
     def _known(self, job: str) -> str:
@@ -202,7 +209,7 @@ class Jobs(Policy):
                 text = ("…" if skipped else "") + log.read(_TAIL_BYTES).decode(errors="replace")
         except FileNotFoundError:
             return ""
-        return "".join(io.StringIO(self.run.family.redactor.mask(text), "\n").readlines()[-lines:])
+        return "".join(io.StringIO(self.run.redactor.mask(text), "\n").readlines()[-lines:])
 
 
 def _how(ended: JobEnded) -> str:

@@ -14,12 +14,28 @@ from harness.runtime.mcp import tools
 from harness.runtime.mcp.servers import Servers
 from harness.runtime.policies.approvals import Approvals
 from harness.runtime.policy import Policy, host_call
+from harness.runtime.run import Run
+from harness.runtime.setup import Setup
+from harness.runtime.view import View
 from harness.trajectory.event import Event
 from harness.trajectory.events import McpCalled
 
 
 class Mcp(Policy):
     observes = (McpCalled,)
+
+    def __init__(
+        self,
+        run: Run,
+        setup: Setup,
+        view: View,
+        servers: Servers,
+        approvals: Approvals,
+        above: "Mcp | None",
+        offered: bool,
+    ) -> None:
+        self.run, self._setup, self._view, self._servers = run, setup, view, servers
+        self._approvals, self._above, self._offered = approvals, above, offered
 
     def observe(self, event: Event) -> None:
         if isinstance(event, McpCalled):
@@ -39,15 +55,14 @@ class Mcp(Policy):
 
     @host_call("mcp.servers")
     async def visible(self) -> list[str]:
-        """A refiner gets none, since it reads text that anyone may have written."""
-        run, view = self.run, self.run.family.view
-        if not self._servers.settings or run.start.purpose == "refine":
+        run, view = self.run, self._view
+        if not self._servers.settings or not self._offered:
             return []
-        offered = await run.parent.policy(Mcp).visible() if run.parent else list(self._servers.settings)
+        offered = await self._above.visible() if self._above else list(self._servers.settings)
         if (agent := run.start.agent) is None:
             return offered
         # The spec on disk decides, so that an agent gains nothing by a pending edit of its own.
-        on_disk = await asyncio.to_thread(compile_tree, run.family.repository, view.base, strict=False)
+        on_disk = await asyncio.to_thread(compile_tree, self._setup.repository, view.base, strict=False)
         spec = on_disk.find("agent", agent) or (view.compiled.find("agent", agent) if run.parent else None)
         return [name for name in offered if spec and name in (spec.mcp or ())]
 
@@ -58,7 +73,9 @@ class Mcp(Policy):
         return [tool for tool in offered.values() if self._permission(server, tool.name) != "deny"]
 
     @host_call("mcp.call")
-    async def call(self, server: str, tool: str, args: list[Json], kwargs: dict[str, Json]) -> tools.Outcome:
+    async def call(
+        self, server: str, tool: str, args: list[Json], kwargs: dict[str, Json]
+    ) -> tools.ToolResult:
         server = await self._server(server)
         offered = await self._tools(server)
         if (name := tools.match(tool, offered)) is None:
@@ -73,18 +90,12 @@ class Mcp(Policy):
         if permission == "ask":
             subject = f"mcp.{server}.{name}({json.dumps(arguments, ensure_ascii=False)})"
             reason = "It runs outside the sandbox."
-            await self.run.policy(Approvals).ask(
-                "tool", subject, reason, f"`{setting}: allow` in harness.yaml"
-            )
+            await self._approvals.ask("tool", subject, reason, f"`{setting}: allow` in harness.yaml")
         with self.run.excused():
             connection = await self._servers.connection(server)
             self._servers.check_limit(server, name)  # Others may have called in the meantime.
             self.run.record(McpCalled(server=server, tool=name), durable=True)
             return await connection.call(name, arguments)
-
-    @property
-    def _servers(self) -> Servers:
-        return self.run.family.shared(Servers)
 
     async def _server(self, name: str) -> str:
         visible = await self.visible()
@@ -97,9 +108,8 @@ class Mcp(Policy):
 
     def _unread(self) -> str:
         """A project's own servers are for other tools: nobody has trusted them here."""
-        family = self.run.family
-        path = family.project.root / MCP_FILE
-        if self._servers.settings or path.parent == family.repository.folder or not path.is_file():
+        path = self._setup.project.root / MCP_FILE
+        if self._servers.settings or path.parent == self._setup.repository.folder or not path.is_file():
             return ""
         return f" The project's {MCP_FILE} is not read. A person can run `harness import {MCP_FILE}`."
 

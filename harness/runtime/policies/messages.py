@@ -2,18 +2,17 @@
 
 import collections
 import time
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable
+from typing import Literal
 
 from harness.base.conversation import Answered, Json, Said
 from harness.base.text import clip
 from harness.kernel.interface import Refusal
 from harness.runtime.policies.history import broke_a_rule
 from harness.runtime.policy import Policy, host_call
+from harness.runtime.run import Run
 from harness.trajectory.event import Event
-from harness.trajectory.events import ChildDeleted, Delivered, Message
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
+from harness.trajectory.events import Delivered, Message
 
 Role = Literal["parent", "sibling", "child"]
 MAX_CHARACTERS = 16_000
@@ -23,33 +22,22 @@ _SEEN_AS: dict[Role, Role] = {"parent": "child", "child": "parent", "sibling": "
 
 
 class Messages(Policy):
-    observes = (Message, Delivered, ChildDeleted)
+    """`roots` gives the siblings of a root run."""
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    observes = (Message, Delivered)
+
+    def __init__(self, run: Run, roots: Callable[[], list[Run]]) -> None:
+        self.run, self._roots = run, roots
         self.hops = 0  # of the chain that this run is answering
         self._queued: dict[int, Message] = {}
-        self._deleted: set[str] = set()
         self._sent: dict[str, collections.deque[float]] = {}
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, ChildDeleted):
-            self._deleted.add(event.child)
-        elif isinstance(event, Message) and event.mode != "notice":
+        if isinstance(event, Message) and event.mode != "notice":
             self._queued[event.seq] = event
         elif isinstance(event, Delivered):
             read = [self._queued.pop(seq) for seq in event.messages if seq in self._queued]
             self.hops = min((message.hops for message in read), default=self.hops)
-
-    def children(self) -> list["Run"]:
-        return [child for child in self.run.children if child.id not in self._deleted]
-
-    def child_named(self, reference: str) -> "Run | None":
-        children = self.run.state.children
-        matches = (
-            [reference] if reference in children else [run for run in children if children[run] == reference]
-        )
-        return next((self.run.family.runs.get(run) for run in matches if run not in self._deleted), None)
 
     @host_call("agent_message.send")
     async def send(
@@ -102,29 +90,19 @@ class Messages(Policy):
             rows.append({"type": kind, "text": clip("\n".join(filter(None, [turn.text, *code])), 1000)})
         return rows
 
-    def _relatives(self, only: Role | None) -> list[tuple[Role, "Run"]]:
+    def _relatives(self, only: Role | None) -> list[tuple[Role, Run]]:
         run = self.run
         found: list[tuple[Role, Run]] = (
             [("parent", run.parent)] if run.parent and only in (None, "parent") else []
         )
         if only in (None, "sibling"):
-            peers = run.parent.policy(Messages).children() if run.parent else self._roots()
+            peers = run.parent.subagents if run.parent else self._roots()
             found += [("sibling", peer) for peer in peers if peer is not run]
         if only in (None, "child"):
-            found += [("child", child) for child in self.children()]
+            found += [("child", child) for child in run.subagents]
         return found
 
-    def _roots(self) -> list["Run"]:
-        """The open roots of the same harness. Attempts at cases and refiners stand alone."""
-        own = self.run.family
-        trees = [
-            family for family in own.host.families.values() if family.id in family.runs and not family.closing
-        ]
-        roots = [family.root for family in trees if family.repository.folder == own.repository.folder]
-        social = [root for root in roots if root.start.purpose in ("task", "chat")]
-        return social if self.run in social else []
-
-    def _receivers(self, role: Role | None, name: str | None) -> list[tuple[Role, "Run"]]:
+    def _receivers(self, role: Role | None, name: str | None) -> list[tuple[Role, Run]]:
         if role is None and name in (None, "parent"):
             role, name = "parent", None
         found = self._relatives(role)
@@ -137,14 +115,14 @@ class Messages(Policy):
             raise Refusal(f"You have no {whom}. See `await agent_message.list_agents()`.", "LookupError")
         return found
 
-    def _within_rate(self, receiver: "Run") -> None:
+    def _within_rate(self, receiver: Run) -> None:
         times = self._sent.get(receiver.id, collections.deque())
         if len(times) == MAX_PER_MINUTE and time.monotonic() - times[0] < 60:
             raise Refusal(
                 f"At most {MAX_PER_MINUTE} messages a minute go to one agent. Send fewer, larger ones."
             )
 
-    def _deliver(self, text: str, role: Role, receiver: "Run", mode: Literal["steer", "follow_up"]) -> Json:
+    def _deliver(self, text: str, role: Role, receiver: Run, mode: Literal["steer", "follow_up"]) -> Json:
         self._sent.setdefault(receiver.id, collections.deque(maxlen=MAX_PER_MINUTE)).append(time.monotonic())
         header = f"[message from your {_SEEN_AS[role]} {_name(self.run)}]"
         message = Message(
@@ -160,5 +138,5 @@ class Messages(Policy):
         }
 
 
-def _name(run: "Run") -> str:
+def _name(run: Run) -> str:
     return run.start.name or run.id

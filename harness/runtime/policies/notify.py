@@ -10,7 +10,6 @@ from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.base import programs
 from harness.base.errors import HarnessError
@@ -18,12 +17,11 @@ from harness.base.settings import Notify
 from harness.base.text import clip, one_line, printable
 from harness.models.direct import proxy_for
 from harness.runtime.policy import Policy
+from harness.runtime.run import Run
+from harness.runtime.setup import Setup
 from harness.trajectory.event import Event
 from harness.trajectory.events import ACTIVE, ApprovalAsked, GoalClaimed, StatusChanged
 from harness.trajectory.log import LogFull
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 PATIENCE = 10.0  # seconds, for each command or post
 _DETAIL = 2000  # characters
@@ -128,8 +126,8 @@ async def post(url: str, notice: Notice, slack: bool, environ: Mapping[str, str]
 class Notifications(Policy):
     observes = (StatusChanged, ApprovalAsked, GoalClaimed)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, setup: Setup, *, in_chat: bool) -> None:
+        self.run, self._setup, self._in_chat = run, setup, in_chat
         self._sending: set[asyncio.Task[None]] = set()
         self._ending: tuple[str, int] | None = None  # the last, and how many replies came before it
         self._claimed_at = -1  # the reply that last ended a goal
@@ -139,16 +137,12 @@ class Notifications(Policy):
         if isinstance(event, GoalClaimed):
             self._claimed_at = run.state.replies
         elif isinstance(event, ApprovalAsked):
-            if run.busy and run.family.root.state.terms.approvals != "deny":
+            if run.busy and run.root.state.terms.approvals != "deny":
                 detail = f"{event.subject}\n{event.reason}"
                 self._announce("approval", f"waits for `harness approve {event.id}`", detail, event.id)
         elif isinstance(event, StatusChanged) and event.status not in ACTIVE and not run.parent:
             previous, self._ending = self._ending, (event.status, run.state.replies)
-            small_talk = (
-                run.start.purpose == "chat"
-                and event.status == "done"
-                and self._claimed_at != run.state.replies
-            )
+            small_talk = self._in_chat and event.status == "done" and self._claimed_at != run.state.replies
             # A run that is not busy is being read from its log.
             if run.busy and event.status in _WORDS and previous != self._ending and not small_talk:
                 answer = (
@@ -162,19 +156,18 @@ class Notifications(Policy):
         await asyncio.gather(*self._sending)
 
     def _announce(self, event: str, words: str, detail: str, approval: str | None = None) -> None:
-        run, family = self.run, self.run.family
-        targets = [target for target in family.config.notify if event in target.when]
-        if not targets or {run.start.purpose, family.root.start.purpose} & {"eval", "refine"}:
+        targets = [target for target in self._setup.config.notify if event in target.when]
+        if not targets:
             return
         notice = self._notice(event, words, detail, approval)
-        for delivery in deliveries(targets, notice, family.repository.folder, family.environ):
+        for delivery in deliveries(targets, notice, self._setup.repository.folder, self._setup.environ):
             task = asyncio.create_task(self._reported(delivery))
             self._sending.add(task)
             task.add_done_callback(self._sending.discard)
 
     def _notice(self, event: str, words: str, detail: str, approval: str | None) -> Notice:
-        run, root = self.run, self.run.family.root
-        redact = run.family.redactor.text
+        run, root = self.run, self.run.root
+        redact = run.redactor.text
         # The title was cut short, perhaps in the middle of a secret, whose rest would not be recognised.
         title = root.start.title
         task = redact(title.rpartition(" ")[0] + " …" if title.endswith("…") else title)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from harness.base.errors import HarnessError
 from harness.runtime.policy import Ending, Policy
+from harness.runtime.run import Run, Slots
+from harness.runtime.sandboxes import Sandboxes
 from harness.trajectory.event import Event
 from harness.trajectory.events import CellFinished, Message, StatusChanged
 
@@ -14,6 +16,9 @@ IDLE_SECONDS = 300.0  # Parking ends what a snapshot cannot hold, such as a serv
 
 class Pace(Policy):
     _alarm: asyncio.TimerHandle | None = None
+
+    def __init__(self, run: Run, slots: Slots) -> None:
+        self.run, self._slots = run, slots
 
     async def started(self) -> None:
         state = self.run.state
@@ -26,7 +31,7 @@ class Pace(Policy):
 
     async def before_turn(self) -> None:
         if self.run.parent:
-            await self.run.family.slots.acquire(self.run.id)
+            await self._slots.acquire(self.run.id)
 
     async def ending(self, ending: Ending) -> None:
         if self._alarm:
@@ -37,6 +42,9 @@ class Parking(Policy):
     observes = (StatusChanged, CellFinished, Message)
     _timer: asyncio.Task[None] | None = None
     _told = False  # the model knows that its variables are gone
+
+    def __init__(self, run: Run, sandboxes: Sandboxes, *, resumable: bool) -> None:
+        self.run, self._sandboxes, self._resumable = run, sandboxes, resumable
 
     def observe(self, event: Event) -> None:
         if isinstance(event, CellFinished):
@@ -64,12 +72,20 @@ class Parking(Policy):
             try:
                 await self.run.kernel.park()
             finally:
-                await self.run.family.sandboxes.leave(self.run.workspace)
+                await self._leave_worktree()
 
     async def close(self) -> None:
-        if self.run.start.purpose in ("task", "chat"):
+        if self._resumable:
             with self._reported():
                 await self.run.kernel.park()
+
+    async def _leave_worktree(self) -> None:
+        """End a worktree's templates once nobody works there, since each is a process of its own."""
+        workspace = self.run.start.workspace
+        if workspace != self.run.root.start.workspace:
+            there = (run for run in self.run.root.with_descendants() if run.start.workspace == workspace)
+            if not any(run.active or run.kernel.live for run in there):
+                await self._sandboxes.close(workspace)
 
     async def _park_later(self) -> None:
         await asyncio.sleep(IDLE_SECONDS)

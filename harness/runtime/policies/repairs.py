@@ -4,6 +4,7 @@ import time
 
 from harness.models.replies import retold
 from harness.runtime.policy import Ending, Policy
+from harness.runtime.run import Run
 from harness.trajectory.events import CellFinished, Reply
 
 _BAD_REPLIES = 4
@@ -16,6 +17,9 @@ class Repairs(Policy):
     _began = 0.0
     _recent: tuple[object, ...] = ()
     _results: tuple[tuple[str, str], ...] = ()
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
 
     async def started(self) -> None:
         self._bad = self._repeats = 0

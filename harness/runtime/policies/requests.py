@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from harness.base.conversation import Json
 from harness.base.settings import Profile
@@ -18,6 +18,8 @@ from harness.kernel.output import Printed
 from harness.runtime.policies.approvals import Approvals
 from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Policy, host_call
+from harness.runtime.run import Run
+from harness.runtime.sandboxes import Sandboxes
 from harness.runtime.terms import is_wider
 from harness.trajectory.event import Event
 from harness.trajectory.events import (
@@ -28,9 +30,6 @@ from harness.trajectory.events import (
     Message,
     RunResumed,
 )
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 _SHOWN = 10_000  # characters
 # Runs its arguments beside a watcher, which kills their process group when its input ends: the host has died.
@@ -102,8 +101,10 @@ async def run_outside(spec: TemplateSpec, command: str, seconds: float) -> Comma
 class Requests(Policy):
     observes = (ApprovalAsked, ApprovalDecided, ApprovedCommandStarted, ApprovedCommandEnded, Message)
 
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(
+        self, run: Run, sandboxes: Sandboxes, approvals: Approvals, checkpoints: Checkpoints
+    ) -> None:
+        self.run, self._sandboxes, self._approvals, self._checkpoints = run, sandboxes, approvals, checkpoints
         self._asked: dict[str, ApprovalAsked] = {}
         self._late: dict[str, ApprovalDecided] = {}  # which the model has not been told
         self._begun: set[str] = set()
@@ -125,8 +126,7 @@ class Requests(Policy):
     async def approval(self, command: str, reason: str) -> dict[str, Json]:
         if not command.strip() or len(command) > _LONGEST or "\0" in command:
             raise Refusal(f"A command has 1 to {_LONGEST:,} characters, and no NUL.", "ValueError")
-        approvals = self.run.policy(Approvals)
-        decision = await approvals.ask("command", command, _stated(reason), "--sandbox off")
+        decision = await self._approvals.ask("command", command, _stated(reason), "--sandbox off")
         ended = await self._carry_out(decision.id, command)
         note = "" if ended.status == "exited" else f"\n[It {_OUTCOMES[ended.status]}.]"
         return {"exit_code": ended.exit_code, "output": ended.output + note}
@@ -135,7 +135,7 @@ class Requests(Policy):
     async def sandbox(self, profile: Profile, reason: str) -> str:
         if not is_wider(profile, than=self.run.state.terms.sandbox):
             return f"You already have the {self.run.state.terms.sandbox} sandbox."
-        await self.run.policy(Approvals).allow_profile(profile, _stated(reason))
+        await self._approvals.allow_profile(profile, _stated(reason))
         self.run.tell(self._widen(profile), "sandbox")
         return "Granted, from your next cell."
 
@@ -165,11 +165,11 @@ class Requests(Policy):
 
     async def _carry_out(self, approval: str, command: str) -> ApprovedCommandEnded:
         run = self.run
-        spec = run.family.sandboxes.spec(run)
+        spec = self._sandboxes.spec(run.state)
         run.record(ApprovedCommandStarted(id=approval), durable=True)
         try:
             with run.excused():
-                async with run.policy(Checkpoints).acting():
+                async with self._checkpoints.acting():
                     done = await run_outside(spec, command, run.state.terms.limits.cell_seconds)
         except asyncio.CancelledError:
             run.record(ApprovedCommandEnded(id=approval, status="interrupted"), durable=True)
@@ -195,7 +195,7 @@ class Requests(Policy):
         if is_wider(profile, than=run.state.terms.sandbox):
             terms = dataclasses.replace(run.state.terms, sandbox=profile)
             run.record(RunResumed(model=run.state.model, terms=terms), durable=True)
-            run.family.sandboxes.warm(run)
+            self._sandboxes.warm(run.state)
         return (
             f"From your next cell the sandbox is `{run.state.terms.sandbox}`. Your variables move with you; "
             "files in /tmp, and processes that cells started, do not."

@@ -5,7 +5,7 @@ import re
 import shutil
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -24,13 +24,14 @@ from harness.runtime import context, terms
 from harness.runtime.answers import check_schema
 from harness.runtime.policies.approvals import Approvals
 from harness.runtime.policies.commits import commit_paths, inert_git
+from harness.runtime.policies.llm import OtherModels
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policy import Ending, Policy, host_call
+from harness.runtime.run import Family, Run
+from harness.runtime.setup import Setup
 from harness.runtime.start import NewRun, first_event, first_messages
+from harness.runtime.view import View
 from harness.trajectory.events import ChildStarted, Context
-
-if TYPE_CHECKING:
-    from harness.runtime.run import Run
 
 _adding = threading.Lock()  # `git worktree add` can trip over another's half-made worktree
 _TASK_CHARACTERS = 200_000
@@ -61,8 +62,18 @@ def keep(project: Project, message: str, excluded: list[str], redactor: Redactor
 
 
 class Spawning(Policy):
-    def __init__(self, run: "Run") -> None:
-        super().__init__(run)
+    def __init__(
+        self,
+        run: Run,
+        family: Family,
+        setup: Setup,
+        view: View,
+        models: OtherModels,
+        approvals: Approvals,
+        messages: Messages,
+    ) -> None:
+        self.run, self._family, self._setup, self._view = run, family, setup, view
+        self._models, self._approvals, self._messages = models, approvals, messages
         self._naming = asyncio.Lock()
 
     @host_call("rlm.spawn")
@@ -79,28 +90,28 @@ class Spawning(Policy):
         sandbox: Profile | None = None,
         worktree: bool = False,
     ) -> dict[str, str | None]:
-        run, family = self.run, self.run.family
+        run = self.run
         self._admit(task, name)
-        spec = terms.agent_named(family.view.compiled, agent)
+        spec = terms.agent_named(self._view.compiled, agent)
         if schema is not None:
             await asyncio.to_thread(check_schema, schema)
-        named = terms.model_of(spec, family.config)
-        edited = any(spec.path in changes for changes in family.view.edits.values()) if spec else False
+        named = terms.model_of(spec, self._setup.config)
+        edited = any(spec.path in changes for changes in self._view.edits.values()) if spec else False
         by_person = model in (None, named) and not edited
-        info = (await run.models.model(name=model or named, by_person=by_person)).info
+        info = (await self._models.choose(model or named, by_person=by_person)).info
         profile = sandbox or (spec.sandbox if spec else None) or run.state.terms.sandbox
         if terms.is_wider(profile, than=run.state.terms.sandbox):
-            await run.policy(Approvals).allow_profile(profile, f"For a subagent: {one_line(task, 300)}")
+            await self._approvals.allow_profile(profile, f"For a subagent: {one_line(task, 300)}")
         child_id, workspace, branch = new_id("r"), run.workspace, None
-        folder = family.store.make(child_id)
+        folder = self._setup.store.make(child_id)
         try:
             given = await self._hand_over(saved_context, context_shape, child_id)
             if worktree:
-                project, label = family.project_at(workspace), name or agent or "child"
+                project, label = run.project, name or agent or "child"
                 workspace, branch = await asyncio.to_thread(add, project, workspace, child_id, label)
             # Names are settled under the lock, or two spawns under way at once could take the same one.
             async with self._naming:
-                birth = NewRun(
+                new = NewRun(
                     child_id,
                     task,
                     workspace,
@@ -114,33 +125,33 @@ class Spawning(Policy):
                     context=given,
                     branch=branch,
                     commit=run.start.commit,
-                    hops=run.policy(Messages).hops,
+                    hops=self._messages.hops,
                 )
-                start = await first_event(family, birth)
+                start = await first_event(self._setup, self._view.compiled, new)
                 self._admit(task, name)
-                child = family.create(start)
-                for message in first_messages(birth):
+                child = self._family.create(start)
+                for message in first_messages(new):
                     child.post(message, wake=False)
-                run.record(ChildStarted(child=child_id, name=birth.name or ""))
+                run.record(ChildStarted(child=child_id, name=new.name or ""))
         except BaseException:
-            family.runs.pop(child_id, None)
+            self._family.runs.pop(child_id, None)
             shutil.rmtree(folder, ignore_errors=True)
             raise
         child.wake()
-        return {"run": child_id, "name": birth.name, "branch": branch}
+        return {"run": child_id, "name": new.name, "branch": branch}
 
     async def ending(self, ending: Ending) -> None:
         run = self.run
         if run.start.branch and ending.status != "interrupted":
-            project, repository = run.family.project_at(run.workspace), run.family.repository
-            inside = [path for path in repository.paths if path.is_relative_to(run.family.project.root)]
-            spared = [str(path.relative_to(run.family.project.root)) for path in inside]
+            project, repository = run.project, self._setup.repository
+            inside = [path for path in repository.paths if path.is_relative_to(self._setup.project.root)]
+            spared = [str(path.relative_to(self._setup.project.root)) for path in inside]
             message = one_line(run.start.title, 72)
-            await asyncio.to_thread(keep, project, message, spared, run.family.redactor)
+            await asyncio.to_thread(keep, project, message, spared, run.redactor)
 
     def _admit(self, task: str, name: str | None) -> None:
         run, limits = self.run, self.run.state.terms.limits
-        if run.halting or run.family.closing or not run.active:
+        if run.halting or run.closing or not run.active:
             raise Refusal("This run is stopping, so it can start no subagent.")
         if not task.strip() or len(task) > _TASK_CHARACTERS:
             raise Refusal(
@@ -152,9 +163,9 @@ class Spawning(Policy):
             raise Refusal(
                 f"Subagents nest at most {limits.depth} deep (limits.depth). Do this part yourself."
             )
-        if len(run.family.runs) >= limits.agents:
+        if len(self._family.runs) >= limits.agents:
             raise Refusal(f"This tree has {limits.agents:,} agents, which is its limit (limits.agents).")
-        if name and run.policy(Messages).child_named(name):
+        if name and run.subagent(name):
             raise Refusal(f"You already have a subagent named {name!r}. Choose another name.", "ValueError")
 
     def _free_name(self, stem: str) -> str:
@@ -167,6 +178,6 @@ class Spawning(Policy):
     async def _hand_over(self, saved: str | None, shape: str, child: str) -> Context | None:
         if saved is None:
             return None
-        path = self.run.family.store.folder / child / context.OWN_COPY
+        path = self._setup.store.folder / child / context.OWN_COPY
         await asyncio.to_thread((await self.run.kernel.template()).take, saved, path)
         return await asyncio.to_thread(context.of_value, path, one_line(shape, 400))

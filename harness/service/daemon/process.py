@@ -23,8 +23,7 @@ from harness.kernel.template import start_template
 from harness.models.catalog import Models
 from harness.models.interface import Model, ModelChoice
 from harness.models.providers import KEY_VARIABLES
-from harness.runtime.family import Family
-from harness.runtime.run import Run
+from harness.runtime.run import Family, Run
 from harness.runtime.secrets import storable
 from harness.service import assembly, server
 from harness.service import operations as ops
@@ -207,14 +206,14 @@ class DaemonService(Service):
     def keep(self, run: Run, linger: float | None = None) -> None:
         super().keep(run, linger)
         family = run.family
-        names = (KEY_VARIABLES | family.config.key_variables) & family.environ.keys()
+        names = (KEY_VARIABLES | family.setup.config.key_variables) & family.setup.environ.keys()
         lost = self._lacking[family.id].marks if family.id in self._lacking else {}
         record = Hosted(
             family.id,
-            str(family.repository.folder),
-            family.trusted,
-            storable(family.environ, names),
-            lost | {name: key_mark(family.id, family.environ[name]) for name in names},
+            str(family.setup.repository.folder),
+            family.setup.trusted,
+            storable(family.setup.environ, names),
+            lost | {name: key_mark(family.id, family.setup.environ[name]) for name in names},
             self._linger.get(family.id, 0.0),
         )
         if lost.keys() <= names:
@@ -239,7 +238,7 @@ class DaemonService(Service):
             and family.root.kernel.used
         ):
             try:
-                spec = family.sandboxes.spec_like(family.root, self.host.next_seed)
+                spec = family.sandboxes.spec_like(family.root.state, self.host.next_seed)
             except (HarnessError, OSError):
                 return  # Its workspace is gone, so the next run is not like it.
             self.spare.prepare(spec)
@@ -284,8 +283,8 @@ class DaemonService(Service):
 
     async def _give(self, run: str, keys: dict[str, str]) -> None:
         if (live := self.host.find(run)) and not live.family.closing:
-            if not keys.keys() <= live.family.environ.keys():
-                live.family.set_environ(keys | dict(live.family.environ))
+            if not keys.keys() <= live.family.setup.environ.keys():
+                live.family.setup.set_environ(keys | dict(live.family.setup.environ))
                 self.keep(live)
         elif not live and (record := hosted.load(run)):
             await recover(self, record, keys)

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from harness.base.errors import HarnessError
 from harness.models.interface import MissingKey
-from harness.runtime.family import CLOSED, Family
 from harness.runtime.request import RunRequest
-from harness.runtime.run import Run
+from harness.runtime.run import Family, cause_of, Run
 from harness.service.daemon import hosted, launch
 from harness.service.daemon.hosted import Hosted
 from harness.service.hosting import Service
@@ -59,7 +58,9 @@ def go_on(family: Family) -> None:
     for run in [run for run in family.runs.values() if not run.busy and _was_working(run)]:
         run.record(ev.RunResumed(model=run.state.model, terms=run.state.terms))
         run.remark("Its host ended, and a new one has taken it up.")
-        if unset := [name for name in family.config.sandbox.env if not fnmatch.filter(family.environ, name)]:
+        if unset := [
+            name for name in family.setup.config.sandbox.env if not fnmatch.filter(family.setup.environ, name)
+        ]:
             text = f"The host was restarted. It stores no secrets, so cells now lack {', '.join(unset)}."
             run.remark(f"{text} `harness resume` brings your variables back.", warning=True)
             run.tell(f"{text} Do not go on with work that needs them: say so instead.", "recovery")
@@ -79,7 +80,7 @@ def _was_working(run: Run) -> bool:
     # The host may have died between logging a message and waking the run for it.
     called = any(m.source == "user" and m.seq > standing.seq for m in run.state.inbox if m.mode != "notice")
     mail = standing.status == "done" and run.has_mail and (run.parent is None or _was_working(run.parent))
-    return called or mail or (standing.status == "interrupted" and standing.reason == CLOSED)
+    return called or mail or cause_of(standing) == "host-closed"
 
 
 async def _require_keys(family: Family) -> None:
@@ -88,7 +89,7 @@ async def _require_keys(family: Family) -> None:
         due.append(family.root)
     for settings in {run.state.model for run in due}:
         try:
-            await family.model(settings)
+            await family.setup.model(settings)
         except MissingKey:
             raise
         except HarnessError:
