@@ -28,7 +28,7 @@ def test_a_missing_extra_is_installed_from_where_this_copy_came(monkeypatch, rec
     monkeypatch.setattr(source, "installed_from", lambda: record)
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(HarnessError) as caught:
-        asyncio.run(cluster.connected("auto", None, {}).__aenter__())
+        asyncio.run(cluster.connected("auto", None, {}, None).__aenter__())
     assert shlex.split(str(caught.value).splitlines()[-1])[-len(wanted) :] == wanted
 
 

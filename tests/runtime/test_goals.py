@@ -98,12 +98,13 @@ def test_a_person_sets_shows_and_clears_the_goal_of_a_chat(bench, model):
     model.script(code("await goal.wait(3600)"), "All right.")
     run, call = bench.start(None, linger=60, purpose="chat"), bench.client.call
     with pytest.raises(HarnessError, match="1 to 16,000"):
-        call("set_goal", run=run, text=" ")
-    call("set_goal", run=run, text="Watch the queue")
+        call(ops.SetGoal(run, " "))
+    call(ops.SetGoal(run, "Watch the queue"))
     waiting(bench, run)
-    assert call("show_goal", run=run)["status"] == "open"
-    call("clear_goal", run=run)
-    assert bench.wait(run).answer == "All right." and call("show_goal", run=run) is None
+    assert call(ops.ShowGoal(run)).status == "open"
+    call(ops.ClearGoal(run))
+    assert bench.wait(run).answer == "All right."
+    assert call(ops.ShowGoal(run)) is None
 
 
 def test_giving_up_early_is_pushed_back_until_the_tokens_are_spent(bench, model):

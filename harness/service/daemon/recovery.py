@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.base.errors import HarnessError
 from harness.models.interface import MissingKey
 from harness.runtime.request import RunRequest
-from harness.runtime.run import Family, cause_of, Run
+from harness.runtime.run import Family, Run, cause_of
 from harness.service.daemon import hosted, launch
 from harness.service.daemon.hosted import Hosted
 from harness.service.hosting import Service

@@ -5,8 +5,9 @@ import pytest
 
 from harness.entries import trees
 from harness.entries.cases import File
-from harness.features import cluster as bundles
+from harness.features.cluster import pack
 from harness.git.command import Git
+from harness.git.scratch import unbundle
 from harness.proof import suite as results
 from harness.proof.jobs import Attempt
 from tests.proof.evals.rig import case, suite
@@ -20,9 +21,7 @@ def test_a_bundle_carries_a_tree_and_no_history(bench, tmp_path):
     bench.configure(files=case("secret"))
     tree = trees.tree_at(bench.repository, "HEAD")
     git(tmp_path, "init", "-q", "far")
-    bundles.unpack(
-        far := Git(tmp_path / "far"), bundles.pack([bench.repository.git], [File("", "040000", tree)])
-    )
+    unbundle(far := Git(tmp_path / "far"), pack([bench.repository.git], [File("", "040000", tree)]))
     assert far("show", f"{tree}:harness.yaml").startswith("format: 1")
     assert far.blobs([git(bench.folder, "rev-parse", "HEAD:evals/secret.yaml")]) == [None]
 
