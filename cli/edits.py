@@ -26,7 +26,9 @@ def config_of(repository: "Repository") -> "Config":
     return compile_tree(repository, snapshot(repository)).config
 
 
-def state_of(edit: "Edit") -> str:
+def state_of(edit: "Edit", applies: bool = True) -> str:
+    if not applies:
+        return f"{edit.state}, no longer applies"
     return f"{edit.state}, amended" if edit.amended and edit.state != "reverted" else edit.state
 
 
@@ -68,16 +70,25 @@ def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
         "diff": review.diff,
         "evidence": events,
         "problems": review.problems,
+        "applies": review.applies,
         "gate": gate,
     }
 
 
-def show_list(edits: "list[Edit]") -> None:
+def show_list(repository: "Repository", edits: "list[Edit]") -> None:
     from harness.base.text import one_line
+    from harness.edits.reviewing import conflicts
 
+    stuck = conflicts(repository, edits)
     rows = [
-        (e.id, state_of(e), e.header.time[:10], e.header.entry, one_line(e.verdict or e.header.summary, 64))
-        for e in edits
+        (
+            edit.id,
+            state_of(edit, edit.id not in stuck),
+            edit.header.time[:10],
+            edit.header.entry,
+            one_line(edit.verdict or edit.header.summary, 64),
+        )
+        for edit in edits
     ]
     table(("EDIT", "STATE", "DATE", "ENTRY", "SUMMARY"), rows)
 
@@ -89,7 +100,9 @@ def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> Non
     from harness.edits.reviewing import review_of
 
     header, review = edit.header, review_of(repository, edit)
-    say(f"{edit.id}  {header.action} {header.entry}  ({state_of(edit)})", "magenta", bold=True)
+    say(
+        f"{edit.id}  {header.action} {header.entry}  ({state_of(edit, review.applies)})", "magenta", bold=True
+    )
     show_facts(repository, edit)
     for problem in review.problems:
         warn(problem)
@@ -126,15 +139,17 @@ def facts_of(edit: "Edit") -> list[tuple[str, str]]:
 
 
 def show_facts(repository: "Repository", edit: "Edit") -> None:
-    from harness.proof.gate import recorded
+    from harness.proof.gate import outdated, recorded
 
     for label, text in facts_of(edit):
         planted = label == "Trigger" and edit.header.trigger == "output"
         say(f"{label + ':':<9} {text}", "yellow" if planted else None)
     if report := recorded(repository, edit.id):
+        stale = outdated(repository, edit, report)
+        advice = f". The edit or the harness has changed since: `harness gate {edit.id}`" if stale else ""
         say(
-            f"Gate:     {report}, at {report.head[:8]} on {report.time[:10]}",
-            None if report.passed else "red",
+            f"Gate:     {report}, at {report.head[:8]} on {report.time[:10]}{advice}",
+            "red" if not report.passed else "yellow" if stale else None,
         )
         for error in report.errors[:5]:
             say(f"          {error}", "red")

@@ -156,7 +156,7 @@ def _card(chat: Chat, edit: Edit) -> RenderableType:
     title = Text.assemble(
         plain(f"{header.action.capitalize()} {header.entry}", "bold"),
         (f"  {edit.id}", "magenta"),
-        (f"  {state_of(edit)}", "dim"),
+        (f"  {state_of(edit, found.applies)}", "dim"),
     )
     parts = Group(
         title,

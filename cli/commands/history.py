@@ -34,12 +34,13 @@ def log_command(place: Place, as_json: bool, states: tuple[str, ...], limit: int
     """
     from harness.edits.states import all_edits
 
-    found = all_edits(place.repository())[::-1]
+    repository = place.repository()
+    found = all_edits(repository)[::-1]
     edits = [e for e in found if not states or set(states) & set(view.state_of(e).split(", "))][:limit]
     if as_json:
         print_json([view.as_row(edit) for edit in edits])
     elif edits:
-        view.show_list(edits)
+        view.show_list(repository, edits)
     else:
         note("No edit is in that state." if found else "There are no edits yet. `harness refine` makes some.")
 

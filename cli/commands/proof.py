@@ -11,6 +11,7 @@ from harness.cli.output import note, print_json, say, warn
 from harness.cli.values import Count, Dollars
 
 if TYPE_CHECKING:
+    from harness.edits.edit import Edit
     from harness.entries.cases import Case, Split
     from harness.entries.repository import Repository
     from harness.proof.gate import GateReport
@@ -219,7 +220,7 @@ def gate_command(
     if output and not output.parent.is_dir():
         raise UsageError(f"There is no folder {output.parent} for the report. Make it first.")
     if edit is not None:
-        scope |= _of_edit(repository, edit, scope)
+        scope["edit"] = _pending(repository, edit, scope)
     elif scope["head"] is None:
         _mention_uncommitted(repository)
     choices: dict[str, Any] = {"trust": trust, "model": model, "base_url": base_url}
@@ -234,7 +235,7 @@ def gate_command(
     sys.exit(0 if report.passed else 1)
 
 
-def _of_edit(repository: "Repository", reference: str, scope: dict[str, Any]) -> dict[str, str]:
+def _pending(repository: "Repository", reference: str, scope: dict[str, Any]) -> "Edit":
     from harness.base.errors import UsageError
     from harness.edits.states import all_edits, find_edit
 
@@ -243,7 +244,7 @@ def _of_edit(repository: "Repository", reference: str, scope: dict[str, Any]) ->
     edit = find_edit(all_edits(repository), reference)
     if edit.state != "pending":
         raise UsageError(f"{edit.id} is {edit.state}, not pending. Gate commits with --base and --head.")
-    return {"base": scope["base"] or "HEAD", "head": edit.commit}
+    return edit
 
 
 def _mention_uncommitted(repository: "Repository") -> None:

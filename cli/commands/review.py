@@ -137,7 +137,7 @@ def review_command(place: Place, as_json: bool, reference: str | None) -> None:
         rows = [view.in_full(repository, edit) for edit in edits]
         return print_json(rows if reference is None else rows[0])
     if len(edits) > _SHOWN:
-        view.show_list(edits)
+        view.show_list(repository, edits)
         return note(f"{len(edits):,} edits are pending. `harness review ID` shows one in full.", dim=True)
     for edit in edits:
         view.show(repository, edit, "whole" if len(edits) == 1 else "brief")

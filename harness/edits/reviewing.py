@@ -1,14 +1,66 @@
 """What a reviewer needs of one edit. It is all read from Git, and none of the harness's code runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.base.errors import HarnessError
 from harness.edits.decisions import own_commits
-from harness.edits.edit import Edit, evidence_path
+from harness.edits.edit import Edit, Refused, evidence_path
 from harness.edits.evidence import read_evidence, verify_evidence
+from harness.edits.patches import Conflict, between, merged
+from harness.edits.states import pending_edits
+from harness.entries.entry import FOLDERS
 from harness.entries.repository import Repository
-from harness.git.history import patch_text
+from harness.git.commits import write_commit
+from harness.git.history import is_ancestor, patch_text
+from harness.git.objects import listed
 from harness.trajectory.event import Event
+
+
+@dataclass(frozen=True)
+class Landing:
+    """What accepting a pending edit would commit. It is on no branch, and the same until `onto` moves."""
+
+    parent: str  # `onto`, with the pending edits that this one builds on
+    commit: str
+
+
+def landing(repository: Repository, edit: Edit, onto: str = "HEAD") -> Landing:
+    """Raises `Conflict`, with words for a reviewer, if the edit no longer applies."""
+    git, own = repository.git, own_commits(repository, edit)
+    if not (parent := git.commit_of(onto)):
+        raise Refused(f"{onto} is not a commit of {repository.top}, so {edit.id} has nowhere to land.")
+    if edit.header.follows:
+        for under in pending_edits(repository):
+            if under.id == edit.header.follows and is_ancestor(git, under.commit, own.base):
+                parent = landing(repository, under, onto).commit
+    if own.base == parent:
+        return Landing(parent, edit.commit)
+    try:
+        files = merged(git, parent, between(git, own.base, edit.commit, own.paths))
+    except Conflict as error:
+        raise Conflict(
+            f"{edit.id} no longer applies: {error}. Rebase {edit.branch}, or reject it."
+        ) from error
+    return Landing(parent, write_commit(git, parent, files, own.message, committer=own.author))
+
+
+def conflicts(repository: Repository, edits: Iterable[Edit]) -> dict[str, str]:
+    """By id, why each pending edit that no longer applies does not. It is quick enough for a list."""
+    pending, prefix, found = [edit for edit in edits if edit.state == "pending"], repository.prefix, {}
+    if not pending or not (head := repository.head()):
+        return {}
+    now = listed(repository.git, head, [prefix + folder for folder in (*FOLDERS.values(), "evals")])
+    for edit in pending:
+        moved = any(now.get(prefix + path) != change.before for path, change in edit.header.files.items())
+        if moved or edit.amended or edit.header.follows:
+            try:
+                landing(repository, edit, head)
+            except Conflict as error:
+                found[edit.id] = str(error)
+            except Refused:  # A shallow clone cannot tell, and `review_of` says so.
+                continue
+    return found
 
 
 @dataclass(frozen=True)
@@ -16,10 +68,11 @@ class Review:
     diff: str
     events: tuple[Event, ...]
     problems: list[str]
+    applies: bool = True  # if not, the diff is as it was written, and the first problem says why
 
 
 def review_of(repository: Repository, edit: Edit) -> Review:
-    """A pending edit's diff is what accepting it would apply, whatever its evidence claims."""
+    """A pending edit's diff is what accepting it would apply now, whatever its evidence claims."""
     git, evidence = repository.git, repository.prefix + evidence_path(edit.id)
     data = git.blobs([edit.evidence])[0] or b""
     problems = verify_evidence(data, edit.id)
@@ -28,14 +81,20 @@ def review_of(repository: Repository, edit: Edit) -> Review:
         diff, events = read.header.patch, read.events
     except HarnessError:  # `problems` names the cause
         diff, events = "", ()
+    applies = True
     if edit.state == "pending":
         own = own_commits(repository, edit)
+        try:
+            lands = landing(repository, edit, repository.head() or own.base)
+        except Conflict as error:
+            lands, applies = Landing(own.base, edit.commit), False
+            problems.insert(0, str(error))
         paths = [path for path in own.paths if path != evidence]
-        diff = patch_text(git, own.base, edit.commit, paths) if paths else ""
+        diff = patch_text(git, lands.parent, lands.commit, paths) if paths else ""
         stated = {repository.prefix + path for path in edit.changes}
         problems += [
             f"It also changes {path}, which its evidence does not name."
             for path in paths
             if path not in stated
         ]
-    return Review(diff, events, problems)
+    return Review(diff, events, problems, applies)

@@ -2,6 +2,17 @@
 
 from harness.proof.gate.gating import gate
 from harness.proof.gate.rendering import junit, markdown
-from harness.proof.gate.report import Finding, GateReport, Level, LevelName, Live, recorded
+from harness.proof.gate.report import Finding, GateReport, Level, LevelName, Live, outdated, recorded
 
-__all__ = ["Finding", "GateReport", "Level", "LevelName", "Live", "gate", "junit", "markdown", "recorded"]
+__all__ = [
+    "Finding",
+    "GateReport",
+    "Level",
+    "LevelName",
+    "Live",
+    "gate",
+    "junit",
+    "markdown",
+    "outdated",
+    "recorded",
+]

@@ -84,7 +84,7 @@ class Gating:
         if edit is None or family.setup.config.adopt.get(edit.header.kind) != "gated":
             return None
         try:
-            report = await gate(self._host, self._request(), base="HEAD", head=edit.commit, level="live")
+            report = await gate(self._host, self._request(), edit=edit, level="live")
             return await asyncio.to_thread(
                 decide, family.setup.repository, edit, report, family.setup.config.sign
             )

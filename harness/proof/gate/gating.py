@@ -9,6 +9,9 @@ import msgspec
 from harness.base.errors import UsageError
 from harness.base.redaction import Redactor
 from harness.base.text import clip, count, encodable
+from harness.edits.edit import Edit
+from harness.edits.patches import Conflict
+from harness.edits.reviewing import landing
 from harness.entries.repository import CONFIG, Repository
 from harness.proof.gate import report as records
 from harness.proof.gate import static as contents
@@ -90,18 +93,30 @@ async def gate(
     *,
     base: str | None = None,
     head: str | None = None,
+    edit: Edit | None = None,
     level: LevelName | None = None,
     whole: bool = False,
     watch: Watcher = lambda *_: None,
 ) -> GateReport:
     """Run every level up to `level`: by default up to replay, or live where the base requires it.
 
-    `whole` takes all of the head's harness as new. The report is kept for `recorded`.
+    A pending `edit` is gated as it would land on `base`, by default HEAD. `whole` takes all of the
+    head's harness as new. The report is kept for `recorded`.
     """
     if level not in (None, *LEVELS):
         raise UsageError(f"{level!r} is not a level of the gate. Use one of: {', '.join(LEVELS)}.")
+    conflict = None
+    if edit:
+        base, head = base or "HEAD", edit.commit
+        try:
+            head = (await asyncio.to_thread(landing, Repository.open(request.harness), edit, base)).commit
+        except Conflict as error:
+            conflict = Level("failed", "The edit cannot land.", (Finding("conflict", "", str(error)),))
     change = await asyncio.to_thread(_change, request, base, head, whole)
-    if await asyncio.to_thread(lambda: change.files):
+    if conflict:
+        origins = await asyncio.to_thread(provenance, change)
+        levels = Levels(conflict, Level("not run", conflict.summary), Live("not run", conflict.summary))
+    elif await asyncio.to_thread(lambda: change.files):
         origins = await asyncio.to_thread(provenance, change)
         levels = await _levels(host, change, origins, request, level, watch)
     else:

@@ -10,10 +10,11 @@ import msgspec
 
 from harness.base import home
 from harness.base.files import write_whole
-from harness.edits.edit import EVIDENCE
+from harness.edits.edit import EVIDENCE, Edit, Refused
+from harness.edits.reviewing import landing
 from harness.edits.states import ID
-from harness.entries.repository import Repository
-from harness.git.history import changed_by
+from harness.entries.repository import COMPILED_PATHS, Repository
+from harness.git.history import changed_by, differences
 from harness.proof.statistics import Verdict
 
 FORMAT = 1
@@ -144,6 +145,21 @@ def recorded(repository: Repository, edit_id_or_commit: str) -> GateReport | Non
         names = [commit, *(edit for path, each in changed if not each.before for edit in ID.findall(path))]
     found = [report for name in names if (report := _read(folder_of(repository) / f"{name}.json"))]
     return max(found, key=lambda report: report.time, default=None)
+
+
+def outdated(repository: Repository, edit: Edit, report: GateReport) -> bool:
+    """Whether accepting a pending edit now would give another harness, or other cases, than were gated."""
+    if edit.state != "pending":
+        return False
+    try:
+        now = landing(repository, edit).commit
+    except Refused:
+        return report.passed or report.head != edit.commit
+    paths = [repository.prefix + name for name in (*COMPILED_PATHS, "evals")]
+    git = repository.git
+    return now != report.head and (
+        not git.commit_of(report.head) or bool(differences(git, report.head, now, paths))
+    )
 
 
 def _read(path: Path) -> GateReport | None:

@@ -9,11 +9,16 @@ from mcp import Client
 from harness.base.errors import UsageError
 from harness.base.redaction import Redactor
 from harness.edits.decisions import accept
-from harness.edits.edit import evidence_path
+from harness.edits.edit import Citation, Draft, evidence_path
 from harness.edits.evidence import read_header, write_evidence
+from harness.edits.making import make_edit
+from harness.edits.preparing import Author
+from harness.edits.reviewing import conflicts
 from harness.edits.states import pending_edits
+from harness.entries.compile import compile_tree
+from harness.entries.trees import snapshot
 from harness.features.prune.pruning import Options, prune
-from harness.proof.gate import junit, markdown, recorded
+from harness.proof.gate import junit, markdown, outdated, recorded
 from harness.service.mcp_server import server_for
 from tests.proof.evals.rig import local_of
 from tests.proof.gate.conftest import causes, skill
@@ -274,3 +279,20 @@ def test_a_new_file_that_does_not_fit_its_schema_is_a_warning(desk):
     commit(desk.folder, {"skills/s/SKILL.md": "---\nname: s\n---\nDo it.\n"})
     findings = desk.gate(base=base).levels.static.findings
     assert [each.severity for each in findings if "skill.json" in each.message] == ["warning"]
+
+
+def test_a_pending_edit_is_shown_and_gated_as_it_would_land_now(desk):
+    lines = "def one():\n    return {}\n" + "\n" * 8 + "def two():\n    return {}"
+    desk.bench.configure(files=skill(lines.format(1, 2)))
+    author = Author(desk.repository, compile_tree(desk.repository, snapshot(desk.repository)))
+    draft = Draft("update", "skill", "calc", files={"skill.py": lines.format(1, 3) + "\n"}, reason="Why.")
+    edit = make_edit(author, draft, Citation(origin="a test"))
+    earlier = desk.gate(edit=edit)
+    assert earlier.passed and not outdated(desk.repository, edit, earlier)
+    commit(desk.folder, skill(lines.format("1 + 0", 2), "def test_two(): assert skill.two() == 2"))
+    assert outdated(desk.repository, edit, earlier)
+    assert "tests fail" in causes(desk.gate(edit=edit))
+    assert conflicts(desk.repository, [edit]) == {}
+    commit(desk.folder, skill(lines.format(1, 4)))
+    assert "no longer applies" in causes(desk.gate(edit=edit))
+    assert "pending, no longer applies" in harness("review", cwd=desk.folder).stdout
