@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 SPILL_LIMIT = 32 * 2**20  # bytes of one cell's output that are kept on disk
 WINDOW = 2**17  # and of its head and its tail, in memory
+RECENT = 2**13  # and of its end, for someone who watches it run
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -60,6 +61,10 @@ class Capture:
                 self._spill = self._partial.open("wb", buffering=0)
                 self._spill.write(self._head)
             self._spill.write(data)
+
+    def peek(self) -> dict[str, object]:
+        """The end of what `collect` would give, which stays."""
+        return {"total": self._total, "text": clean((self._head[-RECENT:] + self._tail[-RECENT:])[-RECENT:])}
 
     def collect(self) -> dict[str, object]:
         """All since the last call. The host masks it and cuts it, in that order."""

@@ -20,6 +20,7 @@ from .capture import Capture
 from .commands import shell_command
 
 ServeKernel = Callable[[dict[str, Any]], NoReturn]
+_READINGS = {"collect": Capture.collect, "peek": Capture.peek}
 
 
 def _signal_group(pid: int, number: int) -> None:
@@ -76,9 +77,9 @@ class Forks:
                 self._start(process, order)
             elif order["do"] == "signal" and process in self._pids:
                 _signal_group(self._pids[process], order["number"])
-            elif order["do"] == "collect":
-                capture = self._captures.get(process)
-                self._send(process=process, kind="output", **(capture.collect() if capture else {}))
+            elif order["do"] in _READINGS:
+                capture, read = self._captures.get(process), _READINGS[order["do"]]
+                self._send(process=process, kind="output", **(read(capture) if capture else {}))
             elif order["do"] == "forget":
                 self._forget(process)
         return bool(data)

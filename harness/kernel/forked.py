@@ -277,6 +277,9 @@ class ForkedKernel:
             return f"[The cell {what}. Variables are kept; processes that cells had started were ended.]"
         return f"[The cell {what} and did not stop, so the kernel was killed.]"
 
+    async def printing(self) -> str:
+        return await self._process.peek()
+
     def interrupt(self) -> None:
         if self._interrupted and not self._interrupted.done():
             self._interrupted.set_result(None)

@@ -119,6 +119,9 @@ class Kernel(Protocol):
         `excused` gives the time so far that does not count, such as a wait for a child or a person.
         """
 
+    async def printing(self) -> str:
+        """The end of what the running cell has printed so far. It is not masked."""
+
     def interrupt(self) -> None:
         """Make a running `execute` return soon, as `interrupted`."""
 

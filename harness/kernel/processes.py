@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 import msgspec
 
+from harness.injected.capture import RECENT
+
 LINE_LIMIT = 32 * 2**20
 PATIENCE = 30  # seconds for a template to do what takes it a millisecond
 
@@ -46,15 +48,25 @@ class Process:
         """What it has printed since the last call."""
         if not self._line.knows(self):
             return self._last_words
-        answer: asyncio.Future[TemplateEvent] = asyncio.get_running_loop().create_future()
-        self._collecting.append(answer)
-        self._line.order(self.number, "collect")
+        answer = self._ask("collect")
         if not (await asyncio.wait([answer], timeout=PATIENCE))[0]:
             self._line.kill()
             return ""
         printed = await self._read(answer.result())
         last_words, self._last_words = self._last_words, ""
         return "\n".join(filter(None, (printed.removesuffix("\n"), last_words))) if last_words else printed
+
+    async def peek(self) -> str:
+        """The end of what `output` would give, unmasked."""
+        if not self._line.knows(self):
+            return ""
+        answered, _ = await asyncio.wait([answer := self._ask("peek")], timeout=1)
+        return answer.result().text[-RECENT:] if answered else ""
+
+    def _ask(self, reading: str) -> asyncio.Future[TemplateEvent]:
+        self._collecting.append(asyncio.get_running_loop().create_future())
+        self._line.order(self.number, reading)
+        return self._collecting[-1]
 
     async def kill(self) -> None:
         self.signal(signal.SIGKILL)

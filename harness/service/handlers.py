@@ -24,6 +24,8 @@ from harness.trajectory.store import Store
 if TYPE_CHECKING:
     from harness.edits.subject import Subject
 
+_GLANCED = 4000  # characters of a running cell's output; more is masked, so that a long key is seen whole
+
 
 def _store(harness: str) -> Store:
     return Store(Path(harness, "runs"))
@@ -121,7 +123,11 @@ async def glance(service: Service, op: ops.Glance) -> ops.Activity | None:
         return None
     live.family.watched = True
     window = (await live.models.model()).info.context_window
-    return ops.Activity(live.active, live.models.partial, live.models.window_used(), window)
+    kernel = live.kernel.live if any(live.state.open_calls.values()) else None
+    output = printed = await kernel.printing() if kernel else ""
+    if printed:  # The dots tell the mask that a value may be cut in two there.
+        output = live.redactor.mask(f"…{printed}…").removeprefix("…").removesuffix("…")[-_GLANCED:]
+    return ops.Activity(live.active, live.models.partial, live.models.window_used(), window, output)
 
 
 async def compact(service: Service, op: ops.Compact) -> None:

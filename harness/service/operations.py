@@ -155,6 +155,7 @@ class Activity:
     partial: str  # the reply that is being written
     window_used: int
     context_window: int
+    output: str = ""  # the end of what the running cell has printed so far, masked
 
 
 class Glance(Operation[Activity | None], tag="glance"):

@@ -7,6 +7,8 @@ from harness.base.errors import HarnessError, UsageError
 from harness.service import operations as ops
 from harness.service.client import SocketClient
 from harness.service.daemon.process import DaemonService
+from tests.support.scripted import code
+from tests.support.shell import wait_for, write
 
 
 def test_the_daemon_answers_every_operation():
@@ -44,3 +46,19 @@ def test_the_client_imports_no_part_of_a_host():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     heavy = ("asyncio", "harness.runtime.host", "harness.kernel", "harness.models", "harness.features")
     assert [name for name in loaded.stdout.split() if name.startswith(heavy)] == []
+
+
+def test_a_glance_has_what_a_running_cell_has_printed_with_secrets_masked(bench, model):
+    secret = "tq8Zr2vLx9Wm4Kp7Hn3Bd6"
+    write(
+        bench.workspace, {".env": f"SHOP_TOKEN={secret}\n", "log": f"step 1 {secret}\nstep 2 {secret[:16]}"}
+    )
+    model.script(code("!cat log; until [ -e go ]; do sleep 0.02; done"), "Done.")
+    run = bench.start()
+    wait_for(lambda: "step 2" in bench.client.call(ops.Glance(run)).output)
+    glanced = bench.client.call(ops.Glance(run)).output
+    write(bench.workspace, {"go": ""})
+    bench.wait(run)
+    assert glanced.startswith("step 1 [redacted")
+    assert secret[:16] not in glanced
+    assert bench.outputs(run)[0].startswith("step 1")
