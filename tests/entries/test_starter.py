@@ -31,7 +31,7 @@ def test_the_starter_is_clean_committed_and_short(tmp_path, isolated):
     (isolated / ".gitconfig").write_text("[commit]\ngpgsign = true\n[core]\nautocrlf = true\n")
     repository = init(tmp_path / "h")
     compiled, problems = check_tree(repository, snapshot(repository))
-    assert problems == [] and len(compiled.entries) == 7
+    assert problems == [] and len(compiled.entries) == 8
     prompt = render_prompt(repository, compiled, Project.at(tmp_path), workspace=tmp_path)
     assert estimate_tokens(prompt.stable) < 1000 and prompt.changing == ""
     write(repository.runs, {"r-1/trajectory.jsonl": "", "evidence/e-1.jsonl": "{}\r\n"})

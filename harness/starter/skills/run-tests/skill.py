@@ -13,8 +13,15 @@ _FAILURE = re.compile(
     r"^\s*(E {2,}|FAIL|ERROR|--- FAIL|not ok|[●✕✖×] |error(\[\w+\])?:|\w*(Error|Exception)\b)"
     r"|panicked at|^\s*\S+\.(py|go):\d+: "
 )
-_MARKERS = {"package.json": "npm test", "Cargo.toml": "cargo test", "go.mod": "go test ./..."}
-_FAILURE_LINES, _LAST_LINES, _WIDTH = 30, 6, 200
+# Jest, Vitest, Mocha and Node name a failed test on one line, and give its cause on those after it.
+_HEADING = re.compile(r"^\s*(● (?!Console)|FAIL .* > |\d+\) .*|not ok \d|✖ )")
+_NO_CAUSE = re.compile(r"^\s*(\d*\s*\||(at|❯) .*(node_modules|node:|<anonymous>\)?$)|duration_ms|---$|⎯)")
+_PASSING = re.compile(r"^\s*([✓✔√]|PASS |ok \d|# Subtest|Test Suites:)")
+_COUNT = re.compile(r"\d+ (passed|passing|pass$)|^\W*(tests|pass) \d+$|^Ran \d+ tests?|^ok\s+\D")
+_NODE = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
+_PYTHON = {"uv.lock": "uv run", "poetry.lock": "poetry run", "pdm.lock": "pdm run"}
+_MARKERS = {"Cargo.toml": "cargo test", "go.mod": "go test ./..."}
+_FAILURE_LINES, _CAUSE_LINES, _LAST_LINES, _WIDTH = 60, 14, 6, 200
 
 
 class Result:
@@ -27,13 +34,30 @@ class Result:
 
     def __repr__(self):
         lines = [line[:_WIDTH] for line in self.output.splitlines() if line.strip()]
+        counts = [line for line in lines if _COUNT.search(line)][-_LAST_LINES:]
         if self.passed:
-            return "\n".join([f"passed: {self.command}", *lines[-2:]])
+            return "\n".join([f"passed: {self.command}", *(counts or lines[-2:])])
         verdict = "timed out" if self.exit_code is None else f"failed (exit {self.exit_code})"
-        failures = list(dict.fromkeys(line for line in lines[:-_LAST_LINES] if _FAILURE.search(line)))
-        shown = [*failures[:_FAILURE_LINES], *lines[-_LAST_LINES:]]
+        failures = list(_failures(lines[:-_LAST_LINES]))[:_FAILURE_LINES]
+        earlier = [line for line in counts if line not in (*failures, *lines[-_LAST_LINES:])]
+        shown = [*failures, *earlier, *lines[-_LAST_LINES:]]
         rest = [f"[{len(lines) - len(shown)} more lines in .output]"] if len(lines) > len(shown) else []
         return "\n".join([f"{verdict}: {self.command}", *shown, *rest])
+
+
+def _failures(lines):
+    seen, room = set(), 0
+    for line in lines:
+        if _HEADING.search(line) and line not in seen:
+            room = _CAUSE_LINES
+        elif _HEADING.search(line) or _PASSING.search(line) or _COUNT.search(line):
+            room = 0
+        if room and not _NO_CAUSE.search(line):
+            room -= 1
+            yield line
+        elif _FAILURE.search(line) and line not in seen:
+            yield line
+        seen.add(line)
 
 
 def run(command: str | None = None, path: str = ".", timeout: float = 540) -> Result:
@@ -59,10 +83,23 @@ def _usual_command(folder):
     makefile = folder / "Makefile"
     if makefile.is_file() and re.search(rb"^test\s*:(?!=)", makefile.read_bytes(), re.MULTILINE):
         return "make test"
+    if (folder / "package.json").is_file():
+        return f"{_locked_by(folder, _NODE) or 'npm'} test"
     for marker, command in _MARKERS.items():
         if (folder / marker).is_file():
             return command
     if any(any(folder.glob(sign)) for sign in ("pyproject.toml", "*.py", "test*/**/*.py")):
-        python = ".venv/bin/python" if (folder / ".venv/bin/python").exists() else "python3"
+        python = f"{tool} python" if (tool := _locked_by(folder, _PYTHON)) else "python3"
+        python = ".venv/bin/python" if (folder / ".venv/bin/python").exists() else python
         return f"{python} -m pytest -q --tb=short"
     raise ValueError(f"No tests were recognised in {folder.resolve()}. Pass the command that runs them.")
+
+
+def _locked_by(folder, tools):
+    """A package of a workspace has its lock file above it."""
+    for place in (folder.resolve(), *folder.resolve().parents):
+        if found := [tool for lock, tool in tools.items() if (place / lock).is_file()]:
+            return found[0]
+        if (place / ".git").exists() or (place / "package-lock.json").is_file():
+            break
+    return None

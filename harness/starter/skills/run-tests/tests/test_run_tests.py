@@ -3,9 +3,9 @@ import skill
 
 
 def test_a_pass_is_brief(tmp_path):
-    result = skill.run("seq 500; echo 500 passed", tmp_path)
+    result = skill.run("seq 500; echo 500 passed; seq 9", tmp_path)
     assert result.passed
-    assert str(result).splitlines()[1:] == ["500", "500 passed"]
+    assert str(result).splitlines()[1:] == ["500 passed"]
 
 
 def test_a_failure_is_picked_out_of_long_output(tmp_path):
@@ -33,3 +33,17 @@ def test_the_command_comes_from_the_projects_files(tmp_path, monkeypatch, name, 
 def test_a_folder_with_no_tests_asks_for_a_command(tmp_path):
     with pytest.raises(ValueError, match="Pass the command"):
         skill.run(path=tmp_path)
+
+
+def test_a_jest_failure_comes_with_its_cause():
+    cause = ["  ● cart › adds", "    Expected: 4", "    Received: 3", "    > 9 |   expect(sum).toBe(4)"]
+    noise = ["      10 | })", "      at run (node_modules/jest/run.js:1:1)", "PASS b.test.js", *"abcdef"]
+    assert str(skill.Result("jest", 1, "\n\n".join(cause + noise))).splitlines()[1:6] == [*cause, "a"]
+
+
+def test_the_lock_file_of_a_workspace_decides_the_package_manager(tmp_path, monkeypatch):
+    (tmp_path / "pnpm-lock.yaml").touch()
+    (tmp_path / "web").mkdir()
+    (tmp_path / "web/package.json").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert skill.run(path=tmp_path / "web").command == "pnpm test"
