@@ -65,6 +65,11 @@ GROUPS: dict[str, dict[str, str]] = {
     },
 }
 COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
+# Those that `harness --help` lists.
+FIRST_WEEK = (
+    *("init", "chat", "run", "resume", "undo", "runs", "show"),
+    *("refine", "review", "accept", "reject", "doctor"),
+)
 
 # The commands in each module of `commands`. The function for `run` is `run_command`, and so on.
 _HELD = {

@@ -9,7 +9,7 @@ import click
 
 from harness import __version__
 from harness.base.errors import HarnessError
-from harness.cli.catalogue import COMMANDS, GROUPS, MODULES
+from harness.cli.catalogue import COMMANDS, FIRST_WEEK, GROUPS, MODULES
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -44,6 +44,8 @@ class Commands(click.Group):
             args = [*args[1 + at :], "--help"] if args[0] == "help" else args
         elif args[0] not in _OWN_OPTIONS if args else not ctx.resilient_parsing:
             args = ["chat", *args]
+        if sorted(args) in (["--all", "--help"], ["--all", "-h"]):
+            ctx.meta["all"], args = True, ["--help"]
         return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
@@ -67,9 +69,14 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, group in GROUPS.items():
+        first = {"Commands": {name: COMMANDS[name] for name in FIRST_WEEK}}
+        for title, group in (GROUPS if "all" in ctx.meta else first).items():
             formatter.write(f"\n{title}:\n")
             formatter.write("".join(f"  {name:<10}{summary}\n" for name, summary in group.items()))
+        if "all" not in ctx.meta:
+            formatter.write(
+                "\n`harness help --all` lists every command. `harness help COMMAND` explains one.\n"
+            )
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -1,9 +1,11 @@
 """Finding the command."""
 
+import re
 import subprocess
 
 import pytest
 
+from harness.cli.catalogue import COMMANDS
 from harness.cli.main import cli
 from tests.support.shell import HARNESS, harness
 
@@ -30,3 +32,11 @@ def test_each_module_of_commands_loads_in_a_new_python():
     names = {cli.get_command(context, name).callback.__module__: name for name in cli.list_commands(context)}
     for name in names.values():
         assert subprocess.check_output([HARNESS, name, "--help"], text=True).startswith("Usage: harness")
+
+
+def test_help_lists_a_dozen_commands_and_all_of_them_on_request():
+    def listed(*words):
+        return re.findall(r"^  ([a-z]+)  ", harness(*words).stdout, re.MULTILINE)
+
+    assert len(listed("--help")) == 12
+    assert listed("help", "--all") == list(COMMANDS)
