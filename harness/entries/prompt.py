@@ -48,9 +48,10 @@ def render_prompt(
     facts: str = "",
     adopt: Mapping[Kind, Adoption] | None = None,
     learns: bool = True,
+    subagent: bool = False,
 ) -> Prompt:
     """`adopt` is the run's own setting, which stays when the harness's file changes under it."""
-    lessons = _lessons(compiled.config.adopt if adopt is None else adopt, learns)
+    lessons = _lessons(compiled.config.adopt if adopt is None else adopt, learns, subagent)
     usable = _usable(compiled, project, agent)
     notes = [entry for entry in usable if entry.kind == "prompt" and not entry.command]
     pinned = [entry for entry in usable if entry.pinned]
@@ -107,9 +108,11 @@ def render_memories(entries: Sequence[Entry]) -> str:
     return _sections(entries)
 
 
-def _lessons(adopt: Mapping[Kind, Adoption], learns: bool) -> str:
+def _lessons(adopt: Mapping[Kind, Adoption], learns: bool, subagent: bool) -> str:
     """What will become of a lesson that the agent saves."""
     lines = dict(line.split(": ", 1) for line in instructions("lessons").splitlines())
+    if subagent and learns:
+        return lines["subagent"]
     modes: dict[str, list[str]] = {}
     for kind in FOLDERS:
         modes.setdefault(adopt.get(kind, "review"), []).append(kind)

@@ -59,6 +59,16 @@ def uncommitted(git: Git, paths: Iterable[str]) -> list[str]:
     return [record[3:] for record in listing]
 
 
+def overview(git: Git) -> tuple[str | None, list[str]] | None:
+    """The branch and the uncommitted paths, a new folder standing for all in it. None if Git cannot say."""
+    options = ("--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=all", "-unormal")
+    if (found := git.maybe("status", "--porcelain", "-z", *options)) is None:
+        return None
+    head, *rows = found.split("\0")[:-1]
+    branch = head.partition("...")[0].rpartition(" ")[2]
+    return None if head.endswith("(no branch)") else branch, [row[3:] for row in rows]
+
+
 def ignored_if_clean(git: Git) -> list[str] | None:
     """The outermost ignored paths. None if anything is uncommitted, or Git cannot say."""
     found = git.maybe("status", "--porcelain", "-z", "--untracked-files=normal", "--ignored=matching")

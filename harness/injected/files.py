@@ -1,5 +1,6 @@
-"""Files in any encoding: `context` reads the task's input, and `edit` replaces exact text."""
+"""Files in any encoding: `context` reads the task's input, `read` shows lines, and `edit` replaces text."""
 
+import ast
 import codecs
 import difflib
 import mmap
@@ -14,12 +15,15 @@ SAMPLE = 2**20
 _WIDE = ("utf-16", "utf-32")
 _STRAY, _CONTROL = re.compile("[\udc80-\udcff]"), re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 DIFF_LINES = 40
+_WIDEST = 2000  # characters of one line that `read` shows
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+
+output_limit = 10_000  # characters of a cell's output that the model gets; each kernel is told its own
 
 
 def _encoding(head: bytes) -> str:
@@ -53,7 +57,7 @@ def is_binary(head: bytes) -> bool:
     return strays + len(_CONTROL.findall(text)) > len(text) // 50
 
 
-def read(path: str) -> str | bytes:
+def load(path: str | Path) -> str | bytes:
     """A binary file's bytes, or a text however it was saved, with plain line ends."""
     with Path(path).open("rb") as file:
         if not os.fstat(file.fileno()).st_size:
@@ -66,7 +70,66 @@ def read(path: str) -> str | bytes:
 
 
 def read_text(path: str) -> str:
-    return value if isinstance(value := read(path), str) else value.decode(errors="replace")
+    return value if isinstance(value := load(path), str) else value.decode(errors="replace")
+
+
+class Numbered(str):
+    """Lines that `read` gave."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
+def read(path: str | os.PathLike[str], start: int = 1, end: int | None = None) -> Numbered:
+    """Show lines `start` to `end` of a text file, both included, each after its number and a tab.
+
+    It stops where a cell's output would be cut, and says how to go on. Used as a value, it shows nothing
+    and gives that text. For the plain text, use `Path(path).read_text()`.
+    """
+    if (
+        not isinstance(start, int)
+        or start < 1
+        or not (end is None or (isinstance(end, int) and end >= start))
+    ):
+        raise ValueError("Lines are whole numbers from 1, and `end` cannot come before `start`.")
+    if isinstance(text := load(Path(path).expanduser()), bytes):
+        raise ValueError(f"{path} is not text. It has {len(text):,} bytes, which `read_bytes` gives.")
+    if not text:
+        return Numbered(f"[{path} is empty.]")
+    total = text.count("\n") + (not text.endswith("\n"))
+    if start > total:
+        raise ValueError(f"{path} ends at line {total}.")
+    last, rows = min(end or total, total), list[str]()
+    room = output_limit - 2 * len(str(path)) - 100  # The rest is for the closing note.
+    for number, line in enumerate(text.split("\n", min(last, start + room))[start - 1 : last], start):
+        rest = f" [… {len(line) - _WIDEST:,} more characters]" if len(line) > _WIDEST else ""
+        row = f"{number}\t{line[:_WIDEST]}{rest}"
+        if (room := room - len(row) - 1) < 0 and rows:
+            onward = f"read({str(path)!r}, start={number})"
+            return Numbered("\n".join([*rows, f"[{path} has {total} lines. Go on with {onward}.]"]))
+        rows.append(row)
+    return Numbered("\n".join(rows if last == total else [*rows, f"[{path} has {total} lines.]"]))
+
+
+class ShownReads(ast.NodeTransformer):
+    """A `read(...)` that is a statement is shown wherever it stands, and not only at the end of a cell."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        match node.value:
+            case ast.Call(func=ast.Name(id="read")):
+                node.value = ast.Call(ast.Name("__show_read__", ast.Load()), [node.value], [])
+        return node
+
+
+def show_read(value: object) -> object:
+    """A cell may have a `read` of its own, whose value is passed on."""
+    if not isinstance(value, Numbered):
+        return value
+    print(value)
+    return None
 
 
 class Files(Mapping[str, str | bytes]):
@@ -76,7 +139,7 @@ class Files(Mapping[str, str | bytes]):
         self.paths = paths
 
     def __getitem__(self, name: str) -> str | bytes:
-        return read(self.paths[name])
+        return load(self.paths[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self.paths

@@ -27,6 +27,7 @@ _cells: "Cells"
 # What every cell finds ready.
 NAMES: dict[str, object] = {
     "context": None,  # A kernel that has an input puts it here.
+    "read": files.read,
     "edit": files.edit,
     "finish": results.finish,
     "rlm": family.rlm,
@@ -143,7 +144,7 @@ class Cells:
 def _load_context(kind: str, paths: dict[str, str]) -> None:
     value: object = files.Files(paths)
     if kind == "text":
-        value = files.read(*paths.values())
+        value = files.load(*paths.values())
     elif kind == "value":
         with Path(*paths.values()).open("rb") as file:
             value = snapshots.load(file)
@@ -227,6 +228,7 @@ def open_imports(settings: dict[str, Any]) -> None:
 def serve(order: dict[str, Any]) -> NoReturn:
     signal.signal(signal.SIGINT, _cells.interrupt)
     channel.outbox.seed = order["seed"]
+    files.output_limit = order["output_limit"]
     snapshots.mark_start()
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)

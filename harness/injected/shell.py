@@ -24,7 +24,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from . import commands, namespace, results
+from . import commands, files, namespace, results
 from .namespace import CELL_PREFIX
 
 FIRST_FRAMES, LAST_FRAMES = 4, 5
@@ -229,5 +229,7 @@ def make_shell(folder: str, package_folder: str) -> Shell:
     magics.register_function(_bash, "cell", "sh")
     magics.register_function(partial(commands.pip_magic, package_folder), "line", "pip")
     magics.register_function(lambda line: None, "line", "matplotlib")  # Figures are always shown.
+    shell.ast_transformers.append(files.ShownReads())
+    vars(builtins)["__show_read__"] = files.show_read
     builtins.input = getpass.getpass = _nobody_types
     return shell

@@ -82,6 +82,7 @@ class WarmTemplate:
             "start",
             folder=str(setup.folder.resolve()),
             seed=setup.seed,
+            output_limit=setup.output_limit,
             shell=str(shell),
             channel=str(channel),
         )

@@ -20,7 +20,7 @@ from harness.trajectory.log import LogFull
 from harness.trajectory.state import State
 
 SNAPSHOT = "variables.pickle"
-_OUTPUT_LIMIT = 10_000  # characters of a cell's output, where the model's window has room for them
+_OUTPUT_LIMIT = 50_000  # characters of a cell's output, where the model's window has room for them
 _PAUSES = (0.05, 0.1, 0.2, 0.4)
 _WORTH_REPEATING = 30.0  # seconds; a failure that took longer, such as an install, is reported at once
 
@@ -141,5 +141,5 @@ class KernelSlot:
 
 
 def output_limit_for(window: int) -> int:
-    """A cell's output may fill about a sixteenth of the window."""
-    return min(_OUTPUT_LIMIT, max(window // 4, 500))
+    """In characters: about a sixteenth of a small window, and a whole source file from 32,000 tokens on."""
+    return min(_OUTPUT_LIMIT, max(window - 10_000, window // 4, 500))

@@ -18,7 +18,8 @@ from harness.entries.entry import Compiled, Entry
 from harness.entries.prompt import render_prompt
 from harness.models.interface import ModelInfo
 from harness.runtime.context import OWN_COPY
-from harness.runtime.kernels import SNAPSHOT
+from harness.runtime.facts import of_git, of_tools
+from harness.runtime.kernels import SNAPSHOT, output_limit_for
 from harness.runtime.run import Run
 from harness.runtime.setup import Setup
 from harness.trajectory import events as ev
@@ -74,7 +75,8 @@ async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunSt
             fenced=new.model.fenced,
             adopt=setup.config.adopt,
             learns=not (root.fixed_tree or root.purpose == "eval"),
-            facts="" if new.model.small else _facts(new),
+            subagent=parent is not None,
+            facts="" if new.model.small else await asyncio.to_thread(_facts, setup, new),
         )
         system, shown = tuple(filter(None, (prompt.stable, prompt.changing))), prompt.shown
     else:
@@ -130,9 +132,13 @@ def first_messages(new: NewRun) -> list[ev.Message]:
     return messages
 
 
-def _facts(new: NewRun) -> str:
+def _facts(setup: Setup, new: NewRun) -> str:
+    project = setup.project_at(new.workspace)
     facts = [
         f"Workspace: {new.workspace}. Today: {datetime.date.today()}.",
+        "" if new.parent else of_git(project),  # A thousand children must not each ask Git.
+        of_tools(project, new.workspace, setup.environ),
+        f"You see {output_limit_for(new.model.context_window):,} characters of a cell's output.",
         _SANDBOXES[new.terms.sandbox],
     ]
     if new.terms.protect:

@@ -128,3 +128,18 @@ def test_skills_are_imported_on_use_and_again_when_they_change(rig):
 def test_replay_takes_help_for_the_same_although_its_module_has_moved(rig):
     released = "Help on Rlm in module _harness_kernel.names.family object:"
     assert masked(rig.out("help(rlm)").splitlines()[0]) == masked(released)
+
+
+def test_read_shows_numbered_lines_wherever_it_stands_and_only_once(rig):
+    (rig.folder / "f").write_bytes("가\r\nb\x0cb\r\nc".encode("utf-16"))
+    assert rig.out("for n in (1, 3): read('f', start=n, end=n)") == "1\t가\n[f has 3 lines.]\n3\tc"
+    assert rig.out("print(read('f', start=3))") == rig.out("read('f', 3, 99)") == "3\tc"
+    assert rig.out("kept = read('f')") == ""
+    assert "ends at line 3" in rig.error("read('f', start=4)")
+
+
+def test_read_stops_at_a_whole_line_before_output_would_be_cut(rig):
+    (rig.folder / "f").write_text("a line of some length\n" * 400)
+    *rows, note = rig.fresh(output_limit=2000).out("read('f')").splitlines()
+    assert rows == [f"{number}\ta line of some length" for number in range(1, len(rows) + 1)]
+    assert note == f"[f has 400 lines. Go on with read('f', start={len(rows) + 1}).]"

@@ -1,7 +1,6 @@
 """A cell's calls to other models, and asking a person before a local run uses a remote one."""
 
 import asyncio
-import json
 
 from harness.base.conversation import Json
 from harness.kernel.interface import Refusal
@@ -53,7 +52,6 @@ class OtherModels(Policy):
         prompt, system, schema = self.run.redactor.mask_json([prompt, system, schema])
         if schema is not None:
             await asyncio.to_thread(check_schema, schema)
-            prompt += f"\n\nAnswer only with JSON that fits this schema: {json.dumps(schema)}"
         models, correction = self.run.models, ""
         chosen = await self.choose(model, "llm")
         with self.run.excused():

@@ -1,0 +1,73 @@
+"""What a model would otherwise spend its first turn on: the state of Git, the interpreter, the tests."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.base.text import one_line
+from harness.entries.project import Project
+from harness.git.command import Git
+from harness.git.worktree import overview
+
+_NAMED = 8  # uncommitted paths
+_READ = 2**18  # bytes of a file
+_PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
+_NODE = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
+_OTHERS = {"Cargo.toml": "cargo test", "go.mod": "go test ./..."}
+
+
+def of_git(project: Project) -> str:
+    if not project.git_dirs or not (found := overview(Git(project.root))):
+        return ""
+    branch, paths = found
+    named = [one_line(path, 60) for path in paths[:_NAMED]]
+    named += [f"{len(paths) - _NAMED:,} more"] * (len(paths) > _NAMED)
+    where = f"branch {one_line(branch, 60)}" if branch else "detached HEAD"
+    return f"Git at the start: {where}, " + (f"uncommitted: {', '.join(named)}." if paths else "clean.")
+
+
+def of_tools(project: Project, workspace: Path, environ: Mapping[str, str]) -> str:
+    folders = [workspace, *(above for above in workspace.parents if above.is_relative_to(project.root))]
+    tests = _test_command(folders)
+    return " ".join(filter(None, [_python(folders, environ), tests and f"Tests: `{tests}`."]))
+
+
+def _python(folders: list[Path], environ: Mapping[str, str]) -> str:
+    """A cell's PATH starts with the nearest `.venv`, even one that is yet to be made."""
+    if python := _nearest(folders, ".venv/bin/python"):
+        version = re.search(r"^version\w* *= *(\d+\.\d+)", _text(python.parents[1] / "pyvenv.cfg"), re.M)
+        notes = [version[1]] if version else []
+        if not python.with_name("pip").exists():
+            notes.append("no pip" + (", so use uv" if shutil.which("uv", path=environ.get("PATH")) else ""))
+        shown = ".venv/bin/python" if python.parents[2] == folders[0] else python
+        return f"The shell's `python` is the project's ({', '.join([str(shown), *notes])}), not the kernel's."
+    if not any((folders[0] / name).is_file() for name in _PYTHON):
+        return ""
+    return "There is no .venv. Make one to install packages; the shell's `python` then uses it."
+
+
+def _test_command(folders: list[Path]) -> str:
+    here = folders[0]
+    if re.search(r"^test\s*:(?!=)", _text(here / "Makefile"), re.M):
+        return "make test"
+    if re.search(r'"test"\s*:\s*"(?!echo)', _text(here / "package.json")):
+        return next((tool for lock, tool in _NODE.items() if _nearest(folders, lock)), "npm") + " test"
+    if found := next((command for name, command in _OTHERS.items() if (here / name).is_file()), None):
+        return found
+    uses_pytest = any("pytest" in _text(here / name) for name in (*_PYTHON, "tox.ini", "pytest.ini"))
+    return "python -m pytest" if uses_pytest else ""
+
+
+def _nearest(folders: list[Path], name: str) -> Path | None:
+    return next((folder / name for folder in folders if (folder / name).exists()), None)
+
+
+def _text(path: Path) -> str:
+    if not path.is_file():  # A pipe would never end.
+        return ""
+    try:
+        with path.open("rb") as file:
+            return file.read(_READ).decode(errors="replace")
+    except OSError:  # The run can do without this fact.
+        return ""
