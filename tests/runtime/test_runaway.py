@@ -41,6 +41,12 @@ def test_a_loop_of_the_same_cells_is_stopped(bench, model, cells):
     assert "same code" in bench.run(max_turns=30).reason
 
 
+def test_a_loop_is_stopped_though_its_output_varies(bench, model):
+    model.otherwise = lambda asked: code("import time; print(time.time())")
+    assert bench.run(max_turns=60).reason == "The model ran the same code 50 times."
+    assert "write a loop" in model.requests[25].last
+
+
 def test_a_cell_that_waits_may_be_repeated(bench, model, monkeypatch):
     monkeypatch.setattr(repairs, "_A_WAIT", 0, raising=False)
     model.otherwise = lambda asked: code("print('pending')") if asked.turn < 22 else "Done."

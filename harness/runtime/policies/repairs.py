@@ -1,6 +1,7 @@
 """Telling the model what was wrong with a reply, and ending a run that only repeats itself."""
 
 import time
+from typing import NamedTuple
 
 from harness.models.replies import retold
 from harness.runtime.policy import Ending, Policy
@@ -10,19 +11,27 @@ from harness.trajectory.events import CellFinished, Reply
 _BAD_REPLIES = 4
 _LONGEST_LOOP = 4  # turns
 _A_WAIT = 30  # seconds; a turn that takes so long is watching for a change, and is no loop
+_WAIT = f"If you are waiting for something, wait at least {_A_WAIT} seconds in each cell."
+# Output that differs may be progress, or only a time or an address, so such a loop is given longer.
+_RERUNS_WARNED, _RERUNS_STOPPED = 25, 50
+
+
+class _Turn(NamedTuple):
+    code: tuple[str, ...]
+    results: tuple[tuple[str, str], ...]  # each cell's status and output
 
 
 class Repairs(Policy):
-    _bad = _repeats = 0
+    _bad = _repeats = _reruns = 0
     _began = 0.0
-    _recent: tuple[object, ...] = ()
+    _recent: tuple[_Turn, ...] = ()
     _results: tuple[tuple[str, str], ...] = ()
 
     def __init__(self, run: Run) -> None:
         self.run = run
 
     async def started(self) -> None:
-        self._bad = self._repeats = 0
+        self._bad = self._repeats = self._reruns = 0
         self._began, self._recent = time.monotonic(), ()
 
     async def after_cell(self, cell: CellFinished) -> None:
@@ -38,15 +47,25 @@ class Repairs(Policy):
             raise Ending("failed", reason)
         if reply.problem and not reply.calls:
             self.run.tell(reply.problem, "repairs", "steer")
-        turn = ([call.code for call in reply.calls], results)
+        turn = _Turn(tuple(call.code for call in reply.calls), results)
         failing = all(status != "ok" for status, _ in results)
         waited = time.monotonic() - self._began - reply.seconds >= _A_WAIT
         repeated = results and turn in self._recent and (failing or not waited)
+        rerun = results and not waited and any(turn.code == each.code for each in self._recent)
         self._repeats = self._repeats + 1 if repeated else 1
+        self._reruns = self._reruns + 1 if rerun else 1
         self._recent = (*self._recent, turn)[-_LONGEST_LOOP:]
         self._began = time.monotonic()
-        if self._repeats > 1 and not self.run.state.proposal:
+        if self.run.state.proposal:
+            return
+        if self._repeats > 1:
             await self._repeated(failing)
+        if self._reruns >= _RERUNS_STOPPED:
+            raise Ending("failed", f"The model ran the same code {self._reruns} times.")
+        if self._reruns == _RERUNS_WARNED:
+            self.run.tell(
+                f"You keep running the same code. To repeat a step, write a loop. {_WAIT}", "repairs"
+            )
 
     async def _repeated(self, failing: bool) -> None:
         """A capable model may well poll for a while with the same cell; a small one is stuck."""
@@ -55,7 +74,7 @@ class Repairs(Policy):
             advice = "If that is the answer, call finish(answer)."
         else:
             warn_at, stop_at = (2, 8) if failing else (5, 20)
-            advice = f"If you are waiting for something, wait at least {_A_WAIT} seconds in each cell."
+            advice = _WAIT
         if self._repeats >= stop_at:
             raise Ending("failed", f"The model ran the same code with the same result {self._repeats} times.")
         if self._repeats == warn_at:
