@@ -31,6 +31,14 @@ _NOT_SECRET_NAME = re.compile(
     r"|in|at|seconds|minutes|hours|days|age|secure|header|issuer|audience|version|region|rounds|field|label|re"
     r"|regex|pattern)s?$"
 )
+# Withholding a variable costs less than masking a word everywhere, so for that a hint is enough.
+_HINTING_NAME = re.compile(
+    r"token(?!izer|_cache)|secret|passw|passphrase|credential|(?:api|access|private)key|webhook"
+    r"|connection_?string|(?:^|_)(?:cookies|headers)(?:_|$)"
+)
+_HINTING_VALUE = re.compile(
+    r"://[^/\s@]*:[^/\s@]+@|://[\w-]{20,}@|PRIVATE KEY-----|\bBearer \S{12}|(?<![\w/.-])sk-[\w-]{20}"
+)
 # The value decides whether a variable with such a name is a secret: `ADMIN_PIN=4821`, but `LED_PIN=13`.
 _DOUBTFUL_NAME = re.compile(
     r"(?:^|_)(?:sk|pin(?:_?code)?|t?otp|mnemonic|seed_phrase|pass(?:word|wd)?|secret|api_?key)\d*$"
@@ -65,7 +73,7 @@ _TOKENS = {
     "a GitLab token": r"gl(?:pat|rt|dt)-[\w-]{20,}",
     "an AWS key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
     "a Google key": r"AIza[\w-]{30,}|ya29\.[\w-]{30,}",
-    "a Slack token": r"x(?:ox[abeprs]|app)-[\w-]{10,}|hooks\.slack\.com/services/T[\w/]{20,}",
+    "a Slack token": r"x(?:ox[a-z]|app)-[\w-]{10,}|hooks\.slack\.com/services/T[\w/]{20,}",
     "a Stripe key": r"(?:[sr]k_(?:live|test)|whsec)_[A-Za-z0-9]{16,}",
     "a package token": r"npm_[A-Za-z0-9]{30,}|pypi-AgE[\w-]{30,}",
     "a JSON web token": r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
@@ -354,6 +362,18 @@ def _words(name: str) -> str:
 @functools.lru_cache(4096)
 def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words := _words(name))) and not _NOT_SECRET_NAME.search(words)
+
+
+def may_name_secret(name: str) -> bool:
+    """Wider than what is masked: `SSH_AUTH_SOCK` and `TOKEN_FILE` lead to secrets too."""
+    return any(
+        _SECRET_NAME.search(words) or _HINTING_NAME.search(words) for words in (_words(name), name.lower())
+    )
+
+
+def may_be_secret(value: str) -> bool:
+    """A folder in a list such as `PATH` may be named like a token."""
+    return bool(_HINTING_VALUE.search(value) or (not value.startswith("/") and _TOKEN.search(value)))
 
 
 def _is_doubtful_name(name: str) -> bool:

@@ -8,19 +8,9 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from harness.base.redaction import may_be_secret, may_name_secret
 from harness.kernel.interface import TemplateSpec
 
-_SECRET_NAME = re.compile(
-    r"(^|_)(KEYS?|PASS|PAT|AUTH|AUTHORIZATION|DSN|COOKIES?|JWT|BEARER|CREDS?|HEADERS)(_|$)|._PWD$"
-    r"|TOKEN(?!IZER|_CACHE)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|ACCESSKEY|PRIVATEKEY|WEBHOOK"
-    r"|CONNECTION_?STRING|^(OP|BW)_SESSION",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(
-    r"://[^/\s@]*:[^/\s@]+@|://[\w-]{20,}@|PRIVATE KEY-----|\bBearer \S{12}|\beyJ[\w-]{8,}\.eyJ"
-    r"|(?<![\w/.-])(sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|gsk_|xai-|AIza)[\w-]{20}"
-    r"|\bA[KS]IA[A-Z0-9]{16}"
-)
 # These would point a cell's Git at the repository whose hook started us, or its tools at a live agent.
 _MISLEADING = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|OBJECT_DIRECTORY|CONFIG_(COUNT|VALUE_.*|PARAMETERS))"
@@ -60,7 +50,7 @@ _STORES = ("CARGO_HOME", "GOMODCACHE")
 
 def without_secrets(spec: TemplateSpec) -> dict[str, str]:
     def named_secret(name: str) -> bool:
-        return name in spec.secrets or bool(_SECRET_NAME.search(name))
+        return name in spec.secrets or may_name_secret(name)
 
     # A key is also withheld where it is copied into a harmless name. A path to one is not a key.
     keys = [v for name, v in spec.environ.items() if named_secret(name) and len(v) >= 16 and v[0] != "/"]
@@ -71,7 +61,7 @@ def without_secrets(spec: TemplateSpec) -> dict[str, str]:
         or not (
             named_secret(name)
             or _MISLEADING.fullmatch(name)
-            or _SECRET_VALUE.search(value)
+            or may_be_secret(value)
             or any(key in value for key in keys)
         )
     }

@@ -98,6 +98,9 @@ def test_secret_looking_variables_are_dropped_and_toolchains_kept(tmp_path):
         "COPY": "x a-made-up-value-to-withhold",
         "DATABASE_URL": "postgres://user:word@db.example/x",
         "ODD": "sk-" + "a" * 30,
+        "DB_PW": "made-up-1",
+        "SMTPPASS": "made-up-2",
+        "BILLING": "sk_live_" + "a1" * 12,
         "GIT_DIR": "elsewhere",
     }
     kept = dict.fromkeys(["JAVA_HOME", "LANG", "GOPATH", "TOKENIZERS_PARALLELISM", "GIT_AUTHOR_NAME"], "v")

@@ -72,7 +72,7 @@ class CandidateEdits(RefinerEdits):
         if len(self._edits) >= MOST:
             raise Refused(f"A refinement makes at most {MOST} edits. Finish now.")
         at_tip = _AtCommit(**vars(setup.repository), commit=self._tip)
-        author = Author(at_tip, compiled, setup.environ, self.project, (), setup.config)
+        author = Author(at_tip, compiled, setup.environ, self.project, (), setup.config, setup.redactor)
         prepared = await asyncio.to_thread(prepare_edit, author, draft)
         if prepared.needs_person not in (None, "code"):
             raise Refused(f"A candidate runs before review, and {FOR_A_PERSON[prepared.needs_person or '']}.")

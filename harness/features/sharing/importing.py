@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.base import home
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
+from harness.base.redaction import may_name_secret
 from harness.base.settings import Config
 from harness.base.text import count
 from harness.entries.config import is_disabled, read_config
@@ -35,7 +36,9 @@ from harness.runtime.secrets import Secrets, redactor_for
 
 # Not `default` or `tools`: what a server may do unasked is for this harness to say.
 _KEPT = ("type", "command", "args", "env", "url", "headers")
-_SECRET_NAME = re.compile(r"key|token|secret|passw|pwd|auth|credential|cookie|session|dsn|(\b|_)pat\b", re.I)
+_LOGIN_WORD = re.compile(
+    r"(?i)key|token|pwd|auth|cookie|session|dsn"
+)  # in a server's settings, even in a word
 _RANDOM = re.compile(r"(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[A-Za-z0-9_+=]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
@@ -171,7 +174,7 @@ class _Masks:
         elif args:
             server["args"] = self.mask(args, f"{self.prefix}_args", False)
         if isinstance(env := server.get("env"), dict):
-            server["env"] = {k: self.mask(v, k, bool(_SECRET_NAME.search(k))) for k, v in env.items()}
+            server["env"] = {k: self.mask(v, k, _names_secret(k)) for k, v in env.items()}
         if isinstance(headers := server.get("headers"), dict):
             server["headers"] = {
                 k: self.mask(v, f"{self.prefix}_{k}", k.lower() not in _PLAIN_HEADERS)
@@ -181,7 +184,7 @@ class _Masks:
 
     def argument(self, number: int, args: list[Json]) -> Json:
         before, value = str(args[number - 1]) if number else "", args[number]
-        flagged = re.fullmatch(r"-[\w-]+", before) and _SECRET_NAME.search(before)
+        flagged = re.fullmatch(r"-[\w-]+", before) and _names_secret(before)
         return self.mask(value, f"{self.prefix}_arg_{number + 1}", bool(flagged) and str(value)[:1] != "-")
 
     def mask(self, value: Json, name: str, secret: bool) -> Json:
@@ -190,8 +193,7 @@ class _Masks:
         if not re.sub(r"(?i)^(bearer|basic|token) |^(true|false)$", "", literal).strip():
             return value
         assigned = any(
-            _SECRET_NAME.search(key)
-            for key in re.findall(r"([\w-]{1,60})(?:=|: )(?!Bearer $)[^&\s]", literal)
+            _names_secret(key) for key in re.findall(r"([\w-]{1,60})(?:=|: )(?!Bearer $)[^&\s]", literal)
         )
         login = re.search(r"://[^/\s]*[^/\s:]@", literal)
         if not (
@@ -202,3 +204,7 @@ class _Masks:
         kept = re.match(r"(?i)(bearer|basic|token) |--[\w-]+=|", text)
         self.variables.append(variable)
         return f"{kept[0] if kept else ''}${{{variable}}}"
+
+
+def _names_secret(name: str) -> bool:
+    return may_name_secret(name) or bool(_LOGIN_WORD.search(name))

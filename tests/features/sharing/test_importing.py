@@ -115,6 +115,7 @@ def test_servers_arrive_without_secrets_and_wait_for_trust(us, tmp_path, wrapped
             "env": {"DB_PASSWORD": "hidden4", "MODE": "fast", "KEY": "${KEY}", "TOKEN": "${T:-hidden5}"},
             "default": "allow",
         },
+        "mail": {"command": "mail", "args": ["--pass", "hidden8"], "env": {"SMTP_PASS": "hidden9"}},
         "web": {"url": "https://example.com/m?key=hidden6", "headers": {"Authorization": "Bearer hidden7"}},
     }
     write(tmp_path, {"p/.mcp.json": json.dumps({"mcpServers": servers} if wrapped else servers)})
@@ -122,7 +123,7 @@ def test_servers_arrive_without_secrets_and_wait_for_trust(us, tmp_path, wrapped
     assert "hidden" not in git(us.folder, "log", "-p")
     db = us.compiled.config.mcp["db"]
     assert (db.env["DB_PASSWORD"], db.env["MODE"], db.default) == ("${DB_PASSWORD}", "fast", "ask")
-    assert len(trust.missing(us.repository, us.compiled)) == 2
+    assert len(trust.missing(us.repository, us.compiled)) == 3
     assert us("import", tmp_path / "p")["commit"] is None
 
 
