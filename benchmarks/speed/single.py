@@ -50,7 +50,7 @@ def turns(lab: Lab) -> Iterator[Row]:
     faster = "smolagents" if smol < mini else "mini-swe-agent"
     yield Row("A turn, over 200, direct", direct, min(smol, mini), "ms", faster, 0.4)
     yield Row("The same, litellm", litellm, mini, "ms", "mini-swe-agent", 1)
-    runs = [lab.cells("ours", 2000, "--model", "narrow") for _ in range(3)]
+    runs = [lab.cells("ours", 2000, "--model", "narrow", "--max-tokens", 10**9) for _ in range(3)]
     early, late = (sorted((t[at + 100] - t[at]) * 10 for t in runs)[1] for at in (1, 1900))
     yield Row("Turns 1,900 to 2,000, compacted", late, early, "ms", "its first hundred", 1.5)
 
