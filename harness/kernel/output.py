@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.injected.capture import SPILL_LIMIT, clean
 
 MOST_KEPT = 512 * 2**20  # bytes in one folder; the oldest files make room
+_OF_A_FLOOD = 10_000  # characters shown of an output far past the limit, where more would tell no more
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Outputs:
             where = f"the {part} is in {self._keep(head.encode(errors='replace'))}"
         except OSError as error:
             where = f"the rest could not be saved ({error.strerror})"
-        half = limit // 2
+        half = (min(limit, _OF_A_FLOOD) if printed.total > 10 * limit else limit) // 2
         return f"{head[:half]}\n[… cut: {printed.total:,} bytes in all; {where} …]\n{tail[-half:]}"
 
     def _keep(self, data: bytes) -> Path:
