@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def agents_command(place: Place, as_json: bool, trust: bool) -> None:
     """Watch every run and child, live. Open, message, stop or approve any of them.
 
-    With --json, or in a pipe, it prints the tree once.
+    With --json, or in a pipe, it prints the agents once.
 
     \b
     Example:

@@ -68,7 +68,7 @@ async def fork(service: Service, op: ops.Fork) -> str:
 
 async def wait(service: Service, op: ops.Wait) -> RunResult | None:
     if live := service.host.find(op.run):
-        return live.result() if await live.family.until(lambda: not live.busy, op.seconds) else None
+        return live.result() if await live.until(lambda: not live.busy, op.seconds) else None
     return service.results.get(op.run) or await asyncio.to_thread(result_in, _store(op.harness), op.run)
 
 

@@ -58,7 +58,7 @@ class Service:
             yield live
         finally:
             self._in_use -= collections.Counter([live.family])
-            if request and not live.family.closing:
+            if request and not live.closing:
                 self.keep(live, linger)
 
     async def start(self, request: RunRequest) -> str:

@@ -1,1 +1,1 @@
-"""The MCP servers that a tree of runs uses: their settings, their connections and their results."""
+"""The MCP servers that a family of runs uses: their settings, their connections and their results."""

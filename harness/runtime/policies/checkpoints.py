@@ -55,7 +55,7 @@ class Workspace:
         self.working: set[Run] = set()
         self.acting = collections.Counter[Run]()  # in a cell, a check or an approved command
         self.jobs: set[str] = set()
-        self.stirred = False  # the agent may have changed something since the last look
+        self.stirred = False  # the agent may have changed something since the last checkpoint
         self.checking = False  # with a check or an approved command, which a replay does not run
         self.strayed = False  # something other than a cell has, since the last snapshot for replay
         self._extent: tuple[Path, bool] | None = None

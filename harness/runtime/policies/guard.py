@@ -75,7 +75,7 @@ class Guard(Policy):
     def __init__(self, run: Run, sandboxes: Sandboxes, digests: Digests, watch: Watch) -> None:
         self.run, self._sandboxes, self._digests, self._watch = run, sandboxes, digests, watch
         self._seen: dict[str, ProtectedSeen] = {}
-        self._safe: dict[str, bool] = {}  # no cell could write it at the last look
+        self._safe: dict[str, bool] = {}  # no cell could write it when it was last hashed
         self._unchecked = False  # the host died in a cell
         self._refused = False
 
@@ -115,10 +115,10 @@ class Guard(Policy):
     async def _look(self, at_rest: bool = False) -> None:
         run = self.run
         for path in run.state.terms.protect:
-            # Asked first: a mount that goes during the hashing must not vouch for the next look.
+            # Asked before hashing, since the mount may be removed meanwhile.
             safe = self._sandboxes.protects(run.workspace / path)
             digest = await asyncio.to_thread(self._digests.of, run.workspace / path)
-            # A template with no sandbox may have started since the last look.
+            # A template with no sandbox may have started since the last hashing.
             was_safe = self._safe.get(path, False) and not self._sandboxes.unenforced
             self._judge(path, digest, at_rest or was_safe)
             self._safe[path] = safe

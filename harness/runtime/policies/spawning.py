@@ -164,7 +164,7 @@ class Spawning(Policy):
                 f"Subagents nest at most {limits.depth} deep (limits.depth). Do this part yourself."
             )
         if len(self._family.runs) >= limits.agents:
-            raise Refusal(f"This tree has {limits.agents:,} agents, which is its limit (limits.agents).")
+            raise Refusal(f"This family has {limits.agents:,} agents, which is its limit (limits.agents).")
         if name and run.subagent(name):
             raise Refusal(f"You already have a subagent named {name!r}. Choose another name.", "ValueError")
 

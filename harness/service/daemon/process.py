@@ -282,7 +282,7 @@ class DaemonService(Service):
         return sorted(family.id for family in self.host.families.values() if family.busy)
 
     async def _give(self, run: str, keys: dict[str, str]) -> None:
-        if (live := self.host.find(run)) and not live.family.closing:
+        if (live := self.host.find(run)) and not live.closing:
             if not keys.keys() <= live.family.setup.environ.keys():
                 live.family.setup.set_environ(keys | dict(live.family.setup.environ))
                 self.keep(live)

@@ -1,4 +1,4 @@
-"""Continuing a tree whose host died, from its logs."""
+"""Continuing a family whose host died, from its logs."""
 
 import dataclasses
 import fnmatch
