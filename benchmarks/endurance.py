@@ -42,7 +42,7 @@ def growth(turns):
 
     with laboratory() as (root, model):
         model.otherwise = reply
-        command(root, "run", "Count.")
+        command(root, "run", "Count.", "--max-tokens", 10**12)
     early, last = samples[1], samples[-1]
     return {
         "samples": samples,
