@@ -40,6 +40,10 @@ class Check:
     value: str
     at_least: float | None = None  # the score that passes; without it any number does
 
+    @property
+    def is_command(self) -> bool:
+        return self.kind in ("command", "score")
+
 
 @dataclass(frozen=True)
 class File:
@@ -61,6 +65,14 @@ class Checkout:
 
 
 @dataclass(frozen=True)
+class Committed:
+    """Files as a commit of the workspace's `repo` has them. Paths are from its top."""
+
+    commit: str
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class CaseLimits:
     cost: float | None = None
     tokens: int | None = None
@@ -77,7 +89,7 @@ class Case:
     split: Split = "train"
     fixture: str | None = None  # the tree that the workspace starts as
     checkout: Checkout | None = None
-    setup: tuple[str, ...] = ()
+    setup: tuple[str, ...] | None = None  # without one, it is worked out from the workspace's files
     context: tuple[File, ...] = ()
     hidden: tuple[File, ...] = ()
     agent: str | None = None
@@ -85,6 +97,10 @@ class Case:
     limits: CaseLimits = CaseLimits()
     recording: str | None = None  # from the harness's folder
     git: bool = False  # the workspace starts as a repository with one commit
+    patch: File | None = None  # applied to the checkout
+    cwd: str = ""  # the folder in the workspace where the agent and the checks start
+    protect: tuple[str, ...] = ()
+    hidden_at: Committed | None = None
 
     @property
     def digest(self) -> str:
@@ -94,8 +110,11 @@ class Case:
         import msgspec
 
         facts = msgspec.to_builtins(self)
-        if not self.git:  # Results on disk were saved under digests without this key.
-            del facts["git"]
+        # Results on disk were saved under digests without these keys, and with a list as `setup`.
+        for key in ("git", "patch", "cwd", "protect", "hidden_at"):
+            if not facts[key]:
+                del facts[key]
+        facts["setup"] = () if self.setup is None else self.setup or None
         return hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:32]
 
     @property
@@ -108,7 +127,9 @@ class Workspace:
     folder: str | None = None
     repo: str | None = None
     commit: str | None = None
-    setup: tuple[str, ...] = ()
+    patch: str | None = None  # a file that `git apply` takes, with how the start differs from `commit`
+    cwd: str = ""
+    setup: tuple[str, ...] | None = None
     git: bool = False
 
 
@@ -134,7 +155,8 @@ class CaseKeys(TypedDict, total=False):
     project: str  # what an entry's `repos` is matched with
     limits: CaseLimits
     check: list[CheckKeys]
-    hidden: list[str]  # files or folders, put in the workspace after the agent has finished
+    hidden: list[str] | Committed  # files or folders, put in the workspace after the agent has finished
+    protect: list[str]  # paths in the workspace that the agent may not change
     split: Split
     recording: str  # a pinned run, for replay
 
@@ -176,7 +198,12 @@ class CaseFile:
         folder = self._locate(workspace.folder, ("workspace",)) if workspace.folder else None
         if folder and not self._files[folder].is_folder:
             raise self._fault(("workspace",), f"The workspace {folder} is a file.", "Name its folder.")
-        hidden = self._paths(given, "hidden")
+        hidden_at = self._committed(given.get("hidden"), workspace)
+        hidden = [] if hidden_at else self._paths(given, "hidden")
+        patch = self._files[self._locate(workspace.patch, ("workspace",))] if workspace.patch else None
+        if patch and patch.is_folder:
+            raise self._fault(("workspace",), f"The patch {workspace.patch} is a folder.", "Name its file.")
+        protect = values.read(tuple[str, ...], given.get("protect", []), ("protect",))
         if folder and (seen := next((p for p in hidden if f"{p}/".startswith(f"{folder}/")), None)):
             raise self._fault(
                 ("hidden",), f"{seen} is in the workspace, so it is not hidden.", "Move it out."
@@ -195,6 +222,10 @@ class CaseFile:
             checkout=Checkout(workspace.repo, workspace.commit or "") if workspace.repo else None,
             setup=workspace.setup,
             git=workspace.git,
+            patch=patch,
+            cwd=self._in_workspace(workspace.cwd, ("workspace",)),
+            protect=tuple(protect),
+            hidden_at=hidden_at,
             context=tuple(self._files[path] for path in context),
             hidden=tuple(self._files[path] for path in hidden),
             recording=self._inside(recording, ("recording",)) if recording else None,
@@ -212,7 +243,30 @@ class CaseFile:
             raise self._fault(where, "`repo` and `commit` go together.", "Give both.")
         if any(word and word.startswith("-") for word in (found.repo, found.commit)):
             raise self._fault(where, "`repo` and `commit` cannot start with `-`.", "Correct it.")
+        if found.patch and not found.repo:
+            raise self._fault(where, "A `patch` needs a commit to apply to.", "Give `repo` and `commit`.")
         return found
+
+    def _committed(self, value: Json, workspace: Workspace) -> Committed | None:
+        where = ("hidden",)
+        if not isinstance(value, dict):
+            return None
+        found: Committed = self._values.record(Committed, value, where)
+        if not workspace.repo:
+            raise self._fault(
+                where, "`hidden` names a commit of no repository.", "Give the workspace a `repo`."
+            )
+        if found.commit.startswith("-") or not found.paths:
+            raise self._fault(where, "`hidden` needs a `commit` and some `paths`.", "Correct it.")
+        return Committed(found.commit, tuple(self._in_workspace(path, where) for path in found.paths))
+
+    def _in_workspace(self, name: str, where: Where) -> str:
+        path = posixpath.normpath(name)
+        if path.partition("/")[0] in ("", "..", ".git"):
+            raise self._fault(
+                where, f"{name} is not among the workspace's files.", "Give a path from its top."
+            )
+        return "" if path == "." else path
 
     def _paths(self, given: dict[str, Json], key: str, also_in: str | None = None) -> list[str]:
         names = self._values.read(tuple[str, ...], given.get(key, []), (key,))

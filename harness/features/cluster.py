@@ -181,8 +181,12 @@ class Cluster:
         """Each harness tree and each case's files are bundled and sent once."""
         repository, case, sources = self._repository, job.case, [self._repository.git]
         if case.checkout:
-            source, tree = workspaces.checked_out(repository, case.checkout)
-            case, sources = replace(case, fixture=tree), [*sources, source]
+            source, tree = workspaces.checked_out(repository, case.checkout, case.patch)
+            hidden = case.hidden
+            if case.hidden_at:
+                _, files_at = workspaces.hidden_tree(repository, case.checkout, case.hidden_at)
+                hidden = (File("", "040000", files_at),)
+            case, sources = replace(case, fixture=tree, hidden=hidden, hidden_at=None), [*sources, source]
         files = (*case.context, *case.hidden)
         groups = [
             [File("", "040000", tree)]

@@ -135,14 +135,28 @@ def tree_of_files(git: Git, root: Path, files: Sequence[Path], links: Iterable[P
         return git(*PRIVATE_INDEX, "write-tree", env=env)
 
 
+def with_patch(git: Git, commit: str, patch: bytes) -> str | None:
+    """The commit's tree with the patch applied, if it applies."""
+    return _patched(git, commit, patch)
+
+
 def without_patch(git: Git, commit: str, patch: bytes, folder: str = "") -> str | None:
     """The commit's tree with the patch undone, if it still applies. The patch's paths are from `folder`."""
-    undo = ("--cached", "--reverse", "--whitespace=nowarn", *([f"--directory={folder}"] if folder else []))
+    return _patched(git, commit, patch, "--reverse", *([f"--directory={folder}"] if folder else []))
+
+
+def _patched(git: Git, commit: str, patch: bytes, *options: str) -> str | None:
+    apply = (*PRIVATE_INDEX, "apply", "--cached", "--whitespace=nowarn", *options)
     with _private_index() as env:
         git(*PRIVATE_INDEX, "read-tree", commit, env=env)
-        if git.attempt(*PRIVATE_INDEX, "apply", *undo, stdin=patch, env=env).returncode:
+        if git.attempt(*apply, stdin=patch, env=env).returncode:
             return None
         return git(*PRIVATE_INDEX, "write-tree", env=env)
+
+
+def binary_patch(git: Git, old: str, new: str) -> bytes:
+    """What `with_patch` takes to make one tree of another."""
+    return git.raw("diff-tree", "-p", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv", old, new)
 
 
 def merged_tree(git: Git, one: str, other: str) -> str | None:

@@ -3,40 +3,32 @@
 import asyncio
 import contextlib
 import json
-import math
-import shlex
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from harness.base import home
 from harness.base.errors import HarnessError
-from harness.base.ids import new_id
 from harness.base.settings import Config
 from harness.base.text import as_text, clip, encodable, instructions, one_line
 from harness.edits.judge import Judge, NoVerdict, Question, Unaffordable
 from harness.entries import trust
 from harness.entries.cases import Check
 from harness.entries.compile import compile_tree
-from harness.entries.project import Project
 from harness.entries.repository import Repository
-from harness.kernel.interface import CommandResult, Template
 from harness.models import locality
 from harness.models.interface import ModelChoice
 from harness.proof import workspaces
 from harness.proof.jobs import Attempt, Finding, Job
+from harness.proof.site import Site, site_for
 from harness.runtime import terms
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest, RunResult
-from harness.runtime.sandboxes import template_spec
 from harness.trajectory import events as ev
 from harness.trajectory.events import ApprovalDecided
 from harness.trajectory.log import Log
 from harness.trajectory.store import Store
 
 _MATCH_SECONDS = 5
-_DETAIL = 2000  # characters
 _PROVIDER_FAULTS = ("model", "outage", "missing-key")
 
 
@@ -56,21 +48,6 @@ def of_answer(check: Check, answer: str) -> Finding:
     )
 
 
-def of_command(check: Check, done: CommandResult) -> Finding:
-    """`command` or `score`."""
-    output = clip(done.output.strip(), _DETAIL)
-    if done.exit_code != 0:
-        ending = "It timed out." if done.exit_code is None else f"Exit code {done.exit_code}."
-        return Finding(check.kind, check.value, False, f"{ending} {output}".strip())
-    if check.kind == "command":
-        return Finding(check.kind, check.value, True)
-    if (score := _last_number(done.output)) is None:
-        return Finding(check.kind, check.value, False, f"It printed no number on a line of its own. {output}")
-    if check.at_least is not None and score < check.at_least:
-        return Finding(check.kind, check.value, False, f"{score:g} is under {check.at_least:g}.", score)
-    return Finding(check.kind, check.value, True, score=score)
-
-
 def _equal(expected: str, answer: str) -> bool:
     """As text, or as JSON, in which `42` is `42.0` and the order of keys is nothing."""
     try:
@@ -86,16 +63,6 @@ def _parsed(text: str) -> object:
         return (Decimal(digits),)  # wrapped, or Python would take `true` for 1
 
     return json.loads(text, parse_int=number, parse_float=number)
-
-
-def _last_number(output: str) -> float | None:
-    for line in reversed(output.splitlines()):
-        try:
-            number = float(line)
-        except ValueError:
-            continue
-        return number if math.isfinite(number) else None
-    return None
 
 
 async def of_criterion(judge: Judge, room: int, task: str, criterion: str, answer: str) -> Finding:
@@ -120,35 +87,34 @@ class Local:
     trusted: bool = False
 
     async def attempt(self, job: Job) -> Attempt:
-        scratch = home.folder("attempts", new_id("a"))
-        trial = _Trial(self, job, scratch)
+        trial = _Trial(self, job)
         try:
             await trial.carry_out()
         except Unaffordable:
             trial.note(outcome="cut", reason="The next model call could pass the cost cap.")
         except (HarnessError, OSError) as error:
             trial.note(outcome="error", reason=str(error))
-        finally:
-            await asyncio.to_thread(trial.clear)
         return trial.attempt
 
 
 class _Trial:
     """`attempt` holds all that is known so far, so that an error still reports what was spent."""
 
-    def __init__(self, local: Local, job: Job, scratch: Path) -> None:
+    def __init__(self, local: Local, job: Job) -> None:
         self.host, self.repository, self.local = local.host, local.repository, local
-        self.job, self.case, self.scratch = job, job.case, scratch
+        self.job, self.case = job, job.case
         self.attempt = Attempt.of(job)
-        self.workspace = scratch
 
     def note(self, **facts: object) -> None:
         self.attempt = replace(self.attempt, **facts)  # type: ignore[arg-type]
 
     async def carry_out(self) -> None:
-        request = await asyncio.to_thread(self._prepare)
-        if self.case.setup:
-            await self._set_up()
+        self.config = await asyncio.to_thread(self._settings)
+        async with site_for(self.repository, self.config, self.case, self.local.environ) as site:
+            await self._work(site)
+
+    async def _work(self, site: Site) -> None:
+        request = await asyncio.to_thread(self._request, site)
         began = time.monotonic()
         result = await self.host.run(request)
         seconds = round(time.monotonic() - began, 3)
@@ -158,7 +124,7 @@ class _Trial:
             raise Unaffordable("the agent's next call could pass the cost cap")
         if result.status in ("interrupted", "stopped") or (fault and result.status != "done"):
             raise HarnessError(fault or f"The run was {result.status}.")
-        findings = await self._check(result)
+        findings = await self._check(site, result)
         failed = [f"{f.kind} {one_line(f.expected, 60)!r}: {f.detail}" for f in findings if not f.passed]
         if result.status != "done":
             failed.insert(0, f"{result.status}: {result.reason}")
@@ -173,23 +139,19 @@ class _Trial:
         )
         await asyncio.to_thread(self._log, result.run)
 
-    def clear(self) -> None:
-        workspaces.remove(self.scratch)
-        workspaces.remove_caches(self.workspace)
-
-    def _prepare(self) -> RunRequest:
-        repository, case, job = self.repository, self.case, self.job
-        compiled, referee = (compile_tree(repository, arm.tree) for arm in (job.arm, job.referee))
+    def _settings(self) -> Config:
+        referee = compile_tree(self.repository, self.job.referee.tree)
         if not self.local.trusted:  # The host checks the arm's, but setup runs under the referee's settings.
-            trust.require(repository, referee)
-        self.config: Config = referee.config
-        self.workspace = workspaces.make_workspace(repository, case, self.scratch)
-        self.project = Project.at(self.workspace)
-        self.hide = workspaces.out_of_sight(repository)
+            trust.require(self.repository, referee)
+        return referee.config
+
+    def _request(self, site: Site) -> RunRequest:
+        repository, case, job = self.repository, self.case, self.job
+        compiled = compile_tree(repository, job.arm.tree)
         request = RunRequest(
             str(repository.folder),
-            str(self.workspace),
-            dict(self.local.environ),
+            str(site.folder),
+            dict(site.environ),
             case.task,
             name=f"{case.split}:{case.name}",
             agent=case.agent,
@@ -198,8 +160,9 @@ class _Trial:
             trust=self.local.trusted,
             model=job.arm.model,
             base_url=job.arm.base_url,
-            context=workspaces.make_context(repository, case, self.scratch),
-            hide=self.hide,
+            context=workspaces.make_context(repository, case, site.scratch),
+            protect=case.protect,
+            hide=site.hide,
             approvals="deny",
             max_cost=case.limits.cost,
             max_tokens=case.limits.tokens,
@@ -210,28 +173,6 @@ class _Trial:
         own = terms.for_root(compiled.config, terms.agent_named(compiled, case.agent), request).limits.cost
         self.capped = job.allowance is not None and (own is None or job.allowance < own)
         return replace(request, max_cost=job.allowance) if self.capped else request
-
-    @contextlib.asynccontextmanager
-    async def _sandbox(self) -> AsyncIterator[Template]:
-        """Never the agent's own, in which something that it started could still be running."""
-        config, profile = self.config, self.config.sandbox.profile
-        agreed = ev.Terms(sandbox="workspace" if profile == "readonly" else profile, hide=self.hide)
-        spec = template_spec(
-            self.repository, config, self.project, self.workspace, agreed, self.local.environ, 1
-        )
-        template = await self.host.start_template(replace(spec, kernels=False))
-        try:
-            yield template
-        finally:
-            await template.close()
-
-    async def _set_up(self) -> None:
-        async with self._sandbox() as sandbox:
-            for command in self.case.setup:
-                done = await sandbox.command(command, self.workspace, self.config.limits.cell_seconds)
-                if done.exit_code != 0:
-                    ending = "timed out" if done.exit_code is None else f"ended with {done.exit_code}"
-                    raise HarnessError(f"The setup `{command}` {ending}. {clip(done.output, 1000)}".strip())
 
     def _read_logs(self, run: str) -> tuple[int, str | None]:
         """How many cells ran, and what a provider did wrong, if anything."""
@@ -245,7 +186,7 @@ class _Trial:
         self.note(denials=denials)
         return cells, fault
 
-    async def _check(self, result: RunResult) -> list[Finding]:
+    async def _check(self, site: Site, result: RunResult) -> list[Finding]:
         """An agent that did not finish has failed, but what it left may still earn a score."""
         due = [check for check in self.case.checks if result.status == "done" or check.kind == "score"]
         answer = encodable(as_text(result.answer))
@@ -254,15 +195,8 @@ class _Trial:
             for check in due
             if check.kind in ("equals", "contains", "matches")
         ]
-        if commands := [check for check in due if check.kind in ("command", "score")]:
-            await asyncio.to_thread(workspaces.reveal, self.repository, self.case, self.workspace)
-            (self.scratch / "answer").write_text(answer, encoding="utf-8")
-            async with self._sandbox() as sandbox:
-                shared = shlex.quote(str(sandbox.share(self.scratch / "answer")))
-                for check in commands:
-                    script = f"export HARNESS_ANSWER_FILE={shared}; {check.value}"
-                    done = await sandbox.command(script, self.workspace, self.config.limits.cell_seconds)
-                    findings.append(of_command(check, done))
+        if commands := [check for check in due if check.is_command]:
+            findings += await site.check(commands, answer)
         criteria = [check.value for check in due if check.kind == "judge"]
         if criteria and all(finding.passed for finding in findings):
             findings += await self._judge(criteria, answer, result.run)

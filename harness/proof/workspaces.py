@@ -7,18 +7,19 @@ from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import HarnessError
-from harness.entries.cases import Case, Checkout, File, listing
+from harness.entries.cases import Case, Checkout, Committed, File, listing
 from harness.entries.project import normalise, without_id
 from harness.entries.repository import NESTED, Repository
 from harness.git import lfs, remotes
 from harness.git.command import Git, locate
-from harness.git.objects import overlay
+from harness.git.objects import OBJECT_ID, listed, overlay, with_patch, write_tree
 from harness.git.remotes import BRANCHES_AND_TAGS, TransferFailed
 from harness.git.scratch import commit_everything, init_own
 from harness.git.worktree import worktrees
 from harness.kernel.scratch import remove_tree
 
 _BATCH = 200  # files in memory at once
+_COMMITTER = "Git Harness <harness@localhost> 946684800 +0000"  # fixed, so that every attempt starts alike
 
 
 def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
@@ -30,12 +31,17 @@ def make_workspace(repository: Repository, case: Case, scratch: Path) -> Path:
     if case.fixture:
         place(repository.git, listing(repository.git, case.fixture), workspace, pointers=bool(case.checkout))
     elif case.checkout:
-        source, tree = checked_out(repository, case.checkout)
+        source, tree = checked_out(repository, case.checkout, case.patch)
         place(source, listing(source, tree), workspace, pointers=True)
+    if (workspace / case.cwd).resolve() != workspace / case.cwd:
+        raise HarnessError(f"The case's `cwd`, {case.cwd}, leads through a link. Name the folder itself.")
+    (workspace / case.cwd).mkdir(parents=True, exist_ok=True)
     # Inside another repository, such as a home folder under Git, that one would count as the project.
-    if case.git or case.checkout or "/" in project or locate(workspace):
+    if case.git or case.checkout or case.cwd or "/" in project or locate(workspace):
         git = init_own(workspace)
-        commit_everything(git, "Start\n", "main", ignored=True)
+        commit_everything(git, "Start\n", "main", ignored=True, committer=_COMMITTER)
+        (workspace / ".git/info").mkdir()
+        (workspace / ".git/info/exclude").write_text(".venv/\nnode_modules/\n")
         if "/" in project:
             remotes.set_url(git, "origin", f"https://{project}")
     return workspace
@@ -57,16 +63,38 @@ def reveal(repository: Repository, case: Case, workspace: Path) -> None:
     for file in case.hidden:
         files = listing(repository.git, file.oid) if file.is_folder else {file.name: file}
         place(repository.git, files, workspace)
+    if case.checkout and case.hidden_at:
+        source, tree = hidden_tree(repository, case.checkout, case.hidden_at)
+        place(source, listing(source, tree), workspace, pointers=True)
 
 
-def checked_out(repository: Repository, checkout: Checkout) -> tuple[Git, str]:
-    """Where the commit is, and its tree without any harness, whose evals would give the answers away."""
+def hidden_tree(repository: Repository, checkout: Checkout, hidden: Committed) -> tuple[Git, str]:
+    git, tree = checked_out(repository, Checkout(checkout.repo, hidden.commit))
+    files = listed(git, tree, hidden.paths)
+    for path in hidden.paths:
+        if not any(f"{each}/".startswith(f"{path}/") for each in files):
+            raise HarnessError(f"Commit {hidden.commit} has no {path}. Correct the case's `hidden`.")
+    return git, overlay(git, write_tree(git, {}), files)
+
+
+def on_this_machine(repository: Repository, checkout: Checkout) -> Path | None:
     local = repository.top / Path(checkout.repo).expanduser()
-    git = Git(local) if local.is_dir() else _fetched(checkout)
+    return local.resolve() if local.is_dir() else None
+
+
+def checked_out(repository: Repository, checkout: Checkout, patch: File | None = None) -> tuple[Git, str]:
+    """Where the commit is, and its tree without any harness, whose evals would give the answers away."""
+    local = on_this_machine(repository, checkout)
+    git = Git(local) if local else _fetched(checkout)
+    if local and OBJECT_ID.fullmatch(checkout.commit) and not git.commit_of(checkout.commit):
+        with suppress(TransferFailed):  # The clone may be shallow, or the commit's branch squashed.
+            remotes.fetch(git, "origin", [checkout.commit])
     if not git.commit_of(checkout.commit) or not (tree := git.resolve(f"{checkout.commit}^{{tree}}")):
         raise HarnessError(f"{checkout.repo} has no commit {checkout.commit}. Fetch it, or correct the case.")
+    if patch and not (tree := with_patch(git, tree, repository.git.blobs([patch.oid])[0] or b"")):
+        raise HarnessError(f"{patch.name} does not apply to commit {checkout.commit}. Correct the case.")
     left_out = [NESTED]
-    if local.is_dir() and (found := locate(local)) and found[2] == repository.common_dir:
+    if local and (found := locate(local)) and found[2] == repository.common_dir:
         left_out.append(f"{repository.prefix}evals")
     return git, overlay(git, tree, dict.fromkeys(left_out))
 
@@ -135,8 +163,18 @@ def remove_caches(workspace: Path) -> None:
     remove(home.home() / "cache" / "sandbox" / home.key_of(workspace))
 
 
-def out_of_sight(repository: Repository) -> tuple[str, ...]:
-    """The harness in every worktree, and its history. Other attempts are under the home, which is hidden."""
+def out_of_sight(repository: Repository, checkout: Checkout | None = None) -> tuple[str, ...]:
+    """The harness in every worktree, and its history. Other attempts are under the home, which is hidden.
+
+    With a `checkout` of this machine, also that project's history, and its files as they are today.
+    """
     tops = [each.top for each in worktrees(repository.git)]
-    folders = (repository.folder, *(top / repository.prefix for top in tops))
-    return tuple(dict.fromkeys(map(str, (*folders, repository.git_dir, repository.common_dir))))
+    paths = [repository.folder, *(top / repository.prefix for top in tops)]
+    paths += [repository.git_dir, repository.common_dir]
+    if checkout and (local := on_this_machine(repository, checkout)) and (found := locate(local)):
+        git = Git(found.top)
+        # Not the whole folder, in which the runner itself may be installed.
+        names = listed(git, "HEAD", deep=False) if git.commit_of("HEAD") else {}
+        tracked = (each.top / name for each in worktrees(git) for name in names)
+        paths += [found.common_dir, *(path for path in tracked if not path.is_symlink())]
+    return tuple(dict.fromkeys(map(str, paths)))
