@@ -9,11 +9,11 @@ from harness.base.text import one_line
 from harness.entries.project import Project
 from harness.git.command import Git
 from harness.git.worktree import overview
+from harness.workspace.recipes import node_manager, python_manager
 
 _NAMED = 8  # uncommitted paths
 _READ = 2**18  # bytes of a file
 _PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
-_NODE = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
 _OTHERS = {"Cargo.toml": "cargo test", "go.mod": "go test ./..."}
 
 
@@ -29,8 +29,11 @@ def of_git(project: Project) -> str:
 
 def of_tools(project: Project, workspace: Path, environ: Mapping[str, str]) -> str:
     folders = [workspace, *(above for above in workspace.parents if above.is_relative_to(project.root))]
-    tests = _test_command(folders)
-    return " ".join(filter(None, [_python(folders, environ), tests and f"Tests: `{tests}`."]))
+    try:
+        python, tests = _python(folders, environ), _test_command(folders)
+    except OSError:  # The run can do without these facts.
+        return ""
+    return " ".join(filter(None, [python, tests and f"Tests: `{tests}`."]))
 
 
 def _python(folders: list[Path], environ: Mapping[str, str]) -> str:
@@ -42,9 +45,9 @@ def _python(folders: list[Path], environ: Mapping[str, str]) -> str:
             notes.append("no pip" + (", so use uv" if shutil.which("uv", path=environ.get("PATH")) else ""))
         shown = ".venv/bin/python" if python.parents[2] == folders[0] else python
         return f"The shell's `python` is the project's ({', '.join([str(shown), *notes])}), not the kernel's."
-    if not any((folders[0] / name).is_file() for name in _PYTHON):
+    if not (manager := python_manager(folders[0])):
         return ""
-    return "There is no .venv. Make one to install packages; the shell's `python` then uses it."
+    return f"The project uses {manager} and has no .venv. The shell uses one as soon as you make it."
 
 
 def _test_command(folders: list[Path]) -> str:
@@ -52,7 +55,8 @@ def _test_command(folders: list[Path]) -> str:
     if re.search(r"^test\s*:(?!=)", _text(here / "Makefile"), re.M):
         return "make test"
     if re.search(r'"test"\s*:\s*"(?!echo)', _text(here / "package.json")):
-        return next((tool for lock, tool in _NODE.items() if _nearest(folders, lock)), "npm") + " test"
+        managers = (node_manager(folder) for folder in folders)  # A workspace's lock file is at its top.
+        return next((name for name in managers if name and name != "npm"), "npm") + " test"
     if found := next((command for name, command in _OTHERS.items() if (here / name).is_file()), None):
         return found
     uses_pytest = any("pytest" in _text(here / name) for name in (*_PYTHON, "tox.ini", "pytest.ini"))
@@ -66,8 +70,5 @@ def _nearest(folders: list[Path], name: str) -> Path | None:
 def _text(path: Path) -> str:
     if not path.is_file():  # A pipe would never end.
         return ""
-    try:
-        with path.open("rb") as file:
-            return file.read(_READ).decode(errors="replace")
-    except OSError:  # The run can do without this fact.
-        return ""
+    with path.open("rb") as file:
+        return file.read(_READ).decode(errors="replace")

@@ -40,7 +40,7 @@ class Result:
         verdict = "timed out" if self.exit_code is None else f"failed (exit {self.exit_code})"
         failures = list(_failures(lines[:-_LAST_LINES]))[:_FAILURE_LINES]
         earlier = [line for line in counts if line not in (*failures, *lines[-_LAST_LINES:])]
-        shown = [*failures, *earlier, *lines[-_LAST_LINES:]]
+        shown = [*earlier, *failures, *lines[-_LAST_LINES:]]
         rest = [f"[{len(lines) - len(shown)} more lines in .output]"] if len(lines) > len(shown) else []
         return "\n".join([f"{verdict}: {self.command}", *shown, *rest])
 
