@@ -39,16 +39,17 @@ def trusting(
     try:
         return attempt()
     except HarnessError as error:
-        if not (powers := getattr(error, "powers", None)) or not attended():
+        if not getattr(error, "powers", None) or not attended():
             raise
-        listed = "".join(f"\n  - {power}" for power in powers)
-        tell(f"The harness at {repository.folder} would be allowed to:{listed}")
-        if not (confirm("Trust it?") if confirm else click.confirm("Trust it?", err=True)):
-            raise UsageError("The harness is not trusted. `harness trust` asks again.") from error
-    from harness.entries import trees, trust
-    from harness.entries.compile import compile_tree
+    from harness.entries import layers, trust
 
-    trust.grant(repository, compile_tree(repository, trees.snapshot(repository)))
+    for layer, compiled in layers.parts_of(repository, layers.on_disk(repository).trees).items():
+        if powers := trust.missing(layer, compiled):
+            listed = "".join(f"\n  - {power}" for power in powers)
+            tell(f"The harness at {layer.folder} would be allowed to:{listed}")
+            if not (confirm("Trust it?") if confirm else click.confirm("Trust it?", err=True)):
+                raise UsageError(f"The harness is not trusted. `{trust.command_for(layer)}` asks again.")
+            trust.grant(layer, compiled)
     return attempt()
 
 
@@ -60,10 +61,9 @@ def allow_no_sandbox(repository: "Repository", profile: str | None = None) -> No
 
     if os.environ.get(sandbox.CHOICE) == "off" or not (fault := sandbox.availability()):
         return
-    from harness.entries import trees
-    from harness.entries.compile import compile_tree
+    from harness.entries.layers import on_disk
 
-    settings = compile_tree(repository, trees.snapshot(repository)).config.sandbox
+    settings = on_disk(repository).config.sandbox
     if not (settings.required or settings.wrapper or (profile or settings.profile) == "off"):
         note(f"Nothing here can confine cells. {fault}", "yellow")
         if click.confirm("Let the agent's code do all that you can?", err=True):

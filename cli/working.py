@@ -19,6 +19,7 @@ from harness.cli.lines import lines_of
 from harness.cli.options import Handler, with_model, with_trust
 from harness.cli.output import note, print_json, say
 from harness.cli.values import Count, Dollars, Duration, spending
+from harness.git.command import Git
 from harness.git.refs import has_refs
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import is_failure
@@ -79,8 +80,9 @@ def request_for(repository: "Repository", workspace: object, **fields: Any) -> "
     from harness.runtime.request import RunRequest
 
     fields["approvals"] = fields.get("approvals") or ("ask" if asking.attended() else "deny")
+    environ = {**os.environ, "PWD": str(Path.cwd())}
     return RunRequest(
-        str(repository.folder), str(workspace), {**os.environ, "PWD": str(Path.cwd())}, **fields
+        str(repository.folder), str(workspace), environ, layers=dict(repository.layers), **fields
     )
 
 
@@ -187,12 +189,14 @@ class Session:
         return lambda: any(source == run and settles(event) for source, event in follower.poll())
 
     def _count_pending(self) -> None:
-        if not has_refs(self.repository.git, "refs/heads/refine/"):
+        folders = self.repository.layers.values()
+        gits = [Git(Path(each)) for each in folders if Path(each).is_dir()] or [self.repository.git]
+        if not any(has_refs(git, "refs/heads/refine/") for git in gits):
             return  # The usual case, which is spared the imports.
         from harness.base.text import count
-        from harness.edits.states import pending_edits
+        from harness.edits.states import every_pending
 
-        if pending := len(pending_edits(self.repository)):
+        if pending := len(every_pending(self.repository)):
             note(f"{count(pending, 'edit')} pending: `harness review`.", "magenta")
 
 

@@ -134,7 +134,8 @@ class Harness:
 
     def _request(self, **fields: Any) -> RunRequest:
         workspace = Path(fields.pop("workspace", ".")).resolve()
-        return RunRequest(str(self.path), str(workspace), dict(os.environ), trust=self._trust, **fields)
+        fields |= {"trust": self._trust, "layers": dict(self._repository.layers)}
+        return RunRequest(str(self.path), str(workspace), dict(os.environ), **fields)
 
 
 def _fields(options: RunOptions, copy: Path) -> dict[str, Any]:

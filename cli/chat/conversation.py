@@ -15,9 +15,8 @@ from harness.cli.chat.screen import YES_OR_NO, Question, Screen
 from harness.cli.chat.transcript import Standing, Transcript
 from harness.cli.values import money
 from harness.edits.states import pending_edits
-from harness.entries.compile import compile_tree
 from harness.entries.entry import Compiled
-from harness.entries.trees import snapshot
+from harness.entries.layers import on_disk
 from harness.models.providers import PROVIDERS
 from harness.runtime.request import RunResult
 from harness.service import operations as ops
@@ -66,7 +65,7 @@ class Chat:
         return flags.get("base_url") or next(filter(None, keyed), None)
 
     def recompile(self) -> Compiled:
-        self.compiled = compile_tree(self.link.repository, snapshot(self.link.repository))
+        self.compiled = on_disk(self.link.repository)
         return self.compiled
 
     def recount(self) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 from harness.base.settings import Config
 from harness.edits.decisions import Reword, accept
 from harness.edits.edit import Edit, Refused
+from harness.edits.moving import finish_promotions
 from harness.entries.repository import Repository
 
 FOR_A_PERSON = {
@@ -53,7 +54,9 @@ def when_accepted(
 ) -> Decision:
     if config.adopt.get(edit.header.kind) == "pr":
         return _only_by_request(edit)
-    return Decision(accept(repository, edit, sign=config.sign, reword=reword))
+    adopted = accept(repository, edit, sign=config.sign, reword=reword)
+    finish_promotions(repository)
+    return Decision(adopted)
 
 
 def _automatically(repository: Repository, config: Config, edit: Edit, gate: Gate, traced: bool) -> Decision:

@@ -7,9 +7,10 @@ from harness.base.text import count, one_line
 from harness.edits.edit import Edit
 from harness.edits.evidence import evidence_of
 from harness.edits.patches import added_text
-from harness.edits.states import all_edits
+from harness.edits.states import every_edit
 from harness.edits.subject import Subject
-from harness.entries.entry import Compiled
+from harness.entries.entry import Compiled, Entry
+from harness.entries.layers import layer_named
 from harness.entries.repository import Repository
 from harness.entries.search import search
 from harness.trajectory import events as ev
@@ -19,7 +20,7 @@ _ENTRIES, _DECIDED, _RUNS, _PLACES = 150, 40, 20, 12
 
 
 def briefing(repository: Repository, compiled: Compiled, subject: Subject, small: bool = False) -> str:
-    edits = all_edits(repository)[::-1]
+    edits = every_edit(repository)[::-1]
     share = 10 if small else 1
     refused = [e for e in edits if e.turned_down]
     waiting = [e for e in edits if e.state == "pending"]
@@ -72,11 +73,13 @@ def _index(repository: Repository, compiled: Compiled, subject: Subject, most: i
         hits = search(repository, compiled, " ".join(said)[:4000], most)
         ranks = {hit.entry.path: rank for rank, hit in enumerate(hits)}
         entries.sort(key=lambda entry: ranks.get(entry.path, most))
-    lines = [
-        f"{entry.kind} {entry.name}{' (locked)' if entry.locked else ''}: {one_line(entry.description, 160)}"
-        for entry in entries[:most]
-    ]
+    lines = [f"{e.kind} {e.name}{_marks(e)}: {one_line(e.description, 160)}" for e in entries[:most]]
     return [*lines, f"And {len(entries) - most:,} less relevant ones."] if len(entries) > most else lines
+
+
+def _marks(entry: Entry) -> str:
+    marks = ", ".join(filter(None, [entry.layer, "locked" if entry.locked else ""]))
+    return marks and f" ({marks})"
 
 
 def _line(edit: Edit) -> str:
@@ -84,7 +87,7 @@ def _line(edit: Edit) -> str:
 
 
 def _turned_down(repository: Repository, edit: Edit) -> str:
-    patch = "" if edit.damaged else evidence_of(repository, edit).header.patch
+    patch = "" if edit.damaged else evidence_of(layer_named(repository, edit.layer), edit).header.patch
     # What the rules refused is withheld, or the refiner would be handed the very cheat.
     written = "" if edit.rejected_by == "the rules" else added_text(patch).rpartition("\n---\n")[2]
     wrote = f" It wrote {json.dumps(one_line(written, 300), ensure_ascii=False)}." if written.strip() else ""

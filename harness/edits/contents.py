@@ -37,6 +37,8 @@ def new_contents(draft: Draft, path: str, present: Mapping[str, bytes]) -> dict[
     _check_shape(draft)
     if draft.action == "delete":
         wanted: dict[str, bytes | None] = dict.fromkeys(present)
+    elif draft.copy:
+        wanted = {name: data for name, (_, data) in draft.copy.items()}
     elif draft.action == "create":
         fields = {key: value for key, value in draft.fields.items() if value not in ([], ())}
         wanted = {path: new_entry(draft.kind, draft.name, draft.description or "", draft.body or "", fields)}

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
+from harness.base.layer import Layer
 from harness.base.settings import Kind
 from harness.entries.words import telling, words
 from harness.trajectory import events as ev
@@ -19,6 +20,7 @@ REJECTED = "refs/harness/rejected/"
 EVIDENCE = "runs/evidence/"
 REJECTED_BY = "Rejected by "  # the subject of a rejection's commit, whose body is the reason
 NO_VERDICT = "a judge that gave no verdict"  # such a rejection does not bar the same edit later
+MOVED = "a move to another layer"  # nor does this one
 Action: TypeAlias = Literal["create", "update", "delete"]
 State: TypeAlias = Literal["pending", "adopted", "reverted", "rejected"]
 Blob: TypeAlias = tuple[str, str]  # mode and object id
@@ -28,6 +30,16 @@ _COMPARED = 20_000  # characters of one event
 
 class Refused(HarnessError):
     """The edit was not made, or not adopted, and nothing has changed."""
+
+
+@dataclass(frozen=True)
+class Moved:
+    """Where a lesson was before it came to this layer."""
+
+    layer: Layer
+    source: str  # an opaque id of that harness's folder
+    version: str | None  # the `Entry.oid` that it had there; none if it was still pending
+    edits: tuple[str, ...]  # those whose evidence came along, oldest first
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,10 @@ class Draft:
     expect: str = ""
     read: str | None = None  # the `Entry.oid` that its author read
     evals: Mapping[str, str] = field(default_factory=dict)  # new files, from evals/
+    layer: Layer | None = None  # where a new entry belongs; by default in the nearest harness
+    # A moved entry's files, each with its mode. They are written as they are, in place of all the above.
+    copy: Mapping[str, tuple[str, bytes]] = field(default_factory=dict)
+    moved: Moved | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +90,7 @@ class Header:
     model: str | None = None  # the model that wrote it
     trigger: Literal["user", "output", "tool"] = "output"  # whose words the lesson traces to
     follows: str | None = None  # the pending edit that it was stacked on
+    moved: Moved | None = None  # the layer that it was promoted from
     # `code` rules out automatic adoption; `sandbox` and `mcp` rule out any but a person's
     needs_person: str | None = None
     digest: str = ""  # equal for two edits with the same effect
@@ -105,6 +122,7 @@ class Edit:
     verdict: str = ""  # why it was rejected or reverted
     rejected_by: str | None = None
     damaged: bool = False  # its evidence cannot be read, so `header` says nothing true
+    layer: Layer = field(default="project", compare=False)  # of the harness that it changes
 
     @property
     def branch(self) -> str:
@@ -113,7 +131,7 @@ class Edit:
     @property
     def turned_down(self) -> bool:
         """A person or the rules decided against it, so it is not to be proposed again."""
-        return self.state in ("rejected", "reverted") and self.rejected_by != NO_VERDICT
+        return self.state in ("rejected", "reverted") and self.rejected_by not in (NO_VERDICT, MOVED)
 
     @property
     def changes(self) -> dict[str, Blob | None]:

@@ -126,14 +126,15 @@ def _excerpt(events: Sequence[Event], redactor: Redactor, room: int) -> list[Jso
 
     kept, misses = {}, 0
     # The first event holds the prompt and this machine's paths, and says nothing of what happened.
-    for event in sorted((e for e in events if not isinstance(e, ev.RunStarted)), key=rank):
+    numbered = enumerate(e for e in events if not isinstance(e, ev.RunStarted))
+    for place, event in sorted(numbered, key=lambda pair: rank(pair[1])):
         whole = {key: value for key, value in without_images(to_json(event)).items() if key not in _BULK}
         record = redactor.json(_clipped(redactor.json(whole)))  # first too, or a cut could halve a secret
         if (size := len(_line(record))) <= room:
-            kept[event.seq], room, misses = record, room - size, 0
+            kept[place], room, misses = record, room - size, 0
         elif (misses := misses + 1) == _MISSES:
             break
-    return [kept[seq] for seq in sorted(kept)]
+    return [kept[place] for place in sorted(kept)]
 
 
 def _clipped(value: Json) -> Json:

@@ -8,9 +8,10 @@ from harness.edits.adoption import Decision, Gate, when_made
 from harness.edits.edit import Citation, Draft, Edit, Objection, Refused, cite_run, in_persons_words
 from harness.edits.judge import objection_to
 from harness.edits.making import commit_edit
-from harness.edits.preparing import Author, Prepared, prepare_edit
-from harness.edits.states import all_edits, pending_edits, stamp
+from harness.edits.preparing import Author, Prepared, layer_for, prepare_edit
+from harness.edits.states import every_edit, every_pending, stamp
 from harness.entries import trees
+from harness.entries.layers import layer_named, settings_for_edits
 from harness.entries.project import Project
 from harness.runtime.run import Family, Run
 from harness.runtime.watch import Watch
@@ -34,7 +35,7 @@ class LiveEdits:
     def __init__(self, scope: Scope) -> None:
         self._scope, self._family = scope, scope.family
         self._lock = asyncio.Lock()  # an edit must see the one before it
-        self._stamp: str | None = None
+        self._stamp: list[str | None] | None = None
         self.project: Project = scope.family.setup.project  # that its lessons are about
         self._most: int | None = None
         self._made = 0
@@ -60,15 +61,17 @@ class LiveEdits:
         async with self._lock:
             if self._most is not None and self._made >= self._most:
                 raise Refused(f"A refinement makes at most {self._most} edits. Finish now.")
-            view = family.view
+            view, setup = family.view, family.setup
+            layer = await asyncio.to_thread(layer_for, setup.repository, view.compiled, draft)
+            await self._scope.watch.include(layer)
             author = Author(
-                family.setup.repository,
-                view.compiled,
-                family.setup.environ,
+                layer,
+                dataclasses.replace(view.compiled, tree=view.tree_of(layer)),
+                setup.environ,
                 self.project,
                 set(view.edits),
-                family.setup.config,
-                family.setup.redactor,
+                settings_for_edits(setup.parts, layer),
+                setup.redactor,
             )
             citation = await asyncio.to_thread(cite)
             prepared = await asyncio.to_thread(prepare_edit, author, draft)
@@ -85,13 +88,18 @@ class LiveEdits:
 
     async def use(self, edits: Iterable[Edit]) -> None:
         for edit in edits:
-            await self._family.view.apply(edit.id, edit.changes)
+            repository = self._family.setup.repository
+            # A run with one harness alone does not use what its refiner saved in another.
+            if edit.layer == repository.layer or edit.layer in repository.layers:
+                layer = await asyncio.to_thread(layer_named, repository, edit.layer)
+                await self._scope.watch.include(layer)
+                await self._family.view.apply(layer, edit.id, edit.changes)
         self._stamp = None
 
     async def restore(self, runs: Iterable[str], made: Iterable[str]) -> None:
         """Use the edits that are still pending, of those that these runs made or are cited by."""
         runs, made = set(runs), set(made)
-        pending = await asyncio.to_thread(pending_edits, self._family.setup.repository)
+        pending = await asyncio.to_thread(every_pending, self._family.setup.repository)
         await self.use(edit for edit in pending if edit.id in made or edit.header.run in runs)
 
     async def catch_up(self) -> None:
@@ -99,15 +107,20 @@ class LiveEdits:
         family = self._family
         if not family.view.edits:
             return
-        if (now := await asyncio.to_thread(stamp, family.setup.repository)) == self._stamp:
+        layers = list(family.view.bases)
+        if (now := await asyncio.to_thread(lambda: [*map(stamp, layers)])) == self._stamp:
             return
         using = list(family.view.edits)
-        states = {edit.id: edit.state for edit in await asyncio.to_thread(all_edits, family.setup.repository)}
+        states = {
+            edit.id: edit.state for edit in await asyncio.to_thread(every_edit, family.setup.repository)
+        }
         loaded = True
         if any(states.get(edit) == "adopted" for edit in using):
             await self._scope.watch.catch_up()
             # Until the view has the files, dropping an adopted edit would look like its removal.
-            loaded = family.view.base == await asyncio.to_thread(trees.snapshot, family.setup.repository)
+            loaded = family.view.bases == await asyncio.to_thread(
+                lambda: {e: trees.snapshot(e) for e in layers}
+            )
         for edit in reversed(using):
             if states.get(edit) != "pending" and (loaded or states.get(edit) != "adopted"):
                 await family.view.withdraw(edit)
@@ -124,8 +137,8 @@ class LiveEdits:
                 family.view.applied.update(outcome.edit.changes.items())
                 traced = await asyncio.to_thread(in_persons_words, citation, prepared.draft, prepared.patch)
                 outcome = await when_made(
-                    family.setup.repository,
-                    family.setup.config,
+                    author.repository,
+                    author.config,
                     outcome.edit,
                     self._scope.gate,
                     traced=traced,
@@ -140,9 +153,12 @@ class LiveEdits:
                         await edits.use([edit])
         if edit.state == "rejected":
             run.remark(f"{edit.id} was rejected. {edit.verdict}", warning=True)
-        elif edit.state == "pending" and family.setup.config.adopt.get(header.kind, "review") != "review":
+        elif edit.state == "pending" and author.config.adopt.get(header.kind, "review") != "review":
             run.remark(outcome.note)
-        return Decision(outcome.edit, f"{outcome.note} {prepared.advice}".strip())
+        wanted = prepared.draft.layer
+        absent = f"This run has no {wanted} layer, so it is in the {edit.layer} one."
+        notes = [outcome.note, absent if wanted not in (None, edit.layer) else "", prepared.advice]
+        return Decision(outcome.edit, " ".join(filter(None, notes)))
 
 
 def event_of(edit: Edit) -> EditMade:
@@ -155,4 +171,5 @@ def event_of(edit: Edit) -> EditMade:
         kind=did.kind,
         name=did.name,
         state=edit.state,
+        layer=edit.layer,
     )

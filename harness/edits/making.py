@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 
 from harness.base.ids import new_id
 from harness.base.redaction import Redactor
@@ -20,9 +21,11 @@ from harness.edits.edit import (
 from harness.edits.evidence import read_header, write_evidence
 from harness.edits.preparing import Author, Prepared, prepare_edit
 from harness.edits.states import remember
+from harness.entries.layers import layers_of
 from harness.git.commits import Content, write_commit
 from harness.git.objects import blob_id
-from harness.trajectory.event import now
+from harness.trajectory import events as ev
+from harness.trajectory.event import Event, now
 
 
 def make_edit(author: Author, draft: Draft, citation: Citation) -> Edit:
@@ -39,19 +42,35 @@ def commit_edit(
     """With an objection the edit is kept as rejected, and never has a branch that could be adopted."""
     repository, config, edit_id = author.repository, author.config, new_id("e")
     header = _header(edit_id, prepared, _redacted(citation, author.redactor))
-    evidence = write_evidence(header, citation.events, author.redactor, config.evidence == "excerpt")
+    layered = not repository.personal and len(layers_of(repository)) > 1
+    events = _without_entries(citation.events) if layered else citation.events
+    evidence = write_evidence(header, events, author.redactor, config.evidence == "excerpt")
     files: dict[str, Content] = {repository.prefix + evidence_path(edit_id): ("100644", evidence)}
     for path, change in prepared.changes.items():
         files[repository.prefix + path] = change.after and (change.after[0], prepared.files[path] or b"")
     message, branch = message_of(header, evidence), None if objection else BRANCHES + edit_id
     commit = write_commit(repository.git, prepared.parent, files, message, ref=branch, sign=config.sign)
     header = dataclasses.replace(read_header(evidence), patch="")
-    edit = Edit(edit_id, "pending", commit, header, blob_id(evidence, commit))
+    edit = Edit(edit_id, "pending", commit, header, blob_id(evidence, commit), layer=repository.layer)
     if objection is None:
         remember(repository, edit)
         return edit
     write_commit(repository.git, commit, {}, author.redactor.text(objection.message), ref=REJECTED + edit_id)
     return dataclasses.replace(edit, state="rejected", verdict=objection.reason, rejected_by=objection.by)
+
+
+def _without_entries(events: Sequence[Event]) -> list[Event]:
+    """What the harness showed the run may be from another layer, which this one's readers cannot see."""
+    asked = {e.seq for e in events if isinstance(e, ev.HostCalled) and e.name.startswith("harness.")}
+    return [
+        event
+        for event in events
+        if not (
+            isinstance(event, ev.HarnessChanged | ev.SkillsUsed)
+            or (isinstance(event, ev.Message) and (event.shown or event.sender == "harness"))
+            or (isinstance(event, ev.HostAnswered) and event.call in asked)
+        )
+    ]
 
 
 def _redacted(citation: Citation, redactor: Redactor) -> Citation:
@@ -83,6 +102,7 @@ def _header(edit_id: str, prepared: Prepared, citation: Citation) -> Header:
         model=citation.model and _plain(citation.model, 200),
         trigger=trigger_of(citation, "\n".join(fresh)),
         follows=prepared.follows,
+        moved=draft.moved,
         needs_person=prepared.needs_person,
         digest=prepared.digest,
         files=prepared.changes,

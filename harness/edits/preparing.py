@@ -16,8 +16,9 @@ from harness.edits.contents import check_new_cases
 from harness.edits.edit import Blob, Change, Draft, Edit, Refused
 from harness.edits.patches import added_text, patch_of
 from harness.edits.states import all_edits
-from harness.entries.entry import Compiled, Entry, entry_path, root_of
+from harness.entries.entry import Compiled, Entry, entry_path, kind_of, root_of
 from harness.entries.frontmatter import read_entry
+from harness.entries.layers import layer_named, layers_of, to_write_in
 from harness.entries.lock import added_entries
 from harness.entries.project import Project, applies, without_id
 from harness.entries.repository import Repository
@@ -101,6 +102,19 @@ class Prepared:
         )
 
 
+def layer_for(repository: Repository, compiled: Compiled, draft: Draft) -> Repository:
+    """A change goes to the layer that holds the entry. A new one goes where it says, if it can."""
+    if draft.action == "create":
+        return to_write_in(repository, draft.layer)
+    held = entry.layer if (entry := compiled.find(draft.kind, draft.name)) else None
+    if held and draft.layer not in (None, held):
+        raise Refused(
+            f"The {draft.kind} {draft.name!r} is in the {held} layer, and is changed there. "
+            "Leave `layer` out; a person can move it with `harness promote`."
+        )
+    return layer_named(repository, held)
+
+
 def prepare_edit(author: Author, draft: Draft) -> Prepared:
     """Raises `Refused` or `UsageError`, with the cause. It writes nothing."""
     repository = author.repository
@@ -108,10 +122,12 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
         raise Refused(f"{repository.top} has no commit yet to make an edit on. Commit the harness first.")
     draft = _scoped(author, _cleaned(author.redactor, draft))
     digest, edits = digest_of(draft), all_edits(repository, head)
-    _check_unheard({digest, _digest_by_name(draft)}, edits)
+    # An agent must not take to another layer what one has turned down. A person may.
+    elsewhere = [e for each in layers_of(repository)[1:] if not draft.copy for e in all_edits(each)]
+    _check_unheard({digest, _digest_by_name(draft)}, [*edits, *elsewhere])
     resembled = _resembled(author, draft)
     entry = _target(author, draft)
-    path = entry.path if entry else entry_path(draft.kind, draft.name)
+    path = entry.path if entry else next(filter(kind_of, draft.copy), entry_path(draft.kind, draft.name))
     root = root_of(path)
     own = (e for e in reversed(edits) if e.state == "pending" and e.id in author.pending)
     follows = next((e for e in own if e.header.entry == f"{draft.kind}/{draft.name}"), None)
@@ -129,6 +145,7 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
     check_new_cases(repository, parent, files)
     after = contents.loaded(draft, path, {**present, **files})
     modes = {name: blobs[name][0] if name in blobs else _mode(data) for name, data in files.items()}
+    modes |= {name: mode for name, (mode, _) in draft.copy.items()}
     patch = "".join(patch_of(name, modes[name], present.get(name), files[name]) for name in sorted(files))
     if secret := author.redactor.holds_secret(added_text(patch)):
         raise Refused(f"The edit holds {secret}. Leave secrets out: name the variable that holds one.")
@@ -168,7 +185,8 @@ def _cleaned(redactor: Redactor, draft: Draft) -> Draft:
 
 def _scoped(author: Author, draft: Draft) -> Draft:
     repository, project = author.repository, author.project
-    if not project or (draft.action, draft.kind) != ("create", "memory") or "repos" in draft.fields:
+    about_it = draft.layer == "project" or (draft.layer is None and draft.kind == "memory")
+    if not (project and about_it and draft.action == "create") or draft.copy or "repos" in draft.fields:
         return draft
     beneath = repository.folder.is_relative_to(project.root) and not repository.personal
     if beneath or repository.common_dir in project.git_dirs:

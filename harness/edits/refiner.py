@@ -25,16 +25,15 @@ from harness.edits.briefing import briefing
 from harness.edits.edit import Citation, Draft, Refused
 from harness.edits.live import LiveEdits, Scope, event_of
 from harness.edits.small_refiner import MOST, drafts
-from harness.edits.states import all_edits
+from harness.edits.states import every_edit
 from harness.edits.subject import Subject
-from harness.entries import trees, trust
-from harness.entries.compile import compile_tree
+from harness.entries import layers
 from harness.entries.documents import Unreadable, load_yaml
 from harness.entries.repository import Repository
 from harness.models import locality
 from harness.models.interface import ModelChoice, ModelInfo
 from harness.runtime.context import OWN_COPY
-from harness.runtime.host import Host
+from harness.runtime.host import Host, harness_of
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Run
@@ -108,7 +107,7 @@ class RefinerEdits(LiveEdits):
 
     async def account_for(self, run: Run) -> None:
         """Count the edits made under an earlier host, which may have died between a commit and its event."""
-        known = await asyncio.to_thread(all_edits, self._family.setup.repository)
+        known = await asyncio.to_thread(every_edit, self._family.setup.repository)
         own = [edit for edit in known if edit.header.refiner in self._family.runs]
         logged = {edit.id for each in self._family.runs.values() for edit in each.state.edits}
         for edit in (edit for edit in own if edit.id not in logged):
@@ -296,6 +295,7 @@ async def start_refiner(
             max_tokens=request.max_tokens,
             max_turns=request.max_turns or _TURNS,
             max_seconds=request.max_seconds,
+            layers=request.layers,
             tree=request.tree,
             system_prompt=_system_prompt(model, subject.focus),
         )
@@ -312,10 +312,10 @@ def _workspaces(subject: Subject) -> set[Path]:
 
 
 def _open(request: RunRequest) -> tuple[Repository, Config]:
-    repository = Repository.open(request.harness)
-    compiled = compile_tree(repository, request.tree or trees.snapshot(repository))
+    repository = harness_of(request)
+    compiled = layers.on_disk(repository, tree=request.tree)
     if not request.trust:  # before its settings open a model
-        trust.require(repository, compiled)
+        layers.require_trust(layers.parts_of(repository, compiled.trees))
     return repository, compiled.config
 
 

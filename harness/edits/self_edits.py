@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError
+from harness.base.layer import Layer
 from harness.base.settings import Kind
 from harness.base.text import count, one_line
 from harness.edits.edit import Action, Draft
 from harness.entries import trees
 from harness.entries.entry import Entry
+from harness.entries.layers import layer_named
 from harness.kernel.interface import Refusal
 from harness.runtime.host import Host
 from harness.runtime.policy import Policy, host_call
@@ -79,6 +81,7 @@ class SelfEdits(Policy):
         evals: dict[str, str] | None = None,
         span: tuple[int, int] | None = None,
         run: str | None = None,
+        layer: Layer | None = None,
     ) -> Json:
         read = self._read.get(f"{kind}/{name}") if action != "create" else None
         draft = Draft(
@@ -93,6 +96,7 @@ class SelfEdits(Policy):
             expect,
             read,
             evals or {},
+            layer,
         )
         outcome = await self._edits().make(self.run, draft, run, span)
         edit, made = outcome.edit, outcome.edit.header
@@ -101,6 +105,7 @@ class SelfEdits(Policy):
             "state": edit.state,
             "kind": made.kind,
             "name": made.name,
+            **({"layer": edit.layer} if self._view.compiled.layers else {}),
             "note": f"In use from your next turn. {outcome.note}".strip(),
             "version": None if (now := self._view.compiled.find(kind, made.name)) is None else now.oid,
         }
@@ -137,7 +142,7 @@ class SelfEdits(Policy):
     def _files(self, entry: Entry) -> dict[str, str]:
         from harness.entries.documents import MAX_BYTES, decode_loosely
 
-        repository, own = self._setup.repository, entry.path.rpartition("/")[2]
+        repository, own = layer_named(self._setup.repository, entry.layer), entry.path.rpartition("/")[2]
         listed = {path: oid for path, (_, oid) in trees.files(repository, entry.oid).items() if path != own}
         return {
             path: decode_loosely(data) if len(data) <= MAX_BYTES else f"[{len(data):,} bytes]"
@@ -147,7 +152,8 @@ class SelfEdits(Policy):
 
 
 def _listed(entry: Entry) -> dict[str, Json]:
-    return {"kind": entry.kind, "name": entry.name, "description": entry.description}
+    layer = {"layer": entry.layer} if entry.layer else {}
+    return {"kind": entry.kind, "name": entry.name, "description": entry.description, **layer}
 
 
 class Refining(Policy):
@@ -219,7 +225,11 @@ class Refining(Policy):
         run, setup = self.run, self._setup
         asked, self._asked = self._asked, None
         request = RunRequest(
-            str(setup.repository.folder), run.start.workspace, dict(setup.environ), trust=setup.trusted
+            str(setup.repository.folder),
+            run.start.workspace,
+            dict(setup.environ),
+            trust=setup.trusted,
+            layers=dict(setup.repository.layers),
         )
         try:
             with run.waiting("refining"):

@@ -27,6 +27,7 @@ from harness.edits.edit import (
 )
 from harness.edits.evidence import read_header
 from harness.entries.entry import FOLDERS
+from harness.entries.layers import layer_named, layers_of
 from harness.entries.repository import Repository, cache_folder
 from harness.git.command import GitError
 from harness.git.history import differences, is_ancestor, log, shallow_boundary
@@ -152,7 +153,29 @@ def all_edits(repository: Repository, head: str | None = None) -> list[Edit]:
         _delete(repository, spent)
     rejected = {edit.id: edit for _, edit in found if edit.state == "rejected"}
     edits = {edit.id: edit for _, edit in found} | rejected | dict(settled)
-    return sorted(edits.values(), key=lambda edit: (edit.header.time, edit.id))
+    layer = repository.layer
+    return _by_age(
+        edit if edit.layer == layer else dataclasses.replace(edit, layer=layer) for edit in edits.values()
+    )
+
+
+def every_edit(repository: Repository) -> list[Edit]:
+    """Those of all layers, oldest first. `layer_named(repository, edit.layer)` is where one is."""
+    return _by_age(edit for each in layers_of(repository) for edit in all_edits(each))
+
+
+def every_pending(repository: Repository) -> list[Edit]:
+    return _by_age(edit for each in layers_of(repository) for edit in pending_edits(each))
+
+
+def locate_edit(repository: Repository, reference: str) -> tuple[Repository, Edit]:
+    """An edit of any layer, and the harness that it changes."""
+    edit = find_edit(every_edit(repository), reference)
+    return layer_named(repository, edit.layer), edit
+
+
+def _by_age(edits: Iterable[Edit]) -> list[Edit]:
+    return sorted(edits, key=lambda edit: (edit.header.time, edit.id))
 
 
 def pending_edits(repository: Repository) -> list[Edit]:

@@ -3,11 +3,10 @@
 import re
 from pathlib import Path
 
-from harness.entries.compile import compile_tree
 from harness.entries.entry import Entry
+from harness.entries.layers import on_disk
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
-from harness.entries.trees import snapshot
 
 # `$5.00` and `$100` are prices.
 _PLACE = re.compile(r"\$ARGUMENTS\[(\d{1,3})\]|\$ARGUMENTS\b|\$([1-9])(?!\w|[.,]\d)")
@@ -16,7 +15,8 @@ _TYPED = re.compile(r"\s*/(\S+)(.*)", re.DOTALL)
 
 
 def commands_in(repository: Repository, workspace: Path) -> dict[str, Entry]:
-    project, compiled = Project.at(workspace), compile_tree(repository, snapshot(repository))
+    project = Project.at(workspace)
+    compiled = on_disk(repository, project)
     return {e.name: e for e in compiled.entries if e.command and applies(e, project, None)}
 
 

@@ -78,17 +78,18 @@ def _load(path: Path) -> _Stored | None:
 
 
 def _compile(repository: Repository, tree: str, earlier: _Stored | None) -> _Stored:
-    from harness.entries.config import read_config
+    from harness.entries.config import read_stated
 
     git = repository.git
     items = list_items(git, tree)
     config_ids = repr([items.get(CONFIG), items.get(MCP_FILE)])
     if earlier and earlier.config_ids == config_ids:
         config, config_problems = earlier.compiled.config, list(earlier.config_problems)
+        stated = earlier.compiled.stated
     else:
         paths = [path for path in (CONFIG, MCP_FILE) if path in items and items[path].mode.startswith("100")]
         content = fetch(git, items, paths)
-        config, config_problems = read_config(content.get(CONFIG, b""), content.get(MCP_FILE))
+        config, config_problems, stated = read_stated(content.get(CONFIG, b""), content.get(MCP_FILE))
         config_problems += [oversized(path) for path in paths if path not in content]
 
     sources, problems = find_sources(items)
@@ -105,7 +106,7 @@ def _compile(repository: Repository, tree: str, earlier: _Stored | None) -> _Sto
     entries, clashes = _without_clashes(sorted(entries, key=lambda e: (KINDS.index(e.kind), e.name, e.path)))
     problems += [*config_problems, *clashes, *_dangling(entries, config)]
     problems.sort(key=lambda problem: (problem.path, problem.line or 0))
-    compiled = Compiled(tree, config, tuple(entries), tuple(problems))
+    compiled = Compiled(tree, config, tuple(entries), tuple(problems), stated)
     return _Stored(compiled, config_ids, tuple(config_problems), unclean)
 
 

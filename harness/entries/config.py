@@ -42,6 +42,7 @@ class Values:
     def __init__(self, path: str, document: Document) -> None:
         self.path, self.document = path, document
         self.problems: list[Problem] = []
+        self.stated: list[str] = []  # each field of a record that was given a value
 
     def warn(self, where: Where, cause: str, fix: str) -> None:
         self.problems.append(Problem(self.path, self.document.line(where), cause, fix, "warning"))
@@ -136,6 +137,7 @@ class Values:
             if item is not None or NoneType in get_args(fields[key].type)  # an empty section is no section
         }
         found = self.each(given, where)
+        self.stated += [dotted((*where, key)) for key in found]
         for name, item in fields.items():
             if name not in found and item.default is item.default_factory is dataclasses.MISSING:
                 raise Unreadable(self.document.line(where), f"`{dotted(where)}` has no `{name}`.", "Add it.")
@@ -144,18 +146,23 @@ class Values:
 
 def read_config(data: bytes, servers: bytes | None = None) -> tuple[Config, list[Problem]]:
     """The settings that could be read, and the problems. With an error in harness.yaml, do not run."""
+    return read_stated(data, servers)[:2]
+
+
+def read_stated(data: bytes, servers: bytes | None) -> tuple[Config, list[Problem], tuple[str, ...]]:
+    """Also the names of the settings that are given, since a default binds no other layer."""
     try:
         found, more = _servers(read_text(servers or b""))
     except Unreadable as error:
         found, more = {}, [Problem(MCP_FILE, error.line, error.cause, error.fix)]
     try:
-        config, problems = _settings(read_text(data), found)
+        config, problems, stated = _settings(read_text(data), found)
     except Unreadable as error:
-        config, problems = Config(), [Problem(CONFIG, error.line, error.cause, error.fix)]
-    return replace(config, mcp=found | config.mcp), problems + more
+        config, problems, stated = Config(), [Problem(CONFIG, error.line, error.cause, error.fix)], []
+    return replace(config, mcp=found | config.mcp), problems + more, (*stated, *(["mcp"] if found else []))
 
 
-def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Problem]]:
+def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Problem], list[str]]:
     if odd := next((found for found in _ODD_INDENT.finditer(text) if "\xa0" in found[0]), None):
         line = text.count("\n", 0, odd.start()) + 1
         raise Unreadable(line, "This line has a no-break space, which YAML reads as text.", "Use a space.")
@@ -186,7 +193,7 @@ def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Pr
         if not (server.command or server.url)
     ]
     errors = [Problem(CONFIG, document.line(where), cause, fix) for where, cause, fix in faults]
-    return config, values.problems + errors
+    return config, values.problems + errors, values.stated
 
 
 def _servers(text: str) -> tuple[dict[str, McpServer], list[Problem]]:

@@ -1,15 +1,17 @@
-"""Finding the harness that a command uses."""
+"""Finding the harness that a command uses, and the layers beside it."""
 
 import fcntl
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
 from harness.base import home
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
+from harness.base.layer import Layer
 from harness.base.source import upgrade_advice
 from harness.entries import unreviewed
 from harness.entries.repository import CONFIG, NESTED, Repository, personal_folder
@@ -25,7 +27,7 @@ class DefaultRecord(TypedDict):
 def find_harness(
     explicit: Path | None, workspace: Path, environ: Mapping[str, str] = os.environ
 ) -> Repository:
-    """`explicit`, else `HARNESS_DIR`, else the nearest above `workspace`, else the user's default."""
+    """`explicit` or `HARNESS_DIR`, alone. Else the nearest of project, team and personal."""
     if explicit is not None:
         return Repository.open(explicit)
     if named := environ.get("HARNESS_DIR"):
@@ -33,6 +35,16 @@ def find_harness(
             return Repository.open(named)
         except UsageError as error:
             raise UsageError(f"HARNESS_DIR: {error}") from error
+    team = default_harness()
+    nearest = _in_project(workspace) or (_team(team) if team else personal_harness())
+    # A folder is one layer only: someone who works inside the team's harness is in no project's.
+    names: dict[Path | None, Layer] = {nearest.folder: "project"}
+    names |= {team: "team"}
+    names |= {personal_folder(): "personal"}
+    return replace(nearest, layers={layer: str(folder) for folder, layer in names.items() if folder})
+
+
+def _in_project(workspace: Path) -> Repository | None:
     start = workspace.resolve()
     for folder in (place for above in (start, *start.parents) for place in (above, above / NESTED)):
         if (folder / CONFIG).is_file():
@@ -42,12 +54,14 @@ def find_harness(
                     f"Read that harness, then delete it or allow it with `harness trust -H {folder}`."
                 )
             return Repository.open(folder)
-    if (chosen := default_harness()) is None:
-        return personal_harness()
+    return None
+
+
+def _team(chosen: Path) -> Repository:
     try:
         return Repository.open(chosen)
     except UsageError as error:
-        raise UsageError(f"Your default harness: {error} Or choose another with `harness use`.") from error
+        raise UsageError(f"The team layer: {error} Or choose another with `harness use`.") from error
 
 
 def personal_harness() -> Repository:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
+from harness.base.layer import Layer, LayerTree, Trees
 from harness.base.settings import KINDS, Config, Kind, Profile
 
 FOLDERS: dict[Kind, str] = {"prompt": "prompts", "agent": "agents", "skill": "skills", "memory": "memories"}
@@ -56,6 +57,7 @@ class Entry:
     pinned: bool = False
     expires: str | None = None  # an ISO date
     front_matter: dict[str, Json] = field(default_factory=dict)  # every key, unknown ones too
+    layer: Layer | None = None  # set when layers are joined
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,17 @@ class Compiled:
     config: Config
     entries: tuple[Entry, ...]
     problems: tuple[Problem, ...]
+    stated: tuple[str, ...] = ()  # the settings that harness.yaml gives, such as `limits.cost`
+    layers: tuple[LayerTree, ...] = ()  # if it joins layers: all of them, that of `tree` first
+
+    @property
+    def trees(self) -> Trees:
+        return Trees(self.tree, self.layers)
+
+    @property
+    def key(self) -> str:
+        """For caches of what is made from its entries."""
+        return "-".join([self.tree, *(each.tree[:16] for each in self.layers[1:])])
 
     def find(self, kind: Kind, name: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.name == name and entry.kind == kind), None)

@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 from harness.base.errors import HarnessError
-from harness.entries.entry import Compiled
+from harness.base.layer import Layer
+from harness.entries.entry import Compiled, Entry
+from harness.entries.layers import repositories_of
 from harness.entries.repository import Repository, cache_folder
 from harness.entries.trees import files
 from harness.git import lfs
@@ -17,15 +19,24 @@ def exports_folder(repository: Repository) -> Path:
 
 def export_skills(repository: Repository, compiled: Compiled) -> dict[str, Path]:
     """Each skill's folder, by name. A folder appears whole or not at all."""
-    root = exports_folder(repository)
-    skills = [entry for entry in compiled.entries if entry.kind == "skill"]
+    root, folders = exports_folder(repository), dict[str, Path]()
+    layers: list[Layer | None] = [each.layer for each in compiled.layers] or [None]
+    for layer, (source, tree) in zip(
+        layers, repositories_of(repository, compiled.trees).items(), strict=True
+    ):
+        skills = [entry for entry in compiled.entries if entry.kind == "skill" and entry.layer == layer]
+        folders |= _export_all(source, tree, skills, root)
+    return folders
+
+
+def _export_all(repository: Repository, tree: str, skills: list[Entry], root: Path) -> dict[str, Path]:
     absent = {
         os.fsdecode(e.path.encode()).split("/")[1]: e.oid for e in skills if not (root / e.oid).is_dir()
     }
     names = {entry.oid: entry.oid for entry in skills}
     if absent:
         content: dict[str, dict[str, tuple[str, str]]] = {folder: {} for folder in absent}
-        for path, item in files(repository, compiled.tree).items():
+        for path, item in files(repository, tree).items():
             parts = path.split("/", 2)
             if len(parts) == 3 and parts[0] == "skills" and parts[1] in absent:
                 content[parts[1]][parts[2]] = item

@@ -52,7 +52,7 @@ def rank(
     if not entries or not _is_latin(query):
         return by_words
     with _lock:
-        if (key := (repository.folder, compiled.tree)) not in _latest:
+        if (key := (repository.folder, compiled.key)) not in _latest:
             _latest.clear()
             names = _vectors([entry.name.replace("-", " ") for entry in entries])
             _latest[key] = _NAME * names + (1 - _NAME) * _vectors([_text(entry) for entry in entries])

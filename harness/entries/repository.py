@@ -1,10 +1,12 @@
 """Where a harness is: its folder, and the Git repository around it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import UsageError
+from harness.base.layer import Layer
 from harness.entries.entry import FOLDERS
 from harness.git.command import Git, locate
 from harness.git.worktree import exclude_folders
@@ -28,9 +30,11 @@ class Repository:
     git_dir: Path
     common_dir: Path
     personal: bool = False
+    # The folder of each layer that it is used with, its own too. Empty if it is used alone.
+    layers: Mapping[Layer, str] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def open(cls, folder: Path | str) -> "Repository":
+    def open(cls, folder: Path | str, layers: Mapping[Layer, str] | None = None) -> "Repository":
         """The harness in `folder`, or in its `.harness`."""
         folder = Path(folder).expanduser().resolve()
         if not (folder / CONFIG).is_file():
@@ -45,7 +49,14 @@ class Repository:
         # The tracked `runs/.gitignore` is gone on an older branch.
         reason = "Git Harness: run logs stay on this machine."
         exclude_folders(common_dir, f"{prefix}runs", ("r-*", "evals", "evolve"), reason)
-        return cls(folder, top, prefix, Git(top), git_dir, common_dir, folder == personal_folder())
+        personal = folder == personal_folder()
+        return cls(folder, top, prefix, Git(top), git_dir, common_dir, personal, layers or {})
+
+    @property
+    def layer(self) -> Layer:
+        """One that is used alone is called by what it looks like."""
+        alone: Layer = "personal" if self.personal else "project" if self.folder.name == NESTED else "team"
+        return next((layer for layer, folder in self.layers.items() if folder == str(self.folder)), alone)
 
     @property
     def runs(self) -> Path:

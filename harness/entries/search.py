@@ -40,7 +40,7 @@ def rank(repository: Repository, compiled: Compiled, query: str) -> dict[str, fl
     if not terms or not compiled.entries:
         return {}
     match = " OR ".join(f'"{term}"' for term in dict.fromkeys(terms + _stems(terms)))
-    path = cache_folder(repository, "search") / f"{_VERSION}-{compiled.tree}.db"
+    path = cache_folder(repository, "search") / f"{_VERSION}-{compiled.key}.db"
     earlier = [] if path.exists() else newest_first(path.parent, f"{_VERSION}-*.db")
     with suppress(sqlite3.Error, FileNotFoundError):  # damaged or trimmed: built afresh below
         if not path.exists():

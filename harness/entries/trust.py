@@ -19,17 +19,24 @@ from harness.git.history import commit_ids, fetched_tips, made_here
 
 
 class Untrusted(UsageError):
-    def __init__(self, folder: Path, powers: list[str], flag_helps: bool = True) -> None:
+    def __init__(self, repository: Repository, powers: list[str], flag_helps: bool = True) -> None:
+        folder, command = repository.folder, command_for(repository)
         listed = "".join(f"  - {power}\n" for power in powers)
         super().__init__(
             f"The harness in {folder} is not trusted to:\n{listed}"
             + (
-                "Allow that with `harness trust`, or for one command with `--trust`."
+                f"Allow that with `{command}`, or for one command with `--trust`."
                 if flag_helps
                 else f"Read what is named. Then delete it, or allow it with `harness trust -H {folder}`."
             )
         )
         self.powers = powers
+
+
+def command_for(repository: Repository) -> str:
+    """A bare `harness trust` is about the nearest layer only."""
+    nearest = next(iter(repository.layers), repository.layer) == repository.layer
+    return "harness trust" if nearest else f"harness trust -H {shlex.quote(str(repository.folder))}"
 
 
 class TrustRecord(TypedDict):
@@ -85,7 +92,7 @@ def require(repository: Repository, compiled: Compiled, trusted: bool = False) -
     """`trusted` is `--trust`, which covers a harness's settings but not what a cell may have put in it."""
     unread = _unreviewed(repository, compiled)
     if lacking := [*unread, *([] if trusted else _ungranted(repository, compiled))]:
-        raise Untrusted(repository.folder, lacking, flag_helps=not unread)
+        raise Untrusted(repository, lacking, flag_helps=not unread)
 
 
 def _unreviewed(repository: Repository, compiled: Compiled) -> list[str]:

@@ -4,19 +4,19 @@ import asyncio
 import dataclasses
 import functools
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from secrets import randbelow
 
 from harness.base.errors import UsageError
 from harness.base.ids import new_id
+from harness.base.layer import Layer, Trees
 from harness.base.settings import ModelSettings
-from harness.entries import trees, trust
-from harness.entries.compile import compile_tree
+from harness.entries import layers, trees
 from harness.entries.entry import Compiled
 from harness.entries.guides import find_guides
 from harness.entries.project import Project
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, personal_folder
 from harness.kernel.interface import Template, TemplateSpec
 from harness.kernel.template import start_template
 from harness.models.catalog import Models
@@ -41,7 +41,7 @@ class Opening:
 
     host: "Host"
     root: ev.RunStarted
-    first_scan: trees.Scan | None  # of the disk, from which the family's view was made
+    first_scans: Mapping[Repository, trees.Scan]  # of the disk, from which the family's view was made
     assignment: object  # what `Host.start` was given, for the assembly to make sense of
 
 
@@ -80,10 +80,9 @@ class Host:
         """
         if request.task is not None and not request.task.strip():
             raise UsageError('The task is empty. Say what to do: `harness run "TASK"`.')
-        setup, compiled, scan = await asyncio.to_thread(
+        setup, compiled, scans = await asyncio.to_thread(
             self._prepare, request, Path(request.workspace), secrets
         )
-        repository = setup.repository
         agent = terms.agent_named(compiled, request.agent)
         agreed = terms.for_root(compiled.config, agent, request)
         named = request.model or terms.model_of(agent, compiled.config) or compiled.config.model
@@ -108,13 +107,13 @@ class Host:
                 agent=agent,
                 context=given,
                 images=request.images,
-                commit=await asyncio.to_thread(_hold, repository, run_id, compiled.tree),
+                commit=await asyncio.to_thread(_hold, setup, run_id),
                 fixed_tree=request.tree is not None,
                 system_prompt=request.system_prompt,
             )
             require_sandbox(setup, agreed)
             start = await first_event(setup, compiled, new)
-            family = self._open_family(Opening(self, start, scan, assignment), setup, compiled)
+            family = self._open_family(Opening(self, start, scans, assignment), setup, compiled)
             run = family.create(start)
             for message in first_messages(new):
                 run.post(message, wake=False)
@@ -146,11 +145,12 @@ class Host:
                 raise UsageError(
                     f"The workspace of run {run_id}, {root.workspace}, is gone. Put it back first."
                 )
-            request = dataclasses.replace(request, tree=root.tree if root.fixed_tree else None)
-            setup, compiled, scan = await asyncio.to_thread(self._prepare, request, Path(root.workspace))
-            family = self._open_family(Opening(self, root, scan, None), setup, compiled)
+            tree = root.tree if root.fixed_tree else None
+            request = dataclasses.replace(request, tree=tree, layers=_layers_on_resume(root, request))
+            setup, compiled, scans = await asyncio.to_thread(self._prepare, request, Path(root.workspace))
+            family = self._open_family(Opening(self, root, scans, None), setup, compiled)
             try:
-                await asyncio.to_thread(_hold, setup.repository, root.run, compiled.tree)
+                await asyncio.to_thread(_hold, setup, root.run)
                 await asyncio.to_thread(family.load, root.run)
                 await self._admit(family, False)
             except BaseException:
@@ -170,7 +170,8 @@ class Host:
         run = await self.open(run_id, request)
         setup = run.family.setup
         if setup.trusted and not request.trust:  # Another command's --trust does not carry over.
-            await asyncio.to_thread(trust.require, setup.repository, run.family.view.compiled)
+            parts = await asyncio.to_thread(layers.parts_of, setup.repository, run.family.view.compiled.trees)
+            await asyncio.to_thread(layers.require_trust, parts)
         setup.set_environ(request.environ)
         state, request = run.state, dataclasses.replace(request, workspace=run.start.workspace)
         agreed = terms.amended(state.terms, request)
@@ -215,21 +216,33 @@ class Host:
 
     def _prepare(
         self, request: RunRequest, workspace: Path, secrets: Secrets | None = None
-    ) -> tuple[Setup, Compiled, trees.Scan | None]:
-        repository = Repository.open(Path(request.harness))
-        scan = None if request.tree else trees.scan(repository)
-        compiled = compile_tree(repository, request.tree or trees.snapshot(repository, scan))
-        trust.require(repository, compiled, request.trust)
-        config, project = compiled.config, Project.at(workspace).known_as(request.project)
+    ) -> tuple[Setup, Compiled, dict[Repository, trees.Scan]]:
+        repository = harness_of(request)
+        scans = {} if request.tree else {each: trees.scan(each) for each in layers.layers_of(repository)}
+        found = {each: trees.snapshot(each, scan) for each, scan in scans.items()}
+        wanted = Trees(request.tree) if request.tree else layers.trees_of(found)
+        parts = layers.parts_of(repository, wanted)
+        layers.require_trust(parts, request.trust)
+        project = Project.at(workspace).known_as(request.project)
+        compiled = layers.compile_layers(repository, wanted, project)
+        config = compiled.config
         secrets = secrets or Secrets(config, project.root)
         setup = Setup(
-            repository, config, project, workspace, request.environ, request.trust, secrets, self.models
+            repository,
+            parts,
+            config,
+            project,
+            workspace,
+            request.environ,
+            request.trust,
+            secrets,
+            self.models,
         )
-        return setup, compiled, scan
+        return setup, compiled, scans
 
     def _open_family(self, opening: Opening, setup: Setup, compiled: Compiled) -> Family:
         root = opening.root
-        view = View(setup.repository, setup.project, root.run, compiled)
+        view = View(setup, root.run, compiled)
         assemble = functools.partial(self._assemble, opening)
         self.families[root.run] = family = Family(root, setup, view, self.start_template, assemble, drive)
         (setup.store.folder / root.run / ADDRESS).write_text(str(self.address or ""))
@@ -263,9 +276,24 @@ def _new_seed() -> int:
     return randbelow(2**32 - 1) + 1
 
 
-def _hold(repository: Repository, run: str, tree: str) -> str | None:
-    trees.hold(repository, run, tree)
-    return repository.head()
+def harness_of(request: RunRequest) -> Repository:
+    """An attempt at a case, or any run on a fixed tree, gets that harness alone."""
+    alone = request.tree or request.purpose == "eval"
+    return Repository.open(request.harness, None if alone else request.layers)
+
+
+def _layers_on_resume(root: ev.RunStarted, request: RunRequest) -> dict[Layer, str]:
+    """A run that began with one harness alone stays so. One that had layers never loses their rules."""
+    if not root.layers or request.layers:
+        return request.layers if root.layers else {}
+    folders = {each.layer: each.folder for each in root.layers} | {root.layers[0].layer: request.harness}
+    return {**folders, "personal": str(personal_folder())}
+
+
+def _hold(setup: Setup, run: str) -> str | None:
+    """Gives the nearest harness's HEAD."""
+    heads = [trees.hold(layer, run, part.tree) for layer, part in setup.parts.items()]
+    return heads[0]
 
 
 def _context(request: RunRequest, folder: Path) -> tuple[ev.Context | None, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
+from harness.base.layer import Trees
 from harness.kernel.interface import Carried, Kernel, KernelSetup, Template
 from harness.runtime import context
 from harness.runtime.model_calls import ModelCalls
@@ -41,7 +42,8 @@ class KernelSlot:
         self.snapshot = folder / SNAPSHOT
         self._kernel: Kernel | None = None
         self._lock = asyncio.Lock()
-        self._bound = self._profile = ""
+        self._bound: Trees | None = None
+        self._profile = ""
         self.parked = False  # the snapshot on disk holds the variables as they last were
         self.used = False  # a cell has run since the last kernel began with no variables
 
@@ -77,9 +79,9 @@ class KernelSlot:
             await self.park()
         async with self._lock:
             kernel = self.live or await self._start()
-            if self._bound != self._state.tree:
-                await kernel.bind(await self._view.bindings(self._state.tree, self._state.start.agent))
-                self._bound = self._state.tree
+            if self._bound != self._state.trees:
+                await kernel.bind(await self._view.bindings(self._state.trees, self._state.start.agent))
+                self._bound = self._state.trees
             return kernel
 
     async def park(self) -> None:
@@ -111,13 +113,13 @@ class KernelSlot:
         setup = KernelSetup(Path(self._state.start.workspace), seed, files, output_limit_for(window))
         kernel = await template.kernel(setup, self._answer)
         try:
-            await kernel.bind(await self._view.bindings(self._state.tree, self._state.start.agent))
+            await kernel.bind(await self._view.bindings(self._state.trees, self._state.start.agent))
             restoring = self.parked and self.snapshot.exists()
             restored = await kernel.restore(self.snapshot) if restoring else Carried()
         except BaseException:
             await kernel.close()
             raise
-        self._kernel, self._profile, self._bound = kernel, profile, self._state.tree
+        self._kernel, self._profile, self._bound = kernel, profile, self._state.trees
         self._record(
             KernelStarted(
                 seed=seed,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.base.conversation import Image, Json, Usage
+from harness.base.layer import Layer
 from harness.base.settings import Profile, Thinking
 from harness.trajectory.events import EditMade, Owner, Purpose, Status
 from harness.trajectory.store import Store
@@ -49,6 +50,7 @@ class RunRequest:
     min_tokens: int | None = None
     min_seconds: float | None = None
 
+    layers: dict[Layer, str] = field(default_factory=dict)  # `Repository.layers`; none uses `harness` alone
     tree: str | None = None  # use this harness tree and no other, whatever is on disk
     system_prompt: str | None = None  # in place of the compiled one
 

@@ -15,6 +15,7 @@ from harness.base.marker import marked
 from harness.base.settings import Config
 from harness.entries import guides, unreviewed
 from harness.entries.exports import exports_folder
+from harness.entries.layers import layers_of
 from harness.entries.project import Project
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.git.worktree import submodule_links
@@ -92,6 +93,9 @@ def template_spec(
         protected += submodule_links(project.root)
     if repository.common_dir not in project.git_dirs:
         protected += [repository.git_dir, repository.common_dir]
+    for layer in layers_of(repository)[1:]:
+        protected += layer.paths if project.root.is_relative_to(layer.folder) else [layer.folder]
+        protected += [] if layer.common_dir in project.git_dirs else [layer.git_dir, layer.common_dir]
     hidden = tuple(map(Path, terms.hide))
     if any(map(repository.folder.is_relative_to, hidden)):  # Its history would show it just as well.
         hidden += (repository.git_dir, repository.common_dir)

@@ -1,11 +1,13 @@
 """What a family of runs works with: its harness, project, settings, keys and models."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from harness.base.layer import LAYERS
 from harness.base.redaction import Redactor
-from harness.base.settings import Config, ModelSettings
+from harness.base.settings import Adoption, Config, ModelSettings
+from harness.entries.entry import Compiled
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.models.catalog import Models
@@ -16,7 +18,8 @@ from harness.trajectory.store import Store
 
 @dataclasses.dataclass(eq=False)
 class Setup:
-    repository: Repository
+    repository: Repository  # the nearest layer, which keeps the logs
+    parts: dict[Repository, Compiled]  # each layer by itself, as it was trusted
     config: Config  # as it was trusted when the family opened; only entries reload
     project: Project
     workspace: Path  # the root run's
@@ -35,6 +38,16 @@ class Setup:
     def redactor(self) -> Redactor:
         """It knows the workspace's `.env` files as they stand now, so ask again after a cell."""
         return self.secrets.redactor(self.environ, self.key_variables)
+
+    @property
+    def adoptions(self) -> set[Adoption]:
+        """The ways in which any layer asks for edits to be adopted."""
+        return {mode for part in self.parts.values() for mode in part.config.adopt.values()}
+
+    def source_of(self, has: Callable[[Config], bool]) -> Repository:
+        """The layer that a setting came from. Its commands were trusted to run in that layer's folder."""
+        by_precedence = sorted(self.parts, key=lambda each: LAYERS.index(each.layer))
+        return next((each for each in by_precedence if has(self.parts[each].config)), self.repository)
 
     def project_at(self, workspace: Path) -> Project:
         if workspace not in self._projects:

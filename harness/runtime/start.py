@@ -96,6 +96,7 @@ async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunSt
         project=setup.project.name,
         branch=new.branch,
         tree=compiled.tree,
+        layers=compiled.layers,
         fixed_tree=new.fixed_tree,
         commit=new.commit,
         model=new.model.settings,

@@ -3,12 +3,13 @@
 import asyncio
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness.base.errors import HarnessError
 from harness.entries import trees, trust, unreviewed
 from harness.entries.compile import compile_tree
-from harness.entries.repository import COMPILED_PATHS
+from harness.entries.repository import COMPILED_PATHS, Repository
 from harness.git.refs import current_branch, head_files
 from harness.git.switch import stamp
 from harness.runtime.run import Family
@@ -18,17 +19,58 @@ _SHARE = 50  # a dearer one is taken on a hint, or after this many times its cos
 
 
 class Watch:
+    """Of every layer."""
+
+    def __init__(self, family: Family, fixed: bool, first_scans: Mapping[Repository, trees.Scan]) -> None:
+        """A `fixed` harness follows nothing. The view was made from `first_scans`, which no turn repeats."""
+        self._family = family
+        self._layers = (
+            [] if fixed else [_Layer(family, each, first_scans.get(each)) for each in family.view.bases]
+        )
+
+    def open(self) -> None:
+        for layer in self._layers:
+            layer.open()
+
+    async def include(self, repository: Repository) -> None:
+        """The personal harness may be made while the family works."""
+        family = self._family
+        if repository not in family.view.bases:
+            compiled = await asyncio.to_thread(lambda: compile_tree(repository, trees.snapshot(repository)))
+            await asyncio.to_thread(trust.require, repository, compiled, family.setup.trusted)
+            family.setup.parts = {**family.setup.parts, repository: compiled}
+            await family.view.rebase(repository, compiled.tree)
+            self._layers.append(_Layer(family, repository, None))
+
+    async def cell_begins(self, run: str) -> None:
+        """Until it ends, a change to what it can write is taken for the cell's, and not loaded."""
+        for layer in self._layers:
+            await layer.cell_begins(run)
+
+    async def cell_ended(self, run: str) -> None:
+        for layer in self._layers:
+            await layer.cell_ended(run)
+
+    async def catch_up(self) -> None:
+        for layer in self._layers:
+            await layer.catch_up()
+
+    async def close(self) -> None:
+        for layer in self._layers:
+            await layer.close()
+
+
+class _Layer:
     """File events are only hints, since some mounts lose them. The hash of the files decides."""
 
-    def __init__(self, family: Family, fixed: bool, first_scan: trees.Scan | None) -> None:
-        """A `fixed` harness follows nothing. The view was made from `first_scan`, so no turn repeats it."""
-        self._family, self._fixed, self._first_scan = family, fixed, first_scan
+    def __init__(self, family: Family, repository: Repository, first_scan: trees.Scan | None) -> None:
+        self._family, self._repository, self._first_scan = family, repository, first_scan
         self._seen: object = first_scan and first_scan.fingerprint
-        self._disk = family.view.base
+        self._disk = family.view.bases[repository]
         self._exposed: dict[str, set[str]] = {}  # run -> the harness's paths that its running cell can write
         self._held: dict[str, tuple[str, str] | None] = {}  # path -> what it was before a cell changed it
         self._asked: tuple[object, str] = (None, "")
-        self._branch = self._told = "" if fixed else self._head()
+        self._branch = self._told = self._head()
         self._next_scan = 0.0
         self._hints: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
@@ -40,9 +82,8 @@ class Watch:
             self._first_scan = None
 
     async def cell_begins(self, run: str) -> None:
-        """Until it ends, a change to what it can write is taken for the cell's, and not loaded."""
-        protects, folder = self._family.sandboxes.protects, self._family.setup.repository.folder
-        if self._fixed or protects(folder):
+        protects, folder = self._family.sandboxes.protects, self._repository.folder
+        if protects(folder):
             return
         exposed = {name for name in COMPILED_PATHS if not protects(folder / name)}
         if self._any_there(exposed):
@@ -58,9 +99,9 @@ class Watch:
 
     async def catch_up(self, now: bool = False) -> None:
         async with self._lock:
-            if self._fixed or self._switched() or (not now and time.monotonic() < self._next_scan):
+            if self._switched() or (not now and time.monotonic() < self._next_scan):
                 return
-            scan = trees.scan(self._family.setup.repository)
+            scan = trees.scan(self._repository)
             self._pace(scan)
             if scan.fingerprint != self._seen:
                 await self._load(scan)
@@ -79,25 +120,23 @@ class Watch:
     async def _load(self, scan: trees.Scan) -> None:
         family = self._family
         try:
-            found = await asyncio.to_thread(trees.snapshot, family.setup.repository, scan)
+            found = await asyncio.to_thread(trees.snapshot, self._repository, scan)
             if self._held or self._exposed:
                 found = await self._without_cells_changes(found)
             else:
                 self._disk = found
-            if found == family.view.base:
+            if found == family.view.bases[self._repository]:
                 return
-            compiled = await asyncio.to_thread(compile_tree, family.setup.repository, found)
-            await asyncio.to_thread(trust.require, family.setup.repository, compiled, family.setup.trusted)
-            await family.view.rebase(found)
+            compiled = await asyncio.to_thread(compile_tree, self._repository, found)
+            await asyncio.to_thread(trust.require, self._repository, compiled, family.setup.trusted)
+            await family.view.rebase(self._repository, found)
         except HarnessError as error:
             family.root.remark(f"The harness changed on disk, but was not loaded: {error}", warning=True)
 
     def _any_there(self, names: set[str]) -> bool:
         """A path that was missing when the sandbox began has no mount, and it is usually missing still."""
         unprotected = self._family.sandboxes.unenforced
-        return unprotected or any(
-            os.path.lexists(self._family.setup.repository.folder / name) for name in names
-        )
+        return unprotected or any(os.path.lexists(self._repository.folder / name) for name in names)
 
     async def _without_cells_changes(self, found: str) -> str:
         family, exposed = self._family, set().union(*self._exposed.values())
@@ -113,7 +152,7 @@ class Watch:
                 caught.append(path)
         if caught:
             written = [unreviewed.version(path, now[path]) for path in caught if path in now]
-            unreviewed.expose(family.setup.repository.folder, written)
+            unreviewed.expose(self._repository.folder, written)
             named = ", ".join(caught[:10]) + (f" and {len(caught) - 10} more" if len(caught) > 10 else "")
             text = f"Harness files changed during a cell, and were not loaded: {named}."
             family.root.remark(
@@ -121,17 +160,17 @@ class Watch:
             )
             for run in self._exposed:
                 family.runs[run].tell(f"{text} Undo that if it was you, and use `harness.update`.", "guard")
-        return await asyncio.to_thread(trees.overlay, family.setup.repository, found, self._held)
+        return await asyncio.to_thread(trees.overlay, self._repository, found, self._held)
 
     def _listings(self, found: str) -> list[dict[str, tuple[str, str]]]:
         """The files of the disk as it was, of the disk as it is, and of HEAD."""
-        repository = self._family.setup.repository
+        repository = self._repository
         head = trees.tree_at(repository, "HEAD") if repository.head() else None
         return [trees.files(repository, tree) if tree else {} for tree in (self._disk, found, head)]
 
     def _head(self) -> str:
         """Git is asked only when a file that may hold HEAD has changed, since this runs at every turn."""
-        repository = self._family.setup.repository
+        repository = self._repository
         stamps = [stamp(path) for path in head_files(repository.git_dir)]
         if stamps != self._asked[0]:
             self._asked = stamps, current_branch(repository.git) or "a detached HEAD"
@@ -143,14 +182,14 @@ class Watch:
             keeps = (
                 "" if now == self._branch else f" This run keeps the harness that it had on {self._branch}."
             )
-            text = f"The repository at {self._family.setup.repository.top} was switched to {now}.{keeps}"
+            text = f"The repository at {self._repository.top} was switched to {now}.{keeps}"
             self._family.root.tell(text, "harness")
         return now != self._branch
 
     async def _listen(self) -> None:
         from watchfiles import awatch
 
-        repository = self._family.setup.repository
+        repository = self._repository
         paths = [path for path in repository.paths if path.exists() and path != repository.runs]
         try:
             async for _ in awatch(*map(Path, paths), stop_event=self._stop, debounce=50, step=10):

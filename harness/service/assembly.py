@@ -94,7 +94,7 @@ class Assembly:
         self._opening, self._host, self._family = opening, opening.host, family
         self.kind = Kind(opening.root)
         self.controls: dict[str, Controls] = {}  # by run
-        self._watch = Watch(family, self.kind.fixed, opening.first_scan)
+        self._watch = Watch(family, self.kind.fixed, opening.first_scans)
         self._servers = Servers(family)
         self._grants = SharedGrants()
         self._model_use = SharedModelUse(family.setup.config.limits.concurrent)
@@ -108,7 +108,7 @@ class Assembly:
     def _in_order(self, run: Run) -> Iterator[Policy]:
         family, kind, watch, root = self._family, self.kind, self._watch, run.parent is None
         setup, view, sandboxes = family.setup, family.view, family.sandboxes
-        adopt, above = setup.config.adopt.values(), self.controls[run.parent.id] if run.parent else None
+        adopt, above = setup.adoptions, self.controls[run.parent.id] if run.parent else None
 
         # Those that others are handed come first.
         workspace = self._workspace_of(run)
@@ -232,7 +232,7 @@ class Assembly:
     @cached_property
     def _gating(self) -> "Gating | None":
         setup = self._family.setup
-        if self.kind.fixed or not {"auto", "gated"}.intersection(setup.config.adopt.values()):
+        if self.kind.fixed or not {"auto", "gated"}.intersection(setup.adoptions):
             return None
         from harness.proof.gate.adopting import Gating
 

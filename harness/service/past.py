@@ -5,9 +5,8 @@ from typing import Literal
 
 from harness.base.redaction import Redactor
 from harness.base.text import encodable
-from harness.entries.compile import compile_tree
+from harness.entries.layers import on_disk
 from harness.entries.repository import Repository
-from harness.entries.trees import snapshot
 from harness.proof.replay.masking import redactor_of_past
 from harness.service.client import ask_host_or
 from harness.service.operations import Rate
@@ -17,7 +16,7 @@ from harness.trajectory.store import Store, append_rating
 
 def redactor_of_run(repository: Repository, run: str) -> Redactor:
     """It knows the secrets of the run's harness, its workspace and its models."""
-    store, config = Store(repository.runs), compile_tree(repository, snapshot(repository)).config
+    store, config = Store(repository.runs), on_disk(repository).config
     return redactor_of_past(config, store, run, os.environ)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.base.conversation import Call, Image, Json, Usage
+from harness.base.layer import Layer, LayerTree
 from harness.base.settings import Kind, Limits, ModelSettings, Profile
 from harness.trajectory.event import Event
 
@@ -76,6 +77,7 @@ class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
     project: str = ""
     branch: str | None = None  # of the worktree that the run was given
     tree: str  # the harness tree
+    layers: tuple[LayerTree, ...] = ()  # every layer's, that one first; none if the harness is used alone
     fixed_tree: bool = False  # it follows neither the disk nor its own edits
     commit: str | None = None  # the harness's HEAD
     model: ModelSettings
@@ -210,9 +212,10 @@ class KernelParked(Event, frozen=True, kw_only=True, tag="kernel_parked"):
 
 
 class HarnessChanged(Event, frozen=True, kw_only=True, tag="harness_changed"):
-    """From here the run uses another harness tree."""
+    """From here the run uses another harness tree, in one of its layers."""
 
     tree: str
+    layers: tuple[LayerTree, ...] = ()
 
 
 class EditMade(Event, frozen=True, kw_only=True, tag="edit"):
@@ -223,6 +226,7 @@ class EditMade(Event, frozen=True, kw_only=True, tag="edit"):
     kind: Kind
     name: str
     state: str = "pending"  # just after it was made
+    layer: Layer | None = None  # that it changes
 
 
 class Checked(Event, frozen=True, kw_only=True, tag="check"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.base.conversation import Answered, Json, Observed, Said, Turn, Usage
+from harness.base.layer import Trees
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, moment
 
@@ -28,7 +29,7 @@ class State:
         self.start = start
         self.model = start.model
         self.terms = start.terms
-        self.tree = start.tree
+        self.trees = Trees(start.tree, start.layers)
         self.since = ev.Spent()
         self.standing = ev.StatusChanged(status="running", time=start.time)  # the latest status event
         self.turns: list[Turn] = []
@@ -115,7 +116,7 @@ class State:
         self.shown = set(self.start.shown)
 
     def _harness_changed(self, event: ev.HarnessChanged) -> None:
-        self.tree = event.tree
+        self.trees = Trees(event.tree, event.layers)
 
     def _child_started(self, event: ev.ChildStarted) -> None:
         self.children[event.child] = event.name

@@ -46,10 +46,15 @@ class Proposed(Policy):
         self.run, self._setup, self._view = run, setup, view
 
     async def opened(self) -> None:
+        for layer, part in self._setup.parts.items():
+            if "pr" in part.config.adopt.values():
+                await self._use(layer, part.config)
+
+    async def _use(self, layer: Repository, config: Config) -> None:
         run = self.run
-        for each in await asyncio.to_thread(awaited, self._setup.repository, self._setup.config):
+        for each in await asyncio.to_thread(awaited, layer, config):
             if each.obstacle:
                 run.remark(f"{each.edit} is proposed, and not in use: {each.obstacle}.", warning=True)
             else:
-                await self._view.apply(each.edit, each.changes)
+                await self._view.apply(layer, each.edit, each.changes)
                 run.remark(f"Using {each.edit} until `harness sync` finds its request merged or closed.")

@@ -13,7 +13,8 @@ from harness.base.errors import HarnessError
 from harness.base.text import count, one_line
 from harness.edits.decisions import accept, reject
 from harness.edits.edit import Edit
-from harness.edits.states import pending_edits
+from harness.edits.states import every_pending
+from harness.entries.layers import layer_named, settings_for_edits
 from harness.entries.repository import Repository
 from harness.proof.gate.gating import gate
 from harness.proof.gate.report import GateReport, folder_of
@@ -36,7 +37,7 @@ class Gating:
         self.tasks: dict[str, asyncio.Task[None]] = {}  # by edit
 
     def sound(self, edit: Edit) -> bool:
-        return sound(self._family.setup.repository, edit)
+        return sound(layer_named(self._family.setup.repository, edit.layer), edit)
 
     def submit(self, edit: Edit) -> str:
         (due := _due(self._family.setup.repository)).mkdir(parents=True, exist_ok=True)
@@ -79,23 +80,26 @@ class Gating:
 
     async def _decide(self, edit_id: str) -> str | None:
         family = self._family
-        pending = await asyncio.to_thread(pending_edits, family.setup.repository)
+        pending = await asyncio.to_thread(every_pending, family.setup.repository)
         edit = next((each for each in pending if each.id == edit_id), None)
-        if edit is None or family.setup.config.adopt.get(edit.header.kind) != "gated":
+        if (
+            edit is None
+            or (layer := layer_named(family.setup.repository, edit.layer)) not in family.setup.parts
+        ):
+            return None
+        if (config := settings_for_edits(family.setup.parts, layer)).adopt.get(edit.header.kind) != "gated":
             return None
         try:
-            report = await gate(self._host, self._request(), edit=edit, level="live")
-            return await asyncio.to_thread(
-                decide, family.setup.repository, edit, report, family.setup.config.sign
-            )
+            report = await gate(self._host, self._request(layer), edit=edit, level="live")
+            return await asyncio.to_thread(decide, layer, edit, report, config.sign)
         except (HarnessError, OSError) as error:
             return f"{edit.id} waits for review: {one_line(str(error), 600)}"
 
-    def _request(self) -> RunRequest:
+    def _request(self, layer: Repository) -> RunRequest:
         family = self._family
-        used = None if family.setup.config.model else family.root.state.model
+        used = None if family.setup.parts[layer].config.model else family.root.state.model
         return RunRequest(
-            str(family.setup.repository.folder),
+            str(layer.folder),
             str(self._workspace),
             dict(family.setup.environ),
             trust=family.setup.trusted,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness.base.conversation import Json
+from harness.base.layer import Trees
 from harness.base.text import count
 from harness.kernel.interface import CellResult, Kernel, Refusal, Template
 from harness.proof.replay.recording import NotReplayable, rewritten
@@ -97,7 +98,8 @@ class Player:
         self._stage, self._tally, self._loose = stage, tally, loose
         self._start, self._log = stage.recording.start(run), stage.recording.logs[run]
         self._places = {event.seq: place for place, event in enumerate(self._log)}
-        self._terms, self._tree, self._bound = self._start.terms, self._start.tree, ""
+        self._terms, self._tree = self._start.terms, Trees(self._start.tree, self._start.layers)
+        self._bound: Trees | None = None
         self._variables = stage.recording.folder / run / INHERITED
         self._kernel: Kernel | None = None
         self._template: Template | None = None
@@ -112,7 +114,7 @@ class Player:
             case ev.RunResumed():
                 self._terms = event.terms
             case ev.HarnessChanged():
-                self._tree = event.tree
+                self._tree = Trees(event.tree, event.layers)
             case ev.KernelStarted():
                 await self._begin(event)
             case ev.KernelParked():
@@ -142,7 +144,7 @@ class Player:
     async def _begin(self, event: ev.KernelStarted) -> None:
         await self.close()
         self._kernel, self._template = await self._stage.kernel(self._start, self._terms, event, self._host)
-        self._bound = ""
+        self._bound = None
         await self._bind(self._kernel)
         if event.restored:
             if not self._variables.is_file():

@@ -97,6 +97,8 @@ class _Copier:
         if isinstance(event, ev.RunStarted | ev.RunResumed):
             terms = dataclasses.replace(event.terms, hide=())
             event = msgspec.structs.replace(event, model=ModelSettings(event.model.name), terms=terms)
+        if isinstance(event, ev.RunStarted | ev.HarnessChanged):  # A case tests its own harness alone.
+            event = msgspec.structs.replace(event, layers=())
         if isinstance(event, ev.RunStarted):
             event = msgspec.structs.replace(event, system_prompt=(), context=self._context(event))
         elif isinstance(event, ev.KernelStarted):

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from harness.base.errors import UsageError
+from harness.base.layer import Trees
 from harness.base.settings import Config
+from harness.entries import layers
 from harness.entries import trust as trusting
-from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.entries.trees import snapshot, tree_at
 from harness.kernel.scratch import remove_tree
@@ -98,9 +99,12 @@ def replay(
             else kept(repository, recorded)
             for recorded in recording.harness_trees()
         }
-        compiled = compile_tree(repository, trees[recording.root.tree])
+        first = Trees(trees[recording.root.tree], recording.root.layers)
+        for other, recorded in list(layers.repositories_of(repository, first).items())[1:]:
+            kept(other, recorded)
+        compiled = layers.compile_layers(repository, first)
         if not trust:
-            trusting.require(repository, compiled)
+            layers.require_trust(layers.parts_of(repository, first))
         with scratch_folder() as folder:
             stage = Stage(repository, recording, config or compiled.config, trees, folder, environ)
             return asyncio.run(_walk(stage, loose))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import HarnessError
+from harness.base.layer import Trees
 from harness.base.settings import Config
 from harness.entries.project import Project
 from harness.entries.repository import Repository
@@ -172,7 +173,7 @@ class Stage:
         self.to_scratch = mover(moves)
         self.to_recorded = mover({scratch: root for root, scratch in moves.items()})
         self._templates: dict[tuple[object, ...], Template] = {}
-        self._bindings: dict[tuple[str, str | None], Bindings] = {}
+        self._bindings: dict[tuple[Trees, str | None], Bindings] = {}
         self._contexts: dict[str, ev.Context | None] = {}
         self._handed: dict[str, Path] = {}
 
@@ -204,8 +205,8 @@ class Stage:
             await self._call(kernel, "expand_shell_lines")
         return kernel, template
 
-    async def bindings(self, start: ev.RunStarted, recorded_tree: str) -> Bindings:
-        tree = self._trees[recorded_tree]
+    async def bindings(self, start: ev.RunStarted, recorded: Trees) -> Bindings:
+        tree = Trees(self._trees[recorded.tree], recorded.layers)
         if (tree, start.agent) not in self._bindings:
             project = self._project(self.recording.root)
             made = await asyncio.to_thread(bindings_of, self._repository, tree, project, start.agent)

@@ -99,9 +99,10 @@ class Servers:
         own = family.setup.config.mcp.get(name)
         server = expanded(name, own, environ) if own else self.lent[name]
         family.setup.secrets.add_server(server)
+        source = family.setup.source_of(lambda config: name in config.mcp)
         if server.command and family.root.state.terms.sandbox != "off":
-            folder, root = family.setup.repository.folder, family.setup.project.root
-            guarded = family.setup.repository.paths if root.is_relative_to(folder) else (folder,)
+            folder, root = source.folder, family.setup.project.root
+            guarded = source.paths if root.is_relative_to(folder) else (folder,)
             what, words = f"The MCP server {name}", (server.command, *server.args)
             try:
                 programs.require(what, words, folder, environ | server.env, (root,), guarded)
@@ -113,6 +114,6 @@ class Servers:
             server,
             without_secrets(TemplateSpec(Path(), environ, secrets=secrets)),
             # Not the workspace: `python -m server` would import what a cell had written there.
-            family.setup.repository.folder,
+            source.folder,
             family.setup.redactor.text,
         )

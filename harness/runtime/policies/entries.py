@@ -7,12 +7,11 @@ import json
 
 from harness.base.errors import HarnessError
 from harness.base.text import clip
-from harness.entries.compile import compile_tree
 from harness.entries.entry import Entry
+from harness.entries.layers import compile_layers
 from harness.entries.project import applies
 from harness.entries.prompt import recall, render_memories
 from harness.entries.repository import CONFIG
-from harness.git.command import GitError
 from harness.kernel.interface import Template
 from harness.runtime.policy import Policy
 from harness.runtime.run import Run
@@ -46,20 +45,23 @@ class Reload(Policy):
                 self.run.remark(f"{len(errors) - 5} more; `harness check` lists them.", warning=True)
             for problem in self._view.compiled.problems:
                 # Even a warning matters in the settings: a misspelt limit does not bind.
-                if problem.path == CONFIG and problem.severity == "warning":
+                if problem.path.rpartition("/")[2] == CONFIG and problem.severity == "warning":
                     self.run.remark(str(problem), warning=True)
             self._watch.open()
 
     async def before_turn(self) -> None:
         run, view = self.run, self._view
         await self._watch.catch_up()
-        if (now := view.compiled).tree == run.state.tree:
+        if (now := view.compiled).trees == run.state.trees:
             return
         try:
-            before = (await asyncio.to_thread(compile_tree, self._setup.repository, run.state.tree)).entries
-        except GitError:  # `gc` has dropped the tree that this old run began with.
+            setup = self._setup
+            before = (
+                await asyncio.to_thread(compile_layers, setup.repository, run.state.trees, setup.project)
+            ).entries
+        except HarnessError:  # `gc` has dropped the tree that this old run began with, or a layer is gone.
             before = ()
-        run.record(HarnessChanged(tree=now.tree))
+        run.record(HarnessChanged(tree=now.tree, layers=now.layers))
         old, new = self._usable(before), self._usable(now.entries)
         changed = {key: entry for key, entry in new.items() if key not in old or old[key].oid != entry.oid}
         lines = [f"{key} was removed. Disregard it." for key in old if key not in new]

@@ -7,7 +7,6 @@ import json
 from harness.base.conversation import Json
 from harness.base.settings import Permission
 from harness.base.text import instructions
-from harness.entries.compile import compile_tree
 from harness.entries.repository import MCP_FILE
 from harness.kernel.interface import Refusal
 from harness.runtime.mcp import tools
@@ -62,7 +61,7 @@ class Mcp(Policy):
         if (agent := run.start.agent) is None:
             return offered
         # The spec on disk decides, so that an agent gains nothing by a pending edit of its own.
-        on_disk = await asyncio.to_thread(compile_tree, self._setup.repository, view.base, strict=False)
+        on_disk = await asyncio.to_thread(view.without_edits)
         spec = on_disk.find("agent", agent) or (view.compiled.find("agent", agent) if run.parent else None)
         return [name for name in offered if spec and name in (spec.mcp or ())]
 

@@ -160,10 +160,14 @@ class Notifications(Policy):
         if not targets:
             return
         notice = self._notice(event, words, detail, approval)
-        for delivery in deliveries(targets, notice, self._setup.repository.folder, self._setup.environ):
-            task = asyncio.create_task(self._reported(delivery))
-            self._sending.add(task)
-            task.add_done_callback(self._sending.discard)
+        for target in targets:
+            for delivery in deliveries([target], notice, self._folder_of(target), self._setup.environ):
+                task = asyncio.create_task(self._reported(delivery))
+                self._sending.add(task)
+                task.add_done_callback(self._sending.discard)
+
+    def _folder_of(self, target: Notify) -> Path:
+        return self._setup.source_of(lambda config: target in config.notify).folder
 
     def _notice(self, event: str, words: str, detail: str, approval: str | None) -> Notice:
         run, root = self.run, self.run.root
