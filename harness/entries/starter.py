@@ -23,6 +23,13 @@ _RUNS = {
     "runs/.gitattributes": b"# Evidence is cited by hash, so Git must not convert it.\n"
     b"evidence/** -text -filter -ident -working-tree-encoding\n",
 }
+# Inside a project, a harness must not fail that project's own linters and formatters.
+_APART = {
+    ".ruff.toml": b"# The project's Ruff settings are not for the harness.\n"
+    b'force-exclude = true\nexclude = ["*"]\nlint.select = []\nformat.exclude = ["*"]\n',
+    ".prettierrc": b"# Prettier leaves the harness as it is.\nrequirePragma: true\n",
+}
+_UNCHECKED = b"# flake8: noqa\n# fmt: off\n"  # flake8 and Black read no settings from an inner folder.
 
 
 def place_for(workspace: Path) -> Path:
@@ -49,7 +56,7 @@ def init(folder: Path) -> Repository:
     top = folder if found is None or personal or is_ignored(Git(folder), CONFIG) else found[0]
     if found is None or found[0] != top:
         scratch.init(top)
-    if files := _lacking(folder, _RUNS if existed else _starter_files(personal)):
+    if files := _lacking(folder, _RUNS if existed else _starter_files(personal, nested=top != folder)):
         contents = {(folder / n).relative_to(top).as_posix(): File(d).content for n, d in files.items()}
         try:
             commit_files(Git(top), contents, "Start a harness\n", anywhere=True)
@@ -63,7 +70,7 @@ def init(folder: Path) -> Repository:
     return repository
 
 
-def _starter_files(personal: bool) -> dict[str, bytes]:
+def _starter_files(personal: bool, nested: bool) -> dict[str, bytes]:
     found = {
         path.relative_to(_STARTER).as_posix(): path.read_bytes()
         for name in FOLDERS.values()
@@ -71,6 +78,8 @@ def _starter_files(personal: bool) -> dict[str, bytes]:
         if path.is_file()
         and not any(part.startswith((".", "__pycache__")) for part in path.relative_to(_STARTER).parts)
     }
+    if nested:
+        found = {name: _UNCHECKED * name.endswith(".py") + data for name, data in found.items()} | _APART
     return {**found, **_RUNS, CONFIG: (_STARTER / ("personal.yaml" if personal else CONFIG)).read_bytes()}
 
 

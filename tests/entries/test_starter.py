@@ -72,3 +72,15 @@ def test_the_personal_harness_is_made_once_and_adopts_memories(tmp_path):
     assert git(repository.top, "rev-list", "--count", "HEAD") == "1"
     adopt = check_tree(repository, snapshot(repository))[0].config.adopt
     assert (adopt["memory"], adopt["skill"]) == ("auto", "review")
+
+
+@pytest.mark.parametrize("check", [("check",), ("format", "--check")], ids=" ".join)
+def test_a_projects_own_checks_stay_green(tmp_path, check):
+    strict = '[tool.ruff]\nline-length = 60\nlint.select = ["ALL"]\nformat.quote-style = "single"\n'
+    commit(tmp_path, {"pyproject.toml": strict})
+    repository = init(place_for(tmp_path))
+    write(repository.folder, {"skills/learnt/skill.py": 'import os;x="1"'})
+    for paths in (["."], list(repository.folder.rglob("*.py"))):
+        command = [sys.executable, "-m", "ruff", *check, "--no-cache", *paths]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
