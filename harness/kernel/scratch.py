@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from harness.base import home
 from harness.base.errors import HarnessError
@@ -86,13 +87,13 @@ class Scratch:
                 f"The kernel's file {name:.80} could not be taken: {error.strerror}."
             ) from error
 
-    def read(self, name: str) -> bytes:
-        """Take a file of output from the outbox."""
+    def read(self, name: str) -> BinaryIO:
+        """Take a file of output from the outbox. It is gone once it is closed."""
         path = self.root / f"read-{next(self._numbers)}"
         self.take(name, path)
         try:
-            with path.open("rb") as file:
-                return file.read(SPILL_LIMIT)
+            os.truncate(path, min(path.stat().st_size, SPILL_LIMIT))
+            return path.open("rb")
         finally:
             path.unlink()
 

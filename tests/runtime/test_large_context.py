@@ -10,8 +10,11 @@ PROGRAM = """
 import pathlib, resource, sys
 from harness import Harness
 result = Harness.open(sys.argv[1], trust=True).run("Count the errors.", context=pathlib.Path(sys.argv[2]))
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(result.answer, peak * (1 if sys.platform == "darwin" else 1024))
+if sys.platform == "linux":  # Its `ru_maxrss` starts at the peak of the process that started this one.
+    peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+else:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(result.answer, peak)
 """
 
 
