@@ -164,11 +164,13 @@ fallback = "dev-4711-key"
     assert env.output == "".join(f"{name}=[redacted {name}]\n" for name in weak)
 
 
-@pytest.mark.parametrize("filler", [30_000, 400_000])
+@pytest.mark.parametrize("filler", [60_000, 600_000])
 @pytest.mark.parametrize("inside", [3, 16])
 def test_a_token_across_the_cut_leaves_no_half(project, filler, inside):
-    (cell,) = play(project, f"{READ}\nprint('.' * {5000 - inside} + token + '.' * {filler})")
-    assert cell.output.index("\n[… cut") == 5000
+    (plain,) = play(project, f"print('.' * {filler})")
+    cut = plain.output.index("\n[… cut")
+    (cell,) = play(project, f"{READ}\nprint('.' * {cut - inside} + token + '.' * {filler})")
+    assert cell.output.index("\n[… cut") == cut
     assert f".{TOKEN[:3]}" not in cell.output
     assert leaked(project) == []
 

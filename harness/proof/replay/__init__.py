@@ -1,4 +1,4 @@
-"""Replay: a tree's real cells, run again in a scratch workspace, with the host's part read from the log."""
+"""Replay: a family's real cells, run again in a scratch workspace, with the host's part read from the log."""
 
 from harness.proof.replay.player import Divergence, Replayed
 from harness.proof.replay.recording import Pinned, pinned
