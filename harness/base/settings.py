@@ -101,6 +101,29 @@ class RefineSettings:
 
 
 @dataclass(frozen=True)
+class Hook:
+    command: str  # the changed files are in "$@"
+    files: tuple[str, ...] = ()  # globs; with none, any file
+
+
+@dataclass(frozen=True)
+class HookSettings:
+    after_change: tuple[Hook, ...] = ()  # after a turn that changed files
+    before_finish: tuple[str, ...] = ()  # commands that must pass
+
+
+@dataclass(frozen=True)
+class OAuth:
+    """For an authorization server with which a client cannot register itself."""
+
+    client_id: str | None = None
+    issuer: str | None = None  # that server's address; a `client_secret` goes to no other
+    client_secret: str | None = None
+    redirect_uri: str | None = None
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class McpServer:
     command: str | None = None
     args: tuple[str, ...] = ()
@@ -111,6 +134,7 @@ class McpServer:
     tools: dict[str, Permission] = field(default_factory=dict)
     max_calls: dict[str, int] = field(default_factory=dict)  # by tool; "*" covers the whole server
     timeout: float = 120
+    oauth: OAuth = OAuth()
 
 
 @dataclass(frozen=True)
@@ -155,6 +179,7 @@ class Config:
     prompt: PromptSettings = PromptSettings()
     gate: GateSettings = field(default_factory=GateSettings)
     refine: RefineSettings = RefineSettings()  # when to refine without being asked
+    hooks: HookSettings = HookSettings()  # commands that run in the sandbox, whose output the model reads
     mcp: dict[str, McpServer] = field(default_factory=dict)  # by name
     schedules: dict[str, ScheduleSettings] = field(default_factory=dict)
     notify: tuple[Notify, ...] = ()  # where to say that a run ended or needs approval

@@ -12,7 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from harness.base.conversation import Json
-from harness.base.settings import Config, KernelSettings, McpServer, ModelSettings, SandboxSettings
+from harness.base.settings import Config, Hook, KernelSettings, McpServer, ModelSettings, SandboxSettings
 from harness.base.source import upgrade_advice
 from harness.base.text import one_line
 from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text
@@ -20,7 +20,12 @@ from harness.entries.entry import Problem
 from harness.entries.repository import CONFIG, MCP_FILE
 
 # The key that a bare value stands for: `sandbox: off` is `sandbox: {profile: off}`.
-SHORTHANDS: dict[type, str] = {ModelSettings: "name", SandboxSettings: "profile", KernelSettings: "python"}
+SHORTHANDS: dict[type, str] = {
+    ModelSettings: "name",
+    SandboxSettings: "profile",
+    KernelSettings: "python",
+    Hook: "command",
+}
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 FORMAT = 1
 _NUMBER = re.compile(r"\+?(0|[1-9][0-9]{0,17}|[0-9]{1,18}\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")

@@ -11,7 +11,7 @@ from typing import NotRequired, TypedDict
 from harness.base import home
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
-from harness.base.settings import Config
+from harness.base.settings import Config, OAuth
 from harness.entries import unreviewed
 from harness.entries.entry import Compiled
 from harness.entries.repository import CONFIG, MCP_FILE, Repository
@@ -143,6 +143,8 @@ def _kernel_powers(config: Config) -> Iterator[_Power]:
         yield _Power(f"start kernels through `{shlex.join(sandbox.wrapper)}`")
     if config.kernel.python:
         yield _Power(f"start kernels with {config.kernel.python}")
+    yield from (_Power(f"run `{hook.command}` after files change") for hook in config.hooks.after_change)
+    yield from (_Power(f"run `{command}` before a finish") for command in config.hooks.before_finish)
     yield from (_Power(f"install the package {name}") for name in config.requirements)
 
 
@@ -155,6 +157,7 @@ def _host_powers(config: Config) -> Iterator[_Power]:
             yield _Power(f"run `{model.api_key_command}` to get a key")
     for name, server in config.mcp.items():
         detail = [server.url, server.env, server.headers, server.default, server.tools]
+        detail += [vars(server.oauth)] if server.oauth != OAuth() else []
         if server.command:
             yield _Power(
                 f"start the MCP server {name}: `{shlex.join([server.command, *server.args])}`", detail

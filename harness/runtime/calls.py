@@ -53,6 +53,8 @@ class Calls:
 
     async def _call(self, name: str, args: dict[str, Json]) -> object:
         for policy in self._policies:
+            await policy.before_call(name)
+        for policy in self._policies:
             kind: type = type(policy)
             if method := _host_calls(kind).get(name):
                 try:

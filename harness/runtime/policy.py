@@ -62,6 +62,9 @@ class Policy:
     async def before_cell(self) -> None:
         """The kernel is ready, and the cell is not yet logged."""
 
+    async def before_call(self, name: str) -> None:
+        """A cell calls the host. To forbid that, raise a `Refusal`."""
+
     async def after_call(self, called: HostCalled) -> None:
         """A cell's call to the host is answered in the log, and the cell has yet to hear."""
 

@@ -42,6 +42,7 @@ class RunRequest:
     approvals: Literal["ask", "wait", "deny"] | None = None
     schema: Json = None
     goal: str | None = None
+    plan: bool | None = None  # read-only until a person approves a plan; False ends that
 
     max_cost: float | None = None
     max_tokens: int | None = None

@@ -62,7 +62,11 @@ class Secrets:
         self._search.add(top)
 
     def add_server(self, server: McpServer) -> None:
-        written = (*server.env.items(), *server.headers.items())
+        written = (
+            *server.env.items(),
+            *server.headers.items(),
+            ("client_secret", server.oauth.client_secret or ""),
+        )
         self.add(secrets_among(each for each in written if "${" not in each[1]))
 
     def add(self, secrets: Iterable[Secret]) -> None:
@@ -92,8 +96,9 @@ def variables_in(texts: Iterable[str]) -> frozenset[str]:
 
 
 def secret_variables(servers: Iterable[McpServer]) -> frozenset[str]:
-    """The variables that go into headers, which are credentials whatever they are called."""
-    return variables_in(text for server in servers for text in server.headers.values())
+    """The variables that go into headers or OAuth, which are credentials whatever they are called."""
+    texts = ((*server.headers.values(), server.oauth.client_secret or "") for server in servers)
+    return variables_in(text for each in texts for text in each)
 
 
 def _named(config: Config, environ: Mapping[str, str]) -> set[str]:

@@ -140,7 +140,7 @@ def _facts(setup: Setup, new: NewRun) -> str:
         "" if new.parent else of_git(project),  # A thousand children must not each ask Git.
         of_tools(project, new.workspace, setup.environ),
         f"You see {output_limit_for(new.model.context_window):,} characters of a cell's output.",
-        _SANDBOXES[new.terms.sandbox],
+        _SANDBOXES[new.terms.plan or new.terms.sandbox],
     ]
     if new.terms.protect:
         facts.append(f"Read-only: {', '.join(new.terms.protect)}.")

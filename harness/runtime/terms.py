@@ -53,8 +53,9 @@ def amended(terms: Terms, request: RunRequest) -> Terms:
         turns=request.max_turns,
         seconds=request.max_seconds,
     )
-    return _with(
-        terms,
+    plans = terms.plan is not None if request.plan is None else request.plan
+    agreed = _with(
+        planning(terms, False),
         limits=limits,
         sandbox=request.sandbox,
         until=request.until or None,
@@ -65,6 +66,15 @@ def amended(terms: Terms, request: RunRequest) -> Terms:
         goal=request.goal,
         min_seconds=request.min_seconds,
         min_tokens=request.min_tokens,
+    )
+    return planning(agreed, plans)
+
+
+def planning(terms: Terms, plans: bool) -> Terms:
+    """The same terms, with the sandbox that they name held back or given."""
+    profile = terms.plan or terms.sandbox
+    return dataclasses.replace(
+        terms, sandbox="readonly" if plans else profile, plan=profile if plans else None
     )
 
 

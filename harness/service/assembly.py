@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
 
+from harness.base.settings import HookSettings
 from harness.edits.self_edits import Refining, SelfEdits
 from harness.models.catalog import Models
 from harness.runtime.host import Host, Opening
@@ -24,6 +25,7 @@ from harness.runtime.policies.goals import Goals, Waits
 from harness.runtime.policies.guard import Digests, Guard, Masks
 from harness.runtime.policies.heartbeats import Heartbeats
 from harness.runtime.policies.history import History
+from harness.runtime.policies.hooks import Hooks
 from harness.runtime.policies.inputs import Inputs, NamedFiles
 from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policies.llm import OtherModels, SharedModelUse
@@ -31,6 +33,7 @@ from harness.runtime.policies.mcp import Mcp
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policies.notify import Notifications
 from harness.runtime.policies.pace import Pace, Parking
+from harness.runtime.policies.planning import Planning
 from harness.runtime.policies.recording import Recorded, Recording
 from harness.runtime.policies.repairs import Repairs
 from harness.runtime.policies.requests import Requests
@@ -112,11 +115,13 @@ class Assembly:
 
         # Those that others are handed come first.
         workspace = self._workspace_of(run)
-        checkpoints = Checkpoints(run, workspace)
+        hooks = setup.config.hooks if kind.own_work else HookSettings()
+        before_finish = hooks.before_finish if root else ()
+        checkpoints = Checkpoints(run, workspace, always_checked=bool(before_finish))
         approvals = Approvals(run, setup, self._grants, checkpoints, standing_grants=kind.own_work)
         models = OtherModels(run, setup, self._model_use, approvals)
         guard = Guard(run, sandboxes, self._digests, watch)
-        checks = Checks(run, setup, guard)
+        checks = Checks(run, setup, guard, before_finish)
         messages = Messages(run, self._open_roots)
         jobs = Jobs(run, sandboxes, above.jobs if above else None, kind.chat and root, kind.jobs_killed_at)
         children = Children(run, messages, jobs, above.children if above else None)
@@ -144,6 +149,7 @@ class Assembly:
             yield Proposed(run, setup, view)  # uses edits that await a merge; later edits may build on them
         yield SelfEdits(run, setup, view, watch, lambda: self._edits)  # `harness.*`; before `Reload` tells
         yield children  # reports each child's ending, and lets no run finish before its children
+        yield Planning(run, approvals)  # `--plan`; before any check of an answer, which a plan is not
         yield Reload(run, setup, view, watch)  # tells the model what changed in the harness
         yield approvals  # asks a person, and waits
         yield Requests(run, sandboxes, approvals, checkpoints)  # carries out what was granted
@@ -151,7 +157,9 @@ class Assembly:
         yield goals  # keeps a run with an open goal at work; after the wait for children
         yield guard  # notices a cell's changes to protected files and to the harness
         yield checkpoints  # for `undo`; after jobs are killed at an ending, and just before the checks
-        yield checks  # `--until`, and the least effort
+        if hooks.after_change:
+            yield Hooks(run, hooks.after_change, workspace, checkpoints)  # such as a formatter
+        yield checks  # `--until`, `hooks.before_finish`, and the least effort
         yield Commits(run, sandboxes)  # `commit`
         yield heartbeats  # prompts at intervals
         yield History(run, setup.store)  # `history`

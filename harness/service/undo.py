@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import UsageError
 from harness.base.text import count, encodable
 from harness.entries.project import Project
 from harness.entries.repository import Repository
-from harness.runtime.policies.checkpoints import changed, uncovered
+from harness.runtime.policies.checkpoints import changed, project_changes, uncovered
 from harness.service.client import ask_host_or
 from harness.service.operations import Kept, Undo, Undone
 from harness.service.past import redactor_of_run
@@ -92,6 +93,32 @@ def diff(repository: Repository, run: str) -> str:
         if root.is_dir() and tracker.journal.exists() and not Lock.held(keeper.logs):
             changes += tracker.open()
         return patch(root, in_git, keeper.blobs, changes, redactor_of_run(repository, run).text)
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    verb: str
+    path: str
+    patch: str  # or a line that starts with `#`, and says why there is none
+
+
+def diff_of(
+    repository: Repository, run: str, event: WorkspaceChanged, most: int
+) -> tuple[list[FileDiff], int]:
+    """The first of the project's files that one step changed, and the number of the others."""
+    root, in_git = Path(event.root), _extent(Store(repository.runs).start(run))[1]
+    try:
+        changes = project_changes(root, in_git, [event]) if root.is_dir() else []
+    except Lost:  # `gc` has freed them.
+        return [], event.files
+    if not changes:
+        return [], 0
+    clean = redactor_of_run(repository, run).text
+    shown = [
+        FileDiff(each.verb, clean(encodable(each.path)), patch(root, in_git, Blobs.shared(), [each], clean))
+        for each in changes[:most]
+    ]
+    return shown, len(changes) - len(shown)
 
 
 class _Past:

@@ -15,7 +15,7 @@ Cause = Literal["model", "outage", "missing-key", "crash", "cost-limit", "limit-
 Purpose = Literal["task", "chat", "refine", "eval"]
 Mode = Literal["steer", "follow_up", "notice"]
 ACTIVE: tuple[Status, ...] = ("running", "waiting")
-ApprovalKind = Literal["command", "sandbox", "tool", "model"]
+ApprovalKind = Literal["command", "sandbox", "tool", "model", "plan"]
 Trigger = Literal["failed-check", "compaction", "turns"]
 Owner = Literal["agent", "user"]
 
@@ -34,6 +34,7 @@ class Terms:
     goal: str | None = None
     min_seconds: float | None = None
     min_tokens: int | None = None
+    plan: Profile | None = None  # while it only plans: the sandbox that it gets once its plan is approved
 
 
 @dataclass(frozen=True)

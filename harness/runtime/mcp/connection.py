@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import anyio
 import httpx2
 from mcp import Client
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -25,6 +26,7 @@ from harness.base.conversation import Json
 from harness.base.settings import McpServer
 from harness.kernel.interface import Refusal
 from harness.runtime.mcp import tools
+from harness.runtime.mcp.oauth import auth_for
 
 # The server leads a process group. The loop ends that group if the host is killed, and until then
 # keeps its id from being used again. The id goes first on stderr, as the SDK does not give it.
@@ -58,11 +60,13 @@ async def reach(
             with contextlib.suppress(ProcessLookupError, PermissionError, ValueError):  # It has gone already.
                 os.killpg(int(os.pread(errors.fileno(), 20, 0).partition(b"\n")[0]), signal.SIGKILL)
     elif urlsplit(url).path.rstrip("/").endswith("/sse"):
-        async with sse_client(url, server.headers) as streams:
+        async with sse_client(url, server.headers, auth=auth_for(server)) as streams:
             yield streams
     else:
         async with (
-            httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None)) as http,
+            httpx2.AsyncClient(
+                headers=server.headers, auth=auth_for(server), timeout=httpx2.Timeout(30, read=None)
+            ) as http,
             streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
             yield streams
@@ -127,8 +131,8 @@ class Connection:
                 f"The next call starts afresh. {self._cause}".strip(),
                 "ConnectionError",
             ) from error
-        except (MCPError, RuntimeError, ValueError) as error:
-            raise Refusal(f"{where} failed: {self._hide(str(error))}", "RuntimeError") from error
+        except (MCPError, OAuthError, RuntimeError, ValueError) as error:
+            raise Refusal(f"{where} failed: {self._hide(self._cause_of(error))}", "RuntimeError") from error
         if len(result.model_dump_json()) > LARGEST_RESULT:
             raise Refusal(f"{where} gave more than {LARGEST_RESULT >> 20} MB. Ask for less.", "RuntimeError")
         return tools.outcome_of(result.model_dump(mode="json", by_alias=True, exclude_none=True))
@@ -160,11 +164,18 @@ class Connection:
                 if starting.cancelled_caught:
                     cause = f"no answer came in {seconds:g} seconds."
             except Exception as error:  # Whatever a server does wrong is that server's failure alone.
-                cause = _first_cause(error)
+                cause = self._cause_of(error)
             finally:
                 words = last_words(errors)
                 self._cause = self._hide(f"{cause} It last wrote: {words}" if words else cause).strip()
                 self._settled.set()
+
+    def _cause_of(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, AuthorizationRequiredError):
+            return f"a person must first sign in, with `harness login {self._name}`."
+        return f"{str(error).rstrip('.') or type(error).__name__}."
 
 
 async def _listed(client: Client) -> dict[str, tools.Tool]:
@@ -176,9 +187,3 @@ async def _listed(client: Client) -> dict[str, tools.Tool]:
         if not (cursor := page.next_cursor):
             break
     return found
-
-
-def _first_cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return f"{str(error).rstrip('.') or type(error).__name__}."

@@ -43,6 +43,7 @@ def expanded(name: str, server: McpServer, environ: Mapping[str, str]) -> McpSer
         env={key: fill(text) for key, text in server.env.items()},
         url=server.url and fill(server.url),
         headers={key: fill(text).strip() for key, text in server.headers.items()},
+        oauth=replace(server.oauth, client_secret=(secret := server.oauth.client_secret) and fill(secret)),
     )
 
 

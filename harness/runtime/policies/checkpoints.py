@@ -3,7 +3,7 @@
 import asyncio
 import collections
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 
 from harness.base import home
@@ -18,6 +18,7 @@ from harness.trajectory.events import CellFinished, JobEnded, JobStarted, Status
 from harness.workspace import changes as changing
 from harness.workspace import store
 from harness.workspace.changes import Change
+from harness.workspace.ignoring import kept_out_of_git
 from harness.workspace.snapshots import extent
 from harness.workspace.tracking import PULSE, Tracker
 
@@ -43,6 +44,14 @@ def changed(
     return WorkspaceChanged(
         root=str(root), changes=changing.save(tracker.keeper, changes), files=files, cell=cell
     )
+
+
+def project_changes(root: Path, in_git: bool, events: Iterable[WorkspaceChanged]) -> list[Change]:
+    """Those to the project's own files: not to folders, to what Git ignores, or to a repository's history."""
+    logged = (each for event in events for each in changing.load(store.Blobs.shared(), event.changes))
+    files = [c for c in logged if not (c.is_folder or c.ignored or changing.nested_git(c.path))]
+    ignored = kept_out_of_git(root, {change.path for change in files}, in_git) if files else set()
+    return [change for change in files if change.path not in ignored]
 
 
 class Workspace:
@@ -170,8 +179,8 @@ def _locked(work: Callable[[], None]) -> None:
 class Checkpoints(Policy):
     observes = (JobStarted, JobEnded, StatusChanged)
 
-    def __init__(self, run: Run, workspace: Workspace) -> None:
-        self.run, self._workspace = run, workspace
+    def __init__(self, run: Run, workspace: Workspace, *, always_checked: bool) -> None:
+        self.run, self._workspace, self._always_checked = run, workspace, always_checked
         self._jobs: set[str] = set()
         self._opening: asyncio.Task[None] | None = None
         self._stepping = False  # in a cell, or in the checks
@@ -224,7 +233,7 @@ class Checkpoints(Policy):
         await self._stepped(cell.seq)
 
     async def accepts(self, answer: Json) -> bool:
-        if self.run.state.terms.until:
+        if self.run.state.terms.until or self._always_checked:
             await self._step()
         return True
 

@@ -1,4 +1,4 @@
-"""What must hold before a finish counts: the schema, each `--until` command, and the least effort."""
+"""What must hold before a finish counts: the schema, `--until`, the hooks, and the least effort."""
 
 import asyncio
 import hashlib
@@ -34,7 +34,7 @@ class Schema(Policy):
         self._misfits = 0
 
     async def accepts(self, answer: Json) -> bool:
-        if (schema := self.run.state.terms.schema) is None:
+        if (schema := self.run.state.terms.schema) is None or self.run.state.terms.plan:
             return True
         value, problem = await asyncio.to_thread(fit, answer, schema)
         if problem is None:
@@ -56,8 +56,14 @@ class Checks(Policy):
     _idle_claims = _idle_pushes = 0
     _claiming = False  # the running cell ends the goal, which is no work
 
-    def __init__(self, run: Run, setup: Setup, guard: Guard) -> None:
-        self.run, self._setup, self._guard = run, setup, guard
+    def __init__(self, run: Run, setup: Setup, guard: Guard, hooks: tuple[str, ...]) -> None:
+        self.run, self._setup, self._guard, self._hooks = run, setup, guard, hooks
+
+    @property
+    def _commands(self) -> tuple[str, ...]:
+        """A run that cannot write has nothing for a hook to check."""
+        terms = self.run.state.terms
+        return (*(() if terms.sandbox == "readonly" else self._hooks), *terms.until)
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Checked):
@@ -77,7 +83,7 @@ class Checks(Policy):
             self._idle_pushes = 0
 
     async def accepts(self, answer: Json) -> bool:
-        passed = await self._commands_pass() if self.run.state.terms.until else not await self.pushes()
+        passed = await self._commands_pass() and bool(self.run.state.terms.until or not await self.pushes())
         # A check runs the agent's code, which could change a protected file too.
         return passed and not self.run.has_mail and await self._guard.accepts(answer)
 
@@ -100,9 +106,9 @@ class Checks(Policy):
         return state.terms.min_seconds - spent if state.terms.min_seconds else 0.0
 
     async def _commands_pass(self) -> bool:
-        if self._failed and await self._unchanged_since(self._failed):
+        if self._commands and self._failed and await self._unchanged_since(self._failed):
             return False
-        for command in self.run.state.terms.until:
+        for command in self._commands:
             if not (check := await self._check(command)).passed:
                 if self._idle_claims >= _IDLE_CLAIMS:
                     await self._give_up(check)
@@ -112,9 +118,7 @@ class Checks(Policy):
         return True
 
     async def recap(self) -> str:
-        return "\n".join(
-            f"This must pass before you finish: {command}" for command in self.run.state.terms.until
-        )
+        return "\n".join(f"This must pass before you finish: {command}" for command in self._commands)
 
     async def _unchanged_since(self, failed: Checked) -> bool:
         if failed.workspace_state is None or failed.workspace_state != await self._workspace_state():

@@ -86,7 +86,7 @@ class Mcp(Policy):
             raise Refusal(f"Denied. The harness does not allow {name} of {server}.", "PermissionError")
         arguments = tools.bind(offered[name], args, kwargs)
         self._servers.check_limit(server, name)
-        if permission == "ask":
+        if permission == "ask" or self.run.root.state.terms.plan:
             subject = f"mcp.{server}.{name}({json.dumps(arguments, ensure_ascii=False)})"
             reason = "It runs outside the sandbox."
             await self._approvals.ask("tool", subject, reason, f"`{setting}: allow` in harness.yaml")
