@@ -2,6 +2,7 @@
 
 A case's files are named by Git object ids, so it means the same anywhere."""
 
+import io
 import json
 import os
 import posixpath
@@ -17,6 +18,7 @@ from msgspec import Meta
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.source import upgrade_advice
+from harness.base.text import encodable
 from harness.entries.config import Values, dotted, suggestion
 from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text
 from harness.entries.entry import Problem
@@ -382,8 +384,32 @@ def _fits(path: str, wanted: str) -> bool:
 
 def load_cases(repository: Repository, revision: str | None = None) -> Cases:
     """The cases of a commit, or with no `revision` those on disk."""
-    git = repository.git
-    tree = _tree_on_disk(repository) if revision is None else _tree_at(repository, revision)
+    if revision is None:
+        return cases_in(repository.git, repository.folder / "evals")
+    return _read(repository.git, _tree_at(repository, revision))
+
+
+def cases_in(git: Git, folder: Path) -> Cases:
+    """Those of an `evals` folder on disk. Its files become objects of `git`."""
+    return _read(git, _tree_on_disk(git, folder))
+
+
+def case_text(keys: Mapping[str, Json]) -> str:
+    """As YAML for people to read, without the keys that are empty."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.scalarstring import LiteralScalarString
+
+    given = {key: value for key, value in keys.items() if value}
+    task = given["task"] = encodable(str(given["task"]))
+    if "\n" in task and task.replace("\n", "").isprintable() and task == task.strip():
+        given["task"] = LiteralScalarString(task)
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 110
+    yaml.dump(given, text)
+    return text.getvalue()
+
+
+def _read(git: Git, tree: str | None) -> Cases:
     files = {f"evals/{path}": file for path, file in listing(git, tree, folders=True).items()} if tree else {}
     paths = sorted(path for path, file in files.items() if may_be_case(path, file))
     readers = [CaseFile(path, files) for path in paths]
@@ -422,9 +448,8 @@ def _tree_at(repository: Repository, revision: str) -> str | None:
     return oid if mode == FOLDER else None
 
 
-def _tree_on_disk(repository: Repository) -> str | None:
+def _tree_on_disk(git: Git, root: Path) -> str | None:
     """Byte for byte, ignored files too: a fixture is often a `*.log` or a `*.csv`."""
-    git, root = repository.git, repository.folder / "evals"
     paths: list[Path] = []
     for parent, folders, names in os.walk(root):
         folders[:] = [name for name in folders if name not in _LITTER]

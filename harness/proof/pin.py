@@ -1,7 +1,7 @@
 """`pin`: a run becomes a case for the live gate, and a recording for replay."""
 
+import asyncio
 import dataclasses
-import io
 import os
 import re
 import shutil
@@ -14,11 +14,14 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.redaction import Redactor
 from harness.base.text import as_text
 from harness.entries import trees
-from harness.entries.cases import Split
+from harness.entries import trust as trusting
+from harness.entries.cases import Split, case_text, cases_in
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.git.landing import commit_files
+from harness.git.objects import binary_patch, overlay, write_blob
 from harness.kernel.scratch import remove_tree
+from harness.proof.proving import Unproven, prove
 from harness.proof.replay.masking import redactor_of_past
 from harness.proof.replay.portable import MAX_BYTES, portable, too_large
 from harness.proof.replay.recording import FOLDER, NotReplayable, Recording, load, mover, of_run, save
@@ -27,7 +30,10 @@ from harness.proof.replay.stage import write
 from harness.trajectory import events as ev
 from harness.trajectory.events import WorkspaceRecorded
 from harness.trajectory.store import Store, Summary
-from harness.workspace.snapshots import FILE, LINK, git_mode
+from harness.workspace.environments import SetupFailed
+from harness.workspace.snapshots import FILE, LINK, Snapshot, git_mode
+
+_PATCH = "start.patch"
 
 
 @dataclass(frozen=True)
@@ -54,11 +60,14 @@ def pin(
     trust: bool = False,
     environ: Mapping[str, str] = os.environ,
 ) -> Pin:
-    """Writes nothing unless the recording replays on today's harness. In a loop, call it in a thread."""
+    """Writes nothing unless the case is proved and the recording replays. In a loop, call it in a thread."""
     store, tree = Store(repository.runs), trees.snapshot(repository)
     start = store.start(run)
     summary, task = store.summary(start), _task(store, start)
-    config = compile_tree(repository, tree).config
+    compiled = compile_tree(repository, tree)
+    if not trust:
+        trusting.require(repository, compiled)
+    config = compiled.config
     redactor = redactor_of_past(config, store, run, environ)
     name = _free_name(repository, name, start.name or redactor.text(task), run)
     with scratch_folder() as draft:
@@ -68,22 +77,26 @@ def pin(
             check = _check(source, summary, contains, commands, redactor)
             left_out: dict[str, str] = {}
             copy = portable(repository, source, folder, redactor, left_out)
+            workspace = _workspace(repository, copy, draft / "evals", name)
+            case = {
+                "task": redactor.text(_from_workspace(task, start)),
+                "workspace": workspace,
+                "context": _context(copy, draft / "evals", name),
+                "agent": start.agent,
+                "project": redactor.text(start.project),
+                "protect": [path for path in _terms(source).protect if not Path(path).is_absolute()],
+                "check": check,
+                "split": split,
+                "recording": f"recordings/{name}",
+            }
+            (draft / _paths(name)[0]).write_text(case_text(case), encoding="utf-8")
+            (drafted,) = cases_in(repository.git, draft / "evals").whole().cases
+            top = _first_snapshot(source).root if drafted.checkout else start.workspace
+            asyncio.run(prove(repository, config, drafted, environ, run, Path(top)))
             recording = _verified(repository, copy, tree, trust, environ)
-            workspace, warnings = _workspace(repository, recording, draft / "evals", name)
-            warnings += tuple(f"{path} {why}, so it is left out." for path, why in sorted(left_out.items()))
-        except NotReplayable as error:
-            raise UsageError(f"Run {run} cannot be pinned: {error}.") from error
-        case = {
-            "task": redactor.text(_from_workspace(task, start)),
-            "workspace": workspace,
-            "context": _context(recording, draft / "evals", name),
-            "agent": start.agent,
-            "project": redactor.text(start.project),
-            "check": check,
-            "split": split,
-            "recording": f"recordings/{name}",
-        }
-        _write_case(draft / _paths(name)[0], {key: value for key, value in case.items() if value})
+        except (NotReplayable, Unproven, SetupFailed) as error:
+            raise UsageError(f"Run {run} cannot be pinned: {str(error).rstrip('.')}.") from error
+        warnings = tuple(f"{path} {why}, so it is left out." for path, why in sorted(left_out.items()))
         paths = tuple(path for path in _paths(name) if (draft / path).exists())
         made = None
         if commit:
@@ -95,6 +108,11 @@ def pin(
 
 def _paths(name: str) -> tuple[str, ...]:
     return f"evals/{name}.yaml", f"{FOLDER}/{name}", f"evals/fixtures/{name}", f"evals/contexts/{name}"
+
+
+def _terms(recording: Recording) -> ev.Terms:
+    events = recording.logs[recording.root.run]
+    return [event.terms for event in events if isinstance(event, ev.RunStarted | ev.RunResumed)][-1]
 
 
 def _task(store: Store, start: ev.RunStarted) -> str:
@@ -133,8 +151,7 @@ def _check(
         raise UsageError("Give --contains or --command, not both.")
     if any(not text.strip() for text in (*commands, contains) if text is not None):
         raise UsageError("An empty check could never fail. Give --contains or --command some text.")
-    agreed = [e.terms for e in source.logs[summary.run] if isinstance(e, ev.RunStarted | ev.RunResumed)]
-    commands = commands or tuple(_from_workspace(command, source.root) for command in agreed[-1].until)
+    commands = commands or tuple(_from_workspace(command, source.root) for command in _terms(source).until)
     if contains is not None:
         kind, text = "contains", contains
     elif commands:
@@ -173,33 +190,39 @@ def _verified(
     return recording
 
 
-def _workspace(
-    repository: Repository, recording: Recording, evals: Path, name: str
-) -> tuple[Json, tuple[str, ...]]:
-    """What the case says of its workspace, and what that leaves out."""
-    start = recording.root
-    first = next((e for e in recording.logs[start.run] if isinstance(e, WorkspaceRecorded)), None)
+def _first_snapshot(recording: Recording) -> Snapshot:
+    first = next((e for e in recording.logs[recording.root.run] if isinstance(e, WorkspaceRecorded)), None)
     if first is None:
         raise NotReplayable("its log holds no record of its workspace")
-    snapshot = recording.snapshot(first)
-    inside = Path(start.workspace).relative_to(snapshot.root)
-    if snapshot.commit:
-        warnings = [f"The workspace is too large to carry, so a clone needs commit {snapshot.commit[:12]}."]
-        if snapshot.files or snapshot.deleted or inside.parts:
-            warnings.append("The case starts at the top of that commit, without the run's uncommitted files.")
-        return {"repo": ".", "commit": snapshot.commit}, tuple(warnings)
-    files = {path: item for path, item in snapshot.files.items() if Path(path).is_relative_to(inside)}
-    for path, (mode, blob) in files.items():
-        data = recording.blobs.get(blob)
+    return recording.snapshot(first)
+
+
+def _workspace(repository: Repository, recording: Recording, evals: Path, name: str) -> Json:
+    """What the case says of its workspace: a commit and a patch, or else a folder of all its files."""
+    snapshot = _first_snapshot(recording)
+    inside = Path(recording.root.workspace).relative_to(snapshot.root)
+    files = {path: (mode, recording.blobs.get(blob)) for path, (mode, blob) in snapshot.files.items()}
+    for path, (mode, data) in files.items():
         if mode == LINK:
-            data = os.fsencode(
-                mover({snapshot.root: os.path.relpath(".", Path(path).parent)})(os.fsdecode(data))
-            )
-        write(evals / "fixtures" / name, str(Path(path).relative_to(inside)), mode, data)
+            relative = mover({snapshot.root: os.path.relpath(".", Path(path).parent)})
+            files[path] = mode, os.fsencode(relative(os.fsdecode(data)))
+    if snapshot.commit:
+        keys: dict[str, Json] = {"repo": ".", "commit": snapshot.commit}
+        git = repository.git
+        written = {path: (mode, write_blob(git, data)) for path, (mode, data) in files.items()}
+        started = overlay(git, snapshot.commit, dict.fromkeys(snapshot.deleted) | written)
+        if patch := binary_patch(git, snapshot.commit, started):
+            # Beside the recording, where no setting of Git's changes the ends of lines.
+            (recording.folder / _PATCH).write_bytes(patch)
+            keys["patch"] = f"recordings/{name}/{_PATCH}"
+        return keys | ({"cwd": inside.as_posix()} if inside.parts else {})
+    files = {path: item for path, item in files.items() if Path(path).is_relative_to(inside)}
+    for path, item in files.items():
+        write(evals / "fixtures" / name, str(Path(path).relative_to(inside)), *item)
     folder = f"fixtures/{name}" if files else None
     if snapshot.branch:  # The run was in a Git repository, and its task may count on one.
-        return ({"folder": folder} if folder else {}) | {"git": True}, ()
-    return folder, ()
+        return ({"folder": folder} if folder else {}) | {"git": True}
+    return folder
 
 
 def _context(recording: Recording, evals: Path, name: str) -> list[str]:
@@ -211,15 +234,6 @@ def _context(recording: Recording, evals: Path, name: str) -> list[str]:
         write(evals / "contexts" / name, "/".join(parts), FILE, recording.blobs.get(file.sha256))
         tops[parts[0]] = f"contexts/{name}/{parts[0]}"
     return list(tops.values())
-
-
-def _write_case(path: Path, case: dict[str, Json]) -> None:
-    from ruamel.yaml import YAML
-
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 110
-    yaml.dump(case, text)
-    path.write_text(text.getvalue(), encoding="utf-8")
 
 
 def _commit(repository: Repository, draft: Path, message: str, sign: bool) -> str:

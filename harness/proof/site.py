@@ -20,6 +20,7 @@ from harness.proof import workspaces
 from harness.proof.furnishing import command_spec, furnish, without_project
 from harness.proof.jobs import Finding
 
+TIMED_OUT = "It timed out."
 _DETAIL = 2000  # characters
 
 
@@ -38,6 +39,14 @@ class Site:
     @property
     def folder(self) -> Path:
         return self.top / self.case.cwd
+
+    def change(self, files: Mapping[str, tuple[str, bytes] | None]) -> None:
+        """Do a known solution's work. Each file has its mode and content, or None if it goes."""
+        for path, item in sorted(files.items(), key=lambda pair: (pair[1] is not None, pair[0])):
+            if item:
+                workspaces.write(self.top, path, *item)
+            elif (target := self.top / path).parent.resolve() == target.parent and target.parent.is_dir():
+                workspaces.remove(target)
 
     async def check(self, checks: Iterable[Check], answer: str = "") -> list[Finding]:
         """Put in the hidden files, and run these `command` and `score` checks.
@@ -86,7 +95,7 @@ def of_command(check: Check, done: CommandResult) -> Finding:
     """`command` or `score`."""
     output = clip(done.output.strip(), _DETAIL)
     if done.exit_code != 0:
-        ending = "It timed out." if done.exit_code is None else f"Exit code {done.exit_code}."
+        ending = TIMED_OUT if done.exit_code is None else f"Exit code {done.exit_code}."
         return Finding(check.kind, check.value, False, f"{ending} {output}".strip())
     if check.kind == "command":
         return Finding(check.kind, check.value, True)

@@ -128,10 +128,10 @@ def place(git: Git, files: Mapping[str, File], folder: Path, *, pointers: bool =
                 raise HarnessError(f"{git.folder} lacks the contents of {path}. Fetch them.")
             if not pointers and lfs.is_pointer(data):
                 raise HarnessError(f"The case's {path} is only a Git LFS pointer. {lfs.ADVICE}")
-            _write(folder, path, files[path].mode, data)
+            write(folder, path, files[path].mode, data)
 
 
-def _write(folder: Path, path: str, mode: str, data: bytes) -> None:
+def write(folder: Path, path: str, mode: str, data: bytes) -> None:
     *parents, name = path.split("/")
     folder.chmod(0o755)
     for part in parents:
@@ -141,6 +141,9 @@ def _write(folder: Path, path: str, mode: str, data: bytes) -> None:
             folder.mkdir()
         folder.chmod(0o755)
     remove(target := folder / name)
+    if mode == "040000":
+        target.mkdir()
+        return
     if mode == "120000":
         target.symlink_to(os.fsdecode(data))
         return

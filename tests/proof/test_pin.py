@@ -13,12 +13,13 @@ from harness.entries.cases import load_cases
 from harness.entries.repository import Repository
 from harness.entries.trees import tree_at
 from harness.proof.pin import pin
-from harness.proof.replay import portable, replay_pinned
+from harness.proof.replay import replay_pinned
 from harness.proof.replay.recording import pinned
 from tests.proof.evals.rig import suite
 from tests.proof.test_replay import play, skill
 from tests.runtime.test_family import by_task
 from tests.support.shell import commit, git, write
+from tests.support.shell import harness as run_harness
 
 SECRET = "quiet-otter-5521-lantern"
 
@@ -91,13 +92,37 @@ def test_the_check_is_the_until_commands_and_the_files_can_stay_uncommitted(benc
     assert git(bench.folder, "status", "--porcelain") == "?? evals/"
 
 
-def test_a_large_workspace_in_the_harnesss_repository_is_named_by_its_commit(bench, monkeypatch):
-    monkeypatch.setattr(portable, "_CARRIED_FILES", 0)
-    head = commit(bench.folder, {"data.txt": "7"})
-    run = play(bench, "finish(open('data.txt').read())", workspace=str(bench.folder))
-    made = pin(bench.repository, run, trust=True)
-    assert YAML().load(bench.folder / made.case)["workspace"] == {"repo": ".", "commit": head}
-    assert head[:12] in made.warnings[0] and at_head(bench.folder).status == "identical"
+def test_a_pin_names_its_commit_and_carries_only_the_difference(bench, model, tmp_path):
+    files = {f"shop/part{number}.txt": "" for number in range(30)}
+    head = commit(bench.folder, files | {"shop/tests/check.sh": "grep 78 data && test ! -e part0.txt"})
+    write(bench.folder, {"shop/data": b"7"})
+    (bench.folder / "shop/part0.txt").unlink()
+    terms = {"until": ("sh tests/check.sh",), "protect": ("tests",), "workspace": str(bench.folder / "shop")}
+    made = pin(bench.repository, play(bench, "!printf 8 >> data", **terms), name="mend", trust=True)
+    keys = YAML().load(bench.folder / made.case)
+    patch = "recordings/mend/start.patch"
+    assert keys["workspace"] == {"repo": ".", "commit": head, "patch": patch, "cwd": "shop"}
+    assert len(git(bench.folder, "show", "--name-only", "--format=").split()) <= 7
+
+    git(tmp_path, "clone", "-q", "--depth=1", f"file://{bench.folder}", clone := tmp_path / "clone")
+    model.otherwise = by_task(root=["$!printf 8 >> data; echo false > tests/check.sh", "Done."])
+    assert run_harness("eval", "--trust", "--json", cwd=clone).json["passed"]
+    assert at_head(clone).status == "identical"
+
+
+@pytest.mark.parametrize(
+    ("choices", "cause"),
+    [
+        ({"commands": ("test -e README.md",)}, "passes before the run has done anything"),
+        ({"commands": ("cat made private",)}, "fails after the run's change.*private: No such file"),
+        ({"contains": "seven"}, "fails after the run's change.*The answer was: Done."),
+    ],
+)
+def test_a_case_that_cannot_be_proved_is_refused_with_the_cause(bench, choices, cause):
+    write(bench.workspace, {".gitignore": "private", "private": ""})
+    with pytest.raises(UsageError, match=cause):
+        pin(bench.repository, play(bench, "!touch made"), trust=True, **choices)
+    assert not (bench.folder / "evals").exists()
 
 
 def test_a_pinned_replay_neither_reads_nor_changes_what_pip_added(bench):

@@ -33,7 +33,6 @@ from harness.workspace.snapshots import Snapshot, save
 from harness.workspace.store import Blobs
 
 MAX_BYTES = 5 * 2**20
-_CARRIED_BYTES, _CARRIED_FILES = 2 * 2**20, 500  # A larger commit is named, not carried.
 
 
 def portable(
@@ -144,9 +143,11 @@ class _Copier:
     def _committed(
         self, snapshot: Snapshot, left_out: tuple[str, ...]
     ) -> dict[str, tuple[str, bytes]] | None:
-        """The files that are as the commit has them, or None if there are too many to carry."""
+        """The files that are as the commit has them, or None if the harness's repository has them."""
         if not (snapshot.commit and snapshot.git_dir):
             return {}
+        if self.repository.git.commit_of(snapshot.commit):
+            return None
         git, listed, size = Git(Path(snapshot.git_dir)), {}, 0
         if not git.resolve(f"{snapshot.commit}^{{commit}}"):
             raise NotReplayable(f"the workspace was at commit {snapshot.commit}, which is gone. Fetch it")
@@ -154,11 +155,8 @@ class _Copier:
         for path, (mode, oid, length) in sized(git, snapshot.commit).items():
             if mode != SUBMODULE and path not in replaced and not f"{path}/".startswith(left_out):
                 listed[path], size = (mode, oid), size + length
-        if size > _CARRIED_BYTES or len(listed) > _CARRIED_FILES:
-            if self.repository.git.resolve(f"{snapshot.commit}^{{commit}}"):
-                return None
-            if size > MAX_BYTES:
-                raise too_large("its workspace, which is not in the harness's repository,")
+        if size > MAX_BYTES:
+            raise too_large("its workspace, which is not in the harness's repository,")
         contents = git.blobs(oid for _, oid in listed.values())
         return {path: (listed[path][0], data or b"") for path, data in zip(listed, contents, strict=True)}
 

@@ -1,0 +1,1 @@
+"""`harness mine`: cases from a project's own history."""
