@@ -45,7 +45,7 @@ def end_children() -> None:
             os.setpgid(0, 0)
 
 
-def _pip() -> list[str] | None:
+def pip_command() -> list[str] | None:
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-I", "-m", "pip"]
     bundle = importlib.util.find_spec("ensurepip")
@@ -55,7 +55,7 @@ def _pip() -> list[str] | None:
 
 def install(target: str, arguments: Sequence[str]) -> int:
     """Into a folder of the harness's own, never into the runner's environment."""
-    if pip := _pip():
+    if pip := pip_command():
         command = [*pip, "install", "--disable-pip-version-check", "--no-input", "--no-warn-conflicts"]
     elif uv := shutil.which("uv"):
         command = [uv, "pip", "install", "--python", sys.executable]
@@ -76,7 +76,7 @@ def pip_magic(target: str, line: str) -> None:
         if not code:
             print("Installed.")
     else:
-        pip = [word for word in _pip() or ["pip"] if word != "-I"]
+        pip = [word for word in pip_command() or ["pip"] if word != "-I"]
         code = subprocess.call([*pip, *words], env={**os.environ, "PYTHONPATH": target})
     if code:
         raise CommandFailed(f"[exit code {code}]")

@@ -8,6 +8,7 @@ import json
 import os
 import selectors
 import signal
+import socket
 import sys
 import traceback
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import ceiling
+from . import caches, ceiling
 from .capture import Capture
 from .commands import shell_command
 
@@ -29,7 +30,9 @@ def _signal_group(pid: int, number: int) -> None:
 
 
 class Forks:
-    def __init__(self, outbox: Path, limits: ceiling.Ceiling, serve_kernel: ServeKernel | None) -> None:
+    def __init__(
+        self, outbox: Path, limits: ceiling.Ceiling, serve_kernel: ServeKernel | None, hatch: int | None
+    ) -> None:
         self._outbox, self._limits, self._serve_kernel = outbox, limits, serve_kernel
         self._excesses: dict[int, str] = {}  # why a process was killed, by its id
         self._orders, self._replies = os.dup(0), os.fdopen(os.dup(1), "wb")
@@ -46,6 +49,9 @@ class Forks:
         self._selector = selectors.PollSelector()  # It has no state that a fork would share.
         self._selector.register(self._orders, selectors.EVENT_READ)
         self._selector.register(self._woken, selectors.EVENT_READ)
+        self._hatch = None if hatch is None else socket.socket(fileno=hatch)
+        if self._hatch:
+            self._selector.register(self._hatch, selectors.EVENT_READ)
 
     def run(self) -> None:
         self._send(process=0, kind="ready")
@@ -55,6 +61,8 @@ class Forks:
                 for key, _ in self._selector.select(ceiling.SECONDS if self._pids else None):
                     if key.fd == self._woken:
                         self._reap()
+                    elif self._hatch and key.fileobj is self._hatch:
+                        self._hand_out(self._hatch)
                     elif key.fd == self._orders:
                         if not self._obey():
                             return
@@ -67,6 +75,15 @@ class Forks:
     def _send(self, **message: object) -> None:
         self._replies.write(json.dumps(message).encode() + b"\n")
         self._replies.flush()
+
+    def _hand_out(self, hatch: socket.socket) -> None:
+        """The host asks for our network namespace, or for a socket that belongs to it."""
+        if not (asked := hatch.recv(1)):
+            self._selector.unregister(hatch)
+            return
+        file = os.open("/proc/self/ns/net", os.O_RDONLY) if asked == b"n" else socket.socket().detach()
+        socket.send_fds(hatch, [b"."], [file])
+        os.close(file)
 
     def _obey(self) -> bool:
         data = os.read(self._orders, 2**16)
@@ -112,6 +129,8 @@ class Forks:
             os.dup2(writing, 1)
             os.dup2(writing, 2)
             self._replies.close()
+            if self._hatch:
+                self._hatch.close()
             others = [capture.pipe for capture in self._captures.values()]
             for descriptor in (reading, writing, self._orders, self._woken, self._waker, *others):
                 os.close(descriptor)
@@ -155,7 +174,8 @@ def serve(settings: dict[str, Any], serve_kernel: ServeKernel | None) -> NoRetur
     with suppress(OSError):  # Kernels step into this group, so it needs an id that they can see.
         os.setpgid(0, 0)
     limits = ceiling.Ceiling(settings["memory"], settings["processes"])
-    forks = Forks(Path(settings["outbox"]), limits, serve_kernel)
+    forks = Forks(Path(settings["outbox"]), limits, serve_kernel, settings["hatch"])
+    caches.lend(settings["tools"])
     gc.freeze()  # A collection in a kernel would otherwise write to, and so copy, every shared page.
     gc.enable()
     with suppress(BrokenPipeError):

@@ -67,8 +67,7 @@ class Background:
         job = await background("make test")
         job.tail(); job.kill(); (await job.wait()).exit_code
 
-    It has a sandbox like yours, but its own /tmp and, without the network, its own localhost.
-    So start a server that your cells must reach with subprocess.Popen instead.
+    It has a sandbox like yours, with the same localhost but its own /tmp. Start a dev server this way.
     """
 
     async def __call__(self, cmd: str) -> Job:
@@ -92,10 +91,10 @@ async def request_approval(command: str, reason: str) -> Outcome:
 
 
 async def request_sandbox(profile: str, reason: str) -> str:
-    """Ask a person for a wider sandbox: "workspace" (write), "network" (also the network) or "off".
+    """Ask a person for one host ("example.com", "localhost:5432"), or for a wider sandbox:
+    "workspace" (write), "network" (every host) or "off". Raises PermissionError if it is denied.
 
-    It holds from your NEXT cell, so end this one here. Your variables are kept.
-    Raises PermissionError if it is denied.
+    A host, or the network, can be used at once. Your variables are kept.
     """
     return str(await call("request_sandbox", profile=profile, reason=reason))
 

@@ -13,7 +13,16 @@ from harness.base import home
 from harness.base.errors import UsageError
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.scratch import Scratch
-from harness.kernel.toolchains import Toolchains, exists, is_link, lineage, listed, real, user_home
+from harness.kernel.toolchains import (
+    Toolchains,
+    cached_tools,
+    exists,
+    is_link,
+    lineage,
+    listed,
+    real,
+    user_home,
+)
 
 Access = Literal["hidden", "read", "write"]
 
@@ -25,19 +34,6 @@ SYSTEM = """
     /Library/Frameworks /Applications /var/db/timezone /var/db/dyld /var/select
 """.split()  # noqa: SIM905
 _SOURCES = ("/usr/src", "/usr/local/src")  # where images and servers keep projects
-
-# What programs print when the sandbox stops them.
-_WRITE = re.compile(r"Read-only file system|\bEROFS\b|Device or resource busy", re.IGNORECASE)
-_NETWORK = re.compile(
-    r"Network is unreachable|Temporary failure (in name resolution|resolving)|Could not resolve host"
-    r"|Name or service not known|nodename nor servname|\b(EAI_AGAIN|ENETUNREACH|ENOTFOUND)\b|dns error"
-    r"|Failed to establish a new connection|dial (tcp|udp)",
-    re.IGNORECASE,
-)
-_REFUSED = re.compile(r"Connection refused|\bECONNREFUSED\b|Couldn't connect to server", re.IGNORECASE)
-_UNREAD = re.compile(r"No such file|Permission denied|not permitted|\bE(NOENT|ACCES)\b", re.IGNORECASE)
-_PATH = re.compile(r"[\w.~-]*/[^\s'\"`:,()]+")
-_ASK = '`await request_sandbox("network", reason)`'
 
 
 @dataclass(frozen=True)
@@ -154,7 +150,7 @@ def boundary_for(
     user, project = user_home(spec.environ), _real((spec.workspace, *spec.writable))
     tools = Toolchains(environ, python, {*map(str, (spec.workspace, *spec.writable)), *project})
     extra = _made(spec)
-    given = [*spec.readable, *named_readable(spec), scratch.root, INJECTED]
+    given = [*spec.readable, *named_readable(spec), *cached_tools(environ), scratch.root, INJECTED]
     secret = _real((home.folder(), home.sockets().parent, *spec.hidden))
     # A cell can make links in the project's own environment, so those never uncover a secret.
     found = {path for path in tools.readable.values() if secret.isdisjoint([*lineage(path)][1:])}
@@ -186,42 +182,4 @@ def boundary_for(
         tuple(sorted(map(Path, _real(tools.listable)))),
         tuple(path for name in spec.sandbox.devices for path in Path("/").glob(name.lstrip("/"))),
         spec.sandbox.profile == "network",
-    )
-
-
-def _hidden_path(output: str, spec: TemplateSpec, boundary: Boundary) -> str | None:
-    """The first path that an error names, and that is there but hidden."""
-    names: list[str] = _PATH.findall("\n".join(filter(_UNREAD.search, output.splitlines()[-200:]))[-4000:])
-    for name in filter(str.isprintable, names):
-        path = user_home(spec.environ) / name[2:] if name.startswith("~/") else spec.workspace / name
-        own = any(map(path.is_relative_to, map(Path, ("/proc", "/dev"))))
-        if not own and exists(path) and boundary.access_at(real(path)) == "hidden":
-            return name
-    return None
-
-
-def sandbox_advice(output: str, spec: TemplateSpec, boundary: Boundary | None) -> str | None:
-    """A line for the model, when output shows that a cell has met the boundary."""
-    profile = spec.sandbox.profile
-    if profile != "network" and _NETWORK.search(output):
-        return f"[sandbox: there is no network here. If you need it, ask with {_ASK}.]"
-    if profile != "network" and _REFUSED.search(output):
-        return (
-            "[sandbox: localhost here is the sandbox's own, and a `background` job has another, so start "
-            f"your own server with subprocess.Popen. To reach one outside, ask with {_ASK}.]"
-        )
-    if boundary and (name := _hidden_path(output, spec, boundary)):
-        return (
-            f"[sandbox: {name} is hidden from cells. If you need it, ask with "
-            "`await request_approval(command, reason)`, or ask the user to add it to `sandbox.readable`.]"
-        )
-    if not _WRITE.search(output):
-        return None
-    if profile == "readonly":
-        return (
-            '[sandbox: only $TMPDIR can be written. Ask with `await request_sandbox("workspace", reason)`.]'
-        )
-    return (
-        "[sandbox: that path is read-only. Commit with `await commit(message, paths)`; "
-        "for anything else, ask with `await request_approval(command, reason)`.]"
     )

@@ -17,6 +17,7 @@ from harness.base.errors import HarnessError
 from harness.kernel import sandbox
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.scratch import Scratch
+from harness.kernel.toolchains import exists, listed
 
 SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 
@@ -35,8 +36,9 @@ def start_detached(spec: TemplateSpec, command: str, folder: Path, job_folder: P
     scratch = Scratch()
     try:
         job_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        spec = replace(spec, hidden=(*spec.hidden, job_folder))
-        confinement = sandbox.confine(spec, isolation, scratch, folder)
+        link = spec.loopback and _link(spec, job_folder)
+        confined = replace(spec, hidden=(*spec.hidden, job_folder), loopback=link)
+        confinement = sandbox.confine(confined, isolation, scratch, folder)
         _supervise(spec, confinement, command, folder, job_folder, scratch)
     except BaseException as error:
         scratch.remove()
@@ -44,6 +46,17 @@ def start_detached(spec: TemplateSpec, command: str, folder: Path, job_folder: P
             raise HarnessError(f"The job did not start: {error}") from error
         raise
     scratch.release()  # The supervisor has the lock now.
+
+
+def _link(spec: TemplateSpec, job_folder: Path) -> Path:
+    """It leads to the job's loopback while the job runs. Only a sandbox of the same kind may share that."""
+    return job_folder.resolve() / f"loopback-{sandbox.choose(spec)[0]}-{spec.sandbox.profile}"
+
+
+def loopback_of_jobs(spec: TemplateSpec, jobs: Path) -> Path | None:
+    """That of a job in this folder which outlived its template, for a new one to share."""
+    links = (_link(spec, job) for job in listed(jobs) if job_state(job).status == "running")
+    return next(filter(exists, links), None)
 
 
 def _supervise(
@@ -64,14 +77,19 @@ def _supervise(
         opened.callback(os.close, stop)
         supervisor = (sys.executable, "-I", SUPERVISOR, str(job_folder.resolve()), str(scratch.root))
         limits = (str(spec.sandbox.memory or 0), str(spec.sandbox.processes))
+        held, loopback = [lock.fileno(), scratch.lock], ("", "")
+        if spec.loopback:
+            held.append(handle := os.open(spec.loopback, os.O_RDONLY))
+            opened.callback(os.close, handle)
+            loopback = (str(handle), str(_link(spec, job_folder)))
         subprocess.run(
-            [*supervisor, *limits, *confinement.prefix, shell, "-c", command],
+            [*supervisor, *limits, *loopback, *confinement.prefix, shell, "-c", command],
             env=confinement.environ,
             cwd=folder,
             stdin=stop,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=(lock.fileno(), scratch.lock),
+            pass_fds=held,
             start_new_session=True,
             check=True,
         )

@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from harness.base.hosts import PRESETS
 from harness.base.redaction import may_be_secret, may_name_secret
 from harness.kernel.interface import TemplateSpec
+from harness.kernel.toolchains import cache_home
 
 # These would point a cell's Git at the repository whose hook started us, or its tools at a live agent.
 _MISLEADING = re.compile(
@@ -45,6 +47,7 @@ _CACHES = {
     "GRADLE_USER_HOME": "gradle",
     "MPLCONFIGDIR": "matplotlib",
 }
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY")
 _STORES = ("CARGO_HOME", "GOMODCACHE")
 
 
@@ -101,6 +104,8 @@ def cell_environment(spec: TemplateSpec, shims: Path) -> dict[str, str]:
     environ = without_secrets(spec) | UNATTENDED | {"PYTHONHASHSEED": str(spec.hash_seed % 2**32)}
     entries = _search_path(spec, shims)
     environ["PATH"] = os.pathsep.join(entries)
+    if sys.platform == "darwin":  # Else Python asks the system for proxies, which crashes a forked process.
+        environ.setdefault("no_proxy", environ.get("NO_PROXY") or "localhost,127.0.0.1,::1")
     active = environ.pop("VIRTUAL_ENV", None)
     first = shutil.which("python", path=environ["PATH"])
     if active and first and Path(first).parent == Path(active, "bin"):
@@ -109,19 +114,23 @@ def cell_environment(spec: TemplateSpec, shims: Path) -> dict[str, str]:
 
 
 def confined_environment(
-    environ: Mapping[str, str], tmp: Path, caches: Path, network: bool
+    environ: Mapping[str, str], tmp: Path, caches: Path, spec: TemplateSpec
 ) -> dict[str, str]:
-    """Point tools at the folders that a sandbox may write."""
+    """Point tools at the folders that a sandbox may write, and at its proxy."""
     own = {name: str(caches / folder) for name, folder in _CACHES.items()}
-    if not network:  # An empty store could not be filled, and these tools can read the person's as it is.
+    network = spec.sandbox.profile == "network"
+    if not network and set(spec.hosts or ()) <= set(PRESETS):
+        # An empty store could not be filled, and these tools can read the person's as it is.
         own = {name: path for name, path in own.items() if name not in _STORES or Path(path).exists()}
     dropped = {name.upper() for name in own} | {"XDG_RUNTIME_DIR", "TMP", "TEMP"}
     if not network:
-        dropped |= {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}  # They would swallow calls to the loopback.
-        own |= {"PIP_RETRIES": "1", "npm_config_fetch_retries": "0"}
+        dropped |= {*_PROXIES, "ALL_PROXY", "NO_PROXY"}
+        own |= {"no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
+        own |= {"PIP_RETRIES": "1", "npm_config_fetch_retries": "1" if spec.hosts else "0"}
+    if spec.proxy_port:
+        own |= dict.fromkeys(_PROXIES, f"http://127.0.0.1:{spec.proxy_port}")
+        own |= {name.lower(): own[name] for name in _PROXIES[:2]} | {"NO_PROXY": own["no_proxy"]}
     kept = {name: value for name, value in environ.items() if name.upper() not in dropped}
     if "HOME" in environ:  # Models that are already downloaded stay readable where they are.
-        kept.setdefault(
-            "HF_HOME", f"{environ.get('XDG_CACHE_HOME', environ['HOME'] + '/.cache')}/huggingface"
-        )
+        kept.setdefault("HF_HOME", str(cache_home(environ) / "huggingface"))
     return kept | own | {"TMPDIR": str(tmp)}

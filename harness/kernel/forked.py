@@ -242,7 +242,7 @@ class ForkedKernel:
         wire: Wire,
         calls: Calls,
         scratch: Scratch,
-        advise: Callable[[str], str | None],
+        advise: Callable[[str, str, bool], str | None],
     ) -> None:
         self._process, self._wire, self._calls, self._scratch = process, wire, calls, scratch
         self._advise = advise
@@ -264,7 +264,7 @@ class ForkedKernel:
                 await self._ask("operation_request", {"name": "end_children", "args": {}}, 10)
             output = await self._process.output()
         result = CellResult("died", output) if reply is None else cell_result(reply, output)
-        output = _with_line(result.output, self._advise(output))
+        output = _with_line(result.output, self._advise(code, output, result.status != "ok"))
         return replace(
             result, status=cut or result.status, output=_with_line(output, self._ending(cut, seconds))
         )

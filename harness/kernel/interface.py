@@ -3,12 +3,15 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
 from harness.base.conversation import Image, Json
 from harness.base.errors import HarnessError
 from harness.base.settings import SandboxSettings
 from harness.kernel.output import Outputs
+
+if TYPE_CHECKING:
+    from harness.kernel.network.proxy import Proxy
 
 Isolation = Literal["bubblewrap", "landlock", "sandbox-exec", "wrapper", "none"]
 BUILT_IN = ("bubblewrap", "landlock", "sandbox-exec")  # those that enforce our own rules
@@ -44,6 +47,9 @@ class TemplateSpec:
     packages: Path | None = None  # the per-harness environment: `requirements` and `%pip install`
     keeps_added: bool = True  # if not, what `%pip` adds is this sandbox's alone
     requirements: tuple[str, ...] = ()
+    hosts: tuple[str, ...] | None = None  # what its proxy lets through under `workspace`; None is no proxy
+    loopback: Path | None = None  # that of another sandbox, to share
+    proxy_port: int | None = None  # in that loopback
     hash_seed: int = 0
     kernels: bool = True  # if not, it only runs commands, and starts without the cost of IPython
     outputs: Outputs = field(default_factory=Outputs, compare=False)
@@ -139,6 +145,12 @@ class Kernel(Protocol):
 
 class Template(Protocol):
     outputs: Outputs  # its spec's, until a run takes over one that was started ahead of it
+
+    @property
+    def proxy(self) -> "Proxy | None": ...
+
+    def beside(self, spec: TemplateSpec) -> TemplateSpec:
+        """For a job that shares this sandbox's localhost and proxy."""
 
     @property
     def isolation(self) -> Isolation: ...

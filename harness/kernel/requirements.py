@@ -65,6 +65,8 @@ async def _install(spec: TemplateSpec, isolation: Isolation, python: str, target
         spec,
         workspace=target,
         writable=(),
+        loopback=None,
+        proxy_port=None,
         python=spec.python and python,
         readable=(*spec.readable, spec.workspace, *_local_packages(spec), *named_readable(spec)),
         sandbox=replace(spec.sandbox, profile="network", writable=(), readable=()),

@@ -19,6 +19,7 @@ from harness.kernel.scratch import Scratch
 from harness.kernel.toolchains import exists, git_settings, real, user_home
 
 CHOICE = "HARNESS_SANDBOX"
+JOIN = str(Path(__file__).with_name("network") / "join.py")
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _INSTALLERS = {"dnf": "dnf install", "pacman": "pacman -S", "zypper": "zypper install", "apk": "apk add"}
 # Without `--cap-drop ALL`, a cell that runs as root could mount its way out.
@@ -188,6 +189,14 @@ def _bubblewrap_arguments(boundary: Boundary, scratch: Scratch, user: Path) -> l
     return [*words, *sealed]
 
 
+def _bubblewrap_in(loopback: Path | None, words: list[str]) -> list[str]:
+    if loopback is None:
+        return [str(_bwrap()), *words]
+    # In the namespace that owns the other sandbox's network, the person may appear as root.
+    person = ("--share-net", "--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid()))
+    return [sys.executable, "-I", "-S", JOIN, str(loopback), str(_bwrap()), *words, *person]
+
+
 def _quoted(path: Path) -> str:
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
@@ -245,8 +254,8 @@ def confine(
     if isolation == "sandbox-exec":
         prefix = [SANDBOX_EXEC, "-p", seatbelt_profile(boundary, scratch.root)]
     elif isolation == "landlock":
-        prefix = landlock.command(boundary, scratch.root)
+        prefix = landlock.command(boundary, scratch.root, spec.loopback)
     else:
         words, tmp = _bubblewrap_arguments(boundary, scratch, user_home(environ)), Path("/tmp")
-        prefix = [str(_bwrap()), *words, "--chdir", str(folder.resolve()), "--"]
-    return Confinement(tuple(prefix), confined_environment(environ, tmp, caches, boundary.network), boundary)
+        prefix = [*_bubblewrap_in(spec.loopback, words), "--chdir", str(folder.resolve()), "--"]
+    return Confinement(tuple(prefix), confined_environment(environ, tmp, caches, spec), boundary)

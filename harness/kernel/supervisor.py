@@ -57,13 +57,16 @@ def _watch(command: list[str], log: BinaryIO, stop: int, limits: ceiling.Ceiling
     return code if code >= 0 else 128 - code
 
 
-def main(folder: Path, scratch: str, limits: ceiling.Ceiling, command: list[str]) -> None:
+def main(folder: Path, scratch: str, limits: ceiling.Ceiling, words: list[str]) -> None:
+    handle, link, *command = words
     stop = os.dup(0)  # The job's named pipe, opened by the host so that no request can come too early.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if os.fork():
         os._exit(0)  # The host waits for this one, and so is left no zombie.
     with (folder / "output.log").open("w+b", buffering=0) as log:
         try:
+            if link:
+                Path(link).symlink_to(f"/proc/{os.getpid()}/fd/{handle}")
             code = _watch(command, log, stop, limits)
         except OSError as error:
             _append(log, f"The job did not start: {error}\n".encode())

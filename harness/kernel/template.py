@@ -17,8 +17,10 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.source import install_command
 from harness.base.text import printable
 from harness.kernel import requirements, sandbox
-from harness.kernel.access import INJECTED, Boundary, sandbox_advice
+from harness.kernel.access import INJECTED, Boundary, named_readable
+from harness.kernel.advice import Advice, ask_for
 from harness.kernel.interface import (
+    BUILT_IN,
     CommandResult,
     HostHandler,
     Isolation,
@@ -27,9 +29,12 @@ from harness.kernel.interface import (
     Template,
     TemplateSpec,
 )
+from harness.kernel.network.loopback import Ledger, Loopback, Namespace, Shared
+from harness.kernel.network.proxy import Proxy
 from harness.kernel.output import Printed
 from harness.kernel.processes import LINE_LIMIT, Line, TemplateEvent
 from harness.kernel.scratch import Scratch, sweep
+from harness.kernel.toolchains import cache_home, cached_tools
 
 BOOT = str(INJECTED / "boot.py")
 START_SECONDS = 300  # A wrapper may have an image to fetch.
@@ -45,7 +50,10 @@ class WarmTemplate:
         isolation: Isolation,
         warning: str | None,
         boundary: Boundary | None,
+        loopback: Loopback,
     ) -> None:
+        self._loopback = loopback
+        self.proxy = Proxy(spec.hosts or (), spec.environ, loopback) if spec.proxy_port else None
         self._spec, self._line, self._scratch, self._boundary = spec, line, scratch, boundary
         self.isolation, self.warning, self.scratch = isolation, warning, scratch.root
         self.outputs = spec.outputs
@@ -56,8 +64,16 @@ class WarmTemplate:
     def alive(self) -> bool:
         return self._line.alive
 
-    def _advise(self, output: str) -> str | None:
-        return None if self.isolation == "none" else sandbox_advice(output, self._spec, self._boundary)
+    def beside(self, spec: TemplateSpec) -> TemplateSpec:
+        return replace(spec, loopback=self._loopback.path, proxy_port=self._spec.proxy_port)
+
+    def _advise(self, code: str, output: str, failed: bool) -> str | None:
+        if self.proxy and (refusals := self.proxy.take_refusals()):
+            ask = ask_for(next(iter(refusals)))
+            return f"[sandbox: {'; '.join([*refusals.values()][:5])}. If you need it, ask with {ask}.]"
+        if self.isolation == "none":
+            return None
+        return Advice(self._spec, self._boundary, code, output, failed).line()
 
     async def _read(self, limit: int, event: TemplateEvent) -> str:
         outputs, start = self.outputs, None
@@ -118,6 +134,9 @@ class WarmTemplate:
 
     async def _close(self) -> None:
         await self._line.close()
+        if self.proxy:
+            self.proxy.close()
+        self._loopback.close()
         await asyncio.gather(*(kernel.close() for kernel in list(self._kernels)))
         await asyncio.to_thread(self._scratch.remove)
 
@@ -148,7 +167,26 @@ async def _compile_once() -> None:
         await (await asyncio.create_subprocess_exec(*command, env={}, stdout=quiet, stderr=quiet)).wait()
 
 
-async def _spawn(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> tuple[Line, Boundary | None]:
+def _loopback_for(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> Loopback:
+    if isolation not in BUILT_IN or spec.sandbox.profile == "network":
+        return Loopback()
+    if isolation == "sandbox-exec":
+        return Shared()
+    if isolation == "landlock":
+        return Ledger(spec.loopback, scratch.root / "loopback")
+    return Namespace(spec.loopback)
+
+
+def _tools(spec: TemplateSpec, confinement: sandbox.Confinement) -> dict[str, str]:
+    """Where each tool of the person's cache folder belongs in the sandbox's own."""
+    theirs, own = cache_home(spec.environ), cache_home(confinement.environ)
+    found = (*cached_tools(spec.environ), *named_readable(spec)) if confinement.boundary else ()
+    return {str(own / path.relative_to(theirs)): str(path) for path in found if theirs in path.parents}
+
+
+async def _spawn(
+    spec: TemplateSpec, isolation: Isolation, scratch: Scratch, hatch: int | None
+) -> tuple[Line, Boundary | None]:
     required = await requirements.required_folders(spec, isolation)
     added = requirements.added_folder(spec, isolation, scratch)
     libraries = _library("dill").parent
@@ -167,6 +205,8 @@ async def _spawn(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> 
         "outbox": str(scratch.outbox),
         "memory": spec.sandbox.memory,
         "processes": spec.sandbox.processes,
+        "hatch": hatch,
+        "tools": _tools(spec, confinement),
     }
     with (scratch.root / "log").open("wb") as log:
         process = await asyncio.create_subprocess_exec(
@@ -178,6 +218,7 @@ async def _spawn(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) -> 
             stdout=asyncio.subprocess.PIPE,
             stderr=log,
             limit=LINE_LIMIT,
+            pass_fds=() if hatch is None else (hatch,),
             start_new_session=True,  # With no terminal, a password prompt fails at once.
         )
     return Line(process), confinement.boundary
@@ -205,19 +246,26 @@ async def start_template(spec: TemplateSpec) -> Template:
     if isolation != "none":
         await _compile_once()
     scratch = Scratch()
+    loopback = _loopback_for(spec, isolation, scratch)
+    proxied = spec.hosts is not None and spec.sandbox.profile == "workspace"
+    spec = replace(spec, loopback=loopback.path, proxy_port=loopback.proxy_port if proxied else None)
     try:
-        line, boundary = await _spawn(spec, isolation, scratch)
+        line, boundary = await _spawn(spec, isolation, scratch, loopback.hatch)
     except BaseException as error:
+        loopback.close()
         scratch.remove()
         if isinstance(error, OSError):
             raise HarnessError(f"The kernel did not start: {error}") from error
         raise
-    template = WarmTemplate(spec, line, scratch, isolation, warning, boundary)
+    template = WarmTemplate(spec, line, scratch, isolation, warning, boundary, loopback)
     try:
         await asyncio.to_thread(_meanwhile, scratch)
         await asyncio.wait([line.ready], timeout=START_SECONDS)
         if not (line.ready.done() and line.ready.result()):
             raise _failure(spec, scratch)
+        await loopback.started()
+        if template.proxy:
+            await template.proxy.start()
     except BaseException:
         await template.close()
         raise

@@ -33,9 +33,15 @@ _MANAGERS = (
     ("", ".m2", "repository"),
     ("HF_HOME", ".cache/huggingface", "hub"),
 )
+# Programs that installers keep in the cache folder. The rest of it holds logins, and other projects' data.
+_CACHED = """
+    pre-commit/repo* pre-commit/db.db ms-playwright/[a-z]* puppeteer/*/* Cypress/* selenium/*/*/* electron/*
+    node/corepack/v1/*/* node/corepack/lastKnownGood.json node-gyp/* prisma/*/* pypoetry/virtualenvs/*
+""".split()  # noqa: SIM905
 _VARIABLES = """
     JAVA_HOME GOROOT GOMODCACHE DOTNET_ROOT ANDROID_HOME CUDA_HOME CONDA_PREFIX HOMEBREW_PREFIX GEM_HOME
     LD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT
+    PIP_FIND_LINKS PLAYWRIGHT_BROWSERS_PATH
 """.split()  # noqa: SIM905
 _SETTINGS = """
     .config/git/ignore .config/git/attributes .npmrc .yarnrc.yml .config/pip/pip.conf .pip/pip.conf
@@ -55,6 +61,16 @@ exists, is_link = os.path.exists, os.path.islink
 
 def user_home(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("HOME") or Path.home())
+
+
+def cache_home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("XDG_CACHE_HOME") or user_home(environ) / ".cache")
+
+
+def cached_tools(environ: Mapping[str, str]) -> list[Path]:
+    places = (str(cache_home(environ)), join(user_home(environ), "Library/Caches"))
+    patterns = (join(escape(place), name) for place in filter(exists, places) for name in _CACHED)
+    return [Path(path) for pattern in patterns for path in sorted(glob(pattern)) if not is_link(path)]
 
 
 def real(path: Path) -> Path:

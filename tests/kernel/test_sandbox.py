@@ -168,7 +168,7 @@ def test_only_the_network_profile_reaches_a_server_outside(box):
     connect = "socket.create_connection(('127.0.0.1', port)).close()"
     assert box("off").out(connect) == box("network").out(connect) == ""
     advice = box("workspace").error(connect)
-    assert 'request_sandbox("network", reason)' in advice and "`background` job" in advice
+    assert 'request_sandbox("network", reason)' in advice
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has them")

@@ -20,9 +20,10 @@ def version() -> int:
     return linux.landlock_version() if sys.platform == "linux" and os.uname().machine in linux.MACHINES else 0
 
 
-def command(boundary: Boundary, scratch: Path) -> list[str]:
+def command(boundary: Boundary, scratch: Path, ledger: Path | None = None) -> list[str]:
     words = [sys.executable, "-I", "-S", str(Path(__file__).with_name("enter.py"))]
     words += ["abi", str(version()), "scratch", str(scratch), "network", "yes" if boundary.network else "no"]
+    words += ["ledger", str(ledger)] if ledger else []
     words += [word for rule in boundary.rules for word in (rule.access, str(rule.path))]
     more = {"pinned": boundary.pinned, "listable": boundary.listable, "device": boundary.devices}
     return [

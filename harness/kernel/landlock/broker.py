@@ -30,6 +30,7 @@ class Sandbox:
         self._devices = [os.path.realpath(path) for path in (*_DEVICES, *self._named("device"))]
         ruled = {path: kind for kind, path in self._pairs if kind in ("hidden", "read", "write")}
         self._rules = Rules(ruled, self._named("pinned"), self._named("scratch")[0])
+        self._ledger = peers.Ledger(next(iter(self._named("ledger")), None))
 
     def _named(self, wanted: str) -> list[str]:
         return [value for kind, value in self._pairs if kind == wanted]
@@ -95,7 +96,7 @@ class Sandbox:
 
             return handle
 
-        sockets = peers.Sockets(self._rules, self._network)
+        sockets = peers.Sockets(self._rules, self._network, self._ledger)
         named = {name: on_files(act) for name, act in files.CALLS.items()}
         named |= dict.fromkeys((*_SIGNALLING, "prlimit64"), peers.act_on_process)
         named |= {"socket": sockets.make, "connect": sockets.connect, "ioctl": peers.open_terminal}

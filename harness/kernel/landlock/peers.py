@@ -53,18 +53,46 @@ def open_terminal(request: Request) -> None:
     request.give(os.open(f"/dev/pts/{number}", flags | os.O_NOCTTY), flags)
 
 
-def _listeners(port: int) -> Iterator[int]:
+def listeners() -> Iterator[tuple[int, int]]:
+    """The port and the inode of each TCP server."""
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(FileNotFoundError), open(table) as lines:
             for row in map(str.split, lines):
-                if row[3] == "0A" and row[1].endswith(f":{port:04X}"):
-                    yield int(row[9])
+                if row[3] == "0A":
+                    yield int(row[1].rpartition(":")[2], 16), int(row[9])
+
+
+class Ledger:
+    """The TCP sockets of the sandboxes that share a loopback, in a file that no cell can write.
+
+    A line has a socket's inode. If the host listens at that socket, it also has the port that leads there.
+    """
+
+    def __init__(self, path: str | None) -> None:
+        self._file = os.open(path, os.O_RDWR | os.O_APPEND) if path else os.memfd_create("ledger")
+        self._read = 0
+        self._ports: dict[int, int] = {}  # by inode
+
+    def add(self, inode: int) -> None:
+        os.write(self._file, b"%d 0\n" % inode)
+
+    def leads_to(self, port: int) -> int | None:
+        """The port of the machine at which a cell's connection to `port` may arrive."""
+        servers = list(listeners())
+        new = os.pread(self._file, os.fstat(self._file).st_size - self._read, self._read)
+        for line in new.split(b"\n")[:-1]:
+            self._read += len(line) + 1
+            inode, stands_for = map(int, line.split())
+            self._ports[inode] = stands_for
+        there = {self._ports.get(inode) for at, inode in servers if at == port}
+        if there == {0}:
+            return port
+        return next((at for at, inode in servers if port and self._ports.get(inode) == port), None)
 
 
 class Sockets:
-    def __init__(self, rules: Rules, network: bool) -> None:
-        self._rules, self._network = rules, network
-        self._made: set[int] = set()  # the inodes of the sandbox's TCP sockets
+    def __init__(self, rules: Rules, network: bool, ledger: Ledger) -> None:
+        self._rules, self._network, self._ledger = rules, network, ledger
 
     def make(self, request: Request, pair: bool = False) -> None:
         family, flags, protocol, *_ = map(signed, request.args)
@@ -78,7 +106,7 @@ class Sockets:
         elif family in _LOOPBACK and kind == socket.SOCK_STREAM and protocol in (0, 6) and not pair:
             made = socket.socket(family, flags)
             made.setsockopt(socket.SOL_SOCKET, _BIND_TO_DEVICE, b"lo")  # Only root could undo it.
-            self._made.add(os.fstat(made.fileno()).st_ino)
+            self._ledger.add(os.fstat(made.fileno()).st_ino)
             request.give(made.detach(), flags)
         else:
             raise refusal(errno.ENETUNREACH if family in _LOOPBACK else errno.EAFNOSUPPORT)
@@ -106,9 +134,11 @@ class Sockets:
         port = int.from_bytes(address[2:4], "big")
         if not f"{host} ".startswith(_LOOPBACK[socket.AddressFamily(family)]):
             raise refusal(errno.ENETUNREACH)
-        if not (listeners := set(_listeners(port))) or listeners - self._made:
+        if (real := self._ledger.leads_to(port)) is None:
             raise refusal(errno.ECONNREFUSED)
-        return host, port
+        if real == port:
+            return host, port
+        return "127.0.0.1" if family == socket.AF_INET else "::ffff:127.0.0.1", real
 
     def _join(self, request: Request, file: int, made: socket.socket, peer: str | tuple[str, int]) -> None:
         with made, Files(request, self._rules) as files, suppress(FileNotFoundError):  # if the caller is gone

@@ -66,6 +66,7 @@ class Jobs(Policy):
             raise Refusal("Give a shell command, with no NUL in it.", "ValueError")
         if run.halting or not run.active:
             raise Refusal("This run is stopping, so it can start no job.")
+        template = await run.kernel.template()
         if len(self.running()) >= _MOST_RUNNING:
             raise Refusal(f"You have {_MOST_RUNNING} jobs running, which is the limit. Wait for one.")
         # The host cannot enter a folder that only this sandbox has, such as one in its /tmp.
@@ -74,7 +75,7 @@ class Jobs(Policy):
         try:
             # Not in a thread: until it holds its lock, a job would look lost.
             where = Path(folder) if inside else run.workspace
-            spec = self._sandboxes.spec(run.state)
+            spec = template.beside(self._sandboxes.spec(run.state))
             self._sandboxes.outlast(spec, self._folder(job) / "lock")
             start_detached(spec, command, where, self._folder(job))
         except Exception:
