@@ -54,9 +54,9 @@ def _runs(repository: Repository) -> Iterator[tuple[str, str]]:
 
 
 def _edits(state: str, repository: Repository) -> Iterator[tuple[str, str]]:
-    from harness.edits.states import all_edits
+    from harness.edits.states import every_edit
 
-    return ((edit.id, edit.header.entry) for edit in reversed(all_edits(repository)) if edit.state == state)
+    return ((edit.id, edit.header.entry) for edit in reversed(every_edit(repository)) if edit.state == state)
 
 
 def _approvals(repository: Repository) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from harness.cli.chat.link import Link
 from harness.cli.chat.screen import YES_OR_NO, Question, Screen
 from harness.cli.chat.transcript import Standing, Transcript
 from harness.cli.values import money
-from harness.edits.states import pending_edits
+from harness.edits.states import every_pending
 from harness.entries.entry import Compiled
 from harness.entries.layers import on_disk
 from harness.models.providers import PROVIDERS
@@ -69,7 +69,7 @@ class Chat:
         return self.compiled
 
     def recount(self) -> None:
-        self.pending = [edit.id for edit in pending_edits(self.link.repository)]
+        self.pending = [edit.id for edit in every_pending(self.link.repository)]
         self._counted = time.monotonic()
 
     def say(self, text: str, style: str = "") -> None:

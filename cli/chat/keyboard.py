@@ -51,10 +51,10 @@ class Completions(Completer):
                     yield Completion(word, -len(typed[2]))
 
     def _arguments(self, command: str) -> list[str]:
-        from harness.edits.states import all_edits
+        from harness.edits.states import every_edit
 
         if command == "refine rollback":
-            edits = all_edits(self._chat.link.repository)
+            edits = every_edit(self._chat.link.repository)
             return [edit.id for edit in reversed(edits) if edit.state in ("pending", "adopted")]
         if command in ("review", "accept", "reject"):
             return self._chat.pending

@@ -12,9 +12,11 @@ from harness.cli.chat import blocks
 from harness.cli.chat.blocks import Gutter, diff, grid, plain
 from harness.cli.chat.conversation import Chat
 from harness.cli.chat.screen import Question
-from harness.cli.edits import facts_of, state_of
+from harness.cli.edits import config_of, facts_of, state_of
 from harness.edits.edit import Edit
-from harness.edits.states import all_edits, find_edit
+from harness.edits.states import every_edit, find_edit
+from harness.entries.layers import layer_named
+from harness.entries.repository import Repository
 from harness.runtime.request import RunResult
 from harness.service import operations as ops
 from harness.trajectory import events as ev
@@ -60,7 +62,7 @@ def accept(chat: Chat, reference: str) -> None:
     from harness.edits.adoption import when_accepted
 
     edit = _find(chat, reference, "/accept")
-    outcome = when_accepted(chat.link.repository, chat.recompile().config, edit)
+    outcome = when_accepted(_home(chat, edit), config_of(_home(chat, edit)), edit)
     if outcome.note:
         raise HarnessError(outcome.note)
     _decided(chat, outcome.edit)
@@ -71,7 +73,7 @@ def reject(chat: Chat, arguments: str) -> None:
 
     reference, reason = first_word(arguments)
     found = _find(chat, reference, "/reject")
-    for edit in decisions.reject(chat.link.repository, found, reason, workspace=chat.link.workspace):
+    for edit in decisions.reject(_home(chat, found), found, reason, workspace=chat.link.workspace):
         _decided(chat, edit)
 
 
@@ -82,8 +84,8 @@ def _roll_back(chat: Chat, reference: str, reason: str) -> None:
     if edit.state == "pending":
         reject(chat, f"{edit.id} {reason or 'It was rolled back.'}")
     else:
-        link, sign = chat.link, chat.recompile().config.sign
-        _decided(chat, revert(link.repository, edit, reason, sign=sign, workspace=link.workspace))
+        home = _home(chat, edit)
+        _decided(chat, revert(home, edit, reason, sign=config_of(home).sign, workspace=chat.link.workspace))
 
 
 def _await(chat: Chat, refiner: str) -> RunResult:
@@ -152,7 +154,7 @@ def _act(chat: Chat, edit: Edit, key: str | None) -> bool:
 def _card(chat: Chat, edit: Edit) -> RenderableType:
     from harness.edits.reviewing import review_of
 
-    header, found = edit.header, review_of(chat.link.repository, edit)
+    header, found = edit.header, review_of(_home(chat, edit), edit)
     title = Text.assemble(
         plain(f"{header.action.capitalize()} {header.entry}", "bold"),
         (f"  {edit.id}", "magenta"),
@@ -183,10 +185,15 @@ def _patch(text: str) -> Iterator[Text]:
 def _find(chat: Chat, reference: str, command: str) -> Edit:
     if not reference:
         raise UsageError(f"Name the edit: {command} ID. `harness log` lists them.")
-    return find_edit(all_edits(chat.link.repository), reference)
+    return find_edit(every_edit(chat.link.repository), reference)
+
+
+def _home(chat: Chat, edit: Edit) -> Repository:
+    return layer_named(chat.link.repository, edit.layer)
 
 
 def _decided(chat: Chat, edit: Edit) -> None:
+    chat.recompile()
     chat.recount()
     chat.say(f"{edit.id} is {state_of(edit)}: {edit.header.entry}", "green" * (edit.state == "adopted"))
 

@@ -2,13 +2,17 @@
 
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 from harness.base.settings import KINDS
 from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, table, warn
+
+if TYPE_CHECKING:
+    from harness.entries.entry import Entry
+    from harness.entries.repository import Repository
 
 
 @click.command()
@@ -53,7 +57,7 @@ def init_command(
         if not place.workspace.resolve().is_relative_to(
             repository.folder.parent if repository.prefix else repository.folder
         ):
-            note(f"Make it your default with `harness use {repository.folder}`.", dim=True)
+            note(f"Use it in every project with `harness use {repository.folder}`.", dim=True)
         note('Next: harness run "TASK"', dim=True)
     elif not (added and added.written):
         say(f"{repository.folder} is a harness already.")
@@ -66,6 +70,7 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
     """Allow a harness to run its code, start its servers and use its settings.
 
     It lists what that allows, and on a terminal it asks first. A change to those settings asks again.
+    Each layer has its own trust: this is about the nearest, or the one that -H names.
 
     \b
     Example:
@@ -75,6 +80,7 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
     from harness.entries import trust
     from harness.entries.compile import compile_tree
     from harness.entries.guides import find_guides, trust_guides
+    from harness.entries.layers import layers_of
     from harness.entries.project import Project
     from harness.entries.trees import snapshot
 
@@ -102,6 +108,9 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
         print_json({"harness": repository.folder, "trusted": not revoke, "powers": powers})
     else:
         say(f"{repository.folder} is {'no longer ' if revoke else ''}trusted.")
+    for other in layers_of(repository)[1:]:
+        if trust.missing(other, compile_tree(other, snapshot(other), strict=False)):
+            note(f"The {other.layer} layer still waits for `{trust.command_for(other)}`.", "yellow")
 
 
 @click.command()
@@ -148,36 +157,51 @@ def compile_command(place: Place, as_json: bool, agent: str | None, task: str, r
       harness compile --agent reviewer --task "Review the CSV export"
     """
     from harness.base.errors import UsageError
-    from harness.base.text import count, estimate_tokens
-    from harness.entries.compile import compile_tree
+    from harness.base.text import count, estimate_tokens, one_line
     from harness.entries.guides import find_guides
+    from harness.entries.layers import hidden_entries, on_disk
     from harness.entries.project import Project
     from harness.entries.prompt import render_prompt
-    from harness.entries.trees import snapshot, tree_at
+    from harness.entries.trees import tree_at
 
-    repository = place.repository()
-    compiled = compile_tree(repository, tree_at(repository, revision) if revision else snapshot(repository))
+    repository, project = place.repository(), Project.at(place.workspace)
+    compiled = on_disk(repository, project, tree_at(repository, revision) if revision else None)
     for problem in compiled.problems:
         warn(str(problem))
     spec = compiled.find("agent", agent) if agent else None
     if agent and spec is None:
         names = ", ".join(entry.name for entry in compiled.entries if entry.kind == "agent") or "none"
         raise UsageError(f"There is no agent {agent!r} in {repository.folder}. It has: {names}.")
-    project = Project.at(place.workspace)
     for guide in find_guides(project, place.workspace):
         if guide.unreviewed:
             warn(guide.warning)
     prompt = render_prompt(repository, compiled, project, workspace=place.workspace, agent=spec, task=task)
     tokens = estimate_tokens(prompt.text)
+    hidden = hidden_entries(repository, compiled)
     if as_json:
-        keys = ("kind", "name", "description", "path")
-        entries = [{key: getattr(entry, key) for key in keys} for entry in compiled.entries]
-        result = {"tree": compiled.tree, "system_prompt": prompt.text, "entries": entries}
+        entries, gave_way = ([_row(repository, e) for e in each] for each in (compiled.entries, hidden))
+        result: dict[str, object] = {
+            "tree": compiled.tree,
+            "layers": compiled.layers,
+            "system_prompt": prompt.text,
+        }
+        result |= {"entries": entries, "hidden": gave_way}
         print_json({**result, "shown": prompt.shown, "tokens": tokens, "problems": compiled.problems})
     else:
         say(prompt.text)
         shown = f"{len(prompt.shown):,} of {count(len(compiled.entries), 'entry', 'entries')} shown"
         note(f"\nTree {compiled.tree[:12]}: {shown}, about {count(tokens, 'token')}.", dim=True)
+        for each in compiled.layers if len(compiled.layers) > 1 else ():
+            keys = [f"{e.kind}/{e.name}" for e in compiled.entries if e.layer == each.layer]
+            listed = one_line(", ".join(keys), 400) or "no entry in use"
+            note(f"The {each.layer} layer, {each.folder} at {each.tree[:12]}: {listed}", dim=True)
+        for entry in hidden:
+            note(f"{entry.kind}/{entry.name} of the {entry.layer} layer gives way to another of its name.")
+
+
+def _row(repository: "Repository", entry: "Entry") -> dict[str, object]:
+    facts = {key: getattr(entry, key) for key in ("kind", "name", "description", "path")}
+    return {**facts, "layer": entry.layer or repository.layer}
 
 
 @click.command()
@@ -188,30 +212,36 @@ def compile_command(place: Place, as_json: bool, agent: str | None, task: str, r
 def search_command(
     place: Place, as_json: bool, query: tuple[str, ...], limit: int, kinds: tuple[str, ...]
 ) -> None:
-    """Find entries by their words, best first.
+    """Find the entries of every layer by their words, best first.
 
     \b
     Example:
       harness search "failing tests" --limit 3
     """
     from harness.base.text import one_line
-    from harness.entries.compile import compile_tree
+    from harness.entries.layers import on_disk
+    from harness.entries.project import Project
     from harness.entries.search import search
-    from harness.entries.trees import snapshot
 
     repository = place.repository()
-    compiled = compile_tree(repository, snapshot(repository))
+    compiled = on_disk(repository, Project.at(place.workspace))
     for problem in compiled.problems:
         if problem.severity == "error":
             warn(str(problem))
     hits = search(repository, compiled, " ".join(query), limit, kinds)
     if as_json:
-        keys = ("kind", "name", "description", "path")
-        print_json([{key: getattr(hit.entry, key) for key in keys} | {"score": hit.score} for hit in hits])
+        print_json([_row(repository, hit.entry) | {"score": hit.score} for hit in hits])
     elif hits:
         rows = [
-            (h.entry.kind, h.entry.name, f"{h.score:.2f}", one_line(h.entry.description, 60)) for h in hits
+            (
+                h.entry.kind,
+                h.entry.name,
+                h.entry.layer or repository.layer,
+                f"{h.score:.2f}",
+                one_line(h.entry.description, 60),
+            )
+            for h in hits
         ]
-        table(("KIND", "NAME", "SCORE", "DESCRIPTION"), rows)
+        table(("KIND", "NAME", "LAYER", "SCORE", "DESCRIPTION"), rows)
     else:
         note("No entry matches.")

@@ -26,16 +26,16 @@ _LINES, _NOTES = 14, 3  # of one edit's evidence, and of the ratings of one chan
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="At most this many.")
 @located
 def log_command(place: Place, as_json: bool, states: tuple[str, ...], limit: int | None) -> None:
-    """List edits and what became of them, newest first.
+    """List the edits of every layer and what became of them, newest first.
 
     \b
     Example:
       harness log --state rejected
     """
-    from harness.edits.states import all_edits
+    from harness.edits.states import every_edit
 
     repository = place.repository()
-    found = all_edits(repository)[::-1]
+    found = every_edit(repository)[::-1]
     edits = [e for e in found if not states or set(states) & set(view.state_of(e).split(", "))][:limit]
     if as_json:
         print_json([view.as_row(edit) for edit in edits])
@@ -63,16 +63,24 @@ def why_command(place: Place, as_json: bool, entry: str) -> None:
     story = why(repository, entry, place.workspace)
     if as_json:
         changes = [_as_row(repository, step) for step in story.steps]
-        facts = {key: getattr(story, key) for key in ("entry", "path", "exists", "shallow")}
+        facts = {
+            key: getattr(story, key) for key in ("entry", "layer", "path", "exists", "shallow", "teammates")
+        }
         runs = {"runs": _counted(story.saw), "other_runs": _counted(story.others)}
         return print_json({**facts, "changes": changes, **runs})
-    say(f"{story.entry}  {story.path}{'' if story.exists else '  (not in the harness now)'}\n", bold=True)
+    say(
+        f"{story.entry}  {story.path}  ({story.layer if story.exists else 'not in the harness now'})\n",
+        bold=True,
+    )
     for step in story.steps:
         _show(repository, step)
     if not story.steps:
         say("It has never been committed.\n")
     say(f"Runs here that saw it:  {_fared(story.saw)}")
     say(f"Runs here that did not: {_fared(story.others)}")
+    if shared := story.teammates:
+        used = f"{shared.shown:,} shown it, {shared.read:,} read it, {shared.called:,} called it"
+        say(f"Teammates' runs:        {used}; rated: {shared.good:,} good, {shared.bad:,} bad")
     if story.shallow:
         note(
             "This clone is shallow, so older changes are missing. `git fetch --unshallow` gets them.",
@@ -87,10 +95,12 @@ def _counted(outcomes: "list[RunRecord]") -> dict[str, object]:
 
 
 def _as_row(repository: "Repository", step: "Step") -> dict[str, object]:
+    from harness.entries.layers import layer_named
+
     edit = step.edit
     return {
-        **{key: getattr(step, key) for key in ("commit", "time", "author", "subject")},
-        "edit": edit and view.in_full(repository, edit),
+        **{key: getattr(step, key) for key in ("layer", "commit", "time", "author", "subject")},
+        "edit": edit and view.in_full(layer_named(repository, step.layer), edit),
         "outcomes": _counted(step.runs),
         "runs": [
             {key: getattr(run, key) for key in ("run", "passed", "rating", "note")} for run in step.runs
@@ -101,9 +111,13 @@ def _as_row(repository: "Repository", step: "Step") -> dict[str, object]:
 def _show(repository: "Repository", step: "Step") -> None:
     from harness.base.text import one_line
     from harness.edits.reviewing import review_of
+    from harness.entries.layers import layer_named
     from harness.trajectory.descriptions import quoted
 
-    stamp = f"{step.time[:10]}  {step.commit[:8]}"
+    repository, stamp = (
+        layer_named(repository, step.layer),
+        f"{step.time[:10]}  {step.layer}  {step.commit[:8]}",
+    )
     if edit := step.edit:
         say(f"{stamp}  {edit.id}  {edit.header.action}  ({view.state_of(edit)})", "magenta", bold=True)
         view.show_facts(repository, edit)

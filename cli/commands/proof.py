@@ -220,7 +220,7 @@ def gate_command(
     if output and not output.parent.is_dir():
         raise UsageError(f"There is no folder {output.parent} for the report. Make it first.")
     if edit is not None:
-        scope["edit"] = _pending(repository, edit, scope)
+        repository, scope["edit"] = _pending(repository, edit, scope)
     elif scope["head"] is None:
         _mention_uncommitted(repository)
     choices: dict[str, Any] = {"trust": trust, "model": model, "base_url": base_url}
@@ -235,16 +235,16 @@ def gate_command(
     sys.exit(0 if report.passed else 1)
 
 
-def _pending(repository: "Repository", reference: str, scope: dict[str, Any]) -> "Edit":
+def _pending(repository: "Repository", reference: str, scope: dict[str, Any]) -> "tuple[Repository, Edit]":
     from harness.base.errors import UsageError
-    from harness.edits.states import all_edits, find_edit
+    from harness.edits.states import locate_edit
 
     if scope["head"] is not None or scope["whole"]:
         raise UsageError("An edit is the head of its own change. Give EDIT-ID without --head or --all.")
-    edit = find_edit(all_edits(repository), reference)
+    layer, edit = locate_edit(repository, reference)
     if edit.state != "pending":
         raise UsageError(f"{edit.id} is {edit.state}, not pending. Gate commits with --base and --head.")
-    return edit
+    return layer, edit
 
 
 def _mention_uncommitted(repository: "Repository") -> None:

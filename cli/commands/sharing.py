@@ -49,12 +49,12 @@ def show_untrusted(powers: list[str], landed: bool = True) -> None:
 
 @click.command()
 @click.argument("source", metavar="[DIR|URL]", required=False)
-@click.option("--personal", is_flag=True, help="Go back to your personal harness.")
+@click.option("--personal", is_flag=True, help="Stop using a team's harness.")
 @located
 def use_command(place: Place, as_json: bool, source: str | None, personal: bool) -> None:
-    """Make a harness your default in every project that has none of its own.
+    """Make a harness your team's layer, which runs get in every project.
 
-    A URL is cloned into your own folder. With no argument, it shows the present default. It grants no trust.
+    A URL is cloned into your own folder. With no argument, it shows the present one. It grants no trust.
 
     \b
     Example:
@@ -73,7 +73,12 @@ def use_command(place: Place, as_json: bool, source: str | None, personal: bool)
     if as_json:
         print_json({"harness": folder, "personal": folder == personal_folder(), "untrusted": lacking})
         return
-    say(f"Your default harness is {'your personal one, ' if folder == personal_folder() else ''}{folder}")
+    personal = folder == personal_folder()
+    say(
+        f"You have no team harness. Your personal one is {folder}"
+        if personal
+        else f"Your team's harness is {folder}"
+    )
     show_untrusted(lacking)
     if source:
         note("`harness use --personal` goes back.", dim=True)

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from harness.entries.repository import Repository
     from harness.features.team.branches import Remote
     from harness.features.team.proposing import Proposal
+    from harness.features.team.syncing import Synced
     from harness.proof.gate import LevelName
+
+_GROUPS = ("merged", "adopted", "reverted", "rejected")
 
 
 @click.command()
@@ -57,35 +60,64 @@ def propose_command(place: Place, references: tuple[str, ...], **flags: Any) -> 
 def sync_command(place: Place, as_json: bool) -> None:
     """Bring in the team's merged edits, and keep its closed requests as rejections.
 
-    It fast-forwards the default branch if you are on it, and moves no other. Exits 1 if it could not.
+    In each layer that has a remote, it fast-forwards the default branch if you are on it, and moves no other.
+    Exits 1 if it could not. Under `share_use` it also exchanges counts of how entries are used.
 
     \b
     Example:
       harness sync
     """
+    from harness.edits.moving import finish_promotions
     from harness.features.team.syncing import sync
 
-    synced = sync(place.repository())
-    groups = {name: getattr(synced, name) for name in ("merged", "adopted", "reverted", "rejected")}
+    repository = place.repository()
+    layers, found, failed = _with_remotes(repository), [], False
+    for layer in layers:
+        if len(layers) > 1 and not as_json:
+            say(f"The {layer.layer} layer:", bold=True)
+        try:
+            found.append(sync(layer))
+        except HarnessError as error:
+            if layer is layers[-1] and not found:
+                raise
+            note(str(error), "red")
+            failed = True
+        else:
+            if not as_json:
+                _show(found[-1])
+    moves = finish_promotions(repository)
     if as_json:
-        print_json(
-            {**vars(synced), **{name: list(map(view.as_row, edits)) for name, edits in groups.items()}}
-        )
-    else:
-        ours = {edit.id for edit in synced.merged}
-        for name, edits in groups.items():
-            for edit in (e for e in edits if name != "adopted" or e.id not in ours):
-                verdict = f" ({edit.verdict})" if edit.verdict else ", amended" if edit.amended else ""
-                say(f"{edit.id} is {name}: {edit.header.entry}{verdict}")
-        for reopened in synced.reopened:
-            say(f"{reopened} is no longer rejected: its request is open again.")
-        if synced.moved:
-            say(f"Fast-forwarded to {synced.remote}.")
-        elif not (synced.blocked or synced.reopened or any(groups.values())):
-            say(f"Fetched {synced.remote}. No edit here has changed.")
-        for line in synced.notes:
-            note(line, "yellow")
-    sys.exit(1 if synced.blocked else 0)
+        rows = {name: [view.as_row(e) for each in found for e in getattr(each, name)] for name in _GROUPS}
+        flags = {name: any(getattr(each, name) for each in found) for name in ("moved", "blocked")}
+        reopened, notes = ([x for each in found for x in getattr(each, n)] for n in ("reopened", "notes"))
+        print_json({"remote": found[0].remote, **flags, **rows, "reopened": reopened, "notes": notes + moves})
+    for line in () if as_json else moves:
+        say(line)
+    sys.exit(1 if failed or any(each.blocked for each in found) else 0)
+
+
+def _with_remotes(repository: "Repository") -> "list[Repository]":
+    """With none, the nearest, whose error then says what to do."""
+    from harness.entries.layers import layers_of
+    from harness.git.remotes import remote_names
+
+    return [each for each in layers_of(repository) if remote_names(each.git)] or [repository]
+
+
+def _show(synced: "Synced") -> None:
+    ours = {edit.id for edit in synced.merged}
+    for name in _GROUPS:
+        for edit in (e for e in getattr(synced, name) if name != "adopted" or e.id not in ours):
+            verdict = f" ({edit.verdict})" if edit.verdict else ", amended" if edit.amended else ""
+            say(f"{edit.id} is {name}: {edit.header.entry}{verdict}")
+    for reopened in synced.reopened:
+        say(f"{reopened} is no longer rejected: its request is open again.")
+    if synced.moved:
+        say(f"Fast-forwarded to {synced.remote}.")
+    elif not (synced.blocked or synced.reopened or any(getattr(synced, name) for name in _GROUPS)):
+        say(f"Fetched {synced.remote}. No edit here has changed.")
+    for line in synced.notes:
+        note(line, "yellow")
 
 
 @dataclass(frozen=True)
@@ -125,12 +157,25 @@ class Result:
 
 def propose(place: Place, references: Sequence[str], choices: Choices) -> list[Result]:
     """One for each request. One that fails does not hold up the others."""
+    from harness.edits.states import locate_edit
+
+    repository = place.repository()
+    named: dict[Repository, list[str]] = {}
+    for reference in references:
+        named.setdefault(locate_edit(repository, reference)[0], []).append(reference)
+    shared = [each for each in _with_remotes(repository) if each == repository or not each.personal]
+    wanted = named or {each: [] for each in shared or [repository]}
+    return [result for each, ids in wanted.items() for result in _propose(each, place, ids, choices)]
+
+
+def _propose(
+    repository: "Repository", place: Place, references: Sequence[str], choices: Choices
+) -> list[Result]:
     from harness.cli import suites
     from harness.features.team.branches import bundles, fetch
     from harness.features.team.proposing import prepare
     from harness.runtime.request import RunRequest
 
-    repository = place.repository()
     remote, config = fetch(repository), view.config_of(repository)
     if not (found := bundles(repository, remote, references, choices.together)):
         return []

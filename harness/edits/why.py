@@ -1,5 +1,6 @@
 """How an entry came to be: each change to it, what caused that, and how the runs that saw it fared."""
 
+import heapq
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -7,22 +8,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TypeVar
 
 from harness.base.errors import UsageError
+from harness.base.layer import Layer
 from harness.edits.edit import Edit
 from harness.edits.states import all_edits
+from harness.edits.usage import Counts, Logged, latest_first, runs_with, shared_counts
 from harness.entries import trees
 from harness.entries.entry import FOLDERS, kind_of, name_of, root_of
+from harness.entries.layers import layers_of, on_disk
+from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.git.history import log, shallow_boundary
 from harness.git.objects import object_ids
 from harness.trajectory import events as ev
-from harness.trajectory.event import Event
+from harness.trajectory.event import moment
 from harness.trajectory.log import backwards
 from harness.trajectory.store import Store
-
-AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 @dataclass(frozen=True)
@@ -53,20 +55,21 @@ def tally(records: Iterable[RunRecord]) -> Tally:
     )
 
 
-def run_records(store: Store, entry: str) -> list[RunRecord]:
-    """Latest first. `entry` is kind/name."""
-    families: dict[str, list[ev.RunStarted]] = {}
-    for start in store.starts():
+def run_records(runs: Iterable[Logged], entry: str) -> list[RunRecord]:
+    """`entry` is kind/name."""
+    families: dict[tuple[Path, str], list[ev.RunStarted]] = {}
+    for store, start in runs:
         if start.purpose in ("task", "chat"):
-            families.setdefault(start.root, []).append(start)
+            families.setdefault((store.folder, start.root), []).append(start)
     found = []
-    for root, members in families.items():
+    for (folder, root), members in families.items():
+        store = Store(folder)
         members.sort(key=lambda start: start.depth)
         trees = tuple(tree for start in members for tree in _shown_from(store.path(start.run), start, entry))
         checks: dict[str, bool] = {}
-        for check in _latest_first(store.path(members[0].run), ev.Checked):
+        for check in latest_first(store.path(members[0].run), ev.Checked):
             checks.setdefault(check.command, check.passed)
-        rated = next((r for start in members for r in _latest_first(store.path(start.run), ev.Rated)), None)
+        rated = next((r for start in members for r in latest_first(store.path(start.run), ev.Rated)), None)
         passed = all(checks.values()) if checks else None
         found.append(
             RunRecord(root, trees, passed, rated.rating if rated else None, rated.note if rated else "")
@@ -76,22 +79,22 @@ def run_records(store: Store, entry: str) -> list[RunRecord]:
 
 def _shown_from(path: Path, start: ev.RunStarted, entry: str) -> Iterator[str]:
     if entry in start.shown:
-        yield start.tree
+        yield from _trees(start)
     for event, _ in backwards(path, entry.encode() if entry.isascii() else b'"shown"'):
         if isinstance(event, ev.Message) and entry in event.shown:
-            changes = _latest_first(path, ev.HarnessChanged)
-            yield next((change.tree for change in changes if change.seq < event.seq), start.tree)
+            changes = latest_first(path, ev.HarnessChanged)
+            yield from _trees(next((change for change in changes if change.seq < event.seq), start))
 
 
-def _latest_first(path: Path, kind: type[AnyEvent]) -> Iterator[AnyEvent]:
-    found = backwards(path, f'"{kind.__struct_config__.tag}"'.encode())
-    return (event for event, _ in found if isinstance(event, kind))
+def _trees(event: ev.RunStarted | ev.HarnessChanged) -> list[str]:
+    return [event.tree, *(each.tree for each in event.layers[1:])]
 
 
 @dataclass(frozen=True)
 class Step:
     """An edit, in any state, or a commit that is no edit: a person's own change, a rewording, a revert."""
 
+    layer: Layer
     commit: str
     time: str
     author: str
@@ -103,28 +106,63 @@ class Step:
 @dataclass(frozen=True)
 class Story:
     entry: str  # kind/name
+    layer: Layer  # the one whose version runs get
     path: str  # from the harness's folder; a skill's is its folder
     exists: bool
     shallow: bool  # the clone lacks older commits
     steps: list[Step]  # latest first
     saw: list[RunRecord]  # any version, even one that was never committed
     others: list[RunRecord]
+    teammates: Counts | None  # none if nobody shares counts
+
+
+@dataclass(frozen=True)
+class _Past:
+    """Of one layer."""
+
+    repository: Repository
+    edits: list[Edit]
+    present: set[str]  # as kind/name
+    places: dict[str, list[str]]
 
 
 def why(repository: Repository, reference: str, start: Path) -> Story:
-    """`reference` is a name, kind/name, or a path from `start` or from the harness's folder."""
+    """`reference` is a name, kind/name, or a path from `start` or from a layer's folder."""
+    pasts = [_past(layer) for layer in layers_of(repository)]
+    entry = _resolve(pasts, reference, start)
+    pasts = [past for past in pasts if entry in past.places]
+    now = on_disk(repository, Project.at(start)).entries if len(pasts) > 1 else ()
+    winner = next((each.layer for each in now if f"{each.kind}/{each.name}" == entry), None)
+    main = next((past for past in pasts if past.repository.layer == winner), pasts[0])
+    found = run_records(
+        {start.run: (store, start) for p in pasts for store, start in runs_with(p.repository)}.values(), entry
+    )
+    saw, steps = [record for record in found if record.trees], list[Step]()
+    for past in pasts:
+        own = _steps(past.repository, past.places[entry], [e for e in past.edits if e.header.entry == entry])
+        if past is main or entry not in past.present:  # Otherwise the runs saw the one that hides it.
+            _attribute(past.repository, past.places[entry], own, saw)
+        steps = list(heapq.merge(steps, own, key=lambda step: moment(step.time), reverse=True))
+    shared = shared_counts(main.repository)
+    return Story(
+        entry,
+        main.repository.layer,
+        main.places[entry][0],
+        entry in main.present,
+        any(shallow_boundary(past.repository.common_dir) for past in pasts),
+        steps,
+        saw,
+        [each for each in found if not each.trees],
+        shared.entries.get(entry, Counts()) if shared.people else None,
+    )
+
+
+def _past(repository: Repository) -> _Past:
     edits = [edit for edit in all_edits(repository) if not edit.damaged]
-    present = list(trees.files(repository, trees.snapshot(repository)))
-    places = _places(repository, present, edits)
-    entry = _resolve(repository, reference, start, places)
-    roots, own = places[entry], [edit for edit in edits if edit.header.entry == entry]
-    steps = _steps(repository, roots, own)
-    found = run_records(Store(repository.runs), entry)
-    saw = [record for record in found if record.trees]
-    _attribute(repository, roots, steps, saw)
-    exists = any(_entry_at(path) == entry for path in present)
-    shallow = bool(shallow_boundary(repository.common_dir))
-    return Story(entry, roots[0], exists, shallow, steps, saw, [each for each in found if not each.trees])
+    files = list(trees.files(repository, trees.snapshot(repository)))
+    return _Past(
+        repository, edits, set(filter(None, map(_entry_at, files))), _places(repository, files, edits)
+    )
 
 
 def _entry_at(path: str) -> str | None:
@@ -143,11 +181,16 @@ def _places(repository: Repository, present: list[str], edits: list[Edit]) -> di
     return {entry: list(roots) for entry, roots in places.items()}
 
 
-def _resolve(repository: Repository, reference: str, start: Path, places: dict[str, list[str]]) -> str:
+def _resolve(pasts: list[_Past], reference: str, start: Path) -> str:
     wanted = unicodedata.normalize("NFC", reference.strip()).rstrip("/")
-    paths = [wanted, wanted.removeprefix(repository.prefix)]
-    with suppress(ValueError):
-        paths.append(Path(os.path.realpath(start / wanted)).relative_to(repository.folder).as_posix())
+    repository, paths, places = pasts[0].repository, [wanted], dict[str, list[str]]()
+    for past in pasts:
+        places |= {entry: [*places.get(entry, ()), *roots] for entry, roots in past.places.items()}
+        paths.append(wanted.removeprefix(past.repository.prefix))
+        with suppress(ValueError):
+            paths.append(
+                Path(os.path.realpath(start / wanted)).relative_to(past.repository.folder).as_posix()
+            )
     found = [entry for entry in places if wanted in (entry, entry.partition("/")[2])] or [
         entry
         for entry, roots in places.items()
@@ -176,9 +219,11 @@ def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[
     steps, left = [], edits[::-1]
     for commit, time, author, subject in ((c.id, c.authored, c.author, c.subject) for c in commits):
         brought: list[Edit | None] = [edit for edit in left if edit.commit == commit]
-        steps += [Step(commit, time, author, subject, edit, []) for edit in brought or [None]]
+        steps += [
+            Step(repository.layer, commit, time, author, subject, edit, []) for edit in brought or [None]
+        ]
         left = [edit for edit in left if edit.commit != commit]
-    return [*(Step(e.commit, e.header.time, "", e.header.summary, e, []) for e in left), *steps]
+    return [*(Step(e.layer, e.commit, e.header.time, "", e.header.summary, e, []) for e in left), *steps]
 
 
 def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw: list[RunRecord]) -> None:

@@ -37,11 +37,22 @@ def find_harness(
             raise UsageError(f"HARNESS_DIR: {error}") from error
     team = default_harness()
     nearest = _in_project(workspace) or (_team(team) if team else personal_harness())
+    return replace(nearest, layers=_layers(nearest.folder, team))
+
+
+def layers_around(harness: Path, workspace: Path) -> dict[Layer, str]:
+    """For a run that no command starts. It has layers if a command in `workspace` would find this harness."""
+    team, project = default_harness(), _in_project(workspace)
+    nearest = project.folder if project else team or personal_folder()
+    return _layers(nearest, team) if nearest == harness else {}
+
+
+def _layers(nearest: Path, team: Path | None) -> dict[Layer, str]:
     # A folder is one layer only: someone who works inside the team's harness is in no project's.
-    names: dict[Path | None, Layer] = {nearest.folder: "project"}
+    names: dict[Path | None, Layer] = {nearest: "project"}
     names |= {team: "team"}
     names |= {personal_folder(): "personal"}
-    return replace(nearest, layers={layer: str(folder) for folder, layer in names.items() if folder})
+    return {layer: str(folder) for folder, layer in names.items() if folder}
 
 
 def _in_project(workspace: Path) -> Repository | None:

@@ -79,11 +79,11 @@ def fetch(
     _transfer(git, *NO_HOOKS, "fetch", *_ALONE, *options, "--", remote, *specs, foreign=foreign)
 
 
-def push(git: Git, remote: str, commit: str, branch: str, expected: str | None) -> None:
-    """Only if the branch there is at `expected`, or absent for None. The person's pre-push hook runs."""
-    lease = f"--force-with-lease={HEADS}{branch}:{expected or ''}"
+def push(git: Git, remote: str, commit: str, ref: str, expected: str | None) -> None:
+    """Only if the ref there is at `expected`, or absent for None. The person's pre-push hook runs."""
+    lease = f"--force-with-lease={ref}:{expected or ''}"
     alone = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
-    _transfer(git, "push", *alone, lease, "--", remote, f"{commit}:{HEADS}{branch}")
+    _transfer(git, "push", *alone, lease, "--", remote, f"{commit}:{ref}")
 
 
 def clone(address: str, folder: Path, branch: str, remembered_as: str) -> None:

@@ -11,8 +11,7 @@ from harness import __version__
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError
 from harness.base.settings import Config
-from harness.entries import trees, trust
-from harness.entries.compile import compile_tree
+from harness.entries import layers
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.git.command import version
@@ -44,11 +43,11 @@ def examine(
 
     def harness() -> Verdict:
         repository = find()
-        compiled = compile_tree(repository, trees.snapshot(repository))
+        compiled = layers.on_disk(repository)
         if not trusted:  # Its settings name commands and servers, which the next checks would use.
-            trust.require(repository, compiled)
+            layers.require_trust(layers.parts_of(repository, compiled.trees))
         usable.append((repository, compiled.config))
-        return "ok", str(repository.folder)
+        return "ok", ", ".join(f"{e.folder} ({e.layer})" for e in compiled.layers) or str(repository.folder)
 
     found = [_check("git", _git), _check("harness", harness)]
     if usable:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from harness.base import home
 from harness.base.errors import UsageError
+from harness.edits.usage import stores_of
 from harness.entries.repository import CONFIG, Repository
 from harness.features.evolve.state import finished_refs
 from harness.git import worktree
@@ -55,7 +56,12 @@ def collect(
 
 
 def _nowhere(repository: Repository, runs: set[str]) -> set[str]:
-    """Refs are shared with the repository's other worktrees and harnesses, so a run may be in any of them."""
+    """Refs are shared with the repository's other worktrees and harnesses, so a run may be in any of them.
+
+    A run that had this harness as a layer is logged in its project.
+    """
+    stores = stores_of(repository)
+    runs = {run for run in runs if not any((store.folder / run).exists() for store in stores)}
     tops = {repository.top, *(each.top for each in worktree.worktrees(repository.git) if each.has_files)}
     for top in tops:
         listed = project_files(Git(top), ignored=True) if top.is_dir() else None

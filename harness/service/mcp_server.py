@@ -22,14 +22,13 @@ from harness.base.text import instructions, one_line
 from harness.edits.edit import Action, Draft, Objection, cite_events
 from harness.edits.judge import Judge, against_rules
 from harness.edits.making import commit_edit
-from harness.edits.preparing import Author, Prepared, prepare_edit
+from harness.edits.preparing import Author, Prepared, layer_for, prepare_edit
 from harness.entries import trust
-from harness.entries.compile import compile_tree
 from harness.entries.entry import Compiled
+from harness.entries.layers import layer_named, on_disk, parts_of
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.entries.search import search
-from harness.entries.trees import snapshot
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice
 from harness.trajectory.event import now
@@ -46,7 +45,7 @@ async def objection_to(author: Author, compiled: Compiled, prepared: Prepared) -
     config = compiled.config
     if not config.rules:
         return None
-    if trust.missing(author.repository, compiled):
+    if any(trust.missing(*each) for each in parts_of(author.repository, compiled.trees).items()):
         raise NoJudge("the harness waits for `harness trust`.")
     models = Models(confirm=lambda _: False)  # Nobody is there to agree to a download.
     choice = ModelChoice(config.roles.get("judge") or config.model, dict(os.environ), known=config.models)
@@ -111,7 +110,7 @@ class Tools:
             name=name,
             description=entry.description,
             body=entry.body,
-            path=str(self._repository.folder / entry.path),
+            path=str(layer_named(self._repository, entry.layer).folder / entry.path),
             version=entry.oid,
             locked=entry.locked,
         )
@@ -140,8 +139,9 @@ class Tools:
             action, kind, name, body or None, description or None, reason=reason, read=version or None
         )
         with self._editing:
-            compiled = self._compiled()
-            author = Author(self._repository, compiled, project=self._project)
+            layer = layer_for(self._repository, self._compiled(), draft)
+            compiled = on_disk(layer, self._project)
+            author = Author(layer, compiled, project=self._project)
             prepared, objection, caveat = prepare_edit(author, draft), None, ""
             try:
                 objection = asyncio.run(objection_to(author, compiled, prepared))
@@ -161,7 +161,7 @@ class Tools:
         return Proposed(id=edit.id, commit=edit.commit, branch=edit.branch, state=edit.state, note=note)
 
     def _compiled(self) -> Compiled:
-        return compile_tree(self._repository, snapshot(self._repository))
+        return on_disk(self._repository, self._project)
 
 
 def server_for(repository: Repository, workspace: Path) -> MCPServer[Any]:

@@ -10,7 +10,8 @@ format: 1
 
 # How the agent's edits to this harness are adopted: review, pr, gated or auto.
 # This harness is yours alone, so a memory in your own words needs no review.
-adopt: {memory: auto, prompt: review, agent: review, skill: review}
+# What you state here also tightens a project's and a team's harness.
+adopt: {memory: auto}
 
 # Shown to every agent. A judge reads each self-edit against them before its first use.
 # rules:

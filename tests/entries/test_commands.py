@@ -18,7 +18,7 @@ def test_a_new_harness_compiles_and_is_searched():
     write(Path.cwd(), {"memories/tea.md": "Tea is at four."})
     compiled = call("compile", "--agent", "reviewer", "--json")
     assert "You review" in compiled["system_prompt"] and "Tea is at four." in compiled["system_prompt"]
-    assert set(compiled["entries"][0]) == {"kind", "name", "description", "path"}
+    assert set(compiled["entries"][0]) == {"kind", "name", "description", "path", "layer"}
     assert "Tea is" not in call("compile", "--at", "HEAD")
     [hit] = call("search", "when is tea", "--limit", "1", "--json")
     assert (hit["kind"], hit["name"], hit["score"]) == ("memory", "tea", 1)

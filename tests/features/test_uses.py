@@ -1,4 +1,4 @@
-from harness.features.prune.findings import uses_in
+from harness.edits.usage import runs_with, uses_in
 from tests.support.scripted import code
 from tests.support.shell import commit, harness
 
@@ -20,7 +20,7 @@ def test_what_a_run_was_shown_read_and_called_is_known_and_it_still_replays(benc
     )
     model.script(code(cell), "Helped.", code("skills.add_up.of(1)"), "Done.")
     run = bench.run().run
-    uses = uses_in(bench.store, bench.store.starts())
+    uses = uses_in(runs_with(bench.repository))
     assert {key for key, use in uses.items() if use.called} == {"skill/add-up", "agent/aide"}
     assert {key for key, use in uses.items() if use.read} == {"skill/manual", "memory/fact"}
     assert uses["skill/idle"].shown == uses["agent/aide"].called == {run}

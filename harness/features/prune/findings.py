@@ -1,12 +1,11 @@
 """What pruning finds, the entries that it may act on, and those that have expired or that no run uses."""
 
 import datetime
-import itertools
 import re
 import time
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +13,7 @@ from harness.base.durations import spelled
 from harness.base.text import count
 from harness.edits.edit import NO_VERDICT
 from harness.edits.states import all_edits
+from harness.edits.usage import Counts, Use, runs_with, shared_counts, uses_in
 from harness.entries import trees
 from harness.entries.cases import load_cases
 from harness.entries.compile import compile_tree
@@ -23,16 +23,10 @@ from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.git.history import log
 from harness.proof.statistics import Comparison
-from harness.trajectory import events as ev
 from harness.trajectory.event import moment
-from harness.trajectory.events import SkillsUsed
-from harness.trajectory.log import backwards
-from harness.trajectory.store import Store
 
 Cause = Literal["expired", "unused", "duplicate", "contradiction", "harmful"]
 FOLLOW = "Agents follow "  # what a deletion expects, before the entry that stays
-How = Literal["shown", "read", "called"]
-_MARKS = (b'"shown"', b'"harness.read"', b'"skills_used"')  # lines with none of these are never parsed
 _DAY = 86_400
 
 
@@ -92,40 +86,6 @@ def _last_changes(repository: Repository) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Use:
-    """The runs that did each. A subagent counts as its root."""
-
-    shown: set[str] = field(default_factory=set)
-    read: set[str] = field(default_factory=set)
-    called: set[str] = field(default_factory=set)
-
-
-def uses_in(store: Store, starts: Iterable[ev.RunStarted]) -> dict[str, Use]:
-    """By `kind/name`. An entry that none of these runs met is absent."""
-    found: dict[str, Use] = {}
-    for start in starts:
-        for how, entry in _of_run(store, start):
-            if entry not in found:
-                found[entry] = Use()
-            getattr(found[entry], how).add(start.root)
-    return found
-
-
-def _of_run(store: Store, start: ev.RunStarted) -> Iterator[tuple[How, str]]:
-    if start.agent:
-        yield "called", f"agent/{start.agent}"
-    for event in (event for mark in _MARKS for event, _ in backwards(store.path(start.run), mark)):
-        match event:
-            case ev.RunStarted() | ev.Message():
-                yield from (("shown", entry) for entry in event.shown)
-            case ev.HostCalled(name="harness.read"):
-                yield "read", f"{event.args.get('kind')}/{event.args.get('name')}"
-            case SkillsUsed():
-                yield from (("read", f"skill/{name}") for name in event.read)
-                yield from (("called", f"skill/{name}") for name in event.called)
-
-
-@dataclass(frozen=True)
 class Thresholds:
     """What it takes to call an entry unused."""
 
@@ -145,16 +105,14 @@ def expired(inventory: Inventory) -> list[Finding]:
 
 def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding], str]:
     """The findings, and a sentence on what they rest on."""
-    store, now = Store(inventory.repository.runs), time.time()
-    recent = itertools.takewhile(
-        lambda s: store.path(s.run).stat().st_mtime >= now - thresholds.since, store.starts()
-    )
-    starts = [start for start in recent if start.purpose != "refine"]
+    repository, now = inventory.repository, time.time()
+    recent = [each for each in runs_with(repository, thresholds.since) if each[1].purpose != "refine"]
     # An attempt at a case can show that an entry is used, and not that daily work does without it.
     work = sorted(
-        (moment(s.time), s.project) for s in starts if not s.parent and s.purpose in ("task", "chat")
+        (moment(s.time), s.project) for _, s in recent if not s.parent and s.purpose in ("task", "chat")
     )
-    uses, named = uses_in(store, starts), _named(inventory)
+    uses, named, shared = uses_in(recent), _named(inventory), shared_counts(repository)
+    whose = "Nor do teammates' counts have it." if shared.people else "Only one machine's logs were read."
     chances: dict[tuple[str, ...], list[float]] = {}
     found, spared = [], 0
     for key, entry in inventory.entries.items():
@@ -163,6 +121,7 @@ def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding],
             or entry.kind == "prompt"
             or entry.pinned
             or _used(entry, uses.get(key))
+            or _used(entry, shared.entries.get(key))
         ):
             continue
         if entry.repos not in chances:
@@ -174,19 +133,22 @@ def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding],
         elif entry.kind == "memory" or python_name(entry.name) not in named:
             how = "shown it or read it" if entry.kind == "memory" else "seen to read or call it"
             runs = f"the {count(len(times), 'run')} that it applied to, {_day(times[0])} to {_day(times[-1])}"
-            found.append(
-                Finding(key, "unused", f"Of {runs}, none was {how}. Only one machine's logs were read.")
-            )
+            found.append(Finding(key, "unused", f"Of {runs}, none was {how}. {whose}"))
     period = spelled(thresholds.since)
     basis = f"Use is judged from {count(len(work), 'run')} of the last {period} on this machine"
     too_soon = (
         f" Spared, with no recorded use: {count(spared, 'entry', 'entries')} younger than "
         f"{spelled(thresholds.min_age)} or with fewer than {count(thresholds.min_runs, 'run')} to go by."
     )
-    return found, f"{basis}; other people's are not seen.{too_soon if spared else ''}"
+    others = (
+        f", and {count(shared.runs, 'run')} counted by {count(shared.people, 'teammate')}"
+        if shared.people
+        else "; other people's are not seen"
+    )
+    return found, f"{basis}{others}.{too_soon if spared else ''}"
 
 
-def _used(entry: Entry, use: Use | None) -> bool:
+def _used(entry: Entry, use: Use | Counts | None) -> bool:
     """Every run is shown the index of skills and agents, so for them that says nothing."""
     return bool(use and (use.read or use.called or (entry.kind == "memory" and use.shown)))
 

@@ -11,12 +11,13 @@ from harness.edits.edit import Draft, Edit, cite_tool
 from harness.edits.judge import Judge
 from harness.edits.making import make_edit
 from harness.edits.preparing import Author
+from harness.edits.usage import Use, uses_in
 from harness.entries import trees, trust
 from harness.entries.cases import Case, load_cases
 from harness.entries.entry import root_of
 from harness.entries.repository import Repository
 from harness.features.prune import findings as stale
-from harness.features.prune.findings import FOLLOW, Finding, Inventory, Use, inventory_of, uses_in
+from harness.features.prune.findings import FOLLOW, Finding, Inventory, inventory_of
 from harness.features.prune.overlaps import Overlaps
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import KEY_VARIABLES
@@ -50,8 +51,8 @@ async def ablate(
     if base.capped or not any(attempt.counts for attempt in base.attempts):
         why = "--max-cost ran out" if base.capped else base.attempts[0].reason.rstrip(".")
         raise HarnessError(f"The whole harness could not be measured, so nothing is proposed: {why}.")
-    starts = [store.start(run) for each in base.attempts if each.run for run in store.family(each.run)]
-    uses, due = await asyncio.to_thread(uses_in, store, starts), {f.entry for f in findings if not f.held}
+    runs = [(store, store.start(run)) for each in base.attempts if each.run for run in store.family(each.run)]
+    uses, due = await asyncio.to_thread(uses_in, runs), {f.entry for f in findings if not f.held}
     met = [key for key in uses if key in inventory.entries and key not in inventory.protected]
     met.sort(key=lambda key: (key not in due, -_weight(uses[key]), key))
     arms = await asyncio.to_thread(lambda: [_without(inventory, whole, key) for key in met[:most]])

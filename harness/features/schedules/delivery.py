@@ -1,6 +1,7 @@
 """Firing schedules. A tick is claimed on disk before it is sent, so none is ever sent twice."""
 
 import asyncio
+import dataclasses
 import logging
 import time
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from harness.base.errors import HarnessError
 from harness.base.settings import Config
 from harness.base.text import one_line
 from harness.entries import trust
+from harness.entries.discovery import layers_around
 from harness.entries.repository import CONFIG, Repository
 from harness.features.schedules import book as books
 from harness.features.schedules.book import Book, Keyring, Schedule
@@ -95,7 +97,8 @@ async def deliver(runs: Runs, harness: str, name: str, schedule: Schedule, envir
     if schedule.last_run and _working(store, schedule.last_run):
         raise Skipped(f"A tick was skipped, because {schedule.last_run} was still working.")
     await asyncio.to_thread(_require_fit, schedule, request)
-    return await runs.start(request)
+    layers = await asyncio.to_thread(layers_around, Path(harness), Path(request.workspace))
+    return await runs.start(dataclasses.replace(request, layers=layers))
 
 
 def _working(store: Store, run: str) -> bool:

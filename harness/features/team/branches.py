@@ -51,13 +51,13 @@ def fetch(repository: Repository) -> Remote:
     git = repository.git
     name = _name(repository)
     url = _LOGIN.sub("", git.setting(f"remote.{name}.url") or "")
-    with _explained(f"Cannot reach {name}"):
+    with explained(f"Cannot reach {name}"):
         named, heads = remotes.advertised(git, name)
     default = next((branch for branch in (named, "main", "master") if branch in heads), None)
     if default is None:
         raise UsageError(f"{name} ({url}) has no default branch yet. Push one: `git push -u {name} HEAD`.")
     tracking = f"refs/remotes/{name}/{default}"
-    with _explained(f"Cannot fetch from {name}"):
+    with explained(f"Cannot fetch from {name}"):
         remotes.fetch(git, name, [(HEADS + default, tracking), (f"{BRANCHES}e-*", f"{_seen(url)}e-*")])
     tips = refs_under(git, _seen(url))
     branches = {f"refine/{edit}": tip for edit, tip in tips.items() if f"refine/{edit}" in heads}
@@ -78,8 +78,10 @@ def fetch_request(repository: Repository, remote: Remote, number: int) -> str | 
 
 def push(repository: Repository, remote: Remote, branch: str, commit: str) -> None:
     """It fails if anyone has pushed to the branch since `fetch`. The person's pre-push hook runs."""
-    with _explained(f"{branch} was not pushed"):
-        remotes.push(repository.git, remote.name, commit, branch, expected=remote.branches.get(branch))
+    with explained(f"{branch} was not pushed"):
+        remotes.push(
+            repository.git, remote.name, commit, HEADS + branch, expected=remote.branches.get(branch)
+        )
     update_refs(repository.git, RefUpdate(remote.seen + branch.removeprefix("refine/"), commit))
 
 
@@ -116,7 +118,7 @@ def _name(repository: Repository) -> str:
 
 
 @contextmanager
-def _explained(failure: str) -> Iterator[None]:
+def explained(failure: str) -> Iterator[None]:
     """Git's own words may hold a login, so they are passed on without it."""
     try:
         yield
