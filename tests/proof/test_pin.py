@@ -110,6 +110,21 @@ def test_a_pin_names_its_commit_and_carries_only_the_difference(bench, model, tm
     assert at_head(clone).status == "identical"
 
 
+def test_a_pin_made_on_a_branch_outlives_the_squash_of_that_branch(bench, tmp_path):
+    git(bench.folder, "switch", "-qc", "work")
+    commit(bench.folder, {"data.txt": "7"})
+    pin(
+        bench.repository,
+        play(bench, "finish(open('data.txt').read())", workspace=str(bench.folder)),
+        trust=True,
+    )
+    git(bench.folder, "switch", "-q", "main")
+    git(bench.folder, "merge", "-q", "--squash", "work")
+    git(bench.folder, "commit", "-qm", "Squash")
+    git(tmp_path, "clone", "-q", "--single-branch", f"file://{bench.folder}", clone := tmp_path / "clone")
+    assert at_head(clone).status == "identical"
+
+
 @pytest.mark.parametrize(
     ("choices", "cause"),
     [

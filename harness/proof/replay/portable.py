@@ -12,7 +12,9 @@ from harness.base.redaction import Redactor, without_images
 from harness.base.settings import ModelSettings
 from harness.entries.repository import NESTED, Repository
 from harness.git.command import Git
+from harness.git.history import differences, merge_base
 from harness.git.objects import SUBMODULE, sized
+from harness.git.refs import HEADS, head_ref
 from harness.proof.replay.recording import (
     BLOBS,
     HOME,
@@ -33,6 +35,7 @@ from harness.workspace.snapshots import Snapshot, save
 from harness.workspace.store import Blobs
 
 MAX_BYTES = 5 * 2**20
+_BRANCH_FILES = 20
 
 
 def portable(
@@ -109,6 +112,7 @@ class _Copier:
         # The harness is not the workspace, and each recording would otherwise hold all the earlier ones.
         own = [str(path.relative_to(root)) for path in self.repository.paths if path.is_relative_to(root)]
         left_out = tuple(f"{path}/" for path in own)
+        snapshot = self._on_trunk(snapshot, left_out)
         committed = self._committed(snapshot, left_out)
         changed = {path: item for path, item in snapshot.files.items() if not f"{path}/".startswith(left_out)}
         withheld = self._withheld(snapshot, changed, committed or {})
@@ -129,6 +133,30 @@ class _Copier:
             folders=(*folders, *(path for path in own if path.endswith(NESTED))),
         )
         return save(self.blobs, copy)
+
+    def _on_trunk(self, snapshot: Snapshot, left_out: tuple[str, ...]) -> Snapshot:
+        """A squash or a rebase loses a branch's own commits, so a few changes of theirs are carried."""
+        git = self.repository.git
+        names = (head_ref(git, "origin"), f"{HEADS}main", f"{HEADS}master")
+        trunk = next((name for name in names if name and git.commit_of(name)), None)
+        if not (trunk and snapshot.commit) or trunk.rpartition("/")[2] == snapshot.branch:
+            return snapshot
+        if not (base := merge_base(git, trunk, snapshot.commit)):
+            return snapshot
+        since = {
+            path: each.after
+            for path, each in differences(git, base, snapshot.commit).items()
+            if path not in snapshot.files and not f"{path}/".startswith(left_out)
+        }
+        kept = {path: item for path, item in since.items() if item and path not in snapshot.deleted}
+        if len(since) > _BRANCH_FILES or any(mode == SUBMODULE for mode, _ in kept.values()):
+            return snapshot
+        contents = [data or b"" for data in git.blobs(oid for _, oid in kept.values())]
+        if sum(map(len, contents)) > MAX_BYTES // 5:
+            return snapshot
+        files = {p: (kept[p][0], self.source.blobs.put(data)) for p, data in zip(kept, contents, strict=True)}
+        deleted = tuple(sorted({*snapshot.deleted, *(since.keys() - kept.keys())}))
+        return dataclasses.replace(snapshot, commit=base, files=files | snapshot.files, deleted=deleted)
 
     def _withheld(
         self, snapshot: Snapshot, changed: dict[str, tuple[str, str]], committed: Collection[str]
