@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from harness.base.text import count, one_line
+from harness.base.text import count, instructions, one_line
 from harness.edits.edit import Edit
 from harness.edits.evidence import evidence_of
 from harness.edits.patches import added_text
@@ -28,6 +28,7 @@ def briefing(repository: Repository, compiled: Compiled, subject: Subject, small
         "The runs in `context`": [] if small else _runs(subject),
         **{title: lines[:3] if small else lines for title, lines in subject.notes.items()},
         "The team's rules, which no edit may break": list(compiled.config.rules),
+        "Layers": [instructions("layers")] if compiled.layers and not small else [],
         "The harness's entries": _index(repository, compiled, subject, _ENTRIES // share) or ["None yet."],
         "Edits that wait for review. Do not repeat them": [_line(e) for e in waiting[: _DECIDED // share]],
         "Edits that were turned down. Do not propose them again, in any words": [

@@ -52,6 +52,7 @@ def render_prompt(
 ) -> Prompt:
     """`adopt` is the run's own setting, which stays when the harness's file changes under it."""
     lessons = _lessons(compiled.config.adopt if adopt is None else adopt, learns, subagent)
+    lessons += f" {instructions('layers')}" if compiled.layers and learns and not subagent else ""
     usable = _usable(compiled, project, agent)
     notes = [entry for entry in usable if entry.kind == "prompt" and not entry.command]
     pinned = [entry for entry in usable if entry.pinned]

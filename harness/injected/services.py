@@ -8,7 +8,7 @@ from typing import Any
 
 from .channel import call, call_sync
 
-_EDIT_OPTIONS = ("description", "reason", "expect", "files", "evals", "span", "run")
+_EDIT_OPTIONS = ("description", "reason", "expect", "files", "evals", "span", "run", "layer")
 
 
 class Outcome(dict[str, Any]):
@@ -127,6 +127,8 @@ class Entries:
     that justify it), `evals` (new files under evals/), and front matter, which None removes:
     memory: tags, pinned, expires="YYYY-MM-DD"; prompt: agents, globs; agent: model, skills, mcp, sandbox,
     limits, output; any: repos. A new memory holds for this project only, unless repos=[].
+    A new entry takes `layer`: "personal" for this person's preference, "project" for a fact about this code,
+    "team" for a procedure that serves every project. An update goes to the layer that holds the entry.
     """
 
     async def create(
