@@ -3,44 +3,29 @@
 import asyncio
 import time
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
 from harness.base.errors import UsageError
 from harness.base.settings import ModelSettings
-from harness.models import prices, providers, recorded, through_litellm
+from harness.models import listings, ollama, prices, providers, recorded, through_litellm
 from harness.models.direct import Connections, Direct, proxy_for
-from harness.models.interface import Model, ModelChoice, ModelError
+from harness.models.formats.anthropic import MESSAGES
+from harness.models.formats.chat import CHAT
+from harness.models.formats.responses import RESPONSES
+from harness.models.interface import Model, ModelChoice, ModelError, ModelInfo
 from harness.models.locality import served_locally
-from harness.models.prices import DEFAULT_WINDOW, Listing, describe
+from harness.models.prices import describe
 from harness.models.providers import PROVIDERS, Key
 from harness.models.served import ServedModel
 from harness.models.through_litellm import ThroughLitellm
-from harness.models.wire import CutCheck, Transport
+from harness.models.wire import Format, Transport
 
 # Ollama, llama.cpp, LM Studio, vLLM
 USUAL_SERVERS = ",".join(f"http://127.0.0.1:{port}/v1" for port in (11434, 8080, 1234, 8000))
-_WINDOW_KEYS = ("max_model_len", "loaded_context_length", "context_length", "context_window", "n_ctx")
 # An opened model is shared for this long. A daemon must come to see a server that was started since.
 _FRESH_SECONDS = 60
-
-
-async def ollama_listing(connections: Connections, url: str, model: str) -> Listing:
-    """A model's whole window can need more memory than its weights, so the default is a ceiling."""
-    shown = await connections.ask(f"{url}/api/show", body={"model": model})
-    sizes = [size for key, size in (shown.get("model_info") or {}).items() if key.endswith(".context_length")]
-    vision = "vision" in (shown.get("capabilities") or ())
-    return Listing(context_window=min([DEFAULT_WINDOW, *sizes]), vision=vision)
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A model that a server lists."""
-
-    id: str
-    context_window: int | None
-    ollama: bool
 
 
 def checked_url(url: str) -> str:
@@ -57,33 +42,17 @@ def checked_url(url: str) -> str:
     return url
 
 
-async def offers(
-    connections: Connections, url: str, environ: Mapping[str, str], key: str | None = None
-) -> list[Offer]:
-    proxy = proxy_for(url, environ)
-    rows = (await connections.ask(f"{url}/models", key=key, proxy=proxy)).get("data")
-    found = []
-    for row in rows if isinstance(rows, list) else ():
-        if not isinstance(row, dict) or not isinstance(row.get("id"), str):
-            continue
-        if row.get("owned_by") == "llamacpp" and len(rows or ()) == 1:
-            props = await connections.ask(f"{url.removesuffix('/v1')}/props", key=key, proxy=proxy)
-            row |= props.get("default_generation_settings") or {}
-        window = next((row[name] for name in _WINDOW_KEYS if isinstance(row.get(name), int)), None)
-        found.append(Offer(row["id"], window, row.get("owned_by") == "library"))
-    return found
-
-
 async def first_served(
     connections: Connections, url: str, environ: Mapping[str, str]
 ) -> ModelSettings | None:
-    for offer in await offers(connections, url, environ):
-        if "embed" in offer.id.lower() or "rerank" in offer.id.lower():
+    server = listings.Server(connections, url, environ)
+    for model, listing in (await server.models()).items():
+        if "embed" in model.lower() or "rerank" in model.lower():
             continue
-        if offer.ollama:  # Only its own protocol can set the window.
-            return ModelSettings(f"ollama_chat/{offer.id}", url.removesuffix("/v1"))
-        name = f"openai/{offer.id}" if "/" in offer.id or offer.id == "local" else offer.id
-        return ModelSettings(name, url, context_window=offer.context_window)
+        if await ollama.is_there(server):  # Only its own protocol can set the window.
+            return ModelSettings(f"ollama_chat/{model}", url.removesuffix("/v1"))
+        name = f"openai/{model}" if "/" in model or model == "local" else model
+        return ModelSettings(name, url, context_window=listing.context_window)
     return None
 
 
@@ -111,36 +80,57 @@ async def discover(
 
 
 async def connect(
-    settings: ModelSettings, environ: Mapping[str, str], connections: Connections
+    settings: ModelSettings,
+    environ: Mapping[str, str],
+    connections: Connections,
+    notice: Callable[[str], None],
 ) -> ServedModel:
     listing = await asyncio.to_thread(prices.listing, settings.name)
     provider, model = _protocol(settings, listing)
     url = settings.base_url or providers.address(provider, environ)
     url = checked_url(url) if url else None
+    if url and provider in ("anthropic", "ollama_chat"):
+        url = url.removesuffix("/messages").removesuffix("/v1")
     local = served_locally(settings, url)
     key = Key(settings, provider, environ)
     await key.load()
-    cuts = provider == "ollama_chat"
-    if url and cuts:
-        url = url.removesuffix("/v1")
-        listing = await ollama_listing(connections, url, model)
-    elif url and provider == "openai" and settings.base_url and not settings.context_window:
-        served = await offers(connections, url, environ, key.value)
-        # llama.cpp serves its one model under any name.
-        if offer := next((offer for offer in served if offer.id == model or len(served) == 1), None):
-            listing = replace(listing, context_window=offer.context_window or listing.context_window)
-            cuts = offer.ollama
-    info = describe(settings, listing, local=local)
-    transport: Transport
-    if settings.via == "direct" or (settings.base_url and provider == "openai" and not settings.via):
-        if not url or not (settings.base_url or provider == "openai"):
-            raise UsageError(f"{settings.name} has `via: direct`, which needs a `base_url`. Add one.")
-        transport = Direct(connections, url, model, key, proxy_for(url, environ))
+    server = listings.Server(connections, url, environ, provider, key.value) if url else None
+    compatible = provider == "openai" and url != PROVIDERS["openai"].url
+    if server and provider == "ollama_chat":
+        listing, cuts = await ollama.listing(server, model), True
     else:
-        transport = ThroughLitellm(provider, model, url, key, info, environ)
-    if cuts:
-        transport = CutCheck(transport, info.context_window)
-    return ServedModel(info, transport, key, tiers=() if settings.price else listing.tiers)
+        listing = await listings.completed(listing, settings, provider, model, server, notice)
+        cuts = bool(server and compatible and listing.provider != "openai" and await ollama.is_there(server))
+    own_server = compatible and listing.provider != "openai"
+    info = describe(settings, listing, local=local, provider="" if own_server else provider)
+
+    def served(transport: Transport, format: Format = CHAT) -> ServedModel:
+        transport = ollama.CutCheck(transport, info.context_window) if cuts else transport
+        return ServedModel(info, transport, key, format, () if settings.price else listing.tiers)
+
+    if settings.via == "direct" and provider not in providers.DIRECT:
+        raise UsageError(f"{settings.name} has `via: direct`, which needs a `base_url`. Add one.")
+    if not url or settings.via == "litellm" or provider not in providers.DIRECT:
+        return served(ThroughLitellm(provider, model, url, key, info, environ))
+    first, *others = (
+        served(Direct(connections, url, model, key, proxy_for(url, environ), format), format)
+        for format in _formats(provider, info, compatible)
+    )
+    return replace(first, other=others[0]) if others else first
+
+
+def _formats(provider: str, info: ModelInfo, compatible: bool) -> tuple[Format, ...]:
+    """The format to try first, and the one to turn to if the server asks for that."""
+    if provider != "openai":
+        return (MESSAGES if provider == "anthropic" else CHAT,)
+    if not info.provider or "reasoning" not in info.traits:
+        return CHAT, RESPONSES
+    if not compatible:
+        return (RESPONSES,)
+    # Not every gateway has Responses, and Chat Completions is as good for a model that does not think.
+    level = info.settings.thinking
+    thinks = level != "off" if level else "thinking_off_by_default" not in info.traits
+    return (RESPONSES, CHAT) if thinks else (CHAT, RESPONSES)
 
 
 def _protocol(settings: ModelSettings, listing: prices.Listing) -> tuple[str, str]:
@@ -156,6 +146,8 @@ def _protocol(settings: ModelSettings, listing: prices.Listing) -> tuple[str, st
     if listing.provider:
         cloud = [name for name in providers.CLOUD_VARIABLES if listing.provider.startswith(name)]
         return cloud[0] if cloud else listing.provider, settings.name
+    if prefix.startswith(("claude-", "gpt-")):  # newer than the table
+        return "anthropic" if prefix.startswith("claude-") else "openai", settings.name
     raise ModelError(
         f"There is no model named {settings.name!r}. Give --model as PROVIDER/NAME "
         f"({providers.PROVIDERS['anthropic'].default}), `local`, or a key of `models` in harness.yaml; "
@@ -205,7 +197,7 @@ class Models:
                 settings, choice.environ, self._connections, self._notice, self._confirm
             )
         else:
-            model = await connect(settings, choice.environ, self._connections)
+            model = await connect(settings, choice.environ, self._connections, self._notice)
         fallback = partial(self.open, _fallback(choice, settings.fallback)) if settings.fallback else None
         return replace(model, info=replace(model.info, chosen_because=because), fallback=fallback)
 

@@ -1,10 +1,10 @@
-"""The direct client: Chat Completions over aiohttp, for any OpenAI-compatible server."""
+"""The direct client: any of our formats over HTTP."""
 
 import asyncio
 import ipaddress
 import json
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from harness.base.conversation import Json
+from harness.models.formats.chat import CHAT
 from harness.models.providers import Key
-from harness.models.wire import Failure, Reply, Stream, read_reply
+from harness.models.wire import Body, Failure, Format, OnText, Reply
 
 if TYPE_CHECKING:
     import aiohttp
@@ -38,10 +39,6 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
     return variables.get(f"{parts.scheme}_proxy") or None
 
 
-def bearer(key: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"} if key else {}
-
-
 class Connections:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
@@ -59,7 +56,12 @@ class Connections:
         return self._session
 
     async def ask(
-        self, url: str, *, key: str | None = None, proxy: str | None = None, body: Json = None
+        self,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        proxy: str | None = None,
+        body: Json = None,
     ) -> dict[str, Json]:
         """What a server says of itself, or nothing: many do not answer such questions."""
         session = await self.session()
@@ -70,7 +72,7 @@ class Connections:
             async with (
                 asyncio.timeout(5),
                 session.request(
-                    method, url, json=body, headers=bearer(key), proxy=proxy, allow_redirects=False
+                    method, url, json=body, headers=headers, proxy=proxy, allow_redirects=False
                 ) as response,
             ):
                 found = msgspec.json.decode(await response.read()) if response.status == 200 else None
@@ -91,39 +93,41 @@ class Direct:
     model: str
     key: Key
     proxy: str | None = None
+    format: Format = CHAT
 
-    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
+    async def send(self, body: Body, on_text: OnText | None) -> Reply:
         session = await self.connections.session()
         import aiohttp
 
         try:
             async with session.post(
-                f"{self.base_url}/chat/completions",
+                self.base_url + self.format.path,
                 data=aiohttp.BytesPayload(_encode({"model": self.model, **body})),
-                headers={"Content-Type": "application/json", **bearer(self.key.value)},
+                headers={"Content-Type": "application/json", **self.format.headers(self.key.value)},
                 proxy=self.proxy,
                 allow_redirects=False,
             ) as response:
-                return await _read(response, on_text)
+                return await self._read(response, on_text)
         except (aiohttp.ClientError, ConnectionError) as error:
             raise Failure(str(error) or type(error).__name__) from error
 
-
-async def _read(response: "aiohttp.ClientResponse", on_text: Callable[[str], None] | None) -> Reply:
-    if response.status != 200:
-        text = _complaint(await response.read()) or response.reason or ""
-        raise Failure(text, response.status, response.headers.get("Retry-After"))
-    labelled = response.content_type == "text/event-stream"
-    whole = b"" if labelled else await response.read()
-    if labelled or whole.lstrip().startswith((b"data:", b"event:", b":")):
-        stream = Stream(on_text or (lambda _: None))
-        async for data in _events(response, whole):
-            stream.add(_decode(data))
-        return stream.reply()
-    reply = read_reply(_decode(whole))
-    if on_text and isinstance(content := reply.message.get("content"), str):
-        on_text(content)
-    return reply
+    async def _read(self, response: "aiohttp.ClientResponse", on_text: OnText | None) -> Reply:
+        if response.status != 200:
+            raise _failure(response, await response.read())
+        labelled = response.content_type == "text/event-stream"
+        data = b"" if labelled else await response.read()
+        try:
+            if labelled or data.lstrip().startswith((b"data:", b"event:", b":")):
+                stream, events = self.format.stream(on_text or (lambda _: None)), _events(response, data)
+                async for data in events:
+                    stream.add(_decode(data))
+                return stream.reply()
+            reply = self.format.read(_decode(data))
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+            raise Failure(f"the answer is not in the format of {self.format.path}: {data[:200]!r}") from error
+        if on_text and isinstance(content := reply.message.get("content"), str):
+            on_text(content)
+        return reply
 
 
 async def _events(response: "aiohttp.ClientResponse", rest: bytes) -> AsyncIterator[bytes]:
@@ -147,17 +151,15 @@ def _encode(body: dict[str, Json]) -> bytes:
 
 
 def _decode(data: bytes) -> Json:
-    try:
-        return json.loads(data.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError) as error:
-        raise Failure(f"the answer is not JSON: {data[:200]!r}") from error
+    return json.loads(data.decode("utf-8-sig", "replace"))
 
 
-def _complaint(data: bytes) -> str:
+def _failure(response: "aiohttp.ClientResponse", data: bytes) -> Failure:
     try:
         error = json.loads(data)["error"]
         kind = error.get("code") if isinstance(error.get("code"), str) else error.get("type")
-        details = [str(part) for part in (kind, error.get("metadata")) if part]
-        return f"{error['message']} [{'; '.join(details)}]" if details else str(error["message"])
+        details = [str(part) for part in (kind, error.get("metadata"), error.get("details")) if part]
+        text = f"{error['message']} [{'; '.join(details)}]" if details else str(error["message"])
     except (ValueError, LookupError, TypeError, AttributeError):
-        return data[:4000].decode(errors="replace")
+        text = data[:4000].decode(errors="replace")
+    return Failure(text or response.reason or "", response.status, response.headers.get("Retry-After"))

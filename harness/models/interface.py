@@ -48,6 +48,8 @@ class ModelInfo:
     local: bool = False  # requests stay on this machine
     price: Price | None = None
     chosen_because: str | None = None  # set when no model was named
+    provider: str = ""  # litellm's name for it; empty for any other OpenAI-compatible server
+    traits: frozenset[str] = frozenset()  # what it can do, in the words of litellm's table
 
 
 @dataclass(frozen=True)

@@ -24,18 +24,21 @@ class Listing:
     vision: bool = False
     price: Price | None = None
     tiers: tuple[tuple[int, Price], ...] = ()  # dearer prices above so many input tokens, rising
+    traits: frozenset[str] = frozenset()
+
+
+def _table() -> bytes:
+    package = find_spec("litellm")
+    if not package or not package.origin:
+        return b"{}"
+    return Path(package.origin).with_name("model_prices_and_context_window_backup.json").read_bytes()
 
 
 @lru_cache(maxsize=256)
 def listing(name: str) -> Listing:
     """What the table says of a model; empty if nothing."""
-    package = find_spec("litellm")
-    if not package or not package.origin:
-        return Listing()
-    path = Path(package.origin).with_name("model_prices_and_context_window_backup.json")
     prefix, _, rest = name.partition("/")
-    text = path.read_bytes() if path.exists() else b""
-    if msgspec.json.encode(rest or name)[1:] not in text:
+    if msgspec.json.encode(rest or name)[1:] not in (text := _table()):
         return Listing()
     table = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     if name in table:
@@ -43,6 +46,35 @@ def listing(name: str) -> Listing:
     if rest in table and (found := _read(msgspec.json.decode(table[rest]))).provider.startswith(prefix):
         return found
     return Listing()
+
+
+class _Row(msgspec.Struct):
+    litellm_provider: str = ""
+    mode: str = ""
+
+
+@lru_cache(maxsize=256)
+def nearest(provider: str, model: str) -> str | None:
+    """The table's name for the latest model of this one's family: `claude-opus-5-5` for `claude-opus-7`."""
+    words = _family(model)
+
+    def nearness(name: str) -> tuple[int, list[int], int]:
+        other = _family(name := name.removeprefix(f"{provider}/"))
+        pairs = enumerate(zip(words, other, strict=False))
+        shared = next((n for n, (a, b) in pairs if a != b), min(len(words), len(other)))
+        version = re.search(r"(\d{1,2})(?:[-.](\d))?(?!\d)", re.sub(r"\d{4}.*", "", name))
+        return shared, [int(n) for n in version.groups(0)] if version else [], -len(name)
+
+    table = msgspec.json.decode(_table(), type=dict[str, _Row])
+    names = [name for name, row in table.items() if row.litellm_provider == provider and row.mode == "chat"]
+    best = max(names, key=nearness, default=None)
+    # A maker's name alone says too little, unless all its models are of one kind.
+    return best if best and nearness(best)[0] >= (1 if provider == "anthropic" else 2) else None
+
+
+def _family(model: str) -> list[str]:
+    """Its words, with `#` for a version."""
+    return re.findall(r"[a-z]+|#", re.sub(r"\d+([-.]\d+)*", "#", model.lower()))
 
 
 def _read(row: dict[str, Json]) -> Listing:
@@ -56,7 +88,15 @@ def _read(row: dict[str, Json]) -> Listing:
         vision=bool(row.get("supports_vision")),
         price=_price(row, ""),
         tiers=tuple((above, price) for above, price in tiers if price),
+        traits=_traits(row),
     )
+
+
+def _traits(row: dict[str, Json]) -> frozenset[str]:
+    """`supports_x: true` is `x`, and `supports_x: false` is `no_x`."""
+    flags = {key.removeprefix("supports_"): value for key, value in row.items() if isinstance(value, bool)}
+    flags["thinking_off_by_default"] = row.get("default_reasoning_effort") == "none"
+    return frozenset(name if value else f"no_{name}" for name, value in flags.items())
 
 
 def _price(row: dict[str, Json], tier: str) -> Price | None:
@@ -80,7 +120,7 @@ def cost(usage: Usage, cache_writes: int, price: Price) -> float:
     ) / 1e6
 
 
-def describe(settings: ModelSettings, listing: Listing, *, local: bool) -> ModelInfo:
+def describe(settings: ModelSettings, listing: Listing, *, local: bool, provider: str = "") -> ModelInfo:
     window = settings.context_window or listing.context_window or DEFAULT_WINDOW
     output = min(MOST_OUTPUT, max(window // 4, 1), listing.max_output_tokens or MOST_OUTPUT)
     return ModelInfo(
@@ -93,4 +133,6 @@ def describe(settings: ModelSettings, listing: Listing, *, local: bool) -> Model
         vision=listing.vision if settings.vision is None else settings.vision,
         local=local,
         price=settings.price or listing.price,
+        provider=provider,
+        traits=listing.traits,
     )

@@ -63,6 +63,8 @@ CLOUD_VARIABLES = {
     },
 }
 
+# The providers that the direct client reaches. litellm reaches the others.
+DIRECT = ("anthropic", "openai", "deepseek", "openrouter", "groq")
 # Prefixes that say "OpenAI's protocol", and prefixes that name another one.
 COMPATIBLE = ("openai", "hosted_vllm", "lm_studio")
 OTHER_PROTOCOLS = ("anthropic", "gemini", "ollama_chat", "azure", "azure_ai", "cohere_chat", *CLOUD_VARIABLES)

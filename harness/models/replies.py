@@ -17,6 +17,12 @@ _OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([\w+-]*)[^`]*")
 _PYTHON = ("python", "python3", "py", "ipython")
 _ACTS = (ast.Call, ast.Assign, ast.AugAssign, ast.Import, ast.ImportFrom, ast.FunctionDef)
 LOOPING = "repetition"  # the finish reason of a reply that was stopped for repeating itself
+MALFORMED = "malformed_function_call"
+# Finish reasons of a generation that broke on the provider's side, so that asking again may work.
+BROKEN = (
+    *("error", "network_error", "abort", "aborted"),
+    *("insufficient_system_resource", "malformed_response", "schema_enforcement_failed"),
+)
 _CARRIED = ("thinking_blocks", "reasoning_details", "reasoning_items", "extra_content")
 _TIDY_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
@@ -51,8 +57,19 @@ class Problem(Enum):
 _BY_FINISH_REASON = {
     "length": Problem.CUT,
     "content_filter": Problem.FILTERED,
-    "malformed_function_call": Problem.MALFORMED,
+    "model_armor": Problem.FILTERED,
+    "pup_limited_disabled": Problem.FILTERED,
+    "model_length": Problem.CUT,
+    MALFORMED: Problem.MALFORMED,
+    "unexpected_tool_call": Problem.MALFORMED,
+    "too_many_tool_calls": Problem.MALFORMED,
+    "missing_thought_signature": Problem.MALFORMED,
 }
+
+
+def is_abnormal(finish_reason: str | None) -> bool:
+    reason = str(finish_reason).lower()
+    return reason in BROKEN or reason in _BY_FINISH_REASON
 
 
 def retold(problem: str | None) -> str:
@@ -125,11 +142,11 @@ def new_call_id() -> str:
 def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered, str, Problem | None]:
     """The turn, the thinking behind it, and its problem."""
     text, thinking = _words(reply.message)
-    carried = _carried(reply.message)
+    carried = _carried(reply.message, text)
     native: dict[str, Json] = {"message": carried} if carried else {}
     if _loops(text) or reply.finish_reason == LOOPING:
         return Answered(text[:200], (), info.name), thinking, Problem.LOOPS
-    if problem := _BY_FINISH_REASON.get(reply.finish_reason or ""):
+    if problem := _BY_FINISH_REASON.get(str(reply.finish_reason).lower()):
         return Answered(text, (), info.name), thinking, problem
     calls: list[Call] = []
     if request.tool and info.fenced:
@@ -141,6 +158,7 @@ def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered
         native |= {"calls": kept} if kept else {}
     if not calls and not text.strip():
         return Answered("", (), info.name), thinking, Problem.EMPTY
+    native = {} if info.fenced else reply.native or native
     return Answered(text, tuple(calls), info.name, native), thinking, None
 
 
@@ -155,10 +173,14 @@ def _words(message: dict[str, Json]) -> tuple[str, str]:
     return encodable(text), encodable(thinking)
 
 
-def _carried(message: dict[str, Json]) -> dict[str, Json]:
+def _carried(message: dict[str, Json], text: str) -> dict[str, Json]:
+    """All of a chat message that its text and its calls do not hold."""
     carried = {key: message[key] for key in _CARRIED if message.get(key)}
-    if not carried and message.get("reasoning_content") and message.get("tool_calls"):
-        carried["reasoning_content"] = message["reasoning_content"]  # DeepSeek and Kimi insist on it.
+    if not carried.keys() & {"thinking_blocks", "reasoning_items"}:  # litellm repeats their words here.
+        plain = ("reasoning_content", "reasoning")
+        carried |= {key: message[key] for key in plain if isinstance(message.get(key), str)}
+    if message.get("content") and message["content"] != text:
+        carried["content"] = message["content"]
     signatures = (message.get("provider_specific_fields") or {}).get("thought_signatures")
     if signatures and not message.get("tool_calls"):  # A call holds its own.
         carried["provider_specific_fields"] = {"thought_signatures": signatures}

@@ -1,4 +1,4 @@
-"""The litellm client, for every provider that has a protocol or an address of its own.
+"""The litellm client, for every provider that the direct client does not reach.
 
 No other module imports litellm, so every use of its undocumented parts is here.
 """
@@ -21,10 +21,11 @@ from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from harness.base.conversation import Json
+from harness.models.formats import chat
 from harness.models.interface import ModelInfo
 from harness.models.providers import CLOUD_VARIABLES, Key
-from harness.models.replies import LOOPING
-from harness.models.wire import Failure, Reply, Stream, read_reply
+from harness.models.replies import LOOPING, is_abnormal
+from harness.models.wire import Failure, Reply
 
 GUEST = ContextVar("guest", default=False)  # The process is a caller's, and must be left as it was.
 # Without these it goes online for its tables, and loads any `.env` that it finds.
@@ -168,7 +169,7 @@ class ThroughLitellm:
         try:
             with unlogged():
                 response = await litellm.acompletion(**self._arguments(body))
-            reply = await _streamed(response, on_text) if on_text else read_reply(_plain(response))
+            reply = await _streamed(response, on_text) if on_text else chat.read(_plain(response))
         except Failure:
             raise
         except Exception as error:  # litellm lets through whatever a provider's adapter raises.
@@ -201,10 +202,12 @@ class ThroughLitellm:
         if self.provider == "ollama_chat":
             arguments["num_ctx"] = self.info.context_window
         if "claude" in self.model and body.get("reasoning_effort", "none") != "none":
-            if not _may_think(body):
+            if "adaptive_thinking" not in self.info.traits and not _may_think(body):
                 del arguments["reasoning_effort"]
             elif body["max_tokens"] <= _MOST_BUDGET:
                 arguments["reasoning_effort"] = "low"
+            if "reasoning_effort" in arguments:
+                arguments.pop("temperature", None)
         return arguments
 
     def _failure(self, error: Exception) -> Failure:
@@ -235,7 +238,17 @@ def _may_think(body: dict[str, Json]) -> bool:
 
 
 async def _streamed(response: Any, on_text: Callable[[str], None]) -> Reply:
-    stream = Stream(on_text)
+    stream = chat.Chunks(on_text)
+    if parse := getattr(response.completion_stream, "chunk_parser", None):
+
+        def noting_the_end(chunk: Json, **more: Json) -> Json:
+            """litellm calls a generation that broke `stop`, and in a stream keeps no note of it."""
+            for choice in (chunk.get("choices") or ()) if isinstance(chunk, dict) else ():
+                if is_abnormal(choice.get("finish_reason")):
+                    stream.finish_reason = choice["finish_reason"]
+            return parse(chunk, **more)
+
+        response.completion_stream.chunk_parser = noting_the_end
     try:
         async for chunk in response:
             stream.add(_plain(chunk))

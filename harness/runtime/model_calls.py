@@ -126,12 +126,15 @@ class ModelCalls:
 def size_of(turns: Iterable[Turn], measure: Callable[[str], int] = estimate_tokens) -> int:
     total = 0
     for turn in turns:
-        total += _PER_TURN + measure(turn.text)
+        size = _PER_TURN + measure(turn.text)
         if isinstance(turn, Answered):
-            total += sum(
-                _PER_TURN + measure(json.dumps(call.code, ensure_ascii=False)) for call in turn.calls
-            )
-            total += measure(json.dumps(turn.native)) if turn.native else 0
+            size += sum(_PER_TURN + measure(json.dumps(call.code, ensure_ascii=False)) for call in turn.calls)
+            if (
+                turn.native
+            ):  # A chat message's holds only its thinking. Any other repeats the words and calls.
+                native = measure(json.dumps(turn.native, ensure_ascii=False))
+                size = size + native if "message" in turn.native else max(size, native)
         else:
-            total += _PER_IMAGE * len(turn.images)
+            size += _PER_IMAGE * len(turn.images)
+        total += size
     return total

@@ -13,7 +13,8 @@ from harness.models.catalog import discover
 from harness.models.direct import Connections, proxy_for
 from harness.models.interface import MissingKey, ModelChoice, ModelError, Outage
 from harness.models.providers import KEY_VARIABLES, PROVIDERS
-from tests.support.wire import Anthropic, Ollama, OpenAI, Say
+from tests.support.providers import Anthropic, Ollama, OpenAI
+from tests.support.wire import Say
 
 
 @pytest.mark.parametrize("provider", [p for p in PROVIDERS.values() if p.default], ids=lambda p: p.default)
@@ -41,9 +42,9 @@ def test_without_a_key_the_first_server_with_a_chat_model_is_chosen(host, serve)
 
 def test_ollama_is_spoken_to_in_its_own_protocol(host, serve):
     server = serve(Ollama)
-    server.pages["/v1/models"] = {"data": [{"id": "qwen3:4b", "owned_by": "library"}]}
+    server.pages["/v1/models"] = {"data": [{"id": "hf.co/unsloth/qwen3:4b", "owned_by": "unsloth"}]}
     settings = host.choose(base_url=f"{server.url}/v1").info.settings
-    assert (settings.name, settings.base_url) == ("ollama_chat/qwen3:4b", server.url)
+    assert (settings.name, settings.base_url) == ("ollama_chat/hf.co/unsloth/qwen3:4b", server.url)
 
 
 def test_llama_cpp_is_asked_for_its_window(host, serve):

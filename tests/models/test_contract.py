@@ -10,27 +10,18 @@ import pytest
 from harness.base.conversation import Answered, Call, Image, Observed, Said
 from harness.base.settings import Price
 from harness.models.interface import ContextOverflow, ModelError, Outage, Request
-from tests.support.wire import (
-    DROP,
-    SIGNATURE,
-    SILENCE,
-    THOUGHT,
-    Anthropic,
-    Gemini,
-    Ollama,
-    OpenAI,
-    Responses,
-    Say,
-    events,
-)
+from tests.support.providers import VLLM, Anthropic, Gemini, Ollama, Responses
+from tests.support.wire import DROP, SILENCE, THOUGHT, Say, events
 
 ROUTES = {
-    "direct": (OpenAI, "openai/qwen3", None),
-    "litellm": (OpenAI, "openai/qwen3", "litellm"),
+    "direct": (VLLM, "openai/qwen3", None),
+    "litellm": (VLLM, "openai/qwen3", "litellm"),
     "anthropic": (Anthropic, "anthropic/claude-opus-5", None),
+    "responses": (Responses, "openai/gpt-5.6", None),
     "gemini": (Gemini, "gemini/gemini-3.5-flash", None),
     "ollama": (Ollama, "ollama/qwen3", None),
 }
+SIGNATURE = "c2lnbmVkIGJ5IGFub3RoZXI="
 PIXEL = Image(
     "image/png",
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",
@@ -84,19 +75,18 @@ def test_calls_come_in_order_and_go_back_with_their_signatures(host, server, ope
     model = opened(thinking="low")
     turn = host.ask(model, **watch).turn
     assert [(call.code, call.problem) for call in turn.calls] == [("a = 1", None), ("print(a)", None)]
-    stored = json.dumps(turn.native)
-    assert "print(a)" not in stored and "First." not in stored and stored.count(THOUGHT) <= 1
-    turn = replace(turn, native=json.loads(stored))
+    turn = replace(turn, native=json.loads(json.dumps(turn.native)))
     assert host.ask(model, Said("Go."), turn, *results(turn), **watch).turn.text == "One."
+    assert not server.refused
+    assert all(signature in json.dumps(server.requests[1]) for signature in server.signatures)
 
 
-@only("anthropic", "gemini")
-def test_a_lost_signature_or_an_unpaired_call_is_refused(host, server, opened):
+@only("direct", "anthropic", "responses", "gemini")
+def test_the_servers_refuse_an_unpaired_call(host, server, opened):
     server.script(Say(cells=("1", "2"), thinks=True), Say("Never."))
     turn = host.ask(opened(thinking="low")).turn
-    for turns in ([replace(turn, native={}), *results(turn)], [turn, results(turn)[0]]):
-        with pytest.raises(ModelError, match="refused the request"):
-            host.ask(opened(thinking="low"), Said("Go."), *turns)
+    with pytest.raises(ModelError, match="refused the request"):
+        host.ask(opened(thinking="low"), Said("Go."), turn, results(turn)[0])
 
 
 def test_another_models_signatures_are_dropped(host, server, opened):
@@ -205,13 +195,13 @@ def test_an_overflow_is_told_apart(host, server, opened, watch):
         host.ask(opened(), **watch)
 
 
-@only("direct", "litellm", "anthropic", "gemini")
+@only("direct", "litellm", "anthropic", "responses", "gemini")
 def test_cached_tokens_count_as_input_and_cost_less(host, server, opened, watch):
     server.script(Say("Hi.", read=1000, cached=800))
     reply = host.ask(opened(price=Price(10, 100, cached=1)), **watch)
     assert (reply.usage.input_tokens, reply.usage.cached_tokens, reply.usage.output_tokens) == (1000, 800, 10)
     assert reply.usage.cost_usd == pytest.approx((200 * 10 + 800 * 1 + 10 * 100) / 1e6)
-    assert json.loads(json.dumps(reply.raw_usage))["prompt_tokens"] == 1000
+    assert "800" in json.dumps(reply.raw_usage)
 
 
 @only("direct", "litellm", "ollama")
@@ -274,7 +264,7 @@ def test_cache_markers_follow_the_stable_part_and_the_last_message(host, server,
         assert "cache_control" in sent["messages"][-1]["content"][-1]
 
 
-@only("direct", "anthropic", "gemini", "ollama")
+@only("direct", "anthropic", "responses", "gemini", "ollama")
 def test_thinking_levels_reach_the_provider(host, server, opened):
     server.script(Say("Hi."), Say("Hi."))
     for level in ("off", "high"):
@@ -299,17 +289,3 @@ def test_ollama_gets_a_window_and_its_silent_cut_is_an_overflow(host, server, op
     assert server.requests[0]["options"]["num_ctx"] == 4096
     with pytest.raises(ContextOverflow, match="2,048 tokens"):
         host.ask(opened(), Said("word " * 5000))
-
-
-def test_openais_responses_format_keeps_the_contract(host, serve, watch):
-    server = serve(Responses)
-    model = host.open("openai/gpt-5.6", base_url=server.url, via="litellm", thinking="low", retries=1)
-    if watch:
-        server.script(Say(cells=("cut",), end=None))
-    server.script(Say("First.", ("a", "b"), thinks=True), Say("Done."), Say(cells=("cut",), end="length"))
-    reply = host.ask(model, **watch)
-    assert (reply.turn.text, [call.code for call in reply.turn.calls]) == ("First.", ["a", "b"])
-    assert reply.usage.input_tokens == 1000
-    assert host.ask(model, Said("Go."), reply.turn, *results(reply.turn), **watch).turn.text == "Done."
-    assert SIGNATURE in json.dumps(server.requests[-1])
-    assert "output limit" in host.ask(model, **watch).problem

@@ -18,6 +18,7 @@ from harness.base.text import estimate_tokens, instructions
 from harness.models.catalog import Models
 from harness.models.embedded import weights
 from harness.models.interface import ContextOverflow, ModelError
+from harness.models.wire import bearer
 from tests.support.wire import SILENCE, Raw, Wire
 
 REVISION = "a" * 40
@@ -104,7 +105,9 @@ def test_a_model_is_fetched_once_shared_restarted_and_left_to_exit(host, hub):
     again = host.choose("x", hub.environ | {"HARNESS_MODEL_IDLE": "1"}, known={"x": model.info.settings})
     assert again.info == model.info and servers() == [first]
     assert not host.run(host.models._connections.ask(first["url"].replace("/v1", "/props")))
-    assert host.run(host.models._connections.ask(first["url"].replace("/v1", "/props"), key=first["key"]))
+    assert host.run(
+        host.models._connections.ask(first["url"].replace("/v1", "/props"), headers=bearer(first["key"]))
+    )
 
     stop_servers()
     assert host.ask(again).usage.output_tokens == 4

@@ -10,8 +10,9 @@ from harness.base.conversation import Observed, Said
 from harness.models import replies, served
 from harness.models.interface import ContextOverflow
 from harness.models.wire import Failure
+from tests.support.providers import OpenAI
 from tests.support.scripted import code
-from tests.support.wire import OpenAI, Raw, Say
+from tests.support.wire import Raw, Say
 
 
 @pytest.mark.parametrize(

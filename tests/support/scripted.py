@@ -131,6 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if not self.path.endswith("/chat/completions"):
+            return self._send(404, json.dumps({"error": {"message": "no such page"}}))
         asked = Asked(json.loads(body))
         asked.headers = dict(self.headers)
         status, message = self.server.model.answer(asked)

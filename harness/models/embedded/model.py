@@ -21,15 +21,15 @@ from harness.base.errors import UsageError
 from harness.base.home import folder, key_of
 from harness.base.settings import ModelSettings, Price
 from harness.base.text import instructions, printable
-from harness.models import bodies
 from harness.models.direct import Connections, Direct
 from harness.models.embedded import weights
+from harness.models.formats.chat import CHAT
 from harness.models.interface import ModelError, ModelInfo, Request
 from harness.models.prices import Listing, describe
 from harness.models.providers import Key
 from harness.models.replies import parse_python
 from harness.models.served import ServedModel
-from harness.models.wire import Reply
+from harness.models.wire import Body, Reply
 
 _IDLE_SECONDS = "300"
 _INHERITED = ("PATH", "HOME", "PYTHON", "LD_", "DYLD_", "CUDA_", "HIP_", "GGML_")  # It outlives us: no keys.
@@ -200,12 +200,12 @@ async def connect(
     await address(path, info.context_window, environ)
     key = Key(ModelSettings(settings.name), "local", {})
     return ServedModel(
-        info, _Embedded(connections, path, info.context_window, key, environ), key, build=_body
+        info, _Embedded(connections, path, info.context_window, key, environ), key, replace(CHAT, build=_body)
     )
 
 
-def _body(request: Request, info: ModelInfo) -> bodies.Body:
-    body = bodies.build(request, info) | {"cache_prompt": True}
+def _body(request: Request, info: ModelInfo) -> Body:
+    body = CHAT.build(request, info) | {"cache_prompt": True}
     body["chat_template_kwargs"] = {"enable_thinking": info.settings.thinking not in (None, "off")}
     if request.tool and info.fenced and info.small:
         body["grammar"] = grammar_for(request.turns)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from harness.base.conversation import Answered, Said, Turn
 from harness.base.text import clip, estimate_tokens, instructions
-from harness.models.interface import ContextOverflow
+from harness.models.interface import ContextOverflow, Model
+from harness.models.replies import retold
 from harness.runtime.model_calls import ModelCalls, size_of
 from harness.runtime.policy import Ending, Policy, host_call
 from harness.runtime.run import Run
@@ -40,16 +41,29 @@ async def summarise(models: ModelCalls, turns: Sequence[Turn], focus: str, windo
         ]
         prompt = "\n\n".join(filter(None, parts))
         try:
-            done = await models.ask(
-                "compact", prompt, system=instructions("compact"), model=model, max_output_tokens=length * 2
-            )
+            written = await _summary(models, model, prompt, length * 2)
         except ContextOverflow as error:
             if (chunk := min(chunk, used) // 2) < _SMALLEST_CHUNK:
                 raise Ending("failed", f"Even a short request for a summary does not fit: {error}") from error
             continue
-        summary = clip(done.turn.text.strip() or summary, length * 4)
+        summary = clip(written, length * 4)
         del remaining[: len(lines)]
-    return summary or "(The model wrote none.)"
+    return summary
+
+
+async def _summary(models: ModelCalls, model: Model, prompt: str, room: int) -> str:
+    """Thinking may use up the room. A cut summary is still of use, but with none the work would be lost."""
+    for limit in (room, None):
+        done = await models.ask(
+            "compact", prompt, system=instructions("compact"), model=model, max_output_tokens=limit
+        )
+        if text := done.turn.text.strip():
+            return text
+    raise Ending(
+        "failed",
+        f"{model.info.name} wrote no summary ({retold(done.problem)}), so nothing was compacted. "
+        "Resume the run, or name another model as `roles.compact` in harness.yaml.",
+    )
 
 
 def _as_data(turn: Turn, limit: int) -> str:
