@@ -1,10 +1,10 @@
-"""The commands that serve a harness: to a browser, an editor or another agent."""
+"""The commands that serve a harness to a browser, an editor or another agent, and `login` to a server."""
 
 from typing import Any
 
 import click
 
-from harness.cli.asking import attended
+from harness.cli.asking import attended, trusting
 from harness.cli.options import Place, located, with_trust
 from harness.cli.output import note, print_json, say
 from harness.cli.working import request_for, with_terms
@@ -106,3 +106,38 @@ def mcp_command(place: Place, as_json: bool) -> None:
     if attended():
         note(f"Serving {repository.folder} on stdin and stdout, for an MCP client. Ctrl-D ends it.")
     server_for(repository, place.workspace).run()
+
+
+@click.command()
+@click.argument("server")
+@click.option("--out", is_flag=True, help="Sign out: revoke the tokens, and delete them.")
+@with_trust
+@located
+def login_command(place: Place, as_json: bool, server: str, out: bool, trust: bool) -> None:
+    """Sign in to one of the harness's MCP servers, in a browser. Runs then use its tokens and renew them.
+
+    \b
+    Example:
+      harness login tickets
+    """
+    import os
+
+    from harness.base.errors import UsageError
+    from harness.base.marker import require_person
+    from harness.entries import layers
+    from harness.runtime.mcp.oauth import log_in
+    from harness.runtime.mcp.servers import expanded
+
+    require_person("sign in to a server")
+    repository = place.repository()
+    compiled = layers.on_disk(repository)
+    if server not in (known := compiled.config.mcp):
+        raise UsageError(
+            f"The harness has no MCP server {server!r}. Its servers: {', '.join(known) or 'none'}."
+        )
+    trusting(repository, lambda: layers.require_trust(layers.parts_of(repository, compiled.trees), trust))
+    log_in(server, expanded(server, known[server], os.environ), out=out)
+    if as_json:
+        print_json({"server": server, "signed_in": not out})
+    else:
+        say(f"Signed {'out of' if out else 'in to'} {server}.")

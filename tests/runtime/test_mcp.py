@@ -9,7 +9,7 @@ from harness.runtime.mcp import connection
 from harness.service import operations as ops
 from tests.support import mcp_server
 from tests.support.scripted import code
-from tests.support.shell import HARNESS, wait_for
+from tests.support.shell import HARNESS, harness, wait_for
 
 
 @pytest.fixture
@@ -206,3 +206,30 @@ def test_a_server_that_a_cell_could_have_written_is_not_started(bench, tmp_path,
     refusal = outputs(bench, rewrite, "await mcp.own.anything()")[1]
     assert not (tmp_path / "ran").exists()
     assert "cells can write there" in refusal
+
+
+@pytest.mark.parametrize("client_id", [None, pytest.param("given", marks=pytest.mark.slow)])
+def test_a_person_signs_in_once_and_runs_renew_the_token(bench, monkeypatch, client_id):
+    server = mcp_server.serve_http(oauth=True)
+    base = f"http://127.0.0.1:{server.server_port}"
+    oauth = {"client_id": client_id, "issuer": base} if client_id else {}
+    bench.configure(
+        f"mcp: {json.dumps({'shop': {'url': f'{base}/mcp', 'default': 'allow', 'oauth': oauth}})}"
+    )
+    follows = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])"
+    monkeypatch.setenv("BROWSER", f"{sys.executable} -c '{follows}' %s")
+    try:
+        assert "`harness login shop`" in outputs(bench, "await mcp.shop.count_up(1)")[0]
+        harness("login", "shop", "--trust", "-H", bench.folder)
+        assert server.asked["client_id"] == (client_id or "registered")
+        server.token = "expired"
+        counted, echoed = outputs(
+            bench, "await mcp.shop.count_up(1)", "(await mcp.shop.inspect())['headers']"
+        )
+        assert counted == "2"
+        assert server.token not in echoed
+        harness("login", "shop", "--out", "--trust", "-H", bench.folder)
+        assert "`harness login shop`" in outputs(bench, "await mcp.shop.count_up(1)")[0]
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,11 +1,14 @@
 """A small MCP server that misbehaves on request. Run it for stdio, or call `serve_http`."""
 
+import base64
+import hashlib
 import json
 import os
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlencode
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 ADD = {
@@ -70,8 +73,56 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(reply).encode() if reply else b"")
 
 
-def serve_http():
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+class _Guarded(_Handler):
+    """It is its own authorization server, whose user agrees at once. `server.token` is the valid token."""
+
+    def send(self, status, body=None, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Type": "application/json", **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(json.dumps(body or {}).encode())
+
+    def do_GET(self):
+        base, (path, _, query) = f"http://{self.headers['Host']}", self.path.partition("?")
+        if path == "/authorize":
+            self.server.asked = asked = dict(parse_qsl(query))
+            granted = urlencode({"code": "c-1", "state": asked["state"]})
+            self.send(302, Location=f"{asked['redirect_uri']}?{granted}")
+        elif "oauth-protected-resource" in path:
+            self.send(200, {"resource": f"{base}/mcp", "authorization_servers": [base]})
+        elif "oauth-authorization-server" in path:
+            ends = {"authorization": "authorize", "token": "token", "registration": "register"}
+            facts = {"response_types_supported": ["code"], "code_challenge_methods_supported": ["S256"]}
+            self.send(
+                200, {"issuer": base, **facts, **{f"{k}_endpoint": f"{base}/{v}" for k, v in ends.items()}}
+            )
+        else:
+            self.send(405)
+
+    def do_POST(self):
+        server = self.server
+        if self.path == "/mcp" and self.headers["Authorization"] == f"Bearer {server.token}":
+            return super().do_POST()
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if self.path == "/mcp":
+            return self.send(401, **{"WWW-Authenticate": "Bearer"})
+        if self.path == "/register":
+            return self.send(201, {**json.loads(body), "client_id": "registered"})
+        form = dict(parse_qsl(body))
+        proof = base64.urlsafe_b64encode(hashlib.sha256(form.get("code_verifier", "").encode()).digest())
+        if (
+            proof.decode().rstrip("=") != server.asked["code_challenge"]
+            and form.get("refresh_token") != "r-1"
+        ):
+            return self.send(400, {"error": "invalid_grant"})
+        server.token = os.urandom(16).hex()
+        self.send(200, {"access_token": server.token, "token_type": "Bearer", "refresh_token": "r-1"})
+
+
+def serve_http(oauth=False):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), _Guarded if oauth else _Handler)
+    server.token = "none yet"
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     return server
 

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import TextIO
 from urllib.parse import urlsplit
@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import anyio
 import httpx2
 from mcp import Client
-from mcp.client.oauth import AuthorizationRequiredError, OAuthError
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError, UserAuth
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
@@ -23,10 +23,12 @@ from mcp_types import Implementation
 
 from harness import __version__
 from harness.base.conversation import Json
+from harness.base.redaction import secrets_among
 from harness.base.settings import McpServer
 from harness.kernel.interface import Refusal
 from harness.runtime.mcp import tools
 from harness.runtime.mcp.oauth import auth_for
+from harness.runtime.setup import Setup
 
 # The server leads a process group. The loop ends that group if the host is killed, and until then
 # keeps its id from being used again. The id goes first on stderr, as the SDK does not give it.
@@ -43,7 +45,7 @@ _MOST_PAGES = 100
 
 @contextlib.asynccontextmanager
 async def reach(
-    server: McpServer, environ: Mapping[str, str], cwd: Path, errors: TextIO
+    server: McpServer, environ: Mapping[str, str], cwd: Path, errors: TextIO, auth: UserAuth | None
 ) -> AsyncIterator[Json]:
     url = server.url or ""
     if server.command:
@@ -60,12 +62,12 @@ async def reach(
             with contextlib.suppress(ProcessLookupError, PermissionError, ValueError):  # It has gone already.
                 os.killpg(int(os.pread(errors.fileno(), 20, 0).partition(b"\n")[0]), signal.SIGKILL)
     elif urlsplit(url).path.rstrip("/").endswith("/sse"):
-        async with sse_client(url, server.headers, auth=auth_for(server)) as streams:
+        async with sse_client(url, server.headers, auth=auth) as streams:
             yield streams
     else:
         async with (
             httpx2.AsyncClient(
-                headers=server.headers, auth=auth_for(server), timeout=httpx2.Timeout(30, read=None)
+                headers=server.headers, auth=auth, timeout=httpx2.Timeout(30, read=None)
             ) as http,
             streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
@@ -85,9 +87,10 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 class Connection:
     def __init__(
-        self, name: str, server: McpServer, environ: Mapping[str, str], cwd: Path, hide: Callable[[str], str]
+        self, name: str, server: McpServer, environ: Mapping[str, str], cwd: Path, setup: Setup
     ) -> None:
-        self._name, self._timeout, self._hide = name, server.timeout, hide
+        self._name, self._timeout, self._setup = name, server.timeout, setup
+        self._auth = auth_for(server)
         self._client: Client | None = None
         self._tools: dict[str, tools.Tool] = {}
         self._cause = ""
@@ -115,7 +118,10 @@ class Connection:
         where = f"{tool} of the MCP server {self._name}"
         try:
             async with asyncio.timeout(self._timeout):
-                result = await self._client.call_tool(tool, arguments)
+                try:
+                    result = await self._client.call_tool(tool, arguments)
+                finally:
+                    await self._learn_token()
         except TimeoutError:
             await self._close_if_stuck(self._client)
             again = " The server was stuck, and starts afresh at the next call." * self.ended
@@ -141,6 +147,14 @@ class Connection:
         self._life.cancel()
         await asyncio.shield(self._task)
 
+    async def _learn_token(self) -> None:
+        """A server may repeat it in a result or an error."""
+        if self._auth and (tokens := await self._auth.get_tokens()):
+            self._setup.secrets.add(secrets_among([("access_token", tokens.access_token)]))
+
+    def _hide(self, text: str) -> str:
+        return self._setup.redactor.text(text)
+
     async def _close_if_stuck(self, client: Client) -> None:
         """One slow tool is no reason to lose the server's state, or other agents' calls."""
         with contextlib.suppress(TimeoutError, MCPError):
@@ -155,7 +169,7 @@ class Connection:
         with tempfile.TemporaryFile("a+") as errors:
             try:
                 with self._life, anyio.move_on_after(seconds) as starting:
-                    transport = reach(server, environ, cwd, errors)
+                    transport = reach(server, environ, cwd, errors, self._auth)
                     async with Client(transport, client_info=us, cache=None) as client:
                         self._tools, self._client = await _listed(client), client
                         starting.deadline = float("inf")

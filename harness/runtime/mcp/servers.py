@@ -116,5 +116,5 @@ class Servers:
             without_secrets(TemplateSpec(Path(), environ, secrets=secrets)),
             # Not the workspace: `python -m server` would import what a cell had written there.
             source.folder,
-            family.setup.redactor.text,
+            family.setup,
         )
