@@ -116,7 +116,7 @@ def run_for(chat: "Chat", command: str) -> None:
     shown = folded(text, _ROWS if chat.screen.live else None)
     chat.screen.show(Gutter(plain(shown), "  └ ", "    "), close=True)
     if shown != folded(text, None):
-        chat.transcript.unfolded = Gutter(plain(text), "  └ ", "    ")
+        chat.transcript.folds.append(Gutter(plain(text), "  └ ", "    "))
     mask = redactor_for(chat.compiled.config, chat.link.workspace, os.environ).mask
     chat.asides.append(f"The user ran `{command}` in their own shell:\n{clip(mask(text), _FOR_THE_MODEL)}")
 

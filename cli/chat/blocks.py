@@ -23,7 +23,7 @@ from rich.theme import Theme
 
 from harness.base.text import one_line, printable, spelled_out
 from harness.cli.lines import DIFF_COLORS, folded, marks_of
-from harness.trajectory.descriptions import CONVERSATION, Description, describe
+from harness.trajectory.descriptions import CONVERSATION, QUESTIONS, Description, describe
 from harness.trajectory.event import Event
 
 _TOKENS = {
@@ -54,7 +54,9 @@ _MARKDOWN = {
     "table.header": "bold",
 }
 THEME = Theme({f"markdown.{name}": style for name, style in _MARKDOWN.items()})
-CODE_ROWS, OUTPUT_ROWS, DIFF_ROWS = 16, 6, 44
+CODE_ROWS, OUTPUT_ROWS, DIFF_ROWS, SAID_ROWS = 16, 6, 44, 20
+_FOLDED = {"user": SAID_ROWS, "code": CODE_ROWS, "output": None}  # to so many rows
+_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _EDITED = re.compile(r"^Edited .+\n@@ .*(?:\n[-+ @].*)*", re.MULTILINE)
 
 
@@ -181,14 +183,14 @@ def _trimmed(line: list[Segment]) -> Iterator[Segment]:
 
 def is_folded(event: Event) -> bool:
     found = describe(event)
-    if not found or (found.kind not in ("code", "output") and (found.kind, found.tone) != ("check", "bad")):
+    if not found or (found.kind not in _FOLDED and (found.kind, found.tone) != ("check", "bad")):
         return False
-    rows = CODE_ROWS if found.kind == "code" else _rows_for(found.text)
+    rows = _FOLDED.get(found.kind) or _rows_for(found.text)
     return folded(found.text, rows) != folded(found.text, None)
 
 
-def said(text: str) -> RenderableType:
-    return Gutter(plain(folded(text, 20), "bold"), "❯ ", style="bold cyan")
+def said(text: str, whole: bool = False) -> RenderableType:
+    return Gutter(plain(folded(text, None if whole else SAID_ROWS), "bold"), "❯ ", style="bold cyan")
 
 
 def remark(text: str, style: str = "dim") -> RenderableType:
@@ -216,6 +218,42 @@ def output(text: str, failed: bool = False, whole: bool = False) -> RenderableTy
     return Gutter(body + plain(rest, style), "  └ ", "    ")
 
 
+def without_diffs(text: str) -> str:
+    """A cell's output, less the hunks that `edit` printed."""
+    kept: list[str] = []
+    editing, old, new = False, 0, 0
+    for line in text.split("\n"):
+        if editing and (hunk := _HUNK.fullmatch(line)):
+            old, new = int(hunk[1] or 1), int(hunk[2] or 1)
+        elif editing and (old or new) and line.startswith((" ", "-", "+")):
+            old, new = old - (line[0] != "+"), new - (line[0] != "-")
+        elif not (editing and line.startswith("[… ")):
+            editing, old, new = line.startswith("Edited "), 0, 0
+            kept.append(line)
+    return "\n".join(kept)
+
+
+def hunks_of(patch: str) -> str:
+    """Without Git's headers. For a file that has no hunk, Git's last word on it, or ours."""
+    start = re.search(r"^@@ ", patch, re.MULTILINE)
+    last = patch.strip().rpartition("\n")[2]
+    return patch[start.start() :].rstrip("\n") if start else "" if last.startswith("index ") else last
+
+
+def changed_file(verb: str, path: str, hunks: str, whole: bool = False) -> RenderableType:
+    marks = [row[:1] for row in hunks.split("\n")]
+    head = plain(f"{verb.capitalize()} {one_line(path, 300)}", "bold")
+    head += Text.assemble((f"  +{marks.count('+')}", "green"), (f" -{marks.count('-')}", "red"))
+    body = [diff(folded(hunks, None if whole else DIFF_ROWS))] if hunks else []
+    return Gutter(Group(head, *body), "± ", style="bold")
+
+
+def printing(text: str) -> RenderableType:
+    """The last lines of a cell that still runs."""
+    rows = [row[:200] for row in text.rstrip().split("\n")[-OUTPUT_ROWS:]]
+    return Gutter(Text(printable("\n".join(rows)), "dim", no_wrap=True, overflow="ellipsis"), "  ┊ ", "  ┊ ")
+
+
 def approval(question: str, subject: str, reason: str) -> RenderableType:
     """The subject is never folded: a person agrees to all of it."""
     parts = Group(
@@ -224,6 +262,10 @@ def approval(question: str, subject: str, reason: str) -> RenderableType:
         plain(f"The agent's reason: {one_line(reason, 1000)}"),
     )
     return Gutter(parts, "┃ ", "┃ ", "yellow")
+
+
+def plan(text: str) -> RenderableType:
+    return Gutter(Prose(text), "┃ ", "┃ ", "yellow")
 
 
 def block_of(event: Event, whole: bool = False) -> RenderableType | None:
@@ -236,7 +278,7 @@ def _spoken(found: Description, whole: bool) -> RenderableType | None:
     text = found.text
     match found.kind:
         case "user":
-            return said(text)
+            return said(text, whole)
         case "model" if found.subject:
             return problem(found.subject, "yellow")
         case "model":
@@ -257,6 +299,8 @@ def _spoken(found: Description, whole: bool) -> RenderableType | None:
 
 def _happened(found: Description) -> RenderableType | None:
     match found.kind, found.tone:
+        case "approval", _ if found.subject == QUESTIONS.get("plan"):
+            return plan(found.text)
         case "approval", _:
             return approval(found.subject, found.text, found.detail)
         case "edit", _:  # In a recap, it may no longer be pending.

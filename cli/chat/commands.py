@@ -35,7 +35,7 @@ _KEYS = [
     ("Enter", "Send. While the agent works, this steers it"),
     ("Alt-Enter, Ctrl-J, \\", "A new line. Ctrl-G opens your editor"),
     ("Esc, Ctrl-C", "Interrupt. Variables are kept"),
-    ("Ctrl-O", "Unfold the last long output"),
+    ("Ctrl-O", "Unfold the last folded block; again for the one before"),
     ("Up, Ctrl-R", "Earlier messages"),
     ("@path, !command", "Attach a file or an image; run a shell command"),
     ("Ctrl-D", "Leave. A run that is working goes on"),
@@ -125,7 +125,8 @@ def go_on(chat: Chat, _: str) -> None:
 
 
 def more(chat: Chat, _: str = "") -> None:
-    chat.screen.show(chat.transcript.unfolded or blocks.remark("Nothing is folded."))
+    folds = chat.transcript.folds
+    chat.screen.show(folds.pop() if folds else blocks.remark("Nothing is folded."))
 
 
 def fork(chat: Chat, name: str) -> None:
@@ -237,6 +238,18 @@ def goal(chat: Chat, text: str) -> None:
         chat.send(text, goal=text)
 
 
+def plan(chat: Chat, task: str) -> None:
+    link, plans = chat.link, task != "off"
+    if link.run:
+        link.change(plan=plans)
+    link.flags["plan"] = plans if not link.run else None
+    chat.say(
+        "Planning: it only reads until you approve a plan. /plan off ends this." if plans else "It may write."
+    )
+    if plans and task:
+        chat.send(task)
+
+
 def autonomous(chat: Chat, arguments: str) -> None:
     """What needs approval is denied, so that the agent finds another way and does not wait."""
     link = chat.link
@@ -343,7 +356,7 @@ COMMANDS = {
     "usage": Command(usage, "", "Tokens and cost, by agent"),
     "agents": Command(agents, "", "Watch every run and child"),
     "continue": Command(go_on, "", "Go on after an interrupt, a failure or a limit"),
-    "more": Command(more, "", "Unfold the last long output"),
+    "more": Command(more, "", "Unfold the last folded block; again for the one before"),
     "fork": Command(fork, "[NAME]", "Go on in a copy of this conversation"),
     "resume": Command(resume, "[RUN]", "Turn to an earlier conversation"),
     "new": Command(new, "", "Start a new conversation"),

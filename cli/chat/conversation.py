@@ -20,6 +20,7 @@ from harness.entries.layers import on_disk
 from harness.models.providers import PROVIDERS
 from harness.runtime.request import RunResult
 from harness.service import operations as ops
+from harness.service.undo import FileDiff, diff_of
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import QUESTIONS
 from harness.trajectory.event import Event
@@ -27,6 +28,7 @@ from harness.trajectory.events import ApprovalAsked
 from harness.trajectory.store import Follower
 
 _RECOUNT_SECONDS = 5.0
+_DIFFS = 10  # files of one step
 
 
 class Chat:
@@ -34,7 +36,7 @@ class Chat:
 
     def __init__(self, link: Link, screen: Screen) -> None:
         self.link, self.screen = link, screen
-        self.standing, self.transcript = Standing(), Transcript(screen)
+        self.standing, self.transcript = Standing(), Transcript(screen, self._diffs)
         self.glance: ops.Activity | None = None
         self.compiled = self.recompile()
         self.pending: list[str] = []  # the ids of edits
@@ -127,7 +129,7 @@ class Chat:
     def attach(self, run: str | None, recap: bool = True) -> None:
         """Turn to another run and show its recent turns; or, with None, to a new one."""
         self.link.attach(run)
-        self.standing, self.transcript = Standing(run or ""), Transcript(self.screen)
+        self.standing, self.transcript = Standing(run or ""), Transcript(self.screen, self._diffs)
         self.glance, self._follower, self._at_limit = None, None, False
         if run:
             shown = self.transcript if recap and self.screen.live else None
@@ -191,11 +193,17 @@ class Chat:
                 self.standing.stumbled = False
                 self.advise("Something here may be worth learning: /refine")
 
+    def _diffs(self, event: ev.WorkspaceChanged) -> tuple[list[FileDiff], int]:
+        return diff_of(self.link.repository, self.standing.root, event, _DIFFS)
+
     def _ask_approval(self, run: str, asked: ApprovalAsked) -> None:
         if not self.screen.attended and asked.id in self._announced:
             return
         self._announced.add(asked.id)
-        self.screen.show(blocks.approval(QUESTIONS[asked.kind], asked.subject, asked.reason), aside=True)
+        if asked.kind != "plan":
+            self.screen.show(blocks.approval(QUESTIONS[asked.kind], asked.subject, asked.reason), aside=True)
+        elif not self.transcript.is_last_reply(asked.subject):
+            self.screen.show(blocks.plan(asked.subject), aside=True)
         if not self.screen.attended:
             self.advise(f"Waiting for `harness approve {asked.id}`.")
             return
@@ -207,7 +215,8 @@ class Chat:
             self.catch_up()
             return self.working and asked.id in self.standing.approvals
 
-        key = self.screen.ask(Question(f"Allow {whose}?", choices, sudden=True), still_waits)
+        question = QUESTIONS["plan"] if asked.kind == "plan" else f"Allow {whose}?"
+        key = self.screen.ask(Question(question, choices, sudden=True), still_waits)
         note = self.screen.ask(Question("What should it do instead?"), still_waits) if key == "t" else ""
         if key is None or note is None:
             if self.cancelled.is_set():

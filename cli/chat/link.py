@@ -79,7 +79,7 @@ class Link:
         start = partial(self.call, ops.StartChat(request, _LINGER, asides))
         run = self._unless(given_up, start) if given_up else start()
         self.run, self._opened = run, True
-        self.flags["goal"] = None  # It was this conversation's, and no later one's.
+        self.flags.update(goal=None, plan=None)  # They were this conversation's, and no later one's.
         return run
 
     def attach(self, run: str | None) -> None:
@@ -96,7 +96,8 @@ class Link:
         if not (self._opened and self.glance()):
             first = request_for(self.repository, self.workspace, **self.flags)
             self.call(ops.Resume(self.run, self.request() if self._opened else first, _LINGER, wake=False))
-            self._opened, self.flags["goal"] = True, None
+            self._opened = True
+            self.flags.update(goal=None, plan=None)
             self.glance()  # It turns streaming on.
         return self.run
 

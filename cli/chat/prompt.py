@@ -93,7 +93,8 @@ def status_line(chat: Chat, width: int) -> StyleAndTextTuples:
         parts.append(("class:accent", count(len(standing.children), "agent")))
     if chat.pending:
         parts.append(("class:edit", f"{count(len(chat.pending), 'edit')} pending"))
-    modes = {"goal": standing.goal, "autonomous": chat.link.unattended}
+    plans = standing.terms.plan if chat.link.run else chat.link.flags.get("plan")
+    modes = {"plan": plans, "goal": standing.goal, "autonomous": chat.link.unattended}
     parts += [("class:accent", mode) for mode, on in modes.items() if on]
     effort = standing.model.thinking if standing.model else chat.link.flags.get("thinking")
     name = printable(chat.model_name or "no model yet") + (f" ({effort})" if effort else "")
@@ -102,7 +103,7 @@ def status_line(chat: Chat, width: int) -> StyleAndTextTuples:
     line: StyleAndTextTuples = [("class:quiet", f"  {name}")]
     for part in parts:
         line += [("class:quiet", " · "), part]
-    hint = "Ctrl-O unfolds" if chat.transcript.unfolded else "/help"
+    hint = "Ctrl-O unfolds" if chat.transcript.folds else "/help"
     if (spare := room - get_cwidth(name) - len(hint)) > 2:
         line.append(("class:quiet", " " * spare + hint))
     return line
@@ -113,6 +114,13 @@ def _application(chat: Chat, screen: TerminalScreen, buffer: Buffer, keyboard: K
     def rendered(tail: str, size: Size) -> AnyFormattedText:
         lines = screen.lines(Prose(tail))[-max(size.rows - 10, 1) :]
         return ANSI("\n".join(["", *lines]))
+
+    @lru_cache(maxsize=1)
+    def printed(output: str, size: Size) -> AnyFormattedText:
+        return ANSI("\n".join(screen.lines(blocks.printing(output))))
+
+    def running() -> str:
+        return chat.glance.output.rstrip() if chat.glance and chat.standing.activity == "Running" else ""
 
     def above() -> StyleAndTextTuples:
         if asking := screen.asking:
@@ -148,6 +156,9 @@ def _application(chat: Chat, screen: TerminalScreen, buffer: Buffer, keyboard: K
     tail = lines(lambda: rendered(chat.transcript.tail, app.output.get_size()))
     parts: list[AnyContainer] = [
         ConditionalContainer(tail, Condition(lambda: bool(chat.transcript.tail.strip()))),
+        ConditionalContainer(
+            lines(lambda: printed(running(), app.output.get_size())), Condition(lambda: bool(running()))
+        ),
         lines(above, wrap=True),
         Window(char="─", height=1, style="class:quiet"),
         entry,

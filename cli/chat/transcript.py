@@ -2,16 +2,21 @@
 
 import re
 import time
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
 from rich.console import RenderableType
 
 from harness.base.conversation import Usage
 from harness.base.settings import ModelSettings
-from harness.base.text import one_line
+from harness.base.text import count, one_line
 from harness.cli.chat import blocks
 from harness.cli.chat.blocks import Prose
 from harness.cli.chat.screen import Screen
+from harness.cli.lines import folded
+from harness.service.undo import FileDiff
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import is_failure
 from harness.trajectory.event import Event, moment
@@ -25,7 +30,11 @@ _CORRECTION = re.compile(
     r"|\b(instead|i said|i told you|that['’]s (not|wrong)|should have)\b|^아니|말고|하지 ?마|틀렸",
     re.IGNORECASE,
 )
+_ITEM = re.compile(r"([-*+]|\d+[.)]) ")
 _TURNS, _MOST_EVENTS = 3, 80
+_TALL = 8  # lines of a block that is being written, past which its start goes to the scrollback
+_MOST_FOLDS = 50
+Diffs = Callable[[ev.WorkspaceChanged], tuple[list[FileDiff], int]]
 
 
 def settled(text: str) -> int:
@@ -44,13 +53,33 @@ def settled(text: str) -> int:
     return end
 
 
+def overflowing(block: str) -> tuple[int, str]:
+    """How much of a tall code block or list can be shown already, and the fence that is open there."""
+    lines = block.split("\n")[:-1]
+    if len(lines) <= _TALL:
+        return 0, ""
+    end = place = 0
+    fence = opening = open_there = ""
+    for line in lines:
+        marks = _FENCE.match(line)
+        closes = bool(fence and marks and marks[1].startswith(opening) and not marks[2].strip())
+        if not closes and (line.strip() and fence[:1] in ("`", "~") if fence else _ITEM.match(line)):
+            end, open_there = place, fence
+        if marks and (closes or not fence):
+            fence, opening = "" if closes else line, marks[1]
+        place += len(line) + 1
+    return end, open_there and f"{open_there}\n"
+
+
 class Transcript:
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
+    def __init__(self, screen: Screen, diffs: Diffs) -> None:
+        self._screen, self._diffs = screen, diffs
         self.tail = ""  # of the reply that is being written
         self.typed: list[str] = []  # messages that are on the screen before they are in the log
-        self.unfolded: RenderableType | None = None  # the whole of what was last folded
+        self.folds = deque[RenderableType](maxlen=_MOST_FOLDS)  # the whole of each block that is folded
         self._shown = ""  # the part of the reply before `tail`
+        self._fence = ""  # the line that opened a code block, if `_shown` ends inside one
+        self._joined = False  # `_shown` ends inside a block
         self._reply = ""
         self._children: list[str] = []
 
@@ -59,18 +88,35 @@ class Transcript:
         if not partial:
             return
         if not partial.startswith(self._shown):  # The call failed midway, and began again.
-            self._shown = ""
-        rest = partial[len(self._shown) :]
-        done, self.tail = rest[: settled(rest)], rest[settled(rest) :]
-        if done:
-            self._shown += done
-            self._screen.show(Prose(done))
+            self._begin_again()
+        self.tail = self._fence + partial[len(self._shown) :]
+        if end := settled(self.tail):
+            self._let_go(end, "", joined=False)
+        end, fence = overflowing(self.tail)
+        if end > len(self._fence):
+            self._let_go(end, fence, joined=True)
+
+    def _let_go(self, end: int, fence: str, joined: bool) -> None:
+        self._screen.show(Prose(self.tail[:end]), close=self._joined)
+        self._shown += self.tail[len(self._fence) : end]
+        self.tail, self._fence, self._joined = fence + self.tail[end:], fence, joined
+
+    def _begin_again(self) -> None:
+        self._shown, self.tail, self._fence, self._joined = "", "", "", False
+
+    def is_last_reply(self, text: str) -> bool:
+        return text.strip() == self._reply.strip()
 
     def show(self, event: Event) -> None:
         """One of the root's events."""
         match event:
             case ev.Message(source="user") if event.text in self.typed:
                 self.typed.remove(event.text)
+                self._keep_whole(event)
+            case ev.CellFinished():  # The files' own diffs follow it.
+                self._show_block(replace(event, output=blocks.without_diffs(event.output)))
+            case ev.WorkspaceChanged():
+                self._changed(event)
             case ev.Reply():
                 self._finish(event)
             case ev.CellStarted() if f"\n{event.code.strip()}\n```" in self._reply:
@@ -83,7 +129,9 @@ class Transcript:
                 self._show_block(event)
 
     def show_of_child(self, run: str, name: str, event: Event) -> None:
-        if isinstance(event, ev.EditMade | ApprovalDecided):
+        if isinstance(event, ev.WorkspaceChanged):
+            self._changed(event, f" ({name})")
+        elif isinstance(event, ev.EditMade | ApprovalDecided):
             self._show_block(event)
         elif isinstance(event, ev.Remarked) and event.warning:
             self._screen.show(blocks.problem(f"{name}: {event.text}", "yellow"), aside=True, close=True)
@@ -95,15 +143,31 @@ class Transcript:
         if block := blocks.block_of(event):
             close = isinstance(event, ev.CellFinished | ev.EditMade | ev.ChildStarted | ApprovalDecided)
             self._screen.show(block, aside=True, close=close)
-        if blocks.is_folded(event):
-            self.unfolded = blocks.block_of(event, whole=True)
+        self._keep_whole(event)
+
+    def _keep_whole(self, event: Event) -> None:
+        if blocks.is_folded(event) and (whole := blocks.block_of(event, whole=True)):
+            self.folds.append(whole)
+
+    def _changed(self, event: ev.WorkspaceChanged, by: str = "") -> None:
+        files, others = self._diffs(event) if event.files and not event.undo else ([], 0)
+        for file in files:
+            hunks = blocks.hunks_of(file.patch)
+            self._screen.show(blocks.changed_file(file.verb, file.path + by, hunks), aside=True)
+            if folded(hunks, blocks.DIFF_ROWS) != folded(hunks, None):
+                self.folds.append(blocks.changed_file(file.verb, file.path + by, hunks, whole=True))
+        if others:
+            text = f"{count(others, 'more file' if files else 'file')} changed{by}: /diff"
+            self._screen.show(blocks.remark(text), aside=True)
 
     def _finish(self, reply: ev.Reply) -> None:
-        shown = self._shown.strip()
-        rest = reply.text.strip().removeprefix(shown)
-        self._shown, self.tail, self._reply = "", "", reply.text
+        text, shown = reply.text.strip(), self._shown.strip()
+        goes_on = self._joined and text.startswith(shown)
+        rest = self._fence * goes_on + text.removeprefix(shown).lstrip("\n")
+        self._begin_again()
+        self._reply = reply.text
         if rest.strip():
-            self._screen.show(Prose(rest), aside=bool(reply.calls or reply.problem))
+            self._screen.show(Prose(rest), aside=bool(reply.calls or reply.problem), close=goes_on)
         if reply.problem:
             self._show_block(reply)
 
@@ -113,10 +177,11 @@ class Transcript:
             self._show_block(event)
 
     def _ended(self, event: ev.StatusChanged) -> None:
-        cut_off, self._shown, self.tail, self._children = self.tail, "", "", []
+        cut_off, self._children = self.tail, []
+        self._begin_again()
         if cut_off.strip():
             self._screen.show(Prose(cut_off), aside=True)
-        if event.answer is not None and str(event.answer).strip() != self._reply.strip():
+        if event.answer is not None and not self.is_last_reply(str(event.answer)):
             self._screen.show(blocks.answer(event.answer))
         self._show_block(event)
 

@@ -50,7 +50,7 @@ def test_a_streamed_reply_is_shown_once_and_no_fence_is_split(cuts):
             assert isinstance(block, Prose) and block.text.count("```") in (0, 2)
             shown.append(block.text)
 
-    transcript = Transcript(Screen())
+    transcript = Transcript(Screen(), None)
     for cut in sorted(cuts):
         transcript.stream(text[:cut])
         assert "".join(shown) + transcript.tail == text[:cut]
@@ -81,3 +81,32 @@ def test_an_edit_that_may_have_been_decided_since_is_not_called_pending(bench, m
     )
     (made,) = bench.events(bench.run().run, "edit")
     assert lines_of(blocks.block_of(made), 80, False) == [f"· Edit {made.id}: create memory/tabs"]
+
+
+def test_only_the_hunks_of_an_edit_leave_a_cells_output():
+    printed = "Edited a.py\n@@ -1,2 +1,2 @@\n same\n-old\n+new\n M a.py\n@@ -1 +1 @@\n-from git diff"
+    assert blocks.without_diffs(printed) == "Edited a.py\n M a.py\n@@ -1 +1 @@\n-from git diff"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Here:\n\n````py\n" + "".join(f"    f({n})\n\n```\n" for n in range(20)) + "````\n\nDone.",
+        "".join(f"- step {n}\n  and more\n" for n in range(30)),
+    ],
+    ids=["code", "list"],
+)
+def test_a_tall_block_reaches_the_scrollback_as_it_is_written_and_looks_the_same(text):
+    drawn = []
+
+    class Screen:
+        def show(self, block, close=False, **_):
+            drawn.extend([""] * (not close) + lines_of(block, 80, False))
+
+    transcript, tallest = Transcript(Screen(), None), 0
+    for cut in range(0, len(text), 7):
+        transcript.stream(text[:cut])
+        tallest = max(tallest, transcript.tail.count("\n"))
+    transcript.show(ev.Reply(model="m", text=text))
+    assert tallest < 12
+    assert [row for row in drawn if row] == [row for row in lines_of(Prose(text), 80, False) if row]

@@ -176,3 +176,15 @@ def test_a_start_that_was_given_up_on_does_no_work_when_it_comes(bench, model, m
         ready.set()
         wait_for(lambda: [bench.store.summary(start).status for start in bench.store.starts()] == ["stopped"])
         assert link.run is None
+
+
+def test_each_files_diff_follows_its_cell_and_every_fold_can_be_opened(chat, model, bench):
+    write(bench.workspace, {".gitignore": "built\n"})
+    cell = "edit('README.md', 'A project', 'A shop')\n!seq 101 200 > new.txt; echo x > built; seq 301 400"
+    model.script(code(cell), "Done.")
+    done = chat("Go.", "/more", "/more")
+    assert "± Changed README.md  +1 -1" in done.stderr
+    assert done.stderr.count("+A shop.") == 1
+    assert "± Added new.txt  +100 -0" in done.stderr
+    assert "Added built" not in done.stderr
+    assert done.stdout.index("+150") < done.stdout.index("350")
