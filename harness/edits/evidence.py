@@ -25,7 +25,7 @@ MAX_BYTES = 64_000
 _PATCH_BYTES = 32_000
 _STRING = 3000  # characters of one string in an event
 _MISSES = 20  # events in a row that did not fit, after which the rest are not tried
-_BULK = ("native", "raw_usage", "thinking")
+_BULK = ("native", "raw_usage", "thinking", "skill_calls")
 _TELLING = (ev.Message, ev.Reply, ev.CellStarted, ev.CellFinished, ev.Checked, ev.Rated, ev.StatusChanged)
 
 

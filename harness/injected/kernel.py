@@ -18,7 +18,20 @@ from ipykernel.kernelbase import Kernel
 from jupyter_client.session import Session
 from zmq.eventloop.zmqstream import ZMQStream
 
-from . import channel, commands, family, files, mcp, namespace, results, seeds, services, skills, snapshots
+from . import (
+    channel,
+    commands,
+    family,
+    files,
+    mcp,
+    namespace,
+    results,
+    seeds,
+    services,
+    skills,
+    snapshots,
+    watching,
+)
 from .shell import Shell, make_shell
 
 _plain_run = asyncio.run
@@ -112,6 +125,7 @@ class Cells:
     async def run(self, code: str) -> dict[str, object]:
         results.answers.clear()
         results.images.clear()
+        watching.calls.clear()
         self._task = asyncio.ensure_future(self._run(code))
         await asyncio.wait([self._task])
         task, self._task = self._task, None
@@ -123,6 +137,7 @@ class Cells:
             "status": "ok" if succeeded or results.answers else "error",
             "images": list(results.images),
             "answers": results.answers[-1:],
+            "skill_calls": list(watching.calls),
         }
 
     async def _run(self, code: str) -> bool:

@@ -16,6 +16,7 @@ from typing import Any
 
 from .channel import bindings, outbox
 from .files import read_text
+from .watching import Watched
 
 _told: set[tuple[str, str]] = set()
 _PREFIX = "_harness_skill_"
@@ -94,7 +95,9 @@ class Skill:
         module = _module(_bound(self._name, LookupError))
         if module and hasattr(module, name):
             _note_use("called", _bound(self._name, LookupError))
-            return getattr(module, name)
+            found = getattr(module, name)
+            own = inspect.isfunction(found) and str(found.__module__).startswith(_PREFIX)
+            return Watched(f"{_bound(self._name, LookupError)}.{name}", found) if own else found
         offered = ", ".join(self._functions()) or "no functions"
         raise AttributeError(
             f"The skill {self._name} has no `{name}`. It has {offered}; see help(skills[{self._name!r}])."

@@ -58,6 +58,7 @@ class _Executed:
     status: Literal["ok", "error"]
     images: tuple[Image, ...] = ()
     answers: tuple[Json, ...] = ()
+    skill_calls: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,9 @@ def cell_result(reply: bytes, output: str) -> CellResult:
     images = tuple(filter(_is_image, executed.images[:MOST_IMAGES]))
     if len(images) < len(executed.images):
         output += "[an image was left out: it is not a PNG or a JPEG]\n"
-    return CellResult(
-        executed.status, output, images, bool(executed.answers), next(iter(executed.answers), None)
-    )
+    calls = executed.skill_calls if len(msgspec.json.encode(executed.skill_calls)) <= LARGEST_ANSWER else ()
+    answer = next(iter(executed.answers), None)
+    return CellResult(executed.status, output, images, bool(executed.answers), answer, calls)
 
 
 def operation_result(reply: bytes, shape: type[T]) -> T | None:

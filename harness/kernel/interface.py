@@ -51,6 +51,8 @@ class TemplateSpec:
     loopback: Path | None = None  # that of another sandbox, to share
     proxy_port: int | None = None  # in that loopback
     hash_seed: int = 0
+    # By place, the host's path that bubblewrap mounts there. Rules name the places, and others are read-only.
+    stand_ins: Mapping[Path, Path] = field(default_factory=dict)
     kernels: bool = True  # if not, it only runs commands, and starts without the cost of IPython
     outputs: Outputs = field(default_factory=Outputs, compare=False)
 
@@ -92,6 +94,7 @@ class CellResult:
     images: tuple[Image, ...] = ()
     finished: bool = False  # the cell called `finish(answer)`
     answer: Json = None
+    skill_calls: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

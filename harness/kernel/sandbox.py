@@ -159,12 +159,22 @@ def interpreter(spec: TemplateSpec) -> str:
     raise UsageError(f"kernel.python is {spec.python}, and there is no such program. Correct or remove it.")
 
 
-def _bubblewrap_arguments(boundary: Boundary, scratch: Scratch, user: Path) -> list[str]:
+def _source(place: Path, stand_ins: Mapping[Path, Path]) -> Path:
+    above = next((each for each in (place, *place.parents) if each in stand_ins), None) if stand_ins else None
+    return stand_ins[above] / place.relative_to(above) if above else place
+
+
+def _bubblewrap_arguments(
+    boundary: Boundary, scratch: Scratch, user: Path, stand_ins: Mapping[Path, Path]
+) -> list[str]:
     """An empty root, into which only what a cell may see is mounted."""
     words = [*_BWRAP_ISOLATE, *(["--share-net"] if boundary.network else [])]
     # A mount over a path that does not exist would leave a file in the checkout.
     mounts = [*boundary.rules, *(Rule(path, "write") for path in boundary.pinned)]
-    mounts = [rule for rule in mounts if exists(rule.path)]
+    mounts += [Rule(place, "read") for place in stand_ins.keys() - {rule.path for rule in mounts}]
+    sources = {rule.path: _source(rule.path, stand_ins) for rule in mounts}
+    # A link in a stand-in would mount whatever it points at.
+    mounts = [r for r in mounts if exists(at := sources[r.path]) and (at == r.path or real(at) == at)]
     for place in {Path("/tmp"), Path("/var/tmp"), real(user)} - {Path("/"), *(rule.path for rule in mounts)}:
         if exists(place) and boundary.access_at(place) == "hidden":  # Programs expect these to be there.
             mounts.append(Rule(place, "hidden"))
@@ -172,10 +182,10 @@ def _bubblewrap_arguments(boundary: Boundary, scratch: Scratch, user: Path) -> l
     for rule in sorted(mounts, key=lambda rule: (len(rule.path.parts), rule.path)):
         path = str(rule.path)
         if rule.access != "hidden":
-            words += ["--bind" if rule.access == "write" else "--ro-bind", path, path]
+            words += ["--bind" if rule.access == "write" else "--ro-bind", str(sources[rule.path]), path]
         elif path == "/tmp":
             words += ["--bind", str(scratch.tmp), path]
-        elif rule.path.is_dir():
+        elif sources.get(rule.path, rule.path).is_dir():
             words += ["--tmpfs", path]
             sealed += [] if path == "/var/tmp" else ["--remount-ro", path]
         else:
@@ -241,6 +251,7 @@ def confine(
     spec: TemplateSpec, isolation: Isolation, scratch: Scratch, folder: Path, own: tuple[Path, ...] = ()
 ) -> Confinement:
     """How to start a process in `folder`. It may write to `own` whatever the profile."""
+    assert isolation == "bubblewrap" or not spec.stand_ins, "cells would write to the real folders"
     environ = cell_environment(spec, scratch.shared / "bin")
     if isolation == "none":
         return Confinement((), environ)
@@ -256,6 +267,9 @@ def confine(
     elif isolation == "landlock":
         prefix = landlock.command(boundary, scratch.root, spec.loopback)
     else:
-        words, tmp = _bubblewrap_arguments(boundary, scratch, user_home(environ)), Path("/tmp")
+        words, tmp = (
+            _bubblewrap_arguments(boundary, scratch, user_home(environ), spec.stand_ins),
+            Path("/tmp"),
+        )
         prefix = [*_bubblewrap_in(spec.loopback, words), "--chdir", str(folder.resolve()), "--"]
     return Confinement(tuple(prefix), confined_environment(environ, tmp, caches, spec), boundary)

@@ -22,11 +22,11 @@ from harness.git.landing import commit_files
 from harness.git.objects import binary_patch, overlay, write_blob
 from harness.kernel.scratch import remove_tree
 from harness.proof.proving import Unproven, prove
+from harness.proof.replay.copies import write
 from harness.proof.replay.masking import redactor_of_past
 from harness.proof.replay.portable import MAX_BYTES, portable, too_large
 from harness.proof.replay.recording import FOLDER, NotReplayable, Recording, load, mover, of_run, save
 from harness.proof.replay.replaying import replay, scratch_folder
-from harness.proof.replay.stage import write
 from harness.trajectory import events as ev
 from harness.trajectory.events import WorkspaceRecorded
 from harness.trajectory.store import Store, Summary
@@ -43,7 +43,7 @@ class Pin:
     case: str  # this and `paths` are from the harness's folder
     paths: tuple[str, ...]
     check: dict[str, str]
-    unstable: tuple[str, ...]  # cells, as RUN#SEQ, whose output replay will ignore
+    unstable: tuple[str, ...]  # cells, as RUN#SEQ, in part of whose output replay will mask words
     commit: str | None
     warnings: tuple[str, ...] = ()
 
@@ -103,7 +103,16 @@ def pin(
             made = _commit(repository, draft, f"Pin {name}\n\nPinned-From: {run}", config.sign)
         else:
             _place(repository, draft, paths)
-    return Pin(name, run, paths[0], paths, check, tuple(sorted(recording.unstable)), made, warnings)
+    return Pin(
+        name,
+        run,
+        paths[0],
+        paths,
+        check,
+        tuple(sorted({key.partition(" ")[0] for key in recording.variants})),
+        made,
+        warnings,
+    )
 
 
 def _paths(name: str) -> tuple[str, ...]:
@@ -176,7 +185,7 @@ def _verified(
     save(recording)
     if sum(path.stat().st_size for path in recording.folder.rglob("*")) > MAX_BYTES:
         raise too_large("it")
-    report = replay(repository, load(recording.folder), tree, loose=True, trust=trust, environ=environ)
+    report = replay(repository, load(recording.folder), tree, learn=True, trust=trust, environ=environ)
     if report.reason:
         raise NotReplayable(report.reason.rstrip("."))
     if report.divergence:
@@ -185,7 +194,7 @@ def _verified(
             "A pinned run is replayed on today's harness, with no network, secrets, `.env`, ignored files, "
             "history or packages from `%pip`."
         )
-    recording = dataclasses.replace(recording, unstable=frozenset(report.unstable))
+    recording = dataclasses.replace(recording, variants=report.variants)
     save(recording)
     return recording
 

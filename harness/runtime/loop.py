@@ -81,6 +81,7 @@ async def _act(run: Run, call: Call) -> None:
                 images=result.images,
                 finished=result.finished,
                 answer=result.answer,
+                skill_calls=result.skill_calls,
                 seconds=round(time.monotonic() - began, 4),
             )
         )

@@ -176,6 +176,7 @@ class CellFinished(Event, frozen=True, kw_only=True, tag="cell_finished"):
     finished: bool = False  # it called `finish(answer)`
     answer: Json = None
     seconds: float = 0.0
+    skill_calls: tuple[tuple[str, str], ...] = ()  # each as SKILL.FUNCTION, and how it ended
 
 
 class HostCalled(Event, frozen=True, kw_only=True, tag="host_call"):

@@ -4,7 +4,7 @@ import pytest
 
 from harness.base.errors import HarnessError
 from harness.kernel.interface import Bindings, ContextFiles
-from harness.proof.replay.recording import masked
+from harness.proof.replay.comparing import masked
 
 TEXT = "café, 10 €\nsecond line\n"
 SAVED = {

@@ -37,7 +37,7 @@ def test_a_pinned_tree_replays_in_a_shallow_clone_and_catches_a_broken_skill(ben
     model.otherwise = by_task(
         root=[
             "$!pwd; cat notes.txt README.md",
-            "$import time; time.time()",
+            "$import os; os.urandom(8).hex()",
             "$finish(await (await rlm('add', context=context.split())).result())",
         ],
         add=["$finish(skills.calc.total([int(n) for n in context]))"],
@@ -76,7 +76,7 @@ def test_a_pinned_tree_replays_in_a_shallow_clone_and_catches_a_broken_skill(ben
 
 
 def test_a_run_that_does_not_replay_leaves_nothing(bench):
-    run = play(bench, "import time; finish(time.time())")
+    run = play(bench, "import os; finish(os.urandom(8).hex())")
     with pytest.raises(HarnessError, match="differs in its result"):
         pin(bench.repository, run, trust=True)
     for choices in ({"name": "../x"}, {"contains": " "}, {"contains": "a", "commands": ("true",)}):

@@ -1,9 +1,12 @@
 import os
+import sys
+import venv
 
 import pytest
 
 from harness.entries import trees
 from harness.entries.trust import Untrusted
+from harness.kernel import sandbox
 from harness.proof.pin import pin
 from harness.proof.replay import player, replay_run
 from harness.service import operations as ops
@@ -59,7 +62,6 @@ def test_a_changed_skill_diverges_with_a_diff_and_the_command_exits_1(bench):
     identical(bench, run)
     done = harness("replay", run, "--at", "HEAD", "--trust", "-H", bench.folder, expect=1)
     assert "differs in its output" in done.stdout and "\n-6\n+3" in done.stdout
-    assert len(identical(bench, run, at="HEAD", loose=True).unstable) == 1
     with pytest.raises(Untrusted):
         replay_run(bench.repository, run)
 
@@ -71,6 +73,7 @@ def test_a_changed_skill_diverges_with_a_diff_and_the_command_exits_1(bench):
         ("skills.calc.total([1, 2]);", "1 / 0", "status"),
         ("await history.runs(str(skills.calc.total([1, 2])));", "0", "host calls"),
         ("if not skills.calc.total([1]): await rlm.list_subagents()", "0", "host calls"),
+        ("kept = skills.calc.total([1, 2])", "0", "calls into skills"),
         ("skills.calc.total([1]);", "__import__('threading').Event().wait()", "status"),
     ],
 )
@@ -82,6 +85,63 @@ def test_loose_still_sees_every_other_difference(bench, monkeypatch, cell, body,
     run = play(bench, cell)
     commit(bench.folder, skill(body))
     assert replayed(bench, run, "HEAD", loose=True).divergence.aspect == aspect
+
+
+def test_loose_ignores_output_but_for_test_counts_and_does_not_call_it_identical(bench):
+    commit(bench.workspace, {".gitignore": "said\n"})
+    write(bench.workspace, {"said": "on Monday: 6 failed\n"})
+    run = play(bench, "!cat said")
+    write(bench.workspace, {"said": "on Tuesday: 6 failed\n"})
+    assert str(replayed(bench, run, loose=True)).startswith("the same but for output")
+    write(bench.workspace, {"said": "on Monday: 259 passed\n"})
+    assert replayed(bench, run, loose=True).status == "diverged"
+
+
+@pytest.mark.parametrize("back_end", ["bubblewrap", "landlock", "off"])
+def test_an_editable_install_runs_the_recorded_source_and_not_todays(bench, back_end):
+    environ = {**os.environ, "HARNESS_SANDBOX": back_end}
+    if back_end != "off" and sandbox.availability(environ):
+        pytest.skip(f"{back_end} does not work here")
+    commit(bench.workspace, {".gitignore": ".venv/\n", "src/shop.py": "FAILED = 6\n", "pyproject.toml": ""})
+    venv.create(bench.workspace / ".venv", symlinks=True)
+    site = f".venv/lib/python3.{sys.version_info.minor}/site-packages"
+    write(bench.workspace, {f"{site}/shop.pth": f"{bench.workspace}/src\n"})
+    run = play(bench, "!.venv/bin/python -Bc 'import shop; print(shop.FAILED, \"failed\", shop.__file__)'")
+    commit(bench.workspace, {"src/shop.py": "FAILED = 0\n"})
+    assert "6 failed" in bench.outputs(run)[0]
+    assert identical(bench, run, environ=environ).lines == 1
+
+
+@pytest.mark.skipif(sandbox.best()[0] != "bubblewrap", reason="only bubblewrap can move a folder")
+def test_cells_find_the_recorded_files_at_the_path_that_they_knew(bench):
+    computed = f"{str(bench.workspace)[::-1]!r}[::-1]"
+    run = play(
+        bench, f"import os; print(len(os.getcwd()), open({computed} + '/log', 'a').write('x'))\n!cat log"
+    )
+    identical(bench, run)
+    assert (bench.workspace / "log").read_text() == "x"
+
+
+def test_a_skills_function_is_itself_to_a_cell_and_its_results_are_counted(bench):
+    files = skill("sum(numbers)")
+    files["skills/calc/skill.py"] += "async def later(n):\n    'Waits.'\n    return n\n"
+    bench.configure(files=files)
+    run = play(
+        bench,
+        "import inspect, pickle\nf, g = skills.calc.total, skills.calc.later\nhelp(g)\n"
+        "print(inspect.iscoroutinefunction(g), pickle.loads(pickle.dumps(f))([1]), await g(2), f([3]))",
+    )
+    assert "async later(n)\n    Waits.\nTrue 1 2 3" in bench.outputs(run)[0]
+    assert identical(bench, run).skill_calls == 2
+
+
+def test_a_pin_masks_only_the_words_that_were_unstable(bench):
+    bench.configure(files=skill("print(__import__('os').urandom(8).hex(), 'total', sum(numbers))"))
+    pin(bench.repository, play(bench, "skills.calc.total([1, 2])"), name="calc", trust=True)
+    again = ("replay", "recordings/calc", "--trust", "-H", bench.folder)
+    assert "1 unstable word masked" in harness(*again).stdout
+    commit(bench.folder, skill("print(__import__('os').urandom(8).hex(), 'total', max(numbers))"))
+    assert "total 2" in harness(*again, expect=1).stdout
 
 
 @pytest.mark.parametrize("sandboxed", [True, False])

@@ -2,13 +2,15 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from harness.base.conversation import Json
 from harness.base.redaction import Redactor
 from harness.base.settings import Config
 from harness.kernel.output import Outputs
-from harness.proof.replay.recording import Recording, masked, rewritten
+from harness.proof.replay.comparing import masked
+from harness.proof.replay.recording import Recording, rewritten
 from harness.runtime.secrets import Secrets
 from harness.trajectory.outputs import CUT
 from harness.trajectory.store import Store
@@ -34,6 +36,12 @@ class Masking:
         outputs = Outputs(masking, self.folder)
         outputs.show_kept()
         return outputs
+
+    def rename(self, recorded: str, replayed: str) -> None:
+        """A long output's file is named for its content, durations and all, and a later cell may read it."""
+        if (old := CUT.search(recorded)) and (new := CUT.search(replayed)):
+            with suppress(OSError):  # It has that name already.
+                (self.folder / old["name"]).hardlink_to(self.folder / new["name"])
 
     def as_logged(self, value: Json) -> Json:
         return self.secrets.redactor(self._environ).mask_json(value)

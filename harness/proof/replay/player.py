@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import difflib
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,8 +11,9 @@ from typing import Literal
 
 from harness.base.conversation import Json
 from harness.base.layer import Trees
-from harness.base.text import count
 from harness.kernel.interface import CellResult, Kernel, Refusal, Template
+from harness.proof.replay.comparing import compare, same_test_counts, timeless, unified
+from harness.proof.replay.outcome import Aspect, Divergence
 from harness.proof.replay.recording import NotReplayable, rewritten
 from harness.proof.replay.stage import Stage
 from harness.runtime.calls import as_logged
@@ -20,51 +21,11 @@ from harness.runtime.policies.recording import INHERITED
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, moment
 
-Aspect = Literal["status", "host calls", "result", "output"]
+# `loose` ignores output but for test counts. `learning` notes what differs, for a pin to mask from then on.
+Manner = Literal["strict", "loose", "learning"]
 SLOWER, SPARE = 10, 60.0  # A cell may take so many times as long as it did, and so many seconds more.
 GRACE = 5.0  # seconds for a call that is overdue: its cell has ended, or has made a later one
 CUT_SHORT = 10.0  # the most seconds given to a cell that did not finish when it was recorded
-
-
-@dataclass(frozen=True)
-class Divergence:
-    run: str
-    name: str | None
-    seq: int  # of the cell's `cell_started`
-    aspect: Aspect
-    code: str
-    diff: str  # unified, from what was recorded to what was replayed
-
-    def __str__(self) -> str:
-        who = f"{self.run} ({self.name})" if self.name else self.run
-        return f"the cell at event {self.seq} of {who} differs in its {self.aspect}"
-
-
-@dataclass(frozen=True)
-class Replayed:
-    run: str
-    status: Literal["identical", "diverged", "not replayable"]
-    runs: int = 0
-    cells: int = 0  # that were compared and matched
-    uncompared: int = 0  # cells that were cut short when they were recorded
-    divergence: Divergence | None = None  # the first
-    reason: str | None = None  # why it is not replayable
-    unstable: tuple[str, ...] = ()  # cells, as RUN#SEQ, whose output differed and was let pass
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def exit_code(self) -> int:
-        return {"identical": 0, "diverged": 1, "not replayable": 2}[self.status]
-
-    def __str__(self) -> str:
-        if self.status != "identical":
-            return f"{self.status}: {self.divergence or (self.reason or '').rstrip('.')}."
-        text = f"identical: {count(self.cells, 'cell')} in {count(self.runs, 'run')}"
-        if self.unstable:
-            text += f"; the output of {count(len(self.unstable), 'cell')} differed and was ignored"
-        if self.uncompared:
-            text += f"; not compared: {count(self.uncompared, 'cell')} that had been cut short"
-        return f"{text}."
 
 
 @dataclass
@@ -77,6 +38,11 @@ class Tally:
     cells: int = 0
     uncompared: int = 0
     unstable: list[str] = field(default_factory=list)
+    lines: int = 0
+    skill_calls: int = 0
+    skills: set[str] = field(default_factory=set)
+    masked: int = 0
+    variants: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -94,12 +60,13 @@ class _Cell:
 
 
 class Player:
-    def __init__(self, stage: Stage, run: str, tally: Tally, loose: bool) -> None:
-        self._stage, self._tally, self._loose = stage, tally, loose
+    def __init__(self, stage: Stage, run: str, tally: Tally, manner: Manner) -> None:
+        self._stage, self._tally, self._manner = stage, tally, manner
         self._start, self._log = stage.recording.start(run), stage.recording.logs[run]
         self._places = {event.seq: place for place, event in enumerate(self._log)}
         self._terms, self._tree = self._start.terms, Trees(self._start.tree, self._start.layers)
         self._bound: Trees | None = None
+        self._skills: list[str] = []
         self._variables = stage.recording.folder / run / INHERITED
         self._kernel: Kernel | None = None
         self._template: Template | None = None
@@ -154,8 +121,8 @@ class Player:
 
     async def _bind(self, kernel: Kernel) -> None:
         if self._bound != self._tree:
-            await kernel.bind(await self._stage.bindings(self._start, self._tree))
-            self._bound = self._tree
+            await kernel.bind(bindings := await self._stage.bindings(self._start, self._tree))
+            self._bound, self._skills = self._tree, list(bindings.skills)
 
     async def _park(self, event: ev.KernelParked) -> None:
         needed = any(isinstance(self._log[place], ev.KernelStarted) for place in self._after(event))
@@ -271,29 +238,60 @@ class Player:
                 cell, "status", f"{event.status}\n{recorded}", f"{result.status}\n{replayed}"
             )
         answer = self._result(result.finished, rewritten(result.answer, self._stage.to_recorded))
-        if answer != self._result(event.finished, event.answer):
-            raise self._diverged(cell, "result", self._result(event.finished, event.answer), answer)
-        if recorded != replayed:
-            if not (self._loose or name in self._stage.recording.unstable):
-                raise self._diverged(cell, "output", recorded, replayed)
-            self._tally.unstable.append(name)
-        self._tally.cells += 1
+        if diff := compare(self._result(event.finished, event.answer), answer).diff:
+            raise self._divergence(cell, "result", diff)
+        self._stage.masking.rename(event.output, result.output)
+        ignored = self._manner == "loose" or name in self._stage.recording.unstable
+        lines = self._hold(cell, "output", name, recorded, replayed, ignored)
+        if event.skill_calls:  # An older log has none.
+            was, now = self._returned(event.skill_calls), self._returned(result.skill_calls)
+            self._hold(cell, "calls into skills", f"{name} skills", was, now, False)
+        tally = self._tally
+        tally.cells, tally.lines = tally.cells + 1, tally.lines + lines
+        tally.skill_calls += len(event.skill_calls)
+        tally.skills.update(call.rpartition(".")[0] for call, _ in event.skill_calls)
+        tally.skills.update(self._named(cell.started.code))
+
+    def _hold(
+        self, cell: _Cell, aspect: Aspect, key: str, recorded: str, replayed: str, ignored: bool
+    ) -> int:
+        """How many lines matched. A changed count of tests is never let pass."""
+        found = compare(recorded, replayed, self._stage.recording.variants.get(key))
+        if found.diff:
+            if not (ignored or self._manner == "learning") or not same_test_counts(recorded, replayed):
+                raise self._divergence(cell, aspect, found.diff)
+            if ignored:
+                self._tally.unstable.append(key)
+                return 0
+            self._tally.variants[key] = replayed
+            found = compare(recorded, replayed, replayed)
+        self._tally.masked += found.masked
+        return found.lines
+
+    def _returned(self, calls: tuple[tuple[str, str], ...]) -> str:
+        """By name, since calls that run side by side end in any order."""
+        return "\n".join(sorted(self._as_recorded(f"{name}() {outcome}") for name, outcome in calls))
+
+    def _named(self, code: str) -> list[str]:
+        """The skills whose scripts a cell may have run, or whose calls an older log does not hold."""
+        names = {name.replace("-", "_") for name in re.findall(r"\bskills(?:\.|\[['\"])([\w-]+)[.'\"]", code)}
+        return [name for name in self._skills if name.replace("-", "_") in names]
 
     def _as_recorded(self, output: str) -> str:
         return str(self._stage.masking.comparable(self._stage.to_recorded(output)))
 
     def _diverged(self, cell: _Cell, aspect: Aspect, recorded: str, replayed: str) -> Diverged:
-        lines = difflib.unified_diff(
-            recorded.split("\n"), replayed.split("\n"), "recorded", "replayed", lineterm=""
-        )
-        start, diff = self._start, "\n".join(lines).rstrip()
+        return self._divergence(cell, aspect, unified(recorded, replayed))
+
+    def _divergence(self, cell: _Cell, aspect: Aspect, diff: str) -> Diverged:
+        start = self._start
         return Diverged(Divergence(start.run, start.name, cell.started.seq, aspect, cell.started.code, diff))
 
     def _shown(self, value: Json) -> str:
         return json.dumps(self._stage.masking.comparable(value), indent=1, sort_keys=True, ensure_ascii=False)
 
     def _key(self, name: str, args: Json) -> str:
-        return f"{name} {self._shown(args)}"
+        return f"{name} {self._shown(rewritten(args, timeless))}"
 
     def _result(self, finished: bool, answer: Json) -> str:
         return self._shown(answer) if finished else "(no call to finish)"

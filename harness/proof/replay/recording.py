@@ -36,17 +36,6 @@ MANIFEST = "recording.json"
 BLOBS = "blobs"
 HOME = "/pinned/home"  # what stands for the home folder, and below for the workspaces
 WORKSPACES = "/pinned/workspace"
-_FOLDERS = r"(?<![^\s\"'`=:(\[])[/~][^\s\"'`:]{0,300}?"
-_INCIDENTAL = (
-    (re.compile(r"\[redacted [^\s\]]{1,200}\]"), "[redacted]"),
-    (re.compile(r"\[… cut: [\d,]+ bytes in all; [^\n]{0,500} …\]"), "[… cut …]"),
-    (re.compile(r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:7[0-9a-f]|5[56]|ff)[0-9a-f]{10}\b"), "0x…"),
-    (re.compile(r"(?:/private)?/tmp/git-harness-\d+/\w+/box-\w+(?:/shared/\d+-)?"), "<scratch>"),
-    (re.compile(_FOLDERS + r"/cache/skills/\w{16}/\w{40,64}"), "<skill>"),
-    (re.compile(_FOLDERS + r"/harness/injected/"), "<runner>/"),
-    (re.compile(r"_harness_kernel(?:\.[a-z_]+)+"), "<runner>"),  # `help()` names a module, which may move
-    (re.compile(_FOLDERS + r"/lib/python3\.\d+/"), "<python>/"),
-)
 
 
 class NotReplayable(UsageError):
@@ -67,7 +56,8 @@ class Recording:
     folder: Path  # holds a folder for each run, with its own copy of its context
     blobs: Blobs
     edits: Mapping[str, Edits] | None = None  # of a pinned one, by harness tree
-    unstable: frozenset[str] = frozenset()
+    unstable: frozenset[str] = frozenset()  # cells, as RUN#SEQ, whose whole output an older pin let pass
+    variants: Mapping[str, str] = field(default_factory=dict)  # see `Replayed.variants`
 
     @property
     def pinned(self) -> bool:
@@ -191,6 +181,7 @@ class _Manifest:
     runs: tuple[str, ...]  # the root first; each has a RUN.jsonl
     edits: dict[str, _Edits] = field(default_factory=dict)
     unstable: tuple[str, ...] = ()
+    variants: dict[str, str] = field(default_factory=dict)
 
 
 def pinned(repository: Repository, revision: str) -> list[Pinned]:
@@ -223,7 +214,9 @@ def save(recording: Recording) -> None:
         tree: _Edits(made.entries, {p: (m, recording.blobs.put(data)) for p, (m, data) in made.files.items()})
         for tree, made in (recording.edits or {}).items()
     }
-    manifest = _Manifest(FORMAT, tuple(recording.logs), edits, tuple(sorted(recording.unstable)))
+    manifest = _Manifest(
+        FORMAT, tuple(recording.logs), edits, tuple(sorted(recording.unstable)), dict(recording.variants)
+    )
     (recording.folder / MANIFEST).write_text(json.dumps(msgspec.to_builtins(manifest), indent=2) + "\n")
     (recording.folder / ".gitattributes").write_text("* -text -filter -ident linguist-generated\n")
     for run, events in recording.logs.items():
@@ -249,7 +242,7 @@ def load(folder: Path) -> Recording:
         for tree, made in manifest.edits.items()
     }
     logs = {run: _log(folder / f"{run}.jsonl", run) for run in manifest.runs}
-    return Recording(logs, folder, blobs, edits, frozenset(manifest.unstable))
+    return Recording(logs, folder, blobs, edits, frozenset(manifest.unstable), manifest.variants)
 
 
 def _text(path: Path) -> str:
@@ -280,13 +273,6 @@ def mover(moves: Mapping[str, str]) -> Callable[[str], str]:
     choices = (("" if path.count("/") > 1 else r"(?<![\w.])") + re.escape(path) for path in known)
     pattern = re.compile(rf"(?:{'|'.join(choices)})(?![\w-]|\.\w)")
     return lambda text: pattern.sub(lambda found: moves[found[0]], text)
-
-
-def masked(text: str) -> str:
-    if "0x" in text or "[" in text or "/" in text or "_harness_kernel" in text:
-        for pattern, mask in _INCIDENTAL:
-            text = pattern.sub(mask, text)
-    return text
 
 
 def rewritten(value: Json, change: Callable[[str], str]) -> Json:

@@ -16,7 +16,8 @@ from harness.entries import trust as trusting
 from harness.entries.repository import Repository
 from harness.entries.trees import snapshot, tree_at
 from harness.kernel.scratch import remove_tree
-from harness.proof.replay.player import Diverged, Player, Replayed, Tally
+from harness.proof.replay.outcome import Replayed
+from harness.proof.replay.player import Diverged, Manner, Player, Tally
 from harness.proof.replay.recording import (
     FOLDER,
     Pinned,
@@ -88,6 +89,7 @@ def replay(
     tree: str | None,
     *,
     loose: bool = False,
+    learn: bool = False,
     trust: bool = False,
     config: Config | None = None,
     environ: Mapping[str, str] = os.environ,
@@ -107,7 +109,7 @@ def replay(
             layers.require_trust(layers.parts_of(repository, first))
         with scratch_folder() as folder:
             stage = Stage(repository, recording, config or compiled.config, trees, folder, environ)
-            return asyncio.run(_walk(stage, loose))
+            return asyncio.run(_walk(stage, "learning" if learn else "loose" if loose else "strict"))
     except trusting.Untrusted:
         raise
     except UsageError as error:
@@ -123,9 +125,9 @@ def scratch_folder() -> Iterator[Path]:
         remove_tree(folder)
 
 
-async def _walk(stage: Stage, loose: bool) -> Replayed:
+async def _walk(stage: Stage, manner: Manner) -> Replayed:
     recording, tally, divergence = stage.recording, Tally(), None
-    players = {run: Player(stage, run, tally, loose) for run in recording.logs}
+    players = {run: Player(stage, run, tally, manner) for run in recording.logs}
     timeline = recording.timeline()
     last = {recording.start(run).workspace: event for run, event in timeline}
     try:
@@ -143,6 +145,9 @@ async def _walk(stage: Stage, loose: bool) -> Replayed:
             await asyncio.gather(*(player.close() for player in players.values()))
         finally:
             await stage.close()
+    if divergence and stage.lacking:
+        reason = f"{divergence}, and its project's environment could not be set up. {stage.lacking}"
+        return Replayed(recording.root.run, "not replayable", cells=tally.cells, reason=reason)
     return Replayed(
         recording.root.run,
         "diverged" if divergence else "identical",
@@ -152,4 +157,9 @@ async def _walk(stage: Stage, loose: bool) -> Replayed:
         divergence,
         unstable=tuple(tally.unstable),
         warnings=(stage.warning,) if stage.warning else (),
+        lines=tally.lines,
+        skill_calls=tally.skill_calls,
+        skills=tuple(sorted(tally.skills)),
+        masked=tally.masked,
+        variants=tally.variants,
     )
