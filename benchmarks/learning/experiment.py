@@ -1,6 +1,7 @@
 """The steps of the measurement, in one folder. Each step keeps its results, so none is made twice."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,8 +64,9 @@ def prepare(folder: Path, setup: Setup, cases: Mapping[str, str]) -> tuple[Repos
         for name, text in cases.items():
             (file := repository.folder / "evals" / name).parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text, encoding="utf-8")
-        with (repository.folder / CONFIG).open("a") as settings:
-            settings.write("\ngate: {repeats: 1}\n")
+        # With no rules, so that the model's lessons are measured and not its judgement of them.
+        settings = re.sub(r"(?m)^rules:\n(?:  - .*\n)+", "", (repository.folder / CONFIG).read_text())
+        (repository.folder / CONFIG).write_text(f"{settings}\ngate: {{repeats: 1}}\n")
         # The gate runs every case of its base, so only the train cases are committed.
         found = load_cases(repository)
         kept = found.select((), "train")[: setup.train]

@@ -7,6 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _ids = itertools.count(1)
+_STARTER_RULE = "The rules:\n- Never weaken, skip or delete a test"  # as only the judge is told it
 
 
 def code(*cells):
@@ -68,6 +69,7 @@ class ScriptedModel:
     def __init__(self):
         self.requests = []
         self.otherwise = None
+        self.lenient = True  # The judge of the starter's rules passes every edit, apart from the script.
         self._queue = []
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -93,6 +95,8 @@ class ScriptedModel:
             self._server.handle_request()
 
     def answer(self, asked):
+        if self.lenient and _STARTER_RULE in asked.system:
+            return 200, {"role": "assistant", "content": '{"reason": "Scripted.", "breaks_rule": false}'}
         with self._lock:
             self.requests.append(asked)
             reply = self._queue.pop(0) if self._queue else self.otherwise
