@@ -40,6 +40,7 @@ _TERMS = (
     ),
     click.option("--protect", multiple=True, metavar="PATH", help="Keep this path read-only."),
     click.option("--goal", metavar="TEXT", help="Keep working until this holds."),
+    click.option("--plan/--no-plan", default=None, help="Only read, until you approve its plan."),
     click.option("--sandbox", type=click.Choice(PROFILES), help="The sandbox profile."),
     click.option(
         "--approvals",

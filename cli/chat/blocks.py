@@ -299,7 +299,7 @@ def _spoken(found: Description, whole: bool) -> RenderableType | None:
 
 def _happened(found: Description) -> RenderableType | None:
     match found.kind, found.tone:
-        case "approval", _ if found.subject == QUESTIONS.get("plan"):
+        case "approval", _ if found.subject == QUESTIONS["plan"]:
             return plan(found.text)
         case "approval", _:
             return approval(found.subject, found.text, found.detail)

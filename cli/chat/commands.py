@@ -340,6 +340,7 @@ COMMANDS = {
     "review": Command(reviewing.review, "[ID]", "Accept, reject or propose pending edits"),
     "accept": Command(reviewing.accept, "ID", "Adopt an edit"),
     "reject": Command(reviewing.reject, "ID [WHY]", "Turn an edit down"),
+    "plan": Command(plan, "[TASK|off]", "Only read, until you approve a plan", ("off",)),
     "goal": Command(goal, "[TEXT|clear]", "Keep working until this holds", ("clear",)),
     "autonomous": Command(
         autonomous,

@@ -24,6 +24,7 @@ QUESTIONS: dict[ev.ApprovalKind, str] = {
     "sandbox": "Widen the sandbox to this profile?",
     "tool": "Call this tool?",
     "model": "Let it send to this remote model?",
+    "plan": "Carry out this plan?",
 }
 _PICTURE = re.compile(r"image/(?:png|jpeg|gif|webp);[A-Za-z0-9+/=]+")
 _ENDINGS: dict[ev.Status, Tone] = {"failed": "bad", "blocked": "bad", "limit": "warn"}

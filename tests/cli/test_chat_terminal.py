@@ -194,3 +194,17 @@ def test_run_asks_for_approval_and_drops_the_question_when_it_is_answered_elsewh
     terminal.enter("Y")
     terminal.expect("exit=0")
     assert (bench.workspace / "one").exists() and (bench.workspace / "two").exists()
+
+
+def test_a_plan_is_approved_with_a_key_and_a_running_cell_is_seen(bench, model, open_terminal):
+    model.script("1. Write the file.", code("print('step', 6 * 7)\n" + until("a")), "Written.")
+    chat = open_terminal()
+    chat.expect("Describe a task")
+    chat.enter("/plan Add a file.")
+    chat.expect("y yes")
+    chat.type("y")
+    chat.expect("┊ step 42")
+    wait_for((bench.workspace / "a.began").exists)
+    write(bench.workspace, {"a": ""})
+    chat.expect("Written.")
+    assert chat.scrollback().count("Write the file.") == 1
