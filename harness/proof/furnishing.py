@@ -80,8 +80,7 @@ def _installer(
     spec = command_spec(repository, config, workspace, environ, workspaces.out_of_sight(repository))
     # The first writable folder names the installers' caches, which all set-ups of a harness then share.
     shared = home.folder("cache", "setups", home.key_of(repository.folder))
-    settings = spec.sandbox if spec.sandbox.profile == "off" else replace(spec.sandbox, profile="network")
-    return replace(spec, sandbox=settings, writable=(shared, *spec.writable))
+    return replace(spec, hosts=("python", "node"), writable=(shared, *spec.writable))
 
 
 def command_spec(
