@@ -46,6 +46,7 @@ class RunOptions(TypedDict, total=False):
     until: str | Sequence[str]
     protect: str | Sequence[str]
     goal: str
+    plan: bool
     sandbox: Profile
     schema: Json
     max_cost: float

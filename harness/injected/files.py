@@ -15,6 +15,7 @@ SAMPLE = 2**20
 _WIDE = ("utf-16", "utf-32")
 _STRAY, _CONTROL = re.compile("[\udc80-\udcff]"), re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 DIFF_LINES = 40
+_FOR_NOTES = 400  # characters of a cell's output that `read` leaves for saying where it stopped
 _WIDEST = 2000  # characters of one line that `read` shows
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -24,6 +25,7 @@ _MARKS = (
 )
 
 output_limit = 10_000  # characters of a cell's output that the model gets; each kernel is told its own
+shown: list[int] = []  # how many of them each `read` of the running cell has taken
 
 
 def _encoding(head: bytes) -> str:
@@ -103,7 +105,7 @@ def read(path: str | os.PathLike[str], start: int = 1, end: int | None = None) -
     if start > total:
         raise ValueError(f"{path} ends at line {total}.")
     last, rows = min(end or total, total), list[str]()
-    room = output_limit - 2 * len(str(path)) - 100  # The rest is for the closing note.
+    room = max(output_limit - sum(shown) - _FOR_NOTES, 0)
     for number, line in enumerate(text.split("\n", min(last, start + room))[start - 1 : last], start):
         rest = f" [… {len(line) - _WIDEST:,} more characters]" if len(line) > _WIDEST else ""
         row = f"{number}\t{line[:_WIDEST]}{rest}"
@@ -129,6 +131,7 @@ def show_read(value: object) -> object:
     if not isinstance(value, Numbered):
         return value
     print(value)
+    shown.append(len(value))
     return None
 
 

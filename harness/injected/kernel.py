@@ -125,6 +125,7 @@ class Cells:
     async def run(self, code: str) -> dict[str, object]:
         results.answers.clear()
         results.images.clear()
+        files.shown.clear()
         watching.calls.clear()
         self._task = asyncio.ensure_future(self._run(code))
         await asyncio.wait([self._task])

@@ -59,8 +59,10 @@ def _test_command(folders: list[Path]) -> str:
         return next((name for name in managers if name and name != "npm"), "npm") + " test"
     if found := next((command for name, command in _OTHERS.items() if (here / name).is_file()), None):
         return found
-    uses_pytest = any("pytest" in _text(here / name) for name in (*_PYTHON, "tox.ini", "pytest.ini"))
-    return "python -m pytest" if uses_pytest else ""
+    if not any("pytest" in _text(here / name) for name in (*_PYTHON, "tox.ini", "pytest.ini")):
+        return ""
+    manager = None if _nearest(folders, ".venv/bin/python") else python_manager(here)
+    return f"{manager} run pytest" if manager in ("uv", "poetry") else "python -m pytest"
 
 
 def _nearest(folders: list[Path], name: str) -> Path | None:

@@ -143,3 +143,4 @@ def test_read_stops_at_a_whole_line_before_output_would_be_cut(rig):
     *rows, note = rig.fresh(output_limit=2000).out("read('f')").splitlines()
     assert rows == [f"{number}\ta line of some length" for number in range(1, len(rows) + 1)]
     assert note == f"[f has 400 lines. Go on with read('f', start={len(rows) + 1}).]"
+    assert "[… cut" not in rig.out("read('f', end=50); read('f'); read('f')")

@@ -30,6 +30,11 @@ def test_a_new_harness_tells_of_the_project_in_under_a_thousand_tokens(bench, mo
     [
         ({"package.json": '{"scripts": {"test": "jest"}}', "yarn.lock": ""}, "Tests: `yarn test`."),
         ({"package.json": '{"scripts": {"test": "echo \\"Error: no test specified\\""}}'}, ""),
+        (
+            {"pyproject.toml": "[tool.pytest]", "uv.lock": ""},
+            "The project uses uv and has no .venv. The shell uses one as soon as you make it. "
+            "Tests: `uv run pytest`.",
+        ),
         ({"Makefile": "test:\n", "go.mod": ""}, "Tests: `make test`."),
     ],
 )
