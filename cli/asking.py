@@ -74,7 +74,7 @@ def ask_approval(client: "Client", run: str, asked: "ApprovalAsked", settled: Ca
     """Its subject is on the screen already. The question is dropped once it is `settled` elsewhere."""
     from harness.service import operations as ops
 
-    choices = ["y", "n", "always"] if asked.kind == "sandbox" else ["y", "n"]
+    choices = ["y", "n", "always"] if asked.lasting else ["y", "n"]
     answer = ""
     while answer not in choices:
         click.echo(f"Allow it? ({', '.join(choices)}) [n]: ", nl=False, err=True)

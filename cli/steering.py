@@ -39,12 +39,14 @@ class Steering:
     def stop(self, run: str) -> None:
         self._record(run, ops.Stop(run, self._trusted))
 
-    def decide(self, approval: str, granted: bool, always: bool = False, reason: str = "") -> bool:
+    def decide(
+        self, approval: str, granted: bool, always: bool = False, reason: str = "", prefix: str = ""
+    ) -> bool:
         """Whether the run is working, and so takes the answer up at once."""
         require_person("answer an approval")
         pending = pending_named(self._store, approval)
         return self._record(
-            pending.run, ops.Decide(pending.run, pending.id, granted, always, reason, self._trusted)
+            pending.run, ops.Decide(pending.run, pending.id, granted, always, reason, self._trusted, prefix)
         )
 
     def close(self) -> None:

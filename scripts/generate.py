@@ -33,7 +33,7 @@ from harness.proof.gate.report import GateReport
 from harness.proof.jobs import Attempt
 from harness.proof.replay.recording import _Manifest
 from harness.proof.statistics import Summary
-from harness.runtime.policies.approvals import GrantsRecord
+from harness.runtime.grants import GrantsRecord
 from harness.runtime.policies.notify import Notice
 from harness.service.daemon.hosted import Hosted
 from harness.trajectory import log
@@ -95,7 +95,7 @@ def schemas() -> dict[str, Schema]:
         "evolve": stored("runs/evolve/state.json: where a search stands", State),
         "export": stored("harness-export.json: the files that an export wrote", ExportManifest),
         "gate": stored("A report of the gate: `harness gate --json`", GateReport),
-        "grants": stored("The sandboxes that a user always grants one harness in one project", GrantsRecord),
+        "grants": stored("What a user always grants one harness in one project", GrantsRecord),
         "hosted": stored("A family of runs that the daemon hosts. It holds no secret.", Hosted),
         "lock": stored("harness.lock", LockFile),
         "notice": stored("What `notify` sends to a command or a webhook", Notice),

@@ -320,7 +320,7 @@ class AgentsView(App[None]):
             plain(f"{one_line(agent.label, 60)}\nin {asked.workspace}\n", "dim"),
             blocks.approval(QUESTIONS[asked.kind], asked.subject, asked.reason),
         )
-        keys = [("y", "allow"), ("n", "deny"), *[("w", "always allow")] * (asked.kind == "sandbox")]
+        keys = [("y", "allow"), ("n", "deny"), *[("w", "always allow")] * asked.lasting]
         if key := await self.push_screen_wait(Choice(body, *keys)):
             done = "Denied." if key == "n" else "Allowed."
             await self._do(lambda: self._steering.decide(asked.id, key != "n", key == "w"), done)

@@ -207,7 +207,7 @@ class Chat:
         if not self.screen.attended:
             self.advise(f"Waiting for `harness approve {asked.id}`.")
             return
-        always = (("a", "always"),) if asked.kind == "sandbox" else ()
+        always = (("a", "always"),) if asked.lasting else ()
         whose = "it" if run == self.link.run else f"it for {self.standing.names.get(run, run)}"
         choices = (*YES_OR_NO, *always, ("t", "no, and tell it why"))
 

@@ -180,7 +180,8 @@ def stop_command(place: Place, as_json: bool, run: str) -> None:
 
 @click.command()
 @click.argument("approval", metavar="[ID]", required=False)
-@click.option("--always", is_flag=True, help="Grant this sandbox from now on, for this harness and project.")
+@click.option("--always", is_flag=True, help="Grant it from now on, for this harness and project.")
+@click.option("--prefix", default="", metavar="WORDS", help="With --always: grant commands that start so.")
 @click.option("--deny", is_flag=True, help="Refuse it.")
 @click.option("--reason", default="", metavar="TEXT", help="With --deny: what the agent is told.")
 @click.option("--grants", is_flag=True, help="List what is always granted here.")
@@ -191,6 +192,7 @@ def approve_command(
     as_json: bool,
     approval: str | None,
     always: bool,
+    prefix: str,
     deny: bool,
     reason: str,
     grants: bool,
@@ -198,11 +200,12 @@ def approve_command(
 ) -> None:
     """List what agents are asking for, or answer one of them.
 
-    A command that you grant runs once, outside the sandbox, as you.
+    A command that you grant runs outside the sandbox, as you.
 
     \b
     Example:
       harness approve
+      harness approve a-3f9c --always --prefix "docker compose ps"
       harness approve a-3f9c --deny --reason "Use the staging database."
     """
     if approval is None and (always or deny):
@@ -211,8 +214,10 @@ def approve_command(
         raise click.UsageError("Give one of ID, ID --always, ID --deny, --grants and --revoke.")
     if reason and not deny:
         raise click.UsageError("--reason goes with --deny.")
+    if prefix and not always:
+        raise click.UsageError("--prefix goes with --always.")
     if approval is not None:
-        _answer(place, as_json, approval, not deny, always, reason)
+        _answer(place, as_json, approval, not deny, always, reason, prefix)
     elif grants or revoke:
         _standing(place, as_json, revoke)
     else:
@@ -242,14 +247,18 @@ def _show(pending: "Pending") -> None:
         say(f"  | {line}", "yellow")
 
 
-def _answer(place: Place, as_json: bool, approval: str, granted: bool, always: bool, reason: str) -> None:
+def _answer(
+    place: Place, as_json: bool, approval: str, granted: bool, always: bool, reason: str, prefix: str
+) -> None:
     from harness.cli.steering import Steering
     from harness.trajectory.store import Store, pending_named
 
     repository = place.repository()
     store = Store(repository.runs)
     pending = pending_named(store, approval)
-    active = Steering(repository, place.workspace, notice=note).decide(pending.id, granted, always, reason)
+    active = Steering(repository, place.workspace, notice=note).decide(
+        pending.id, granted, always, reason, prefix
+    )
     if as_json:
         print_json({"id": pending.id, "run": pending.run, "granted": granted, "always": always})
         return
@@ -261,7 +270,7 @@ def _answer(place: Place, as_json: bool, approval: str, granted: bool, always: b
 
 def _standing(place: Place, as_json: bool, revoke: bool) -> None:
     from harness.entries.project import Project
-    from harness.runtime.policies import approvals as grants
+    from harness.runtime import grants
 
     project = Project.at(place.workspace).root
     found = (grants.revoke if revoke else grants.listed)(place.repository().folder, project)
@@ -269,6 +278,6 @@ def _standing(place: Place, as_json: bool, revoke: bool) -> None:
         print_json(found)
         return
     for grant in found:
-        say(f"{'Revoked' if revoke else 'Always granted'}: {grant.profile} (from {grant.asked_from})")
+        say(f"{'Revoked' if revoke else 'Always granted'}: {grant}")
     if not found:
         note(f"Nothing is always granted in {project}.")

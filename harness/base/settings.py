@@ -62,6 +62,8 @@ class Limits:
 class SandboxSettings:
     profile: Profile = "workspace"
     required: bool = False
+    hosts: tuple[str, ...] = ()  # names, `*.name`, `name:port`, and the presets `python` and `node`
+    deny: tuple[str, ...] = ()  # the first words of commands that are never approved
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from harness.base.conversation import Json
+from harness.base.hosts import PRESETS, read_host
 from harness.base.settings import Config, Hook, KernelSettings, McpServer, ModelSettings, SandboxSettings
 from harness.base.source import upgrade_advice
 from harness.base.text import one_line
@@ -197,6 +198,11 @@ def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Pr
         for name, server in config.mcp.items()
         if not (server.command or server.url)
     ]
+    for entry in (entry for entry in config.sandbox.hosts if entry not in PRESETS):
+        try:
+            read_host(entry)
+        except ValueError as error:
+            faults.append((("sandbox", "hosts"), f"`sandbox.hosts` cannot hold {entry!r:.100}.", str(error)))
     errors = [Problem(CONFIG, document.line(where), cause, fix) for where, cause, fix in faults]
     return config, values.problems + errors, values.stated
 

@@ -1,6 +1,7 @@
 """Making a harness from the starter that ships in the package."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +15,15 @@ from harness.git import scratch
 from harness.git.command import Git, locate
 from harness.git.commits import File
 from harness.git.landing import NotLanded, commit_files
-from harness.git.worktree import is_ignored
+from harness.git.worktree import is_ignored, project_files
 
 _STARTER = Path(__file__).parent.parent / "starter"
+_PACKAGED = {
+    "python": re.compile(
+        r"(uv|poetry|pdm|Pipfile)\.lock|py(project|lock).*\.toml|requirements.*\.txt|setup\.py"
+    ),
+    "node": re.compile(r"package(-lock)?\.json|pnpm-lock\.yaml|(yarn|bun)\.lockb?"),
+}
 _RUNS = {
     "runs/.gitignore": b"# Logs stay on this machine; the evidence that edits cite is committed.\n"
     b"/*\n!/.gitignore\n!/.gitattributes\n!/evidence/\n!/evidence/*\n",
@@ -56,7 +63,11 @@ def init(folder: Path) -> Repository:
     top = folder if found is None or personal or is_ignored(Git(folder), CONFIG) else found[0]
     if found is None or found[0] != top:
         scratch.init(top)
-    if files := _lacking(folder, _RUNS if existed else _starter_files(personal, nested=top != folder)):
+    files = _RUNS if existed else _starter_files(personal, nested=top != folder)
+    if not (existed or personal) and (presets := _presets(top)):
+        note = "# Cells reach your package indexes, and ask for other hosts."
+        files[CONFIG] += f"\n{note}\nsandbox:\n  hosts: [{presets}]\n".encode()
+    if files := _lacking(folder, files):
         contents = {(folder / n).relative_to(top).as_posix(): File(d).content for n, d in files.items()}
         try:
             commit_files(Git(top), contents, "Start a harness\n", anywhere=True)
@@ -68,6 +79,12 @@ def init(folder: Path) -> Repository:
         # A .mcp.json that was lying in the folder is no part of what the user has just made.
         grant(repository, replace(compiled, config=replace(compiled.config, mcp={})), own=True)
     return repository
+
+
+def _presets(top: Path) -> str:
+    """Those for the lock files and manifests of the project."""
+    names = {path.rpartition("/")[2] for path in project_files(Git(top)) or ()}
+    return ", ".join(preset for preset, signs in _PACKAGED.items() if any(map(signs.fullmatch, names)))
 
 
 def _starter_files(personal: bool, nested: bool) -> dict[str, bytes]:

@@ -11,6 +11,7 @@ from typing import NotRequired, TypedDict
 from harness.base import home
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
+from harness.base.hosts import PRESETS
 from harness.base.settings import Config, OAuth
 from harness.entries import unreviewed
 from harness.entries.entry import Compiled
@@ -135,6 +136,8 @@ def _kernel_powers(config: Config) -> Iterator[_Power]:
         yield _Power("run code with no sandbox" if sandbox.profile == "off" else "let code use the network")
     if sandbox.git == "writable":
         yield _Power("let code write to .git")
+    for host in sandbox.hosts:
+        yield _Power(f"let code reach {f'your {host} package index' if host in PRESETS else host}")
     yield from (_Power(f"let code read {path}") for path in sandbox.readable)
     yield from (_Power(f"let code write to {path}") for path in sandbox.writable)
     yield from (_Power(f"let code read the variable {name}") for name in sandbox.env)

@@ -21,6 +21,7 @@ from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.git.worktree import submodule_links
 from harness.kernel import sandbox
 from harness.kernel.access import writable_roots
+from harness.kernel.detached import loopback_of_jobs
 from harness.kernel.interface import BUILT_IN, Isolation, Template, TemplateSpec
 from harness.kernel.output import Outputs
 from harness.runtime import context
@@ -197,14 +198,18 @@ class Sandboxes:
         spec = template_spec(
             setup.repository, setup.config, project, workspace, terms, setup.environ, hash_seed, given
         )
-        return dataclasses.replace(spec, readable=(*spec.readable, shown_folder(hash_seed)))
+        # An attempt must not depend on a server, and a refiner reads text that anyone may have written.
+        hosts = spec.sandbox.hosts if self._root.purpose in ("task", "chat") else None
+        return dataclasses.replace(spec, readable=(*spec.readable, shown_folder(hash_seed)), hosts=hosts)
 
     def warm(self, run: State) -> "asyncio.Task[Template]":
         """Start the run's template, if it is not there yet, without waiting for it."""
         terms = run.terms
         key = (run.start.workspace, terms.sandbox, terms.protect, terms.hide)
         if key not in self._templates or _spent(self._templates[key]):
-            self._templates[key] = asyncio.create_task(self._start(self.spec(run), self._templates.get(key)))
+            spec, jobs = self.spec(run), self._setup.store.folder / run.start.run / "jobs"
+            spec = dataclasses.replace(spec, loopback=loopback_of_jobs(spec, jobs))
+            self._templates[key] = asyncio.create_task(self._start(spec, self._templates.get(key)))
         return self._templates[key]
 
     async def get(self, run: State) -> Template:

@@ -12,6 +12,7 @@ import msgspec
 from harness import __version__
 from harness.base.conversation import Image, Usage
 from harness.base.errors import UsageError
+from harness.base.hosts import PRESETS
 from harness.base.ids import new_id
 from harness.base.text import one_line
 from harness.entries.entry import Compiled, Entry
@@ -30,7 +31,7 @@ from harness.trajectory.store import Store
 
 _SANDBOXES = {
     "readonly": "Sandbox: you can read the project, but not write or use the network.",
-    "workspace": "Sandbox: you can use only the project and $TMPDIR; no network; .git is read-only.",
+    "workspace": "Sandbox: you can use only the project and $TMPDIR; {network}; .git is read-only.",
     "network": "Sandbox: you can use only the project and $TMPDIR, and the network; .git is read-only.",
     "off": "",
 }
@@ -140,7 +141,7 @@ def _facts(setup: Setup, new: NewRun) -> str:
         "" if new.parent else of_git(project),  # A thousand children must not each ask Git.
         of_tools(project, new.workspace, setup.environ),
         f"You see {output_limit_for(new.model.context_window):,} characters of a cell's output.",
-        _SANDBOXES[new.terms.plan or new.terms.sandbox],
+        _SANDBOXES[new.terms.plan or new.terms.sandbox].format(network=_network(setup, new)),
     ]
     if new.terms.protect:
         facts.append(f"Read-only: {', '.join(new.terms.protect)}.")
@@ -149,6 +150,13 @@ def _facts(setup: Setup, new: NewRun) -> str:
     if new.branch:
         facts.append(f"This is your own Git worktree. Your changes are committed to {new.branch}.")
     return " ".join(filter(None, facts))
+
+
+def _network(setup: Setup, new: NewRun) -> str:
+    hosts = [f"{host} packages" if host in PRESETS else host for host in setup.config.sandbox.hosts]
+    if not hosts or new.purpose not in ("task", "chat"):
+        return "no network"
+    return f"network only for {one_line(', '.join(hosts), 200)}"
 
 
 def fork(store: Store, source: str, at: int | None = None, name: str | None = None) -> str:

@@ -26,6 +26,7 @@ from harness.runtime.policies.guard import Digests, Guard, Masks
 from harness.runtime.policies.heartbeats import Heartbeats
 from harness.runtime.policies.history import History
 from harness.runtime.policies.hooks import Hooks
+from harness.runtime.policies.hosts import Hosts
 from harness.runtime.policies.inputs import Inputs, NamedFiles
 from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policies.llm import OtherModels, SharedModelUse
@@ -152,7 +153,8 @@ class Assembly:
         yield Planning(run, approvals)  # `--plan`; before any check of an answer, which a plan is not
         yield Reload(run, setup, view, watch)  # tells the model what changed in the harness
         yield approvals  # asks a person, and waits
-        yield Requests(run, sandboxes, approvals, checkpoints)  # carries out what was granted
+        yield (hosts := Hosts(run, approvals))  # asks about a host that a cell is trying to reach
+        yield Requests(run, sandboxes, approvals, checkpoints, hosts)  # carries out what was granted
         yield jobs  # `background`
         yield goals  # keeps a run with an open goal at work; after the wait for children
         yield guard  # notices a cell's changes to protected files and to the harness

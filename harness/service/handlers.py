@@ -158,7 +158,7 @@ async def renew_terms(service: Service, op: ops.RenewTerms) -> None:
 
 async def decide(service: Service, op: ops.Decide) -> bool:
     async with service.opened(op.run, op.request) as live:
-        controls(live).approvals.decide(op.approval, op.granted, op.always, op.note)
+        controls(live).approvals.decide(op.approval, op.granted, op.always, op.note, op.prefix)
     return live.active
 
 

@@ -188,6 +188,7 @@ class Decide(Operation[bool], tag="decide"):
     always: bool = False
     note: str = ""
     request: RunRequest | None = None
+    prefix: str = ""  # of a command that is granted for always
 
 
 class SetGoal(Operation[None], tag="set_goal"):

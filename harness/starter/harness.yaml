@@ -16,7 +16,7 @@ adopt: {memory: review, prompt: review, agent: review, skill: review}
 #   - Never change a test to make it pass.
 
 # limits: {cost: 10, depth: 3, agents: 2000, concurrent: 32, cell_seconds: 600}
-# sandbox: {profile: workspace}                 # or readonly, network, off
+# sandbox: {profile: workspace, hosts: [python, node, example.com]}   # or readonly, network, off
 # prompt: {budget: 8000, recall: 1500}          # tokens for standing entries, and for recalled memories
 # evidence: excerpt                             # or hash-only, to commit none of a run's text
 # requirements: [pandas]                        # packages for the kernel

@@ -20,8 +20,9 @@ Tone = Literal["", "good", "bad", "warn"]
 CONVERSATION: tuple[Kind, ...] = ("user", "agent", "runner", "model", "code", "output", "check")
 SPEAKERS = {"user": "User", "agent": "Another agent", "runner": "Runner", "model": "Model"}
 QUESTIONS: dict[ev.ApprovalKind, str] = {
-    "command": "Run this outside the sandbox, once, as you?",
+    "command": "Run this outside the sandbox, as you?",
     "sandbox": "Widen the sandbox to this profile?",
+    "host": "Let the sandbox reach this host?",
     "tool": "Call this tool?",
     "model": "Let it send to this remote model?",
     "plan": "Carry out this plan?",

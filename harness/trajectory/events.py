@@ -15,7 +15,7 @@ Cause = Literal["model", "outage", "missing-key", "crash", "cost-limit", "limit-
 Purpose = Literal["task", "chat", "refine", "eval"]
 Mode = Literal["steer", "follow_up", "notice"]
 ACTIVE: tuple[Status, ...] = ("running", "waiting")
-ApprovalKind = Literal["command", "sandbox", "tool", "model", "plan"]
+ApprovalKind = Literal["command", "sandbox", "host", "tool", "model", "plan"]
 Trigger = Literal["failed-check", "compaction", "turns"]
 Owner = Literal["agent", "user"]
 
@@ -277,12 +277,13 @@ class Rated(Event, frozen=True, kw_only=True, tag="rated"):
 
 
 class ApprovalAsked(Event, frozen=True, kw_only=True, tag="approval_asked"):
-    """`subject` is the exact command, the profile, the tool with its arguments, or the remote model."""
+    """`subject` is the exact command, the profile, the host, the tool and its arguments, or the model."""
 
     id: str
     kind: ApprovalKind
     subject: str
     reason: str
+    lasting: bool = False  # it can be granted for always
 
 
 class ApprovalDecided(Event, frozen=True, kw_only=True, tag="approval_decided"):

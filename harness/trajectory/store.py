@@ -217,6 +217,7 @@ class Pending:
     subject: str
     reason: str
     asked: str
+    lasting: bool = False
 
 
 def pending_approvals(store: Store) -> list[Pending]:
@@ -254,7 +255,7 @@ def _of_run(store: Store, run: str) -> list[Pending]:
                     elif isinstance(event, ApprovalDecided):
                         waiting.pop(event.id, None)
     return [
-        Pending(e.id, run, start.name, start.workspace, e.kind, e.subject, e.reason, e.time)
+        Pending(e.id, run, start.name, start.workspace, e.kind, e.subject, e.reason, e.time, e.lasting)
         for e in waiting.values()
     ]
 

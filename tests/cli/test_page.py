@@ -17,7 +17,7 @@ from harness.edits.states import all_edits
 from harness.entries.trees import tree_at
 from harness.proof import suite
 from harness.proof.statistics import CaseSummary, Summary
-from harness.runtime.policies import approvals
+from harness.runtime import grants
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log
 from tests.support.mcp_server import PIXEL
@@ -211,7 +211,7 @@ def test_a_childs_requests_are_denied_with_a_reason_and_granted_for_always(bench
     button(page, "Always grant").click()
     expect(page.get_by_role("status")).to_contain_text("Granted for always: network")
     assert bench.wait(run).status == "done" and "Use the mirror." in model.requests[2].last
-    assert [grant.profile for grant in approvals.listed(bench.folder, bench.workspace)] == ["network"]
+    assert [grant.profile for grant in grants.listed(bench.folder, bench.workspace)] == ["network"]
     assert not (bench.workspace / "no").exists()
 
 

@@ -15,7 +15,7 @@ function approvalCard(approval, answered) {
     h(
       ".actions",
       withReason("Deny", "Why? The agent is told this.", asking, (text) => act("deny", {text})),
-      approval.kind === "sandbox" && h("button", {onclick: grant({always: true})}, "Always grant"),
+      approval.lasting && h("button", {onclick: grant({always: true})}, "Always grant"),
       h("button.primary", {onclick: grant({})}, "Grant"),
     ),
     asking,

@@ -1,19 +1,15 @@
 """Asking a person, and waiting for the answer. No host call can give one."""
 
 import asyncio
-import json
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TypedDict
 
-from harness.base import home
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
-from harness.base.files import write_whole
+from harness.base.hosts import Host, read_host
 from harness.base.ids import new_id
-from harness.base.settings import PROFILES, Profile
+from harness.base.settings import Profile
 from harness.base.text import one_line
 from harness.kernel.interface import Refusal
+from harness.runtime.grants import AnyGrant, CommandGrant, Grant, HostGrant, is_covered, remember, standing
 from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.run import Run
@@ -25,76 +21,13 @@ from harness.trajectory.store import FLAG
 _MOST_PENDING = 20  # for one run
 
 
-@dataclass(frozen=True)
-class Grant:
-    """Leave to go from one profile to a wider one. An agent that was held tighter must ask for itself."""
-
-    profile: Profile
-    asked_from: Profile
-
-    def covers(self, wanted: "Grant") -> bool:
-        rank = PROFILES.index
-        return rank(wanted.profile) <= rank(self.profile) and rank(wanted.asked_from) >= rank(self.asked_from)
-
-
-class GrantsRecord(TypedDict):
-    format: int
-    harness: str
-    project: str
-    grants: list[Grant]
-
-
-def standing(harness: Path, project: Path) -> list[Grant]:
-    items = _record(harness, project).get("grants")
-    return [
-        Grant(item["profile"], item["asked_from"])
-        for item in (items if isinstance(items, list) else ())
-        if isinstance(item, dict) and item.get("profile") in PROFILES and item.get("asked_from") in PROFILES
-    ]
-
-
-def listed(harness: Path, project: Path) -> list[Grant]:
-    """For a person, who should hear of a damaged record. To a run it only grants less."""
-    found, path = standing(harness, project), _path(harness, project)
-    items = _record(harness, project).get("grants")
-    if path.exists() and not (isinstance(items, list) and len(items) == len(found)):
-        raise UsageError(f"{path} is not a valid record of grants. Clear it: `harness approve --revoke`.")
-    return found
-
-
-def remember(harness: Path, project: Path, grant: Grant) -> None:
-    if grant not in standing(harness, project):
-        record = _record(harness, project)
-        before = record["grants"] if isinstance(record.get("grants"), list) else []
-        record |= GrantsRecord(format=1, harness=str(harness), project=str(project), grants=[*before, grant])
-        write_whole(_path(harness, project), json.dumps(record, indent=2, default=vars).encode())
-
-
-def revoke(harness: Path, project: Path) -> list[Grant]:
-    revoked = standing(harness, project)
-    _path(harness, project).unlink(missing_ok=True)
-    return revoked
-
-
-def _path(harness: Path, project: Path) -> Path:
-    return home.folder("grants") / f"{home.key_of(harness)}-{home.key_of(project)}.json"
-
-
-def _record(harness: Path, project: Path) -> dict[str, Json]:
-    """A record that cannot be read grants nothing."""
-    try:
-        record = json.loads(_path(harness, project).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-    return record if isinstance(record, dict) and record.get("format") == 1 else {}
-
-
 class SharedGrants:
     """What one family has been granted and is asking for, so that fifty children put one question."""
 
     def __init__(self) -> None:
-        self.granted: set[Grant] = set()
-        self.asking: dict[Grant, asyncio.Future[Refusal | None]] = {}
+        self.granted: set[AnyGrant] = set()
+        self.denied: set[AnyGrant] = set()
+        self.asking: dict[AnyGrant, asyncio.Future[Refusal | None]] = {}
 
 
 class Approvals(Policy):
@@ -107,7 +40,7 @@ class Approvals(Policy):
         self._checkpoints, self._standing_grants = checkpoints, standing_grants
         self.pending: dict[str, ApprovalAsked] = {}
         self._decided: dict[str, ApprovalDecided] = {}
-        self._wanted: dict[str, Grant] = {}
+        self._wanted: dict[str, AnyGrant] = {}
         self._awaited: set[str] = set()  # the others in `pending` lost their cell when a host died
 
     def observe(self, event: Event) -> None:
@@ -115,6 +48,8 @@ class Approvals(Policy):
             self.pending[event.id] = event
             if event.kind == "sandbox":
                 self._wanted[event.id] = Grant(event.subject, self.run.state.terms.sandbox)  # type: ignore[arg-type]
+            elif event.kind == "host":
+                self._wanted[event.id] = HostGrant(event.subject)
         elif isinstance(event, ApprovalDecided):
             self.pending.pop(event.id, None)
             self._decided[event.id] = event
@@ -123,18 +58,31 @@ class Approvals(Policy):
         elif isinstance(event, StatusChanged) and event.status == "stopped":
             self.pending.clear()
 
-    async def ask(self, kind: ApprovalKind, subject: str, reason: str, instead: str) -> ApprovalDecided:
-        """Returns if a person grants it. `instead` names the flag or setting that would have allowed it."""
+    async def ask(
+        self,
+        kind: ApprovalKind,
+        subject: str,
+        reason: str,
+        instead: str,
+        lasting: bool = False,
+        granted: bool = False,
+    ) -> ApprovalDecided:
+        """Returns if a person grants it. `instead` names the flag or setting that would have allowed it.
+
+        One that is `lasting` can be granted for always. One that is `granted` already is only logged.
+        """
         run = self.run
-        if kind in ("command", "tool") and run.redactor.mask(subject) != subject:
+        if kind in ("command", "tool", "host") and run.redactor.mask(subject) != subject:
             # The log may not hold it, and a person may not be asked to approve what a mask would hide.
             raise Refusal("The request holds a secret. Name its file or variable instead.", "ValueError")
         same = (each for each in self._orphans() if (each.kind, each.subject) == (kind, subject))
         nobody = run.root.state.terms.approvals == "deny"
-        asked = next(same, None) or self._put(kind, subject, reason)
+        asked = next(same, None) or self._put(kind, subject, reason, lasting)
         self._awaited.add(asked.id)
         try:
-            if nobody:
+            if granted:
+                self.decide(asked.id, True, note="A standing grant covers it.")
+            elif nobody:
                 self.decide(asked.id, False, note=_nobody_there(instead))
             else:
                 with run.waiting(f"for approval {asked.id}"):
@@ -150,34 +98,57 @@ class Approvals(Policy):
 
     async def allow_profile(self, profile: Profile, reason: str) -> None:
         """Returns if a person grants it now, or has granted it to this family or for always."""
-        run, shared = self.run, self._shared
         if profile == "off" and self._setup.config.sandbox.required:
             raise Refusal("Denied. sandbox.required is set, so `off` cannot be had.", "PermissionError")
-        wanted = Grant(profile, run.state.terms.sandbox)
-        while not any(grant.covers(wanted) for grant in (*shared.granted, *self._standing())):
+        wanted = Grant(profile, self.run.state.terms.sandbox)
+        await self._allow(wanted, "sandbox", profile, reason, f"--sandbox {profile}")
+
+    async def allow_host(self, host: Host, reason: str) -> None:
+        await self._allow(HostGrant(str(host)), "host", str(host), reason, f"{host} in sandbox.hosts")
+
+    async def allow_command(self, command: str, reason: str, lasting: bool) -> ApprovalDecided:
+        """Unless it is `lasting`, no standing grant covers it and none can be made of it."""
+        granted = lasting and is_covered(CommandGrant(command), self._standing())
+        return await self.ask("command", command, reason, "--sandbox off", lasting, granted)
+
+    def granted_hosts(self) -> list[Host]:
+        grants = (*self._shared.granted, *self._standing())
+        return [read_host(grant.host) for grant in grants if isinstance(grant, HostGrant)]
+
+    def was_denied(self, host: Host) -> bool:
+        return HostGrant(str(host)) in self._shared.denied
+
+    async def _allow(
+        self, wanted: AnyGrant, kind: ApprovalKind, subject: str, reason: str, instead: str
+    ) -> None:
+        run, shared = self.run, self._shared
+        while not is_covered(wanted, (*shared.granted, *self._standing())):
             if wanted in shared.asking:
-                with run.waiting(f"for approval of the {profile} sandbox"):
+                with run.waiting(f"for approval of the {kind} {subject}"):
                     if refusal := await asyncio.shield(shared.asking[wanted]):
                         raise Refusal(str(refusal), refusal.kind)
                 continue
             shared.asking[wanted], refusal = asyncio.get_running_loop().create_future(), None
             try:
-                await self.ask("sandbox", profile, reason, f"--sandbox {profile}")
+                await self.ask(kind, subject, reason, instead, lasting=True)
                 return
             except Refusal as error:
                 refusal = error
+                shared.denied.add(wanted)
                 raise
             finally:
                 shared.asking.pop(wanted).set_result(refusal)
 
-    def decide(self, approval: str, granted: bool, always: bool = False, note: str = "") -> None:
+    def decide(
+        self, approval: str, granted: bool, always: bool = False, note: str = "", prefix: str = ""
+    ) -> None:
+        """For a command, `prefix` is the part of it that is granted for always, if that is not the whole."""
         run = self.run
         if approval not in self.pending:
             raise UsageError(f"{approval} is not waiting for an answer. `harness approve` lists what is.")
-        if always and not (granted and approval in self._wanted):
-            raise UsageError("Only a sandbox can be granted for always. A command is approved each time.")
         if always:
-            remember(self._setup.repository.folder, self._setup.project.root, self._wanted[approval])
+            grant = self._lasting(self.pending[approval], granted, prefix)
+            remember(self._setup.repository.folder, self._setup.project.root, grant)
         late = approval not in self._awaited
         decided = ApprovalDecided(id=approval, granted=granted, always=always, note=note, late=late)
         run.record(decided, durable=True)
@@ -206,14 +177,27 @@ class Approvals(Policy):
         for approval in list(self.pending if ending.status == "stopped" else self._awaited):
             self._withdraw(approval)
 
-    def _put(self, kind: ApprovalKind, subject: str, reason: str) -> ApprovalAsked:
+    def _put(self, kind: ApprovalKind, subject: str, reason: str, lasting: bool) -> ApprovalAsked:
         if not self.run.active:
             raise Refusal("This run has ended, so it can ask for nothing.")
         if len(self.pending) >= _MOST_PENDING:
             raise Refusal(f"{_MOST_PENDING} of your requests are waiting for a person. Wait for those.")
         (self.run.folder / FLAG).touch(0o600)
-        asked = ApprovalAsked(id=new_id("a"), kind=kind, subject=subject, reason=reason)
+        asked = ApprovalAsked(id=new_id("a"), kind=kind, subject=subject, reason=reason, lasting=lasting)
         return self.run.record(asked, durable=True)
+
+    def _lasting(self, asked: ApprovalAsked, granted: bool, prefix: str) -> AnyGrant:
+        if granted and not prefix and asked.id in self._wanted:
+            return self._wanted[asked.id]
+        if not (granted and asked.kind == "command" and asked.lasting):
+            raise UsageError(
+                "Only a sandbox, a host or a plain command can be granted for always, and only a command "
+                "by a prefix. A plain command has no pipe, variable or pattern, and runs no code that cells "
+                "can write."
+            )
+        if not (grant := CommandGrant(prefix or asked.subject.strip())).covers(CommandGrant(asked.subject)):
+            raise UsageError(f"The command does not start with the words `{one_line(prefix, 200)}`.")
+        return grant
 
     def _withdraw(self, approval: str) -> None:
         if approval in self.pending:
@@ -222,7 +206,7 @@ class Approvals(Policy):
     def _orphans(self) -> list[ApprovalAsked]:
         return [asked for asked in self.pending.values() if asked.id not in self._awaited]
 
-    def _standing(self) -> list[Grant]:
+    def _standing(self) -> list[AnyGrant]:
         return (
             standing(self._setup.repository.folder, self._setup.project.root) if self._standing_grants else []
         )

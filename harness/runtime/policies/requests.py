@@ -8,15 +8,18 @@ import signal
 from contextlib import ExitStack, suppress
 from typing import cast
 
+from harness.base import programs
 from harness.base.conversation import Json
-from harness.base.settings import Profile
+from harness.base.settings import PROFILES, Profile
 from harness.base.text import clip, one_line
 from harness.injected.capture import SPILL_LIMIT, WINDOW, clean
 from harness.kernel.environment import UNATTENDED, without_secrets
 from harness.kernel.interface import CommandResult, Refusal, TemplateSpec
 from harness.kernel.output import Printed
+from harness.runtime.grants import denied_by, plain_words
 from harness.runtime.policies.approvals import Approvals
 from harness.runtime.policies.checkpoints import Checkpoints
+from harness.runtime.policies.hosts import Hosts
 from harness.runtime.policy import Policy, host_call
 from harness.runtime.run import Run
 from harness.runtime.sandboxes import Sandboxes
@@ -102,8 +105,9 @@ class Requests(Policy):
     observes = (ApprovalAsked, ApprovalDecided, ApprovedCommandStarted, ApprovedCommandEnded, Message)
 
     def __init__(
-        self, run: Run, sandboxes: Sandboxes, approvals: Approvals, checkpoints: Checkpoints
+        self, run: Run, sandboxes: Sandboxes, approvals: Approvals, checkpoints: Checkpoints, hosts: Hosts
     ) -> None:
+        self._hosts = hosts
         self.run, self._sandboxes, self._approvals, self._checkpoints = run, sandboxes, approvals, checkpoints
         self._asked: dict[str, ApprovalAsked] = {}
         self._late: dict[str, ApprovalDecided] = {}  # which the model has not been told
@@ -126,18 +130,24 @@ class Requests(Policy):
     async def approval(self, command: str, reason: str) -> dict[str, Json]:
         if not command.strip() or len(command) > _LONGEST or "\0" in command:
             raise Refusal(f"A command has 1 to {_LONGEST:,} characters, and no NUL.", "ValueError")
-        decision = await self._approvals.ask("command", command, _stated(reason), "--sandbox off")
+        spec = self._sandboxes.spec(self.run.state)
+        if prefix := denied_by(command, spec.sandbox.deny):
+            raise Refusal(f"Denied. sandbox.deny in harness.yaml rules out `{prefix}`.", "PermissionError")
+        decision = await self._approvals.allow_command(command, _stated(reason), _is_plain(command, spec))
         ended = await self._carry_out(decision.id, command)
         note = "" if ended.status == "exited" else f"\n[It {_OUTCOMES[ended.status]}.]"
         return {"exit_code": ended.exit_code, "output": ended.output + note}
 
     @host_call("request_sandbox")
-    async def sandbox(self, profile: Profile, reason: str) -> str:
+    async def sandbox(self, profile: str, reason: str) -> str:
+        if profile not in PROFILES:
+            return await self._hosts.request(profile, _stated(reason))
         if not is_wider(profile, than=self.run.state.terms.sandbox):
             return f"You already have the {self.run.state.terms.sandbox} sandbox."
         await self._approvals.allow_profile(profile, _stated(reason))
+        at_once = await self._hosts.open_to_all() and profile == "network"
         self.run.tell(self._widen(profile), "sandbox")
-        return "Granted, from your next cell."
+        return "Granted." if at_once else "Granted, from your next cell."
 
     async def opened(self) -> None:
         for approval in self._begun - self._ended.keys():
@@ -198,8 +208,20 @@ class Requests(Policy):
             self._sandboxes.warm(run.state)
         return (
             f"From your next cell the sandbox is `{run.state.terms.sandbox}`. Your variables move with you; "
-            "files in /tmp, and processes that cells started, do not."
+            "files in /tmp, and servers that cells or jobs started, do not."
         )
+
+
+def _is_plain(command: str, spec: TemplateSpec) -> bool:
+    """Whether it does the same tomorrow, whatever cells write meanwhile."""
+    words = plain_words(command)
+    if not words or "=" in words[0]:
+        return False
+    try:
+        programs.require("It", words, spec.workspace, spec.environ, spec.writable, spec.protected)
+    except programs.Rewritable:
+        return False
+    return True
 
 
 def _stated(reason: str) -> str:
