@@ -27,6 +27,15 @@ QUESTIONS: dict[ev.ApprovalKind, str] = {
     "model": "Let it send to this remote model?",
     "plan": "Carry out this plan?",
 }
+_ALLOWED = {
+    "command": "The command runs with all your files, your SSH agent and the network. No sandbox holds it.",
+    "workspace": "Every later cell of this run and its subagents can change the files of the workspace.",
+    "network": "Every later cell of this run and its subagents can reach the whole internet and this "
+    "machine's ports, and so can send out whatever it can read. Other files stay hidden.",
+    "off": "Every later cell of this run and its subagents runs with no sandbox. It can read, change and "
+    "delete whatever you can, your keys too, and reach any network.",
+}
+_UNANSWERED = ("Nobody is there to ask.", "It was withdrawn,")  # how the runner's own notes begin
 _PICTURE = re.compile(r"image/(?:png|jpeg|gif|webp);[A-Za-z0-9+/=]+")
 _ENDINGS: dict[ev.Status, Tone] = {"failed": "bad", "blocked": "bad", "limit": "warn"}
 
@@ -54,6 +63,11 @@ class Description(msgspec.Struct, frozen=True, omit_defaults=True):
 def describe(event: Event) -> Description | None:
     """None for the runner's bookkeeping, which no reader is shown."""
     return _of_conversation(event) or _of_approval(event) or _of_runner(event)
+
+
+def allowed_by(kind: ev.ApprovalKind, subject: str) -> str:
+    """What a grant lets the agent do, where the question does not say it all."""
+    return _ALLOWED.get(subject if kind == "sandbox" else kind, "")
 
 
 def is_failure(event: Event) -> bool:
@@ -121,10 +135,16 @@ def _of_approval(event: Event) -> Description | None:
         case ev.ApprovalDecided(granted=True):
             label = f"Approval {event.id} granted{' for always' * event.always}"
             return Description("note", label, event.note, tone="good")
+        case ev.ApprovalDecided() if event.note.startswith(_UNANSWERED):
+            return Description("note", f"Approval {event.id} was not answered", event.note, tone="warn")
         case ev.ApprovalDecided():
             return Description("note", f"Approval {event.id} denied", event.note, tone="bad")
         case ev.ApprovedCommandEnded():
-            return Description("command", "Approved command", "", event.status, event.output, minor=True)
+            state = f"exit code {event.exit_code}" if event.status == "exited" else event.status
+            tone: Tone = "" if (event.status, event.exit_code) == ("exited", 0) else "bad"
+            return Description(
+                "command", "Approved command", "", state, event.output, tone=tone, minor=not tone
+            )
     return None
 
 
