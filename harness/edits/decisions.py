@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -169,9 +169,8 @@ def reject(
     _check_pending(edit)
     reason = shareable(repository, workspace, reason)
     git, doomed = repository.git, {edit.id: (edit, reason)}
-    for other in all_edits(repository):
-        if other.state == "pending" and other.header.follows in doomed:
-            doomed[other.id] = (other, f"It builds on {edit.id}, which was rejected. {reason}".strip())
+    for other in stacked_on(edit, all_edits(repository)):
+        doomed[other.id] = (other, f"It builds on {edit.id}, which was rejected. {reason}".strip())
     if used := checked_out_in(git, *(BRANCHES + name for name in doomed)):
         raise Refused(f"{edit.id} is checked out in {used}. Switch to another branch there first.")
     updates = []
@@ -183,6 +182,15 @@ def reject(
         dataclasses.replace(each, state="rejected", verdict=why, rejected_by=by)
         for each, why in doomed.values()
     ]
+
+
+def stacked_on(edit: Edit, edits: Iterable[Edit]) -> list[Edit]:
+    """The pending edits that build on it, however indirectly. `edits` are oldest first."""
+    stack = {edit.id: edit}
+    for other in edits:
+        if other.state == "pending" and other.header.follows in stack:
+            stack[other.id] = other
+    return list(stack.values())[1:]
 
 
 def _check_pending(edit: Edit) -> None:
@@ -205,21 +213,30 @@ def _check_evidence(repository: Repository, edit: Edit, own: OwnCommits) -> None
         raise Refused(problems[0])
 
 
+def texts_of(repository: Repository, edit: Edit) -> dict[str, str]:
+    """What a person can reword, by path from the harness's folder."""
+    return {name: text for name, _, text in _written(repository, edit, own_commits(repository, edit))}
+
+
+def _written(repository: Repository, edit: Edit, own: OwnCommits) -> Iterator[tuple[str, str, str]]:
+    """The name, mode and text of each file that the edit leaves."""
+    git = repository.git
+    for path, change in sorted(between(git, own.base, edit.commit, own.paths).items()):
+        if change.after and (name := path.removeprefix(repository.prefix)) != evidence_path(edit.id):
+            yield name, change.after[0], decode_loosely(git.blobs([change.after[1]])[0] or b"")
+
+
 def _reworded(repository: Repository, edit: Edit, own: OwnCommits, reword: Reword) -> str:
     """A commit on top of the edit, on no branch, with the person's words."""
-    git, prefix = repository.git, repository.prefix
+    git = repository.git
     files: dict[str, Content] = {}
-    for path, change in sorted(between(git, own.base, edit.commit, own.paths).items()):
-        name = path.removeprefix(prefix)
-        if change.after is None or name == evidence_path(edit.id):
-            continue
-        text = decode_loosely(git.blobs([change.after[1]])[0] or b"")
+    for name, mode, text in _written(repository, edit, own):
         if (new := reword(name, text)) == text:
             continue
         data = encodable(new).encode()
         if (kind := kind_of(name)) and (read := read_entry(kind, name, data))[0] is None:
             raise Refused(f"{read[1][0]} Your text is kept: `git cat-file blob {_kept(repository, data)}`")
-        files[path] = (change.after[0], data)
+        files[repository.prefix + name] = (mode, data)
     return write_commit(git, edit.commit, files, "Reword\n") if files else edit.commit
 
 

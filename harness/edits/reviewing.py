@@ -1,19 +1,20 @@
 """What a reviewer needs of one edit. It is all read from Git, and none of the harness's code runs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from harness.base.errors import HarnessError
 from harness.edits.decisions import own_commits
-from harness.edits.edit import Edit, Refused, evidence_path
-from harness.edits.evidence import read_evidence, verify_evidence
-from harness.edits.patches import Conflict, between, merged
+from harness.edits.edit import EVIDENCE, Edit, Refused, evidence_path
+from harness.edits.evidence import read_evidence, read_header, verify_evidence
+from harness.edits.patches import Conflict, between, merged, patch_of
 from harness.edits.states import pending_edits
 from harness.entries.entry import FOLDERS
 from harness.entries.repository import Repository
 from harness.git.commits import write_commit
-from harness.git.history import is_ancestor, patch_text
-from harness.git.objects import listed
+from harness.git.history import differences, is_ancestor, log, patch_text
+from harness.git.objects import FILE, listed
 from harness.trajectory.event import Event
 
 
@@ -97,4 +98,38 @@ def review_of(repository: Repository, edit: Edit) -> Review:
             for path in paths
             if path not in stated
         ]
+    elif not edit.damaged:
+        diff = _as_decided(repository, edit) or diff
     return Review(diff, events, problems, applies)
+
+
+def _as_decided(repository: Repository, edit: Edit) -> str | None:
+    """The whole diff, in the words that were adopted or rejected. The evidence has its first words, cut."""
+    git, folder = repository.git, repository.prefix + EVIDENCE
+    evidence, paths = folder + f"{edit.id}.jsonl", [repository.prefix + path for path in edit.changes]
+    rejected = edit.state == "rejected"
+    first = log(git, [edit.commit if rejected else "HEAD"], [evidence], only="A", first_parent=True, limit=1)
+    if not (paths and first and first[0].parents):
+        return None
+    span = first[0].parents[0], edit.commit if rejected else first[0].id
+    others = [
+        each.after[1]
+        for path, each in differences(git, *span, [folder]).items()
+        if path != evidence and each.after
+    ]
+    with suppress(HarnessError):  # Damaged evidence does not say which files are that edit's.
+        if not any(read_header(data or b"").files.keys() & edit.changes for data in git.blobs(others)):
+            return patch_text(git, *span, paths)
+    return _as_made(repository, edit)
+
+
+def _as_made(repository: Repository, edit: Edit) -> str | None:
+    """For an edit that shares its commit with another of the same files, if this clone has its blobs."""
+    diff = ""
+    for path, change in edit.header.files.items():
+        sides = [side and repository.git.blobs([side[1]])[0] for side in (change.before, change.after)]
+        if sides.count(None) != (change.before, change.after).count(None):
+            return None
+        mode = (change.after or change.before or (FILE,))[0]
+        diff += patch_of(repository.prefix + path, mode, *sides)
+    return diff
