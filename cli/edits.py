@@ -139,11 +139,14 @@ def facts_of(edit: "Edit") -> list[tuple[str, str]]:
 
 
 def show_facts(repository: "Repository", edit: "Edit") -> None:
+    from harness.features.team.requests import offered
     from harness.proof.gate import outdated, recorded
 
     for label, text in facts_of(edit):
         planted = label == "Trigger" and edit.header.trigger == "output"
         say(f"{label + ':':<9} {text}", "yellow" if planted else None)
+    if request := offered(repository, edit.id):
+        say(f"Request:  {request.url or f'pushed as {request.branch}'}")
     if report := recorded(repository, edit.id):
         stale = outdated(repository, edit, report)
         advice = f". The edit or the harness has changed since: `harness gate {edit.id}`" if stale else ""

@@ -106,7 +106,7 @@ def _export(place: Place, run: str, form: str, output: Path | None, as_json: boo
     elif form == "html":
         from harness.cli.web.document import render_logs
 
-        text = render_logs(store, run, redactor_of_run(repository, run))
+        text = render_logs(repository, run, redactor_of_run(repository, run))
     else:
         text = formats.render(form, store, run, redactor_of_run(repository, run))
     if output is None:

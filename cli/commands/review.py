@@ -278,6 +278,7 @@ def revert_command(place: Place, as_json: bool, reference: str, reason: str) -> 
     from harness.base.marker import require_person
     from harness.edits.decisions import revert
     from harness.edits.states import all_edits, find_edit
+    from harness.features.team.requests import unshared
 
     require_person("revert an edit")
     repository = place.repository()
@@ -287,3 +288,5 @@ def revert_command(place: Place, as_json: bool, reference: str, reason: str) -> 
         print_json(view.as_row(edit))
     else:
         say(f"{edit.id} is reverted: {edit.header.entry}")
+    if advice := unshared(repository, edit):
+        note(advice, "yellow")

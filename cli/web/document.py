@@ -11,15 +11,23 @@ from string import Template
 import msgspec
 
 from harness.base.conversation import Json
+from harness.base.errors import UsageError
 from harness.base.redaction import Redactor
 from harness.base.text import one_line
-from harness.cli.web.runs import heading, rows_of
+from harness.cli.web.catalogue import Catalogue
+from harness.cli.web.rows import rows_of
+from harness.cli.web.runs import changes
+from harness.entries.repository import Repository
+from harness.trajectory.events import WorkspaceChanged
+from harness.trajectory.outputs import made_whole
 from harness.trajectory.store import Store
 
 _STATIC = Path(__file__).with_name("static")
 _STYLES = ("base.css", "events.css", "screens.css")
-_SHARED = ("dom.js", "text.js", "rows.js", "feed.js", "run.js")
-_SERVED = (*_SHARED, "api.js", "edits.js", "runs.js", "plot.js", "history.js", "approvals.js", "app.js")
+_SHARED = ("dom.js", "state.js", "text.js", "diff.js", "feed.js", "run.js")
+_SCREENS = ("edit.js", "edits.js", "runs.js", "plot.js", "history.js", "approvals.js")
+_SERVED = (*_SHARED, "actions.js", "list.js", *_SCREENS, "app.js")
+_MOST_OUTPUT = 32 * 2**20  # bytes of one output, in a saved file
 
 
 @dataclass(frozen=True)
@@ -61,14 +69,22 @@ def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def render_logs(store: Store, run: str, redactor: Redactor) -> str:
-    runs = {member: _saved(store, member, redactor) for member in store.family(run)}
+def render_logs(repository: Repository, run: str, redactor: Redactor) -> str:
+    runs = {member: _saved(repository, member, redactor) for member in Store(repository.runs).family(run)}
     return saved(runs[run]["title"] or run, {"root": run, "runs": runs}).text
 
 
-def _saved(store: Store, run: str, redactor: Redactor) -> dict[str, Json]:
-    rows = list(rows_of(store.events(run), redactor.text))
-    about = heading(store, store.start(run))
+def _saved(repository: Repository, run: str, redactor: Redactor) -> dict[str, Json]:
+    store = Store(repository.runs)
+    start, events = store.start(run), list(store.events(run))
+    rows = list(rows_of(made_whole(events, store.folder / start.root, _MOST_OUTPUT), redactor.text))
+    about = Catalogue(store).heading(start)
+    # A child that changed nothing itself is not worth a look at the workspace.
+    changed = start.parent is None or any(isinstance(event, WorkspaceChanged) for event in events)
+    try:
+        diff = changes(repository, run) if changed else ""
+    except UsageError as error:
+        diff = redactor.text(str(error))
     # The logged title may end in half a secret.
     title = one_line(next((row.text for row in rows if row.kind in ("user", "agent")), ""), 120)
     return {
@@ -76,4 +92,5 @@ def _saved(store: Store, run: str, redactor: Redactor) -> dict[str, Json]:
         **{key: redactor.text(about[key]) for key in ("name", "model")},
         "title": title,
         "rows": rows,
+        "diff": diff,
     }

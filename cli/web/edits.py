@@ -1,98 +1,108 @@
-"""Edits and their history for the page, and decisions, each of which returns what to tell the person."""
+"""The queue of edits, and one edit, as the page reads them."""
 
-import contextlib
-import functools
-from pathlib import Path
+import hashlib
+import threading
+from dataclasses import dataclass, field
 
 from harness.base.conversation import Json
 from harness.base.text import printable
 from harness.cli import edits as view
-from harness.cli.output import note
-from harness.cli.web.runs import rows_of
-from harness.edits import decisions
-from harness.edits.adoption import FOR_A_PERSON, when_accepted
-from harness.edits.edit import Edit, Refused
-from harness.edits.reviewing import review_of
-from harness.edits.states import all_edits, find_edit
+from harness.cli.web.lists import Page, Wanted, page_of
+from harness.cli.web.rows import rows_of
+from harness.edits.adoption import FOR_A_PERSON
+from harness.edits.decisions import stacked_on
+from harness.edits.edit import Edit
+from harness.edits.reviewing import conflicts, review_of
+from harness.edits.states import all_edits, find_edit, stamp
 from harness.entries.repository import Repository
-from harness.entries.trees import tree_at
-from harness.git.history import log
-from harness.proof.gate import recorded
-from harness.proof.statistics import Summary
-from harness.proof.suite import latest_summaries
-from harness.runtime.request import RunRequest
-
-_DECIDED = 200  # the latest that are listed
-_REQUEST = {"opened": "Opened", "updated": "Updated", "pushed": "Open its request"}
-_COMMITS = 100
-_tree_of = functools.lru_cache(maxsize=4096)(tree_at)  # A commit's id names one tree for ever.
+from harness.features.team.requests import offered, unshared
+from harness.proof.gate import outdated, recorded
 
 
-def listed(repository: Repository) -> list[Json]:
-    """Oldest first."""
-    edits = all_edits(repository)
-    old = {edit.id for edit in [edit for edit in edits if edit.state != "pending"][:-_DECIDED]}
-    return [_brief(edit) for edit in edits if edit.id not in old]
+@dataclass(frozen=True)
+class _Known:
+    stamp: str
+    edits: list[Edit]  # oldest first
+    obstacles: dict[str, str] = field(default_factory=dict)  # of those that have been listed; "" for none
 
 
-def under_review(repository: Repository, reference: str) -> Json:
-    edit = find_edit(all_edits(repository), reference)
-    header, review = edit.header, review_of(repository, edit)
-    need = header.needs_person
-    return {
-        **_brief(edit),
-        "diff": printable(review.diff),
-        "rows": list(rows_of(review.events)),
-        # A log's first event is never kept, and says nothing of what happened.
-        "left_out": max(header.left_out - (header.span is not None and header.span[0] == 1), 0),
-        "problems": [printable(problem) for problem in review.problems],
-        "caution": need and f"{FOR_A_PERSON.get(need, need)}.".replace("it ", "It ", 1),
-        "run_is_here": (header.run or "").startswith("r-") and (repository.runs / str(header.run)).is_dir(),
-        "by_request": view.config_of(repository).adopt.get(header.kind) == "pr",
-        "gate": _gate(repository, edit),
-    }
+class Queue:
+    """It asks Git for the edits again only when one of their refs has moved."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository, self._lock = repository, threading.Lock()
+        self._known: _Known | None = None
+
+    def pulse(self) -> dict[str, Json]:
+        known = self._now()
+        return {"stamp": known.stamp, "pending": sum(edit.state == "pending" for edit in known.edits)}
+
+    def listed(self, wanted: Wanted, as_queue: bool) -> Page:
+        """Oldest first. In a queue, the decided come after the pending, and newest first."""
+        known = self._now()
+        edits = [edit for edit in known.edits if _fits(edit, wanted)]
+        if as_queue:
+            pending = [edit for edit in edits if edit.state == "pending"]
+            edits = [*pending, *(edit for edit in reversed(edits) if edit.state != "pending")]
+        if new := [edit for edit in edits[wanted.start : wanted.end] if edit.id not in known.obstacles]:
+            known.obstacles.update({edit.id: "" for edit in new} | conflicts(self._repository, new))
+        return page_of(
+            edits, wanted, lambda e: {**_brief(self._repository, e), "obstacle": known.obstacles.get(e.id)}
+        )
+
+    def locate(self, reference: str) -> tuple[Repository, Edit]:
+        return self._repository, find_edit(self._now().edits, reference)
+
+    def under_review(self, reference: str) -> Json:
+        edits = self._now().edits
+        repository, edit = self._repository, find_edit(edits, reference)
+        header, review = edit.header, review_of(repository, edit)
+        need = header.needs_person
+        return {
+            **_brief(repository, edit),
+            "diff": printable(review.diff),
+            "rows": list(rows_of(review.events)),
+            # A log's first event is never kept, and says nothing of what happened.
+            "left_out": max(header.left_out - (header.span is not None and header.span[0] == 1), 0),
+            "problems": [printable(problem) for problem in review.problems],
+            "obstacle": not review.applies,
+            "under": next((_named(other) for other in edits if other.id == header.follows), None),
+            "stacked": [_named(other) for other in stacked_on(edit, edits) if edit.state == "pending"],
+            "caution": need and f"{FOR_A_PERSON.get(need, need)}.".replace("it ", "It ", 1),
+            "unshared": unshared(repository, edit),
+            "run_is_here": (header.run or "").startswith("r-")
+            and (self._repository.runs / str(header.run)).is_dir(),
+            "by_request": view.config_of(repository).adopt.get(header.kind) == "pr",
+            "gate": _gate(repository, edit),
+        }
+
+    def _now(self) -> _Known:
+        now = hashlib.sha256(str(stamp(self._repository)).encode()).hexdigest()[:16]
+        with self._lock:
+            if not self._known or self._known.stamp != now:
+                self._known = _Known(now, all_edits(self._repository))
+            return self._known
 
 
-def accept(repository: Repository, reference: str, seen: str) -> str:
-    """It never proposes: that sends text off the machine, so the person must have asked for just that."""
-    edit = _as_seen(repository, reference, seen)
-    outcome = when_accepted(repository, view.config_of(repository), edit)
-    return printable(outcome.note or f"Adopted {edit.header.entry}, as commit {outcome.edit.commit[:7]}.")
+def _fits(edit: Edit, wanted: Wanted) -> bool:
+    header = edit.header
+    return (
+        wanted.state in ("", edit.state)
+        and wanted.kind in ("", header.kind)
+        and (
+            not wanted.q
+            or wanted.found_in(edit.id, header.entry, header.summary, header.reason, edit.verdict)
+        )
+    )
 
 
-def propose(repository: Repository, reference: str, seen: str, request: RunRequest) -> str:
-    from harness.features.team import branches, proposing
-    from harness.features.team.branches import fetch
-    from harness.service.server import InProcess
-
-    edit = _as_seen(repository, reference, seen)
-    remote, config, said = fetch(repository), view.config_of(repository), []
-    with contextlib.closing(InProcess(note)) as client:
-        for bundle in branches.bundles(repository, remote, [edit.id], False):
-            proposal = client.run(proposing.prepare(client.host, request, config, remote, bundle, None))
-            try:
-                sent = proposing.send(repository, remote, proposal)
-            except Refused as error:
-                raise Refused(f"{edit.id} was not proposed: {str(error).rstrip('.')}.") from error
-            said += [
-                f"Pushed {bundle.branch}.",
-                sent.note,
-                sent.url and f"{_REQUEST[sent.status]}: {sent.url}",
-            ]
-    return printable(" ".join(filter(None, said)) or "There is nothing to propose.")
+def _named(edit: Edit) -> Json:
+    return {"id": edit.id, "title": printable(edit.header.summary)}
 
 
-def reject(repository: Repository, reference: str, seen: str, reason: str, workspace: Path) -> str:
-    edit = _as_seen(repository, reference, seen)
-    first, *stacked = decisions.reject(repository, edit, reason, workspace=workspace)
-    others = f", with what builds on it: {', '.join(edit.id for edit in stacked)}" if stacked else ""
-    return printable(f"Rejected {first.header.entry}{others}.")
-
-
-def revert(repository: Repository, reference: str, seen: str, reason: str, workspace: Path) -> str:
-    edit = _as_seen(repository, reference, seen)
-    decisions.revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=workspace)
-    return printable(f"Reverted {edit.header.entry}.")
+def _brief(repository: Repository, edit: Edit) -> dict[str, Json]:
+    row = {key: printable(v) if isinstance(v, str) else v for key, v in view.as_row(edit).items()}
+    return {**row, "request": offered(repository, edit.id)}
 
 
 def _gate(repository: Repository, edit: Edit) -> Json:
@@ -109,44 +119,9 @@ def _gate(repository: Repository, edit: Edit) -> Json:
         }
         for name, level in report.levels.named()
     ]
-    outdated = edit.state == "pending" and report.head != edit.commit
-    return {"passed": report.passed, "head": report.head, "outdated": outdated, "levels": levels}
-
-
-def _as_seen(repository: Repository, reference: str, seen: str) -> Edit:
-    edit = find_edit(all_edits(repository), reference)
-    if edit.commit != seen:
-        raise Refused(f"{edit.id} has changed since the page showed it. Look at it again.")
-    return edit
-
-
-def _brief(edit: Edit) -> dict[str, Json]:
-    return {key: printable(v) if isinstance(v, str) else v for key, v in view.as_row(edit).items()}
-
-
-def commits(repository: Repository) -> list[Json]:
-    """Newest first."""
-    if (head := repository.head()) is None:
-        return []
-    recent = log(repository.git, [head], map(str, repository.paths), first_parent=True, limit=_COMMITS)
-    summaries, edits = latest_summaries(repository), all_edits(repository, head)
-    found = []
-    for each in recent:
-        summary = summaries.get(_tree_of(repository, each.id)) if summaries else None
-        about = {"time": each.committed, "author": printable(each.author), "subject": printable(each.subject)}
-        brought = [edit.id for edit in edits if edit.commit == each.id]
-        found.append({"commit": each.id, **about, "edits": brought, "eval": summary and _measured(summary)})
-    return found
-
-
-def _measured(summary: Summary) -> Json:
-    attempts, cost = summary.passed + summary.failed, summary.usage.cost_usd
     return {
-        "rate": summary.pass_rate,
-        "interval": summary.interval,
-        "cost": cost / attempts if attempts and cost is not None else None,
-        "model": summary.model,
-        "cases": len(summary.cases),
-        # Only figures with the same `basis` can be compared.
-        "basis": str(hash((summary.model, *sorted(case.name for case in summary.cases)))),
+        "passed": report.passed,
+        "head": report.head,
+        "outdated": outdated(repository, edit, report),
+        "levels": levels,
     }

@@ -6,7 +6,6 @@ The token is never a cookie, because a browser sends a cookie to every port of a
 import asyncio
 import contextlib
 import hmac
-import json
 import logging
 import os
 import re
@@ -15,9 +14,9 @@ import sys
 import threading
 import webbrowser
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -25,20 +24,22 @@ from aiohttp.typedefs import Handler
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
-from harness.base.text import printable, spelled_out
+from harness.base.text import printable
 from harness.cli.steering import Steering
-from harness.cli.web import edits
+from harness.cli.web import history
+from harness.cli.web.decisions import Decision
 from harness.cli.web.document import served
-from harness.cli.web.runs import Runs
-from harness.edits.states import pending_edits, stamp
+from harness.cli.web.edits import Queue
+from harness.cli.web.lists import Page, Position, Wanted
+from harness.cli.web.runs import Runs, changes, undo_as_planned, undo_plan
+from harness.edits.decisions import texts_of
 from harness.entries.repository import Repository
 from harness.git.refs import current_branch
-from harness.trajectory.descriptions import QUESTIONS
-from harness.trajectory.store import Store, pending_approvals
+from harness.trajectory.store import Store
 
 _LOOPBACK = ("127.0.0.1", "localhost")
 _HOST = re.compile(r"(?:https?://)?([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::\d{1,5})?/?")
-_RUN = "/api/runs/{run:r-[0-9A-Za-z_-]+}"
+_EDIT, _RUN = "/api/edits/{edit}", "/api/runs/{run}"
 _MOST_BYTES = 1_000_000
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -47,7 +48,6 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_Position = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Access:
@@ -98,7 +98,7 @@ def _same(given: str, secret: str) -> bool:
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _Asked(Wanted):
     """All that a path, a query or a body can say."""
 
     edit: str = ""
@@ -108,9 +108,11 @@ class _Asked:
     text: str = ""
     key: str | None = None
     always: bool = False
-    at: _Position = 0
-    start: _Position = 0
-    end: _Position = 0
+    queue: bool = False
+    files: dict[str, str] = field(default_factory=dict)
+    file: str = ""
+    plan: str = ""  # of an undo, as the person saw it
+    at: Position = 0
 
 
 @contextlib.asynccontextmanager
@@ -134,25 +136,45 @@ async def serving(
 
 
 def _application(repository: Repository, steering: Steering, access: Access) -> web.Application:
-    document, runs = served(), Runs(Store(repository.runs))
-    workspace = Path(steering.request.workspace)
+    document, queue, runs = served(), Queue(repository), Runs(Store(repository.runs))
+    catalogue = runs.catalogue
+
+    def pulse(_: _Asked) -> Json:
+        """What every screen shows, and a `stamp` that changes when the edits or the history may have."""
+        place = {"name": printable(repository.top.name), "branch": current_branch(repository.git)}
+        return {**place, **queue.pulse(), "approvals": catalogue.approvals()}
+
+    def run(asked: _Asked) -> str:
+        return catalogue.resolve(asked.run)
+
+    def edit(asked: _Asked) -> Decision:
+        return Decision(*queue.locate(asked.edit), asked.commit, steering.request)
+
     reads: dict[str, Callable[[_Asked], Json]] = {
-        "/api/pulse": lambda _: _pulse(repository),
-        "/api/edits": lambda _: edits.listed(repository),
-        "/api/edits/{edit}": lambda a: edits.under_review(repository, a.edit),
-        "/api/history": lambda _: edits.commits(repository),
-        "/api/runs": lambda _: runs.latest(),
-        _RUN: lambda a: runs.about(a.run, a.at),
-        f"{_RUN}/rows": lambda a: runs.rows(a.run, a.start, a.end),
+        "/api/pulse": pulse,
+        "/api/edits": lambda a: queue.listed(a, a.queue),
+        _EDIT: lambda a: queue.under_review(a.edit),
+        f"{_EDIT}/texts": lambda a: texts_of(*queue.locate(a.edit)),
+        "/api/history": lambda a: history.commits(repository, a),
+        "/api/runs": catalogue.listed,
+        _RUN: lambda a: runs.about(run(a), a.at),
+        f"{_RUN}/rows": lambda a: runs.rows(run(a), a.start, a.end),
+        f"{_RUN}/find": lambda a: runs.find(run(a), a.q),
+        _RUN + r"/output/{file:\w{12}\.txt}": lambda a: runs.output(run(a), a.file),
+        f"{_RUN}/changes": lambda a: changes(repository, run(a)),
+        f"{_RUN}/undo": lambda a: undo_plan(repository, run(a), a.at),
     }
     actions: dict[str, Callable[[_Asked], Json]] = {
-        "/api/edits/{edit}/accept": lambda a: edits.accept(repository, a.edit, a.commit),
-        "/api/edits/{edit}/propose": lambda a: edits.propose(repository, a.edit, a.commit, steering.request),
-        "/api/edits/{edit}/reject": lambda a: edits.reject(repository, a.edit, a.commit, a.text, workspace),
-        "/api/edits/{edit}/revert": lambda a: edits.revert(repository, a.edit, a.commit, a.text, workspace),
-        f"{_RUN}/send": lambda a: steering.send(a.run, a.text, a.key),
-        f"{_RUN}/resume": lambda a: steering.resume(a.run),
-        f"{_RUN}/stop": lambda a: steering.stop(a.run),
+        f"{_EDIT}/accept": lambda a: edit(a).accept(),
+        f"{_EDIT}/propose": lambda a: edit(a).propose(),
+        f"{_EDIT}/gate": lambda a: edit(a).gate(),
+        f"{_EDIT}/reword": lambda a: edit(a).reword(a.files),
+        f"{_EDIT}/reject": lambda a: edit(a).reject(a.text),
+        f"{_EDIT}/revert": lambda a: edit(a).revert(a.text),
+        f"{_RUN}/send": lambda a: steering.send(run(a), a.text, a.key),
+        f"{_RUN}/resume": lambda a: steering.resume(run(a)),
+        f"{_RUN}/stop": lambda a: steering.stop(run(a)),
+        f"{_RUN}/undo": lambda a: undo_as_planned(repository, run(a), a.at, a.plan),
         "/api/approvals/{approval}/grant": lambda a: steering.decide(a.approval, True, always=a.always),
         "/api/approvals/{approval}/deny": lambda a: steering.decide(a.approval, False, reason=a.text),
     }
@@ -190,7 +212,7 @@ def _guard(access: Access) -> Any:
 
 
 def _handler(work: Callable[[_Asked], Json]) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
+    async def handle(request: web.Request) -> web.StreamResponse:
         try:
             body = msgspec.json.decode(await request.read() or b"{}", type=dict[str, object])
             asked = msgspec.convert({**request.query, **body, **request.match_info}, _Asked, strict=False)
@@ -199,40 +221,23 @@ def _handler(work: Callable[[_Asked], Json]) -> Handler:
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             return web.Response(status=400, text=f"The request cannot be read: {error}.")
         try:
-            text = await asyncio.to_thread(lambda: json.dumps(msgspec.to_builtins(work(asked))))
+            return await asyncio.to_thread(lambda: _response(work(asked)))
         except (HarnessError, OSError) as error:
             return web.Response(status=409, text=printable(str(error)))
         except Exception as error:
             logging.getLogger(__name__).exception("%s failed", request.path)
             return web.Response(status=500, text=f"Unexpected {type(error).__name__}. See the terminal.")
-        return web.Response(text=text, content_type="application/json")
 
     return handle
 
 
-def _pulse(repository: Repository) -> Json:
-    """What every screen shows, and a `stamp` that changes when the edits or the history may have."""
-    return {
-        "name": printable(repository.top.name),
-        "branch": current_branch(repository.git),
-        "stamp": stamp(repository),
-        "pending": len(pending_edits(repository)),
-        "approvals": _approvals(Store(repository.runs)),
-    }
-
-
-def _approvals(store: Store) -> list[Json]:
-    return [
-        {
-            **asdict(each),
-            "question": QUESTIONS[each.kind],
-            "subject": spelled_out(each.subject),
-            "reason": printable(each.reason),
-            "root": (start := store.start(each.run)).root,
-            "title": printable(start.title),
-        }
-        for each in pending_approvals(store)
-    ]
+def _response(value: Json) -> web.StreamResponse:
+    if isinstance(value, Path):
+        return web.FileResponse(value, headers={"Content-Type": "text/plain; charset=utf-8"})
+    body, headers = (
+        (value.items, {"X-Total-Count": str(value.total)}) if isinstance(value, Page) else (value, {})
+    )
+    return web.json_response(msgspec.to_builtins(body), headers=headers)
 
 
 def open_browser(url: str) -> None:

@@ -19,6 +19,7 @@ from harness.entries.cases import Case
 from harness.entries.compile import compile_tree
 from harness.entries.project import Project, normalise
 from harness.entries.repository import CONFIG, Repository
+from harness.git.worktree import uncommitted
 from harness.kernel import sandbox
 from harness.kernel.interface import TemplateSpec
 from harness.models.interface import ModelChoice, ModelError
@@ -61,19 +62,6 @@ def read(repository: Repository, kind: type[Record]) -> list[Record]:
         except (ValueError, msgspec.ValidationError):
             continue  # A torn line costs one attempt, which is made again.
     return found
-
-
-def latest_summaries(repository: Repository) -> dict[str, Summary]:
-    """By harness tree, which `trees.tree_at` gives for a commit.
-
-    A later look at only some of the same cases does not replace the summary of them all.
-    """
-    latest: dict[str, Summary] = {}
-    for summary in read(repository, Summary):
-        earlier = latest.get(summary.tree)
-        if not (earlier and {case.name for case in summary.cases} < {case.name for case in earlier.cases}):
-            latest[summary.tree] = summary
-    return latest
 
 
 class Dispatch:
@@ -145,7 +133,7 @@ class Plan:
     max_cost: float | None = None  # for this call; what a resumed suite spent before does not count
     resume: bool = False  # use earlier results for the same tree, model, case and repeat
     workspace: Path | None = None  # its project is that of cases that name none; else the harness's is
-    keep_summaries: bool = True  # for `latest_summaries`
+    keep_summaries: bool = True  # for `results_by_commit`
     cap_name: str = "--max-cost"  # where the person set `max_cost`
 
 
@@ -288,6 +276,7 @@ def arms_at(
     if CONFIG not in trees.files(repository, tree):
         raise UsageError(f"{revision} has no {repository.prefix}{CONFIG}. Name a later commit.")
     commit = repository.git.resolve(f"{repository.git.resolve(revision or 'HEAD')}^{{commit}}")
-    if commit and trees.tree_at(repository, commit) != tree:
+    other_cases = revision is None and uncommitted(repository.git, [f"{repository.prefix}evals"])
+    if commit and (other_cases or trees.tree_at(repository, commit) != tree):
         commit = None
     return [Arm(model or revision or "current", tree, model, base_url, commit) for model in models or (None,)]

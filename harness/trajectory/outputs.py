@@ -24,16 +24,12 @@ def shown_folder(hash_seed: int) -> Path:
     return home.folder("cache", "output", f"{hash_seed:08x}")
 
 
-def made_whole(events: Iterable[Event], root_folder: Path) -> Iterator[Event]:
+def made_whole(events: Iterable[Event], root_folder: Path, most: int = _MOST_SHOWN) -> Iterator[Event]:
     """For a person to read. An output too large for that keeps the line that names its file."""
     for event in events:
         output = getattr(event, "output", "")
         cut = CUT.search(output) if isinstance(output, str) else None
-        if (
-            cut
-            and (path := root_folder / FOLDER / cut["name"]).is_file()
-            and path.stat().st_size <= _MOST_SHOWN
-        ):
+        if cut and (path := root_folder / FOLDER / cut["name"]).is_file() and path.stat().st_size <= most:
             whole, head = path.read_text(encoding="utf-8"), output[: cut.start()]
             if whole.startswith(head) and output.startswith(whole[-len(head) :], cut.end()):
                 yield msgspec.structs.replace(event, output=whole + output[cut.end() + len(head) :])

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,7 +66,7 @@ class Store:
     def ids(self) -> list[str]:
         """Every run, the one written to last first."""
         found = []
-        for name in self._names():
+        for name in self.names():
             try:
                 status = os.stat(f"{self.folder}/{name}/{FILE_NAME}")  # noqa: PTH116 (5x faster than a Path)
             except OSError:
@@ -119,7 +119,7 @@ class Store:
         """An id, a unique prefix, a name, or `last`: the latest task or chat, in `workspace` if any."""
         if reference == "last":
             return self._last(workspace)
-        names = self._names()
+        names = self.names()
         if reference in names:
             return reference
         matches = [name for name in names if reference and name.startswith((reference, f"r-{reference}"))]
@@ -155,7 +155,8 @@ class Store:
             usage=last.usage,
         )
 
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
+        """Of every run's folder, in no order, and whether or not it has a log yet."""
         try:
             return [name for name in os.listdir(self.folder) if name.startswith("r-")]  # noqa: PTH208
         except FileNotFoundError:
@@ -220,14 +221,13 @@ class Pending:
     lasting: bool = False
 
 
-def pending_approvals(store: Store) -> list[Pending]:
-    """Oldest first."""
+def pending_approvals(store: Store, among: Iterable[str] | None = None) -> list[Pending]:
+    """Of these runs, or of all. Oldest first."""
     found: list[Pending] = []
-    with contextlib.suppress(FileNotFoundError):
-        for run in os.listdir(store.folder):  # noqa: PTH208 (views call this many times a second)
-            if os.access(f"{store.folder}/{run}/{FLAG}", os.F_OK):
-                with contextlib.suppress(UsageError, OSError):  # One damaged log must not hide the others.
-                    found += _of_run(store, run)
+    for run in store.names() if among is None else among:
+        if os.access(f"{store.folder}/{run}/{FLAG}", os.F_OK):
+            with contextlib.suppress(UsageError, OSError):  # One damaged log must not hide the others.
+                found += _of_run(store, run)
     return sorted(found, key=lambda pending: pending.asked)
 
 

@@ -5,7 +5,7 @@ import pytest
 from harness.base.conversation import Image
 from harness.cli.chat import blocks
 from harness.cli.lines import lines_of
-from harness.cli.web.runs import rows_of
+from harness.cli.web.rows import rows_of
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import quoted
 from harness.trajectory.event import Event, Unknown

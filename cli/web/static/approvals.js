@@ -1,50 +1,47 @@
-// What agents are asking a person for.
+// What agents are asking a person for. A card keeps its place when its request goes, so no other slides there.
 
-function approvalCard(approval, answered) {
-  const [asking, trouble, node] = [h("div"), h(".trouble"), h("section.panel.approval")];
-  const act = (deed, body) =>
-    attempt(node, trouble, async () => answered(approval, deed, body, await api(`approvals/${approval.id}/${deed}`, body)));
-  // The second half of a double click could land on the card that moved up.
-  const grant = (body) => (event) => event.detail < 2 && act("grant", body);
-  return fill(
-    node,
+const cards = new Map(); // every request that this visit has shown
+let cardsVisit;
+
+function approvalCard(approval, open) {
+  const {id, run} = approval;
+  const subject = {id, title: approval.subject.slice(0, 80), href: link("runs", run)};
+  const answer = (deed, verdict, body) =>
+    act(subject, "Answering…", async () => {
+      const active = await post(`approvals/${id}/${deed}`, body);
+      cards.set(id, {...approval, answered: true});
+      return `${verdict}.${active ? "" : " It takes effect when the run is resumed."}`;
+    });
+  const waits = open && !approval.answered;
+  const asker = (each) => each && h("a", {href: link("runs", each.run)}, [each.name, each.title].filter(Boolean).join(": ") || each.run);
+  const outcome = outcomeOf(subject);
+  const buttons = [
+    h("button", {onclick: () => askWhy(subject, "Deny")}, "Deny…"),
+    approval.always && guarded("", "Always grant", id, () => answer("grant", "Granted for always", {always: true}), busy(subject)),
+    guarded(".primary", "Grant", id, () => answer("grant", "Granted"), busy(subject)),
+  ];
+  return h(
+    "section.panel.approval",
+    {key: id, class: !waits && "settled"},
     h("h2", approval.question),
-    h(".meta", h("a", {href: link("runs", approval.run)}, approval.name || approval.title || approval.run), h("span", approval.workspace), when(approval.asked)),
     h("pre.block", approval.subject), // Never folded: all that would run is in view.
-    h("dl", h("dt", "Its reason"), h("dd", approval.reason)),
-    h(
-      ".actions",
-      withReason("Deny", "Why? The agent is told this.", asking, (text) => act("deny", {text})),
-      approval.lasting && h("button", {onclick: grant({always: true})}, "Always grant"),
-      h("button.primary", {onclick: grant({})}, "Grant"),
-    ),
-    asking,
-    trouble,
+    facts([
+      ["It allows", approval.allows],
+      ["Its reason", approval.reason],
+      ["Asked by", [asker(approval), " ", h("span.quiet", when(approval.asked))]],
+      ["Its parent", asker(approval.parent)],
+      ["In", approval.workspace],
+    ]),
+    h(".answer", outcome || (!waits && h("p.notice", "It is no longer waiting.")), waits && controls(id, buttons)),
+    reasonForm(subject, "Why? The agent is told this.", id, async (_, text, done) => (await answer("deny", "Denied", {text})) && done()),
   );
 }
 
-function approvalsScreen(beat) {
-  const [said, list] = [h(".trouble", {role: "status"}), h(".cards")];
+function approvalsScreen({approvals}) {
+  if (cardsVisit !== visit()) cards.clear();
+  cardsVisit = visit();
+  for (const approval of approvals) if (!cards.has(approval.id)) cards.set(approval.id, approval);
+  const drawn = [...cards.values()].map((card) => approvalCard(card, approvals.some(({id}) => id === card.id)));
   const none = empty("Nothing is waiting", "When an agent needs more than its sandbox allows, it asks here.");
-  const title = h("h1", "Approvals");
-  const cards = new Map();
-  function answered(approval, deed, {always}, active) {
-    const later = !active && [" It takes effect when ", h("a", {href: link("runs", approval.run)}, "the run"), " is resumed."];
-    const verdict = always ? "Granted for always" : deed === "grant" ? "Granted" : "Denied";
-    const subject = approval.subject.length > 80 ? `${approval.subject.slice(0, 80)}…` : approval.subject;
-    fill(said, h("p.notice.live", `${verdict}: `, h("code", subject), later));
-    return beat();
-  }
-
-  // Cards come and go one by one, so that a reason being typed stays.
-  function refresh({approvals}) {
-    for (const [id, card] of cards) {
-      if (!approvals.some((approval) => approval.id === id)) card.remove(), cards.delete(id);
-    }
-    for (const approval of approvals.filter(({id}) => !cards.has(id))) {
-      cards.set(approval.id, list.appendChild(approvalCard(approval, answered)));
-    }
-    [none.hidden, title.hidden] = [cards.size > 0, cards.size === 0];
-  }
-  return {node: h(".detail", h(".page.narrow", title, said, list, none)), refresh, every: 1};
+  return h(".detail", cards.size ? h(".page.narrow", h("h1", "Approvals"), drawn) : none);
 }

@@ -1,73 +1,62 @@
-// Building elements. A string always becomes a text node, so nothing that is shown can be markup.
+// Describing elements, and bringing the document into line with a description.
+// A string always becomes a text node, so nothing that is shown can be markup. An element that is described
+// again is kept, and with it its focus, its selection and its scroll position.
 
-function fill(node, ...children) {
-  node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
-  return node;
-}
-
-function build(node, classes, parts) {
-  if (classes.length) node.setAttribute("class", classes.filter(Boolean).join(" "));
-  const attributes = parts[0]?.constructor === Object ? parts.shift() : {};
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+class View {
+  constructor(name, attributes, children) {
+    Object.assign(this, {name, attributes, children});
   }
-  return fill(node, parts);
 }
 
-// h("a.chip", {href}, "text")
+// h("a.chip", {href}, "text"). Among siblings, `key` says which element this is.
+// `drawn` is called with the element after each redraw.
 function h(name, ...parts) {
-  const [tag, ...classes] = name.split(".");
-  return build(document.createElement(tag || "div"), classes, parts);
+  const attributes = parts[0]?.constructor === Object ? parts.shift() : {};
+  const children = parts.flat(Infinity).filter((part) => part || part === 0);
+  return new View(name, attributes, children.map((child) => (child instanceof View ? child : String(child))));
 }
 
-function svg(name, ...parts) {
-  const [tag, ...classes] = name.split(".");
-  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, parts);
+function created(view, parent) {
+  if (!(view instanceof View)) return document.createTextNode(view);
+  const tag = view.name.split(".")[0] || "div";
+  return document.createElementNS(tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI, tag);
 }
 
-const TONES = {
-  pending: "warn", adopted: "good", rejected: "bad", running: "live", waiting: "warn", done: "good",
-  passed: "good", failed: "bad", blocked: "bad", limit: "warn", interrupted: "warn",
-};
-const badge = (state, text = state) => h(`span.badge.${TONES[state] ?? ""}`, text);
-const dot = (state) => h(`span.dot.${TONES[state] ?? ""}`, {role: "img", "aria-label": state, title: state});
-const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const link = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
-const short = (id) => id.slice(0, 8);
-const modelName = (name) => name?.replace(/^(\w+)\/[/~].*\//, "$1/"); // without the folders of a file
-const empty = (title, ...advice) => h(".empty", h("h2", title), h("p", advice));
-const problem = (text) => h("p.notice.bad", {role: "alert"}, inline(text));
-
-function route() {
-  try {
-    return location.hash.split("/").slice(1).map(decodeURIComponent);
-  } catch {
-    return [];
+function update(node, view, hooks) {
+  if (!(view instanceof View)) {
+    if (node.data !== view) node.data = view;
+    return;
   }
+  const {key, drawn, ...now} = view.attributes;
+  now.class = [...view.name.split(".").slice(1), now.class].filter(Boolean).join(" ") || null;
+  patch(node, view.children, hooks);
+  for (const [name, before] of Object.entries({...now, ...node.described})) {
+    const value = now[name];
+    if (name.startsWith("on")) node[name] = value || null;
+    else if (name === "value" || name === "checked") node[name] !== value && (node[name] = value);
+    else if (value === false || value == null) node.removeAttribute(name);
+    else if (value !== before || !node.hasAttribute(name)) node.setAttribute(name, value);
+  }
+  node.described = now;
+  if (drawn) hooks.push(() => drawn(node));
 }
 
-function when(stamp) {
-  const date = new Date(stamp);
-  if (isNaN(date)) return null;
-  const today = date.toDateString() === new Date().toDateString();
-  const text = today
-    ? date.toLocaleTimeString([], {timeStyle: "short"})
-    : date.toLocaleDateString([], {dateStyle: "medium"});
-  return h("time", {datetime: stamp, title: date.toLocaleString()}, text);
-}
-
-function brand() {
-  const mark = [svg("circle", {cx: 10, cy: 10, r: 4}), svg("path", {d: "M0 10h6m8 0h6"})];
-  return h("span.brand", svg("svg", {viewBox: "0 0 20 20", "aria-hidden": "true"}, mark), h("span", "Git Harness"));
-}
-
-// Draws only when the data has changed, so that a refresh takes away no selection or focus.
-function onChange(draw) {
-  let drawn;
-  return (data) => {
-    const text = JSON.stringify(data);
-    if (text !== drawn) draw(data);
-    drawn = text;
-  };
+function patch(parent, views, hooks) {
+  const unused = new Map([...parent.childNodes].map((node) => [node.identity, node]));
+  const counts = new Map();
+  const nodes = views.map((view) => {
+    const kind = `${view.name} ${view.attributes?.key}`;
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    const identity = `${kind} ${counts.get(kind)}`;
+    const node = unused.get(identity) ?? Object.assign(created(view, parent), {identity});
+    unused.delete(identity);
+    update(node, view, hooks);
+    return node;
+  });
+  for (const node of unused.values()) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }

@@ -1,157 +1,105 @@
-// The queue of edits, and one edit: its diff beside the events that caused it.
+// The queue of edits, and deciding several at once.
 
-const TRIGGERS = {
-  user: ["live", "From the user's own words"],
-  output: ["warn", "From cell output or the agent's conclusion, not the user's words"],
-  tool: ["", "From a tool, with no run"],
-};
-const DIFF_LINES = 1000; // drawn at a time
-const editTitle = (edit) => edit.summary.replace(/^(update|delete) /, (verb) => verb[0].toUpperCase() + verb.slice(1)) || edit.name;
-const withLinks = (text) =>
-  decorated(text, /`([^`\n]+)`|(https:\/\/\S+)/g, [...tagged("code"), (href) => h("a", {href, target: "_blank"}, href.split("?")[0])]);
+const EDIT_FILTERS = {state: ["Any state", "pending", "adopted", "reverted", "rejected"], kind: ["Any kind", "memory", "prompt", "skill", "agent"]};
+const TOGETHER = "together";
+const chosen = () => kept.get("chosen") ?? [];
 
-function diffLines(diff) {
-  const lines = [];
-  let inHunk = false;
-  let [before, after] = [0, 0];
-  for (const text of diff.replace(/\n$/, "").split("\n")) {
-    const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(text);
-    if (text.startsWith("diff --git ")) {
-      inHunk = false;
-      lines.push({kind: "file", text: /^diff --git a\/(.*) b\/\1$/.exec(text)?.[1] ?? text.slice(11)});
-    } else if (hunk) {
-      [inHunk, before, after] = [true, +hunk[1], +hunk[2]];
-      if (before > 1 || after > 1) lines.push({kind: "gap", text});
-    } else if (!inHunk) {
-      if (!/^(index |--- |\+\+\+ |(new|deleted) file mode 100644|$)/.test(text)) lines.push({kind: "gap", text});
-    } else if (text[0] === "+") lines.push({kind: "added", number: after++, text});
-    else if (text[0] === "-") lines.push({kind: "removed", number: before++, text});
-    else if (text[0] === " ") lines.push({kind: "same", number: (before++, after++), text});
-    else lines.push({kind: "gap", text});
-  }
-  return lines;
+function choose(ids, wanted) {
+  const others = chosen().filter((id) => !ids.includes(id));
+  change("chosen", wanted ? [...others, ...ids] : others);
 }
 
-function drawDiff(lines) {
-  const drawn = lines.slice(0, DIFF_LINES).map(({kind, number, text}) =>
-    number === undefined
-      ? h(`.line.${kind}`, text)
-      : h(`.line.${kind}`, h("span.at", String(number)), h("span.sign", text[0]), h("span", text.slice(1))),
-  );
-  const rest = lines.slice(DIFF_LINES);
-  const more = h("button.more", {onclick: () => more.replaceWith(...drawDiff(rest))}, plural(rest.length, "more line"));
-  return rest.length ? [...drawn, more] : drawn;
-}
-
-function changePanel(edit) {
-  const lines = diffLines(edit.diff);
-  const counted = (kind) => lines.filter((line) => line.kind === kind).length;
-  const size = h("span.aside.mono", h("span.plus", `+${counted("added")}`), " ", h("span.minus", `−${counted("removed")}`));
-  const body = lines.length ? h(".diff", drawDiff(lines)) : h("p.quiet", "It changes no file.");
-  return h("section.panel", h("header", h("h2", "Change"), size), body);
-}
-
-function evidencePanel(edit) {
-  const cited = edit.run && `${short(edit.run)}${edit.span ? ` #${edit.span.join("–")}` : ""}`;
-  const href = edit.run_is_here && link("runs", edit.run, edit.span?.[0] ?? 1);
-  const [tone, trigger] = TRIGGERS[edit.trigger];
+// Each chosen edit with its diff. Every one is decided by its own request, and has its own outcome.
+function togetherView(stamp) {
+  const subject = {id: TOGETHER, title: "Several edits", href: link("edits", TOGETHER)};
+  const readings = chosen().map((id) => read(`edits/${id}`, busy(subject) || stamp));
+  const edits = readings.map(({value}) => value).filter(Boolean).sort((one, other) => one.time.localeCompare(other.time));
+  const pending = edits.filter((edit) => edit.state === "pending");
+  const changed = new Map(edits.map((edit) => [edit, changedNotice(edit)]));
+  const version = [TOGETHER, ...pending.map(editVersion)].join();
+  const held = busy(subject) || !pending.length || readings.some(({value, error}) => !value && !error) || [...changed.values()].some(Boolean);
+  const decideAll = (deed, some, text, done) =>
+    act(subject, DOING[deed], async () => {
+      const taken = [];
+      for (const edit of some) {
+        await post(`edits/${edit.id}/${deed}`, {commit: edit.commit, text}).then(
+          () => (taken.push(edit.id), report(edit)),
+          (error) => report(editSubject(edit), "bad", error.message),
+        );
+      }
+      choose(taken, false);
+      if (taken.length < some.length) throw new Error(`${taken.length} of ${some.length} went through. The others are still chosen, each with its reason.`);
+      done?.();
+      return `${{accept: "Adopted", propose: "Proposed", reject: "Rejected"}[deed]} ${plural(taken.length, "edit")}.`;
+    });
+  const yes = (label, some) => some.length > 0 && guarded(".primary", `${label} ${some.length}`, version, () => decideAll(label.toLowerCase(), some), held);
+  Object.assign(keys, {a: () => aim(".edit .titled .primary"), r: () => askWhy(subject, "Reject")});
+  const card = (edit) =>
+    h(
+      "article.chosen",
+      {key: edit.id},
+      h(".titled", editHeading(edit, h("h2", h("a", {href: link("edits", edit.id)}, editTitle(edit)))), h("button.plain", {onclick: () => choose([edit.id], false)}, "Leave out")),
+      changed.get(edit),
+      outcomeOf(edit),
+      editFacts(edit),
+      diffPanel(edit.id, TRIGGERS[edit.trigger][1], edit.diff),
+    );
   return h(
-    "section.panel.evidence",
-    h("header", h("h2", "Evidence"), cited && h(href ? "a.aside.mono" : "span.aside.mono", {href}, cited)),
-    h(`p.trigger.${tone}`, trigger),
-    edit.rows.length ? h(".rows", edit.rows.map((row) => drawRow(row, link))) : h("p.quiet", "No events were kept with it."),
-    edit.left_out > 0 && h("p.quiet", `${plural(edit.left_out, "event")} left out.`),
-  );
-}
-
-function gateResult(edit) {
-  if (!edit.gate) return h("span.quiet", "Not run. ", edit.state === "pending" && h("code", `harness gate ${short(edit.id)}`));
-  const {passed, levels, outdated} = edit.gate;
-  const finding = ({severity, text}) => h(`div.finding.${severity}`, inline(text));
-  const level = ({name, status, summary, findings}) =>
-    h("li", badge(status, `${name} ${status}`), h("div", inline(summary), findings.map(finding)));
-  return [
-    h("strong", passed ? "Passed" : "Failed"),
-    outdated && h("span.finding.warning", ` at ${edit.gate.head.slice(0, 7)}, which is not this edit's own commit.`),
-    h("ul.gate", levels.map(level)),
-  ];
-}
-
-function editView(edit, decided) {
-  const [asking, trouble, node] = [h("div"), h(".trouble"), h("section.edit")];
-  const act = (deed) => (text) =>
-    attempt(node, trouble, async () => decided(await api(`edits/${edit.id}/${deed}`, {commit: edit.commit, text})));
-  const why = "Why? The refiner is shown this.";
-  const yes = edit.state === "pending" && h("button.primary", {onclick: () => act(edit.by_request ? "propose" : "accept")("")}, edit.by_request ? "Propose" : "Accept");
-  const no =
-    (edit.state === "pending" && withReason("Reject", why, asking, act("reject"))) ||
-    (edit.state === "adopted" && withReason("Revert", why, asking, act("revert")));
-  const facts = [
-    ["Why", edit.reason && inline(edit.reason)],
-    ["Expect", edit.expect && inline(edit.expect)],
-    ["Builds on", edit.follows && h("a.mono", {href: link("edits", edit.follows)}, edit.follows)],
-    ["Adoption", yes && edit.by_request && "By pull request. Proposing runs the gate, then pushes this change and its evidence to the remote."],
-    ["Take care", edit.caution],
-    [edit.state === "rejected" ? "Rejected" : "Reverted", [edit.verdict, edit.rejected_by && `(by ${edit.rejected_by})`].filter(Boolean).join(" ")],
-    ["Gate", gateResult(edit)],
-  ];
-  const meta = [`${edit.kind}/${edit.name}`, modelName(edit.model) ?? edit.origin].filter(Boolean);
-  fill(
-    node,
+    "section.edit",
+    {key: TOGETHER},
     h(
       ".titled",
-      h(
-        ".heading",
-        h("h1", editTitle(edit)),
-        h(".meta", badge(edit.state), edit.amended && badge("amended"), h("span.mono", edit.id), meta.map((fact) => h("span", fact)), when(edit.time)),
-      ),
-      h(".actions", no, yes),
+      h(".heading", h("h1", `${plural(chosen().length, "edit")} chosen`)),
+      pending.length > 0 &&
+        controls(version, h("button", {onclick: keys.r}, "Reject…"), yes("Propose", pending.filter((edit) => edit.by_request)), yes("Accept", pending.filter((edit) => !edit.by_request))),
     ),
-    asking,
-    trouble,
-    edit.problems.map(problem),
-    h("dl", facts.map(([label, value]) => value && [h("dt", label), h("dd", value)])),
-    h(".beside", changePanel(edit), evidencePanel(edit)),
+    // Newest first, since rejecting an edit takes with it those that are stacked on it.
+    reasonForm(subject, WHY, version, (deed, text, done) => decideAll(deed, pending.toReversed(), text, done), held),
+    outcomeOf(subject),
+    readings.map(trouble),
+    edits.map(card),
   );
-  return {node, keys: {a: () => yes && yes.focus(), r: () => no && no.click()}};
 }
 
-function editsScreen(beat) {
-  const side = sideList("Edits");
-  const [said, body] = [h(".trouble", {role: "status"}), h("div")];
-  const node = h(".split", side.node, h(".detail", said, body));
-  let [edits, stamp, view] = [[], undefined, undefined];
-  const drawEdit = onChange((edit) => {
-    const advice = ["When a run teaches something, ", h("code", "harness refine"), " turns it into an edit, and it waits here."];
-    view = edit?.id && editView(edit, (text) => (fill(said, h("p.notice.live", withLinks(text))), beat()));
-    fill(body, view ? view.node : edit ? problem(edit.error) : empty("Nothing to review", advice));
-  });
+function editsScreen({stamp}) {
+  const list = pagedList("edits", stamp, {queue: true});
+  const waiting = list.items.filter((edit) => edit.state === "pending");
+  // Named in the address, so that the edit in view never changes by itself.
+  if (!route()[1] && waiting.length) readdress(link("edits", waiting[0].id));
+  const id = route()[1];
+  const brief = list.near.find((edit) => edit.id === id);
 
-  function drawList(id) {
-    const item = (edit) =>
-      side.item(link("edits", edit.id), edit.id === id, edit.state, editTitle(edit), `${edit.kind} · `, edit.state === "pending" ? when(edit.time) : edit.state);
-    const group = (title, some) => some.length > 0 && [h("h2", title), some.map(item)];
-    side.node.hidden = !edits.length;
-    side.draw(
-      group("Pending", edits.filter((edit) => edit.state === "pending")),
-      group("Decided", edits.filter((edit) => edit.state !== "pending").reverse()),
+  // Only if the person is still at that edit, and has begun nothing else there.
+  function onward(edit, deed) {
+    const gone = [edit.id, ...(deed === "reject" ? edit.stacked.map((each) => each.id) : [])];
+    const open = list.near.filter((each) => editState(each) === "pending" && !gone.includes(each.id));
+    const next = open.find((each) => each.time > edit.time) ?? open[0];
+    choose(gone, false);
+    if (next && route()[1] === edit.id && !document.activeElement.matches("input, textarea")) go(link("edits", next.id));
+  }
+
+  const tick = (label, ids) =>
+    h("input", {type: "checkbox", "aria-label": label, checked: ids.every((each) => chosen().includes(each)), onchange: (event) => choose(ids, event.target.checked)});
+  const item = (edit) => {
+    const standing = edit.obstacle ? h("span.minus", "no longer applies") : editState(edit) === "pending" ? when(edit.time) : editState(edit);
+    const words = [edit.layer, edit.kind].filter(Boolean).map((word) => `${word} · `);
+    return h(
+      ".choice",
+      {key: edit.id},
+      listItem(link("edits", edit.id), edit.id === id, editState(edit), editTitle(edit), words, standing),
+      edit.state === "pending" && tick(`Choose ${editTitle(edit)}`, [edit.id]),
     );
-  }
+  };
+  const decided = list.items.filter((edit) => edit.state !== "pending");
+  const groups = [
+    waiting.length > 0 && h(".group", {key: "pending"}, h("h2", "Pending", tick("Choose all on this page", waiting.map((edit) => edit.id))), waiting.map(item)),
+    decided.length > 0 && h(".group", {key: "decided"}, h("h2", "Decided"), decided.map(item)),
+  ];
+  const foot = chosen().length > 0 && h(".pager", h("a", {href: link("edits", TOGETHER)}, `Decide ${chosen().length} together`), h("button.plain", {onclick: () => choose(chosen(), false)}, "Clear"));
+  if (brief?.state === "pending") keys.x = () => choose([id], !chosen().includes(id));
+  if (foot) keys.t = () => go(link("edits", TOGETHER));
 
-  let shown;
-  async function refresh(pulse, moved) {
-    if (moved) fill(said);
-    const stale = stamp !== pulse.stamp;
-    if (stale) [edits, stamp] = [await api("edits"), pulse.stamp];
-    if (route()[0] !== "edits") return;
-    const id = route()[1] || edits.find((edit) => edit.state === "pending")?.id;
-    // Named in the address, so that the edit in view never changes under a click.
-    if (id && !route()[1]) history.replaceState(null, "", link("edits", id));
-    if (stale || id !== shown) drawList(id);
-    shown = id;
-    const edit = id && (await api(`edits/${encodeURIComponent(id)}`).catch((error) => (error.offline ? Promise.reject(error) : {error: error.message})));
-    if (id === shown) drawEdit(edit ?? null);
-  }
-
-  return {node, refresh, every: 5, keys: () => ({...side.keys, ...view?.keys})};
+  const advice = ["When a run teaches something, ", h("code", "harness refine"), " turns it into an edit, and it waits here."];
+  const detail = id === TOGETHER ? togetherView(stamp) : id ? editView(id, brief, stamp, onward) : list.current && empty("Nothing to review", advice);
+  return h(".split", sideList("edits", list, id, (edit) => edit.id, EDIT_FILTERS, groups, foot), h(".detail", {key: id}, detail));
 }

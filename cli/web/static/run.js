@@ -1,71 +1,93 @@
-// One run: its heading, its children and its rows. `source` is the server, or the data of a saved file.
+// One run, as the page and a saved file both show it: its heading, its children, and its events or its files.
 
 const isActive = (about) => about.status === "running" || about.status === "waiting";
 const runTitle = (about) => about.title || about.name || about.run;
 
-function runView(source, run, at) {
-  const heading = h(".heading");
-  const family = h("nav.family", {"aria-label": "Subagents"});
-  const trouble = h(".trouble");
-  const report = (error) => fill(trouble, problem(error.message));
-  const feed = makeFeed(source, run, report);
-  const tools = h(
-    ".actions",
-    h("button.plain", {onclick: feed.toStart, title: "Go to the first event (g)"}, "↑ First"),
-    h("button.plain", {onclick: feed.toEnd, title: "Go to the last event (G)"}, "↓ Last"),
-  );
-  const node = h("section.run", h("header.top", h(".titled", heading, tools), family, trouble), feed.node);
-  let opened = false;
-
-  const drawHeading = onChange((about) => {
-    const up = about.parent && source.linkTo("runs", about.parent);
-    const facts = [about.name, modelName(about.model), plural(about.tokens, "token"), about.cost].filter(Boolean);
-    fill(
-      heading,
-      h("h1", {title: runTitle(about)}, runTitle(about)),
-      h(
-        ".meta",
-        badge(about.status),
-        up && h("a", {href: up}, "← Parent"),
-        h("span.mono", about.run),
-        facts.map((fact) => h("span", fact)),
-        when(about.started),
-      ),
-    );
-  });
-  const drawFamily = onChange(([earlier, children]) =>
-    fill(
-      family,
-      children.length > 0 && h("span.label", earlier ? `Latest of ${plural(earlier + children.length, "subagent")}` : "Subagents"),
-      children.map(([id, name, status]) => h("a.chip", {href: source.linkTo("runs", id)}, dot(status), name || id)),
-    ),
-  );
-
-  async function refresh() {
-    try {
-      const about = await source.about(run, at);
-      fill(trouble);
-      drawHeading(about);
-      drawFamily([about.earlier_children, about.children.map((child) => [child.run, child.name, child.status])]);
-      const position = at ? about.at : isActive(about) ? about.total : 0;
-      const drawn = opened ? feed.grow(about.total) : feed.open(about.total, position, Boolean(at));
-      opened = true;
-      await drawn;
-      return about;
-    } catch (error) {
-      if (!error.offline) report(error);
-    }
+function highlight(node, query) {
+  const ranges = [];
+  const walker = document.createTreeWalker(node.querySelector(".row.marked") ?? document.createElement("p"), NodeFilter.SHOW_TEXT);
+  while (query && ranges.length < 200 && walker.nextNode()) {
+    const at = walker.currentNode.data.toLowerCase().indexOf(query.toLowerCase());
+    if (at < 0 || at + query.length > walker.currentNode.length) continue;
+    ranges.push(new Range());
+    ranges.at(-1).setStart(walker.currentNode, at);
+    ranges.at(-1).setEnd(walker.currentNode, at + query.length);
   }
-
-  return {node, tools, refresh, toEnd: feed.toEnd, keys: {g: feed.toStart, G: feed.toEnd}};
+  CSS.highlights?.set("found", new Highlight(...ranges));
 }
 
-function onKeys(keys) {
-  addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-    if (event.target.matches("input, textarea")) return event.key === "Escape" && event.target.blur();
-    const action = keys()[event.key];
-    if (action) event.preventDefault();
-    action?.();
-  });
+// Enter goes to the next event that holds the text, Shift-Enter to the one before. `#12` is event 12.
+function finder({run, total}) {
+  const query = (kept.get(`find ${run}`) ?? "").trim();
+  const path = `runs/${run}/find?q=${encodeURIComponent(query)}`;
+  const hits = (query && read(path, total).value) || [];
+  const step = async (by) => {
+    const {sought = -1} = kept.get(placeName()) ?? {};
+    const found = query && !hits.length ? (await get(path).catch(() => ({value: []}))).value : hits;
+    const next = by > 0 ? (found.find((hit) => hit > sought) ?? found[0]) : (found.findLast((hit) => hit < sought) ?? found.at(-1));
+    if (next !== undefined) jumpTo({position: next, sought: next});
+  };
+  const at = hits.indexOf(kept.get(placeName())?.sought) + 1;
+  Object.assign(keys, {f: () => find(".finder input").select(), n: () => step(1), N: () => step(-1)});
+  return h(
+    ".finder",
+    {drawn: () => highlight(root, query)},
+    h("input", {...draft(`find ${run}`), "aria-label": "Find in this run", placeholder: "Find, or #event", onkeydown: (event) => event.key === "Enter" && step(event.shiftKey ? -1 : 1)}),
+    query && h("span.quiet.hits", at ? `${at} of ${hits.length}` : plural(hits.length, "event")),
+    h("button.plain", {onclick: (keys.g = () => jumpTo({position: 0})), title: "Go to the first event (g)"}, "↑ First"),
+    h("button.plain", {onclick: (keys.G = () => jumpTo({end: true})), title: "Go to the last event (G)"}, "↓ Last"),
+  );
+}
+
+function runHeading(about, control) {
+  const up = about.parent && linkTo("runs", about.parent);
+  const words = [about.name, modelName(about.model), plural(about.tokens, "token"), about.cost].filter(Boolean);
+  const all = about.children.length + about.earlier_children;
+  const child = ({run, name, status}) => h("a.chip", {key: run, href: linkTo("runs", run)}, dot(status), name || run);
+  return [
+    h(
+      ".titled",
+      h(
+        ".heading",
+        h("h1", {title: runTitle(about)}, runTitle(about)),
+        h(".meta", badge(about.status), up && h("a", {href: up}, "← Parent"), h("span.mono", about.run), words.map((word) => h("span", word)), when(about.started)),
+      ),
+      control,
+    ),
+    all > 0 &&
+      h(
+        "nav.family",
+        {"aria-label": "Subagents"},
+        h("span.label", about.earlier_children ? `Latest of ${plural(all, "subagent")}` : "Subagents"),
+        about.children.map(child),
+      ),
+  ];
+}
+
+// `part` is "files", an event's number, or nothing. `controls(about)` gives what only the served page has.
+function runView(reference, part, controls = () => ({})) {
+  const at = Number(part) || 0;
+  const reading = read(`runs/${encodeURIComponent(reference)}?at=${at}`, beat);
+  const about = reading.value;
+  if (!about) return h("section.run", h("header.top", trouble(reading)));
+  if (about.run !== reference) readdress(link("runs", about.run, ...(part ? [part] : [])));
+  const {control, undo, composer} = controls(about);
+  const changes = part === "files" && read(`runs/${about.run}/changes`, about.changes);
+  const tab = (title, current, ...more) => h("a", {href: link("runs", about.run, ...more), "aria-current": current && "page"}, title);
+  const position = Math.min(about.at, about.total - 1);
+  const start = at ? {position, sought: position} : isActive(about) ? {end: true} : {position: 0};
+  return h(
+    "section.run",
+    {key: about.run},
+    h(
+      "header.top",
+      runHeading(about, control),
+      trouble(reading),
+      h(".tools", h("nav.tabs", {"aria-label": "Parts of the run"}, tab("Events", !changes), tab("Files", changes, "files")), !changes && finder(about)),
+    ),
+    changes
+      ? h(".changes", trouble(changes), changes.value !== undefined && [undo?.(), diffPanel(about.run, "What it changed", changes.value)])
+      : feedView(about, start),
+    composer,
+  );
 }

@@ -1,83 +1,93 @@
-// The list of runs, and one of them live, with a box to message it.
+// The list of runs, and what a person can do to one: message it, stop it, resume it and undo its changes.
 
-const liveSource = {
-  linkTo: link,
-  about: (run, at) => api(`runs/${encodeURIComponent(run)}?at=${at || 0}`),
-  rows: (run, start, end) => api(`runs/${encodeURIComponent(run)}/rows?start=${start}&end=${end}`),
+const RUN_FILTERS = {
+  state: ["Any status", "running", "waiting", "done", "failed", "blocked", "limit", "interrupted", "stopped"],
+  kind: ["Any purpose", "task", "chat", "refine", "eval"],
 };
-const drafts = new Map(); // by run, so that looking elsewhere loses no typing
+const runSubject = (about) => ({id: about.run, title: runTitle(about), href: link("runs", about.run)});
+const sending = new Map(); // by run, its messages in flight, as one promise
+const messageKeys = new Map(); // by run and text, until it has arrived, so that trying again cannot deliver it twice
 
-function liveRun(run, at, beat) {
-  const view = runView(liveSource, run, at);
-  const [trouble, waiting, control] = [h(".trouble"), h("div"), h("span")];
-  const box = h("textarea", {rows: 1, "aria-label": "Message", placeholder: "Message this run"});
-  const form = h("form.composer", waiting, trouble, h(".entry", box, h("button.primary", "Send")));
-  const act = (deed, body, then) =>
-    attempt(form, trouble, async () => {
-      await api(`runs/${encodeURIComponent(run)}/${deed}`, body);
-      then?.();
-      await beat();
-      view.toEnd();
-    });
-  let key; // the same until the text changes, so that a retry cannot deliver it twice
-  box.value = drafts.get(run) ?? "";
-  box.oninput = () => (drafts.set(run, box.value), (key = undefined));
-  box.onkeydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    form.requestSubmit();
-  };
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    const text = box.value;
-    key ??= crypto.getRandomValues(new Uint32Array(3)).join("-");
-    const clear = () => ((box.value = box.value.replace(text, "")), box.oninput());
-    if (text.trim()) act("send", {text, key}, clear);
-  };
-  view.tools.append(control);
-  view.node.append(form);
-
-  const drawControl = onChange((status) => {
-    const active = isActive({status});
-    box.placeholder = active ? "Message this run" : "Send a message, and the run goes on";
-    const deed = active ? "Stop" : ["interrupted", "limit", "failed"].includes(status) && "Resume";
-    fill(control, deed && h("button", {onclick: () => act(deed.toLowerCase(), {})}, deed));
-  });
-  const drawWaiting = onChange((asks) =>
-    fill(waiting, asks && h("p.notice.warn", "It waits for your answer. ", h("a", {href: link("approvals")}, "See the approval"))),
-  );
-
-  async function refresh(pulse) {
-    const about = await view.refresh();
-    if (about) drawControl(about.status);
-    drawWaiting(pulse.approvals.some((approval) => [approval.run, approval.root].includes(run)));
-  }
-  return {node: view.node, refresh, keys: {...view.keys, m: () => box.focus()}};
+// The box empties at once, for the next message. One that does not arrive goes back into it.
+async function send(about) {
+  const [name, {run}] = [`message ${about.run}`, about];
+  const text = kept.get(name) ?? "";
+  if (!text.trim()) return;
+  if (!messageKeys.has(run + text)) messageKeys.set(run + text, randomId());
+  const key = messageKeys.get(run + text);
+  const arrival = Promise.allSettled([sending.get(run)]).then(() => post(`runs/${run}/send`, {text, key}));
+  keep(name, null);
+  sending.set(run, arrival);
+  if (await act(runSubject(about), `Sending: ${text}`, () => arrival.then(() => ""), key)) messageKeys.delete(run + text);
+  else keep(name, [text, kept.get(name)].filter(Boolean).join("\n"));
+  if (sending.get(run) === arrival) sending.delete(run);
+  route()[1] === run ? jumpTo({end: true}) : redraw();
 }
 
-function runsScreen(beat) {
-  const side = sideList("Runs");
-  const body = h(".detail.whole");
-  let [shown, view] = [null, undefined];
-  const drawList = onChange(([runs, id]) => {
-    const item = (run) =>
-      side.item(link("runs", run.run), run.run === id, run.status, runTitle(run), run.purpose !== "task" && `${run.purpose} · `, `${run.status} · `, when(run.started));
-    side.node.hidden = !runs.length;
-    side.draw(h("h2", "Latest"), runs.map(item));
-  });
-
-  async function refresh(pulse) {
-    const runs = await api("runs");
-    if (route()[0] !== "runs") return;
-    const [id, at] = [route()[1] || runs[0]?.run, Number(route()[2]) || 0];
-    if (id && !route()[1]) history.replaceState(null, "", link("runs", id));
-    drawList([runs, id]);
-    if (shown !== `${id}/${at}`) {
-      [shown, view] = [`${id}/${at}`, id && liveRun(id, at, beat)];
-      fill(body, view?.node ?? empty("No runs yet", "Start one with ", h("code", 'harness run "TASK"'), ", and follow it here."));
-    }
-    await view?.refresh(pulse);
+// A message that was sent first may arrive second and wake the run, so that is stopped too.
+function stop(about) {
+  const earlier = sending.get(about.run);
+  async function work() {
+    await post(`runs/${about.run}/stop`);
+    if (earlier) await Promise.allSettled([earlier]).then(() => post(`runs/${about.run}/stop`));
+    return "";
   }
+  return act(runSubject(about), "Stopping…", work, "stop");
+}
 
-  return {node: h(".split", side.node, body), refresh, every: 1, keys: () => ({...side.keys, ...view?.keys})};
+function runControl(about) {
+  const [subject, version] = [runSubject(about), `${about.run} resume`];
+  // Stopping loses nothing and may be urgent, so it does not wait. Half of a double click on Resume is not meant.
+  if (isActive(about) || sending.has(about.run)) return h(".actions", h("button", {onclick: (event) => event.detail < 2 && stop(about)}, "Stop"));
+  const resume = () => act(subject, "Resuming…", () => post(`runs/${about.run}/resume`).then(() => ""), "resume");
+  return about.status !== "done" && controls(version, guarded("", "Resume", version, resume, busy(subject, "resume")));
+}
+
+// It first lists what would happen, and then does just that or nothing.
+function undoPanel(about) {
+  const [name, subject] = [`undoing ${about.run}`, runSubject(about)];
+  const open = (label, to) => h("button", {onclick: () => change(name, {to})}, label);
+  if (isActive(about)) return h("p.quiet", "Its changes can be undone once it has stopped.");
+  if (!about.changes) return null;
+  if (!kept.has(name)) return h(".actions", open("Undo its last step…", 0), open("Undo everything…", 1));
+  const reading = read(`runs/${about.run}/undo?at=${kept.get(name).to}`, about.changes);
+  const {to, redo, plan, restored = [], removed = [], clashes = []} = reading.value ?? {};
+  const version = `${about.run} undo ${plan}`;
+  const undo = async () => (await act(subject, "Undoing…", () => post(`runs/${about.run}/undo`, {at: to, plan}), "undo")) && change(name, null);
+  const paths = (some) => some.length > 0 && some.map((path) => h(".mono", path));
+  const any = restored.length + removed.length > 0;
+  return h(
+    "section.panel.approval",
+    h("h2", !plan ? "Undo" : !any ? "There is nothing to undo" : redo ? "Take back the last undo?" : "Undo these changes?"),
+    trouble(reading),
+    facts([["Restored", paths(restored)], ["Removed", paths(removed)], ["Left as it is", paths(clashes.map(({path, reason}) => `${path}: ${reason}`))]]),
+    controls(version, h("button", {onclick: () => change(name, null)}, "Cancel"), any && guarded(".danger", "Undo", version, undo, busy(subject, "undo"))),
+  );
+}
+
+function composer(about, approvals) {
+  const asks = approvals.some((approval) => [approval.run, approval.root].includes(about.run));
+  const placeholder = isActive(about) ? "Message this run" : "Send a message, and the run goes on";
+  const onkeydown = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && (event.preventDefault(), send(about));
+  keys.m = () => find(".composer textarea").focus();
+  return h(
+    ".composer",
+    asks && h("p.notice.warn", "It waits for your answer. ", h("a", {href: link("approvals")}, "See the approval")),
+    outcomeOf(runSubject(about)),
+    h(".entry", h("textarea", {...draft(`message ${about.run}`), rows: 1, "aria-label": "Message", placeholder, onkeydown}), h("button.primary", {onclick: () => send(about)}, "Send")),
+  );
+}
+
+function runsScreen({approvals}) {
+  const list = pagedList("runs", beat);
+  if (!route()[1] && list.items.length) readdress(link("runs", list.items[0].run));
+  const [, id, part] = route();
+  const item = (run) => {
+    const words = [run.title && run.name, run.purpose !== "task" && run.purpose, run.status].filter(Boolean);
+    return listItem(link("runs", run.run), run.run === id, run.status, runTitle(run), words.map((word) => `${word} · `), when(run.started));
+  };
+  const own = (about) => ({control: runControl(about), undo: () => undoPanel(about), composer: composer(about, approvals)});
+  const none = list.current && !list.narrowed && empty("No runs yet", "Start one with ", h("code", 'harness run "TASK"'), ", and follow it here.");
+  const side = sideList("runs", list, id, (run) => run.run, RUN_FILTERS, h(".group", list.items.map(item)));
+  return h(".split", side, h(".detail.whole", id ? runView(id, part, own) : none));
 }

@@ -12,6 +12,7 @@ from harness.edits.patches import added_text
 from harness.entries.repository import Repository
 from harness.features.team.branches import Built, Bundle, Remote, build, note_pushed, push
 from harness.features.team.forge import Forge, NoForge, Request
+from harness.features.team.requests import Offered, note_offered
 from harness.features.team.wording import body_of, title_of
 from harness.git.history import differences, patch_text
 from harness.proof.gate import GateReport, LevelName, gate, markdown
@@ -62,6 +63,13 @@ def require_passed(proposal: Proposal) -> None:
 
 def send(repository: Repository, remote: Remote, proposal: Proposal) -> Sent:
     """Push the branch, and open its request or bring that up to date."""
+    sent = _sent(repository, remote, proposal)
+    for edit in proposal.built.edits:
+        note_offered(repository, edit.id, Offered(proposal.built.branch, sent.url))
+    return sent
+
+
+def _sent(repository: Repository, remote: Remote, proposal: Proposal) -> Sent:
     built, forge = proposal.built, Forge.of(repository, remote)
     require_passed(proposal)
     try:

@@ -10,10 +10,11 @@ import jsonschema
 import pytest
 
 from harness.base.conversation import Usage
-from harness.entries import trees
 from harness.entries.cases import Case
+from harness.git.history import log
 from harness.proof import suite as results
 from harness.proof.jobs import Arm, Attempt, Job, Lost
+from harness.proof.results import results_by_commit
 from harness.proof.statistics import Summary
 from harness.proof.suite import Dispatch, arms_at
 from tests.proof.evals.rig import case, suite
@@ -37,7 +38,7 @@ def test_an_interrupted_suite_resumes_and_counts_no_attempt_twice(bench, model):
     write(bench.folder, case("b", "Another task."))
     assert suite(bench, repeats=2, resume=True).resumed == 2
     suite(bench, names=["a"], resume=True)
-    latest = results.latest_summaries(bench.repository)[trees.tree_at(bench.repository, "HEAD")]
+    latest = results_by_commit(bench.repository, log(bench.repository.git, ["HEAD"]))[bench.repository.head()]
     assert (latest.passed, latest.commit) == (4, bench.repository.head())
     schema = json.loads((files("harness") / "schemas/results.json").read_text())
     for kind in (Attempt, Summary):
