@@ -26,7 +26,7 @@ from tests.support.shell import commit, git, harness, wait_for
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 PICTURE = f"import base64, IPython.display as d; d.display(d.Image(base64.b64decode({PIXEL!r})))"
-expect.set_options(timeout=45_000)
+expect.set_options(timeout=8_000)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,7 @@ def browser():
 def page(browser):
     """No script may fail, and the page may do nothing that its own policy forbids."""
     page, faults = browser.new_page(), []
+    page.set_default_timeout(8000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
     yield page
@@ -86,13 +87,15 @@ def test_accepting_moves_the_branch_and_the_keys_reject_and_revert(bench, model,
     expect(page.locator(".trigger")).to_contain_text("not the user's words")
 
     button(page, "Accept").click()
-    expect(page.locator(".meta .badge")).to_have_text("adopted")
+    expect(page.locator(".line.added").last).to_contain_text("Ship on Tuesdays.")
     assert git(bench.folder, "rev-parse", "main^") == before
     assert "semicolons" in git(bench.folder, "show", "main:memories/exports.md")
 
-    for move, reason, state in (("", "Commas again.", "reverted"), ("k", "Any day will do.", "rejected")):
+    for move, reason, state in (("", "Any day will do.", "rejected"), ("j", "Commas again.", "reverted")):
         page.keyboard.type(move)
-        expect(page.locator(".meta .badge")).to_have_text("pending" if move else "adopted")
+        expect(page.locator(".meta .badge")).to_have_text("adopted" if move else "pending")
+        expect(page.locator(".item").last).to_contain_text("adopted")
+        page.wait_for_function("() => [...sightings.keys()].every(hasBeenSeen)")
         page.keyboard.type(f"r{reason}\n")
         expect(page.locator(".meta .badge")).to_have_text(state)
     assert states(bench) == [("reverted", "Commas again."), ("rejected", "Any day will do.")]
@@ -105,8 +108,7 @@ def test_a_refusal_is_shown_in_place_and_only_what_was_seen_is_accepted(bench, m
     (edit,) = all_edits(bench.repository)
     head = commit(bench.folder, {"memories/exports.md": "---\ndescription: Tabs\n---\nThey use tabs.\n"})
     page.goto(url)
-    button(page, "Accept").click()
-    expect(page.locator(".edit [role=alert]")).to_contain_text("stays pending")
+    expect(page.locator(".edit [role=alert]")).to_contain_text("no longer applies")
 
     address, token = url.split("?token=")
     stale = page.request.post(
@@ -183,14 +185,14 @@ def test_a_run_is_followed_answered_messaged_and_stopped(bench, model, page, url
     page.get_by_role("link", name="See the approval").click()
     expect(page.locator(".approval pre")).to_have_text("echo granted\\u200b")
     button(page, "Grant").click()
-    expect(page.locator(".empty")).to_be_visible()
+    expect(page.get_by_role("status")).to_contain_text("Granted.")
     assert bench.wait(run).answer == "First answer." and "granted" in bench.outputs(run)[0]
 
     page.keyboard.press("2")
     expect(page.locator(".row.model")).to_contain_text("First answer.")
     page.keyboard.type("mOnce more, 다시.\n")
     expect(page.locator(".row.user").last).to_contain_text("Once more, 다시.")
-    expect(page.get_by_role("textbox")).to_have_value("")
+    expect(page.get_by_label("Message")).to_have_value("")
     expect(page.get_by_role("link", name="See the approval")).to_be_visible()
     assert "Once more, 다시." in model.requests[-1].last
     button(page, "Stop").click()
@@ -205,11 +207,12 @@ def test_a_childs_requests_are_denied_with_a_reason_and_granted_for_always(bench
     run = bench.start(approvals="wait")
     page.goto(f"{url}#/runs/{run}")
     page.get_by_role("link", name="See the approval").click()
+    expect(button(page, "Grant")).to_be_enabled()
     button(page, "Deny…").click()
     page.keyboard.type("Use the mirror.\n")
-    expect(page.get_by_role("status")).to_have_text("Denied: touch no")
+    expect(page.get_by_role("status")).to_contain_text("Denied.")
     button(page, "Always grant").click()
-    expect(page.get_by_role("status")).to_contain_text("Granted for always: network")
+    expect(page.get_by_role("status").last).to_contain_text("Granted for always")
     assert bench.wait(run).status == "done" and "Use the mirror." in model.requests[2].last
     assert [grant.profile for grant in grants.listed(bench.folder, bench.workspace)] == ["network"]
     assert not (bench.workspace / "no").exists()
@@ -231,7 +234,7 @@ def test_a_failed_run_is_resumed_and_its_answer_is_shown_once_with_its_table(ben
 
 
 def test_a_list_of_subagents_that_is_cut_short_says_so(bench, model, page, url, monkeypatch):
-    monkeypatch.setattr("harness.cli.web.runs._LISTED", 2)
+    monkeypatch.setattr("harness.cli.web.runs._CHILDREN", 2)
     model.script(code("await rlm.map(['One.', 'Two.', 'Three.'])"), *["Done."] * 4)
     page.goto(f"{url}#/runs/{bench.run().run}")
     expect(page.locator(".family .label")).to_have_text("Latest of 3 subagents")
