@@ -44,8 +44,8 @@ def _row(event: Event, redact: Callable[[str], str]) -> Row | None:
     text = redact(found.text)
     text = (spelled_out(text) if found.kind == "approval" else printable(text)).strip("\n")
     # An answer that is a JSON value is not prose.
-    is_prose = (
-        found.kind == "model" or (isinstance(getattr(event, "answer", None), str) and found.kind == "ending")
+    is_prose = found.kind == "model" or (
+        isinstance(getattr(event, "answer", None), str) and found.kind == "ending"
     )
     cut = CUT.search(text) if found.kind in ("output", "check", "command") else None
     return Row(

@@ -289,7 +289,7 @@ def measure(repository, revision, passed, cost, model="scripted"):
 
 def test_the_history_plots_what_was_measured_and_joins_only_what_compares(bench, page, url):
     page.goto(f"{url}#/history")
-    expect(page.locator(".page .notice")).to_contain_text("No commit has been measured")
+    expect(page.locator(".page .notice")).to_contain_text("No commit here has been measured")
     for passed, cost, model in ((4, 2.0, "small"), (7, 1.5, "small"), (9, None, "large")):
         revision = commit(bench.folder, {"prompts/a.md": f"Try {passed}.\n"}, f"Try {passed}")
         measure(bench.repository, revision, passed, cost, model)

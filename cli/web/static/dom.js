@@ -32,7 +32,8 @@ function update(node, view, hooks) {
   patch(node, view.children, hooks);
   for (const [name, before] of Object.entries({...now, ...node.described})) {
     const value = now[name];
-    if (name.startsWith("on")) node[name] = value || null;
+    // What a handler returns is dropped, since `false` would cancel the event.
+    if (name.startsWith("on")) node[name] = value ? (event) => void value(event) : null;
     else if (name === "value" || name === "checked") node[name] !== value && (node[name] = value);
     else if (value === false || value == null) node.removeAttribute(name);
     else if (value !== before || !node.hasAttribute(name)) node.setAttribute(name, value);
