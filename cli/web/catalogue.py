@@ -102,7 +102,6 @@ class Catalogue:
             **asdict(pending),
             "question": QUESTIONS[pending.kind],
             "allows": allowed_by(pending.kind, pending.subject),
-            "always": pending.kind == "sandbox",
             "subject": spelled_out(pending.subject),
             "reason": printable(pending.reason),
             "name": pending.name and printable(pending.name),

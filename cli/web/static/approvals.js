@@ -17,7 +17,7 @@ function approvalCard(approval, open) {
   const outcome = outcomeOf(subject);
   const buttons = [
     h("button", {onclick: () => askWhy(subject, "Deny")}, "Deny…"),
-    approval.always && guarded("", "Always grant", id, () => answer("grant", "Granted for always", {always: true}), busy(subject)),
+    approval.lasting && guarded("", "Always grant", id, () => answer("grant", "Granted for always", {always: true}), busy(subject)),
     guarded(".primary", "Grant", id, () => answer("grant", "Granted"), busy(subject)),
   ];
   return h(
