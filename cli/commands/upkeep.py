@@ -42,11 +42,15 @@ def status_command(place: Place, as_json: bool) -> None:
 def doctor_command(
     place: Place, as_json: bool, service: bool, model: str | None, base_url: str | None, trust: bool
 ) -> None:
-    """Check Git, the harness, the model, the sandbox, the kernel and the daemon. It pays for no model call.
+    """Check Git, the harness, the model, the sandbox, the kernel and the daemon.
+
+    With --model it holds a short conversation with that model, and says what held and what it cost: a
+    call, thinking sent back, the cache and an image. Without it, no model is called.
 
     \b
     Example:
       harness doctor
+      harness doctor --model anthropic/claude-opus-5
     """
     if service:
         from harness.service.daemon.launch import unit

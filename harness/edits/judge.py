@@ -21,7 +21,7 @@ from harness.runtime.policy import Ending
 if TYPE_CHECKING:
     from harness.runtime.run import Run
 
-_OUTPUT_TOKENS = 2000
+_LEAST_OUTPUT = 2000  # tokens; a cap that cannot pay for these buys no verdict
 _FRAMING = 600  # tokens: the schema, and what a provider adds
 
 
@@ -84,12 +84,20 @@ class Judge:
                 return Ruling(reply[question.key], reply["reason"])
         raise NoVerdict(f"{self.name} gave no verdict ({retold(problem)})")
 
+    def _room(self, text: str) -> int:
+        """All that the model may write and its window can hold, since its thinking counts too."""
+        info = self._model.info
+        free = info.context_window - estimate_tokens(text)
+        return min(info.max_output_tokens, max(free // 2, _LEAST_OUTPUT))
+
     async def _complete(self, system: str, prompt: str, schema: Json) -> Completion:
         info = self._model.info
-        limit = min(_OUTPUT_TOKENS, info.max_output_tokens)
-        most = Claim(byte_length(system + prompt) + _FRAMING, info, 0).cost(limit)
-        if self._allowance is not None and most and (self.usage.cost_usd or 0) + most > self._allowance:
-            raise Unaffordable(f"the judge's next call could pass {self._cap}")
+        limit, claim = self._room(system + prompt), Claim(byte_length(system + prompt) + _FRAMING, info, 0)
+        left = None if self._allowance is None else self._allowance - (self.usage.cost_usd or 0)
+        while left is not None and claim.cost(limit) > max(left, 0):
+            if limit <= _LEAST_OUTPUT:
+                raise Unaffordable(f"the judge's next call could pass {self._cap}")
+            limit = max(limit // 2, _LEAST_OUTPUT)
         return await self._model.complete(Request((system,), [Said(prompt)], False, schema, limit))
 
 
@@ -101,7 +109,14 @@ class _RunJudge(Judge):
         self._run = run
 
     async def _complete(self, system: str, prompt: str, schema: Json) -> Completion:
-        return await self._run.models.ask("judge", prompt, system=system, schema=schema, model=self._model)
+        return await self._run.models.ask(
+            "judge",
+            prompt,
+            system=system,
+            schema=schema,
+            model=self._model,
+            max_output_tokens=self._room(system + prompt),
+        )
 
 
 async def against_rules(

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -18,6 +19,8 @@ from harness.models.providers import Key
 from harness.models.wire import Body, Failure, Format, OnText, Reply
 
 if TYPE_CHECKING:
+    import ssl
+
     import aiohttp
 
 
@@ -37,6 +40,22 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
     if is_loopback(url) or any(name == "*" or f".{parts.hostname}".endswith(f".{name}") for name in exempt):
         return None
     return variables.get(f"{parts.scheme}_proxy") or None
+
+
+@cache
+def _trust() -> "ssl.SSLContext":
+    """The system's authorities, and certifi's, since Python from python.org finds none on macOS."""
+    import ssl
+
+    import certifi
+
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
+
+
+async def _tls(url: str) -> "ssl.SSLContext | bool":
+    return await asyncio.to_thread(_trust) if url.startswith("https:") else True
 
 
 class Connections:
@@ -72,7 +91,13 @@ class Connections:
             async with (
                 asyncio.timeout(5),
                 session.request(
-                    method, url, json=body, headers=headers, proxy=proxy, allow_redirects=False
+                    method,
+                    url,
+                    json=body,
+                    headers=headers,
+                    proxy=proxy,
+                    ssl=await _tls(url),
+                    allow_redirects=False,
                 ) as response,
             ):
                 found = msgspec.json.decode(await response.read()) if response.status == 200 else None
@@ -105,6 +130,7 @@ class Direct:
                 data=aiohttp.BytesPayload(_encode({"model": self.model, **body})),
                 headers={"Content-Type": "application/json", **self.format.headers(self.key.value)},
                 proxy=self.proxy,
+                ssl=await _tls(self.base_url),
                 allow_redirects=False,
             ) as response:
                 return await self._read(response, on_text)

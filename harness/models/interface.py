@@ -61,6 +61,9 @@ class Request:
     max_output_tokens: int | None = None
     on_text: Callable[[str], None] | None = None  # streams the reply, when someone watches
     on_notice: Callable[[str], None] | None = None  # retries and fallbacks, for the person
+    # Given the same one at each turn of a conversation, the model renders only what is new.
+    memo: dict[str, Json] = field(default_factory=dict, compare=False, repr=False)
+    forgotten: int = 0  # set by the model: how often this conversation has had to drop its thinking
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,7 @@ class ServedModel:
         return self._within(draft, max(room, _LEAST_OUTPUT))
 
     def _draft(self, request: Request, conceded: tuple[str, ...]) -> Draft:
-        body = self.format.build(exchanges.sendable(request, self.info, conceded), self.info)
+        body = self.format.build(replace(request, forgotten=conceded.count(exchanges.FORGET.name)), self.info)
         for concession in self.format.concessions:
             if concession.name in conceded or concession.name in self.learnt.concessions:
                 body = concession.change(body)

@@ -20,6 +20,8 @@ from importlib import import_module
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
+import msgspec
+
 from harness.base.conversation import Json
 from harness.models.formats import chat
 from harness.models.interface import ModelInfo
@@ -183,7 +185,8 @@ class ThroughLitellm:
         return reply
 
     def _arguments(self, body: dict[str, Json]) -> dict[str, Json]:
-        arguments = body | {
+        copy: dict[str, Json] = msgspec.to_builtins(body)  # litellm changes messages that we keep.
+        arguments = copy | {
             "model": f"{self.provider}/{self.model}",
             "api_base": self.url,
             "timeout": self.info.settings.timeout,

@@ -25,6 +25,7 @@ class ModelCalls:
     def __init__(self, state: State, account: Account, record: Record, setup: Setup) -> None:
         self._state, self._account, self._record, self._setup = state, account, record, setup
         self.partial = ""  # the reply so far, while someone watches
+        self._memo: dict[str, Json] = {}
 
     async def model(self, role: Role | None = None) -> Model:
         """The role's model, else the run's own."""
@@ -61,6 +62,7 @@ class ModelCalls:
                 max_output_tokens=limit,
                 on_text=self._heard if stream else None,
                 on_notice=self._remark,
+                memo=self._memo,
             )
             try:
                 done = await model.complete(request)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +19,8 @@ from harness.kernel import sandbox
 from harness.kernel.interface import KernelSetup
 from harness.kernel.template import start_template
 from harness.models.catalog import Models
-from harness.models.interface import ModelChoice
+from harness.models.interface import ModelChoice, ModelError
+from harness.models.trial import converse
 from harness.runtime.sandboxes import template_spec
 from harness.service.client import greet, shut_down
 from harness.service.daemon import launch
@@ -52,7 +53,7 @@ def examine(
     found = [_check("git", _git), _check("harness", harness)]
     if usable:
         repository, config = usable[0]
-        found.append(_check("model", lambda: asyncio.run(_model(config, model, base_url))))
+        found += asyncio.run(_model(config, model, base_url))
         found.append(_check("kernel", lambda: asyncio.run(_kernel(repository, config, workspace))))
     else:
         found += [Finding(name, "warning", "Not checked: mend the harness.") for name in ("model", "kernel")]
@@ -73,28 +74,35 @@ def _git() -> Verdict:
     return "ok", said
 
 
-async def _model(config: Config, name: str | None, base_url: str | None) -> Verdict:
+async def _model(config: Config, name: str | None, base_url: str | None) -> list[Finding]:
+    """Only a model that was named is called."""
     downloads: list[str] = []
+    notices: list[str] = []
 
     def decline(question: str) -> bool:
         downloads.append(question.removesuffix(" Download it?"))
         return False
 
-    models = Models(confirm=decline)
+    models = Models(notices.append, decline)
+    choice = ModelChoice(name or config.model, os.environ, base_url, None, config.models)
     try:
-        info = (
-            await models.open(ModelChoice(name or config.model, os.environ, base_url, None, config.models))
-        ).info
-    except HarnessError:
+        info = (await models.open(choice)).info
+        if (url := info.settings.base_url) and info.local and not await _listens(url):
+            raise ModelError(f"Nothing answers at {url}. Start that server, or correct `base_url`.")
+        because = f" ({info.chosen_because})" if info.chosen_because else ""
+        words = [f"{info.name}{because}.", *notices]
+        if not name:
+            return [Finding("model", "ok", " ".join([*words, "It was not called. --model tries it."]))]
+        if "reasoning" in info.traits and not info.settings.thinking:
+            choice = replace(choice, thinking="medium")
+        tried = [Finding(*each) async for each in converse(await models.open(choice))]
+        return [Finding("model", "ok", " ".join(words)), *tried]
+    except (HarnessError, OSError) as error:
         if downloads:
-            return "warning", f"{downloads[0]} The first run offers to get it."
-        raise
+            return [Finding("model", "warning", f"{downloads[0]} The first run offers to get it.")]
+        return [Finding("model", "failed", str(error))]
     finally:
         await models.close()
-    if (url := info.settings.base_url) and info.local and not await _listens(url):
-        return "failed", f"Nothing answers at {url}. Start that server, or correct `base_url`."
-    because = f" ({info.chosen_because})" if info.chosen_because else ""
-    return "ok", f"{info.name}{because}. It was not called."
 
 
 async def _listens(url: str) -> bool:

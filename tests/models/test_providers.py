@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from harness.base.conversation import Answered, Call, Observed, Said
+from harness.edits.judge import Judge, Question
 from harness.models import prices, served
 from harness.models.interface import ContextOverflow, ModelError, Outage
 from tests.support import providers
@@ -295,3 +296,11 @@ def test_a_model_that_nobody_lists_has_its_familys_figures_and_says_so(host, hos
     assert f"as {kin} has" in host.notices[0]
     server.script(Say("Hi."))
     assert (host.ask(model).turn.text, server.refused) == ("Hi.", [])
+
+
+@pytest.mark.parametrize(("allowance", "room"), [(None, 16_384), (0.15, 4096)])
+def test_a_judge_has_all_the_room_that_its_cap_can_pay_for(host, hosted, allowance, room):
+    server, model = hosted("Anthropic")
+    server.script(Say('{"reason": "Fine.", "passes": true}'))
+    host.run(Judge(model, allowance).ask(Question("Judge it.", "This.", "passes")))
+    assert server.requests[0]["max_tokens"] == room

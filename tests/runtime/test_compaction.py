@@ -79,3 +79,10 @@ def test_a_waiting_run_is_parked_and_gets_its_variables_back(bench, model, monke
 
     model.otherwise = reply
     assert bench.run().answer == 7
+
+
+def test_nothing_is_compacted_when_the_model_writes_no_summary(bench, model):
+    model.script(code("await compact.run()"), "", "")
+    result = bench.run()
+    assert "wrote no summary" in result.reason
+    assert not bench.events(result.run, "compacted")

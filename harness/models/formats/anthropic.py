@@ -29,16 +29,7 @@ def headers(key: str | None) -> dict[str, str]:
 
 
 def build(request: Request, info: ModelInfo) -> Body:
-    messages: list[dict[str, Json]] = []
-    wire_ids: dict[str, str] = {}
-    for each in shared.exchanges(request.turns, info):
-        if isinstance(each, Told):
-            messages.append({"role": "user", "content": _told(each, wire_ids)})
-            continue
-        blocks = each.native.get("blocks") or _rebuilt(each)
-        theirs = (block["id"] for block in blocks if block["type"] == "tool_use")
-        wire_ids = {call.id: name for call, name in zip(each.calls, theirs, strict=False)}
-        messages.append({"role": "assistant", "content": blocks})
+    messages = shared.rendered(request, info, _told, _assistant)
     if request.tool:  # A lone question is not asked twice, and writing the cache costs extra.
         messages[-1]["content"][-1] |= CACHED
     body: Body = {"max_tokens": shared.output_limit(request, info), "messages": messages}
@@ -65,7 +56,8 @@ def _image(image: Image) -> Block:
     return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
 
 
-def _told(told: Told, wire_ids: dict[str, str]) -> list[Block]:
+def _told(told: Told, after: Answered | None) -> list[shared.Part]:
+    wire_ids = shared.wire_ids(after, "blocks", "tool_use", "id")
     blocks: list[Block] = [
         {
             "type": "tool_result",
@@ -74,7 +66,13 @@ def _told(told: Told, wire_ids: dict[str, str]) -> list[Block]:
         }
         for result in told.results
     ]
-    return [*blocks, _text(told.text), *map(_image, told.images)] if told.speaks else blocks
+    if told.speaks:
+        blocks += [_text(told.text), *map(_image, told.images)]
+    return [{"role": "user", "content": blocks}]
+
+
+def _assistant(turn: Answered) -> list[shared.Part]:
+    return [{"role": "assistant", "content": turn.native.get("blocks") or _rebuilt(turn)}]
 
 
 def _rebuilt(turn: Answered) -> list[Block]:

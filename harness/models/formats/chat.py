@@ -19,17 +19,12 @@ Message = dict[str, Json]
 
 
 def build(request: Request, info: ModelInfo) -> Body:
-    messages: list[Message] = []
-    wire_ids: dict[str, str] = {}
-    for each in shared.exchanges(request.turns, info):
-        messages += _told(each, wire_ids) if isinstance(each, Told) else [_assistant(each, wire_ids)]
+    claude = "claude" in info.name.lower()  # Other models cache a prefix unasked.
+    messages = shared.rendered(request, info, _told_in_parts if claude else _told, _assistant)
     system = shared.system_parts(request, info)
     head: Json = "\n\n".join(system)
-    if "claude" in info.name.lower():  # Other models cache a prefix unasked.
+    if claude:
         head = [{"type": "text", "text": text, **({} if n else CACHED)} for n, text in enumerate(system)]
-        for message in messages:  # All of them, so that none changes its shape when the marker moves on.
-            if message["role"] != "assistant" and isinstance(message["content"], str):
-                message["content"] = [{"type": "text", "text": message["content"]}]
         if request.tool:  # A lone question is not asked twice, and writing the cache costs extra.
             messages[-1]["content"][-1] |= CACHED
     body: Body = {
@@ -64,7 +59,9 @@ def _thinking(info: ModelInfo) -> Body:
     return asked
 
 
-def _told(told: Told, wire_ids: dict[str, str]) -> list[Message]:
+def _told(told: Told, after: Answered | None) -> list[Message]:
+    kept = after.native.get("calls", {}) if after else {}
+    wire_ids = {ours: extra.get("id", ours) for ours, extra in kept.items()}
     messages: list[Message] = [
         {"role": "tool", "tool_call_id": wire_ids.get(result.call, result.call), "content": result.text}
         for result in told.results
@@ -82,7 +79,16 @@ def _told(told: Told, wire_ids: dict[str, str]) -> list[Message]:
     return messages
 
 
-def _assistant(turn: Answered, wire_ids: dict[str, str]) -> Message:
+def _told_in_parts(told: Told, after: Answered | None) -> list[Message]:
+    """Only a part takes a cache marker, and no message may change its shape when the marker moves on."""
+    messages = _told(told, after)
+    for message in messages:
+        if isinstance(message["content"], str):
+            message["content"] = [{"type": "text", "text": message["content"]}]
+    return messages
+
+
+def _assistant(turn: Answered) -> list[Message]:
     message = {
         "role": "assistant",
         "content": shared.words_of(turn) or None,
@@ -90,15 +96,12 @@ def _assistant(turn: Answered, wire_ids: dict[str, str]) -> Message:
     }
     if turn.calls:
         kept = turn.native.get("calls", {})
-        message["tool_calls"] = [_call(call, kept.get(call.id), wire_ids) for call in turn.calls]
-    return message
+        message["tool_calls"] = [_call(call, kept.get(call.id, {})) for call in turn.calls]
+    return [message]
 
 
-def _call(call: Call, kept: Json, wire_ids: dict[str, str]) -> Message:
+def _call(call: Call, kept: dict[str, Json]) -> Message:
     function = {"name": "ipython", "arguments": msgspec.json.encode({"code": encodable(call.code)}).decode()}
-    if not kept:
-        return {"id": call.id, "type": "function", "function": function}
-    wire_ids[call.id] = kept.get("id", call.id)
     return {"id": call.id, "type": "function", **kept, "function": function | kept.get("function", {})}
 
 

@@ -3,11 +3,11 @@
 import json
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from harness.base.conversation import Answered, Image, Json, Observed, Turn
+from harness.base.conversation import Answered, Image, Json, Observed, Said
 from harness.base.text import count, encodable, instructions
 from harness.models.interface import ModelInfo, Request
 from harness.models.replies import fence
@@ -16,7 +16,7 @@ from harness.models.wire import Concession
 _instructions = cache(instructions)
 PARAMETERS = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
 CACHED = {"cache_control": {"type": "ephemeral"}}
-# Each time that a conversation makes this concession, `sendable` leaves out all its thinking so far.
+# Each time that a conversation makes this concession, all its thinking so far is left out.
 FORGET = Concession(
     "forget",
     r"bound to a different conversation|invalid\W+signature|blocks.{0,60}cannot be modified"
@@ -49,30 +49,58 @@ class Told:
         return bool(self.words) or not self.results
 
 
-def exchanges(turns: Sequence[Turn], info: ModelInfo) -> list[Told | Answered]:
-    """They alternate, and begin and end with a `Told`."""
-    told = Told()
-    found: list[Told | Answered] = [told]
-    for turn in turns:
-        if isinstance(turn, Answered):
-            told = Told()
-            found += (_fenced(turn) if info.fenced else turn, told)
+Part = dict[str, Json]
+
+
+def rendered(
+    request: Request,
+    info: ModelInfo,
+    as_told: Callable[[Told, Answered | None], list[Part]],
+    as_answered: Callable[[Answered], list[Part]],
+) -> list[Part]:
+    """The two sides in turn. `as_told` also gets the reply that it follows. Earlier parts are shared."""
+    begins = opening(request, info) if _BINDS.search(info.name) else None
+    turns, terms = tuple(request.turns), (info, as_answered, begins, request.forgotten)
+    old_terms, old_turns, parts, last = request.memo.get("rendered") or (None, (), [], None)
+    if old_terms != terms or turns[: len(old_turns)] != old_turns:
+        old_turns, parts, last = (), [], None
+    told, done, parts = Told(), len(old_turns), list(parts)
+    for place, turn in enumerate(turns[done:], done):
+        if not isinstance(turn, Answered):
+            _add(told, turn, info)
             continue
-        text, images = encodable(turn.text), turn.images
-        if images and not info.vision:
-            text, images = (
-                f"{text}\n[{count(len(images), 'image')} left out: this model cannot see images]",
-                (),
-            )
-        if isinstance(turn, Observed):
-            text = text if text.strip() else "(no output)"
-            if not info.fenced:
-                told.results.append(turn if text is turn.text else Observed(turn.call, text, images))
-                continue
-            text = f"Output:\n{text}"
-        told.words.append(text)
-        told.images += images
-    return found
+        parts += as_told(told, last)
+        # A reply goes back as it came wherever the provider will take it. Elsewhere its words and calls do.
+        moved = begins and turn.native.get("prefix") != f"{begins}:{place}"
+        forgotten = turn.native.get("conceded", ()).count(FORGET.name) != request.forgotten
+        last = Answered(turn.text, turn.calls) if moved or forgotten or turn.model != info.name else turn
+        parts += as_answered(_fenced(turn) if info.fenced else last)
+        told, done = Told(), place + 1
+    request.memo["rendered"] = terms, turns[:done], parts, last
+    return parts + as_told(told, last)
+
+
+def _add(told: Told, turn: Said | Observed, info: ModelInfo) -> None:
+    text, images = encodable(turn.text), turn.images
+    if images and not info.vision:
+        text += f"\n[{count(len(images), 'image')} left out: this model cannot see images]"
+        images = ()
+    if isinstance(turn, Observed):
+        text = text if text.strip() else "(no output)"
+        if not info.fenced:
+            told.results.append(Observed(turn.call, text, images))
+            return
+        text = f"Output:\n{text}"
+    told.words.append(text)
+    told.images += images
+
+
+def wire_ids(turn: Answered | None, key: str, kind: str, name: str) -> dict[str, str]:
+    """The provider's own id for each of our calls, from the parts of that `kind` that the reply stores."""
+    if not turn:
+        return {}
+    theirs = (part[name] for part in turn.native.get(key, ()) if part["type"] == kind)
+    return {call.id: own for call, own in zip(turn.calls, theirs, strict=False)}
 
 
 def _fenced(turn: Answered) -> Answered:
@@ -121,27 +149,14 @@ def opening(request: Request, info: ModelInfo) -> str:
 def conceded(request: Request, info: ModelInfo) -> tuple[str, ...]:
     """The concessions that this conversation has made to this model."""
     for turn in reversed(request.turns):
-        if isinstance(turn, Answered) and "conceded" in turn.native and turn.model == info.name:
-            return tuple(turn.native["conceded"])
+        if isinstance(turn, Answered) and turn.model == info.name:
+            return tuple(turn.native.get("conceded", ()))
     return ()
 
 
 def stamped(turn: Answered, request: Request, info: ModelInfo, concessions: Sequence[str]) -> Answered:
-    """A new reply, with what `conceded` and `sendable` will need to know of it."""
+    """A new reply, with what `conceded` and `rendered` will need to know of it."""
     stamp: dict[str, Json] = {"conceded": list(concessions)} if concessions else {}
     if turn.native and _BINDS.search(info.name):
         stamp["prefix"] = f"{opening(request, info)}:{len(request.turns)}"
     return replace(turn, native=turn.native | stamp) if stamp else turn
-
-
-def sendable(request: Request, info: ModelInfo, concessions: Sequence[str]) -> Request:
-    """A reply goes back as it came wherever the provider will take it. Elsewhere its words and calls do."""
-    forgotten = concessions.count(FORGET.name)
-    begins = opening(request, info) if _BINDS.search(info.name) else None
-    turns = list(request.turns)
-    for place, turn in enumerate(turns):
-        if isinstance(turn, Answered) and (native := turn.native):
-            moved = begins and native.get("prefix") != f"{begins}:{place}"
-            if moved or turn.model != info.name or native.get("conceded", ()).count(FORGET.name) != forgotten:
-                turns[place] = Answered(turn.text, turn.calls)
-    return replace(request, turns=turns)

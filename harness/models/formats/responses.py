@@ -13,18 +13,8 @@ _LEAST_OUTPUT = 16
 
 
 def build(request: Request, info: ModelInfo) -> Body:
-    items: list[Item] = []
-    wire_ids: dict[str, str] = {}
-    for each in shared.exchanges(request.turns, info):
-        if isinstance(each, Told):
-            items += _told(each, wire_ids)
-            continue
-        written = each.native.get("items") or _rebuilt(each)
-        theirs = (item["call_id"] for item in written if item["type"] == "function_call")
-        wire_ids = {call.id: name for call, name in zip(each.calls, theirs, strict=False)}
-        items += written
     body: Body = {
-        "input": items,
+        "input": shared.rendered(request, info, _told, _written),
         "max_output_tokens": max(shared.output_limit(request, info), _LEAST_OUTPUT),
         "store": False,
         "include": ["reasoning.encrypted_content"],
@@ -55,7 +45,8 @@ def _content(text: str, images: list[Image] | tuple[Image, ...]) -> Json:
     return [{"type": "input_text", "text": text}, *parts] if parts else text
 
 
-def _told(told: Told, wire_ids: dict[str, str]) -> list[Item]:
+def _told(told: Told, after: Answered | None) -> list[Item]:
+    wire_ids = shared.wire_ids(after, "items", "function_call", "call_id")
     items: list[Item] = [
         {
             "type": "function_call_output",
@@ -69,7 +60,9 @@ def _told(told: Told, wire_ids: dict[str, str]) -> list[Item]:
     return items
 
 
-def _rebuilt(turn: Answered) -> list[Item]:
+def _written(turn: Answered) -> list[Item]:
+    if items := turn.native.get("items"):
+        return list(items)
     calls = [
         {
             "type": "function_call",
