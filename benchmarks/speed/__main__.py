@@ -10,6 +10,7 @@ from harness.service.client import shut_down
 
 MEASURES = {
     "start": single.start,
+    "layers": single.layers,
     "turns": single.turns,
     "changing": checkpoints.changing,
     "idle": checkpoints.idle,

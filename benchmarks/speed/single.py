@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.lab import HARNESS, Lab, Row
+from benchmarks.speed.server import cell
 from harness.edits.edit import Draft, cite_run
 from harness.edits.making import make_edit
 from harness.edits.preparing import Author
@@ -33,6 +34,39 @@ def start(lab: Lab) -> Iterator[Row]:
     yield Row("The same, cold, litellm", cold_litellm, mini, "s", "mini-swe-agent", 1.15)
     yield Row("The same, daemon warm, direct", warm, smol, "s", "smolagents, cold", 0.3)
     yield Row("The same, daemon warm, litellm", warm_litellm, smol, "s", "smolagents, cold", 0.3)
+
+
+def layers(lab: Lab) -> Iterator[Row]:
+    """Each layer is the starter and 100 memories. The single one has all 300."""
+
+    def with_memories(name: str, numbers: range) -> Path:
+        folder = lab.new_harness(name)
+        (folder / "memories").mkdir()
+        for number in numbers:
+            (folder / f"memories/m{number}.md").write_text(f"Shelf {number} holds part {number * 7}.\n")
+        lab.do("git", "-C", folder, "add", ".")
+        lab.do("git", "-C", folder, "commit", "-qm", "Remember")
+        return folder
+
+    def first_cell(*flags: object) -> float:
+        for _ in range(2):  # The daemon's spare kernel is for a run like the last one.
+            script = lab.server.script(lambda turn: "Done." if turn else cell("print(0)"))
+            lab.settle()
+            began = time.monotonic()
+            lab.do(HARNESS, "run", f"Work. {script.mark}", *flags)
+        return script.times[1] - began
+
+    for name in ("one", "three"):
+        lab.do("git", "init", "-q", lab.root / name)
+    alone = with_memories("one/.harness", range(300))
+    project = with_memories("three/.harness", range(100))
+    with_memories("home/personal", range(100, 200))
+    lab.do(HARNESS, "use", with_memories("team", range(200, 300)))
+    three, one = lab.medians(
+        lambda: first_cell("-C", project.parent), lambda: first_cell("-C", alone.parent, "-H", alone)
+    )
+    lab.do(HARNESS, "use", "--personal")
+    yield Row("Warm start: three layers", three, one, "s", "one layer", 1.2)
 
 
 def turns(lab: Lab) -> Iterator[Row]:
