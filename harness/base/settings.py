@@ -176,6 +176,7 @@ class Config:
     rules: tuple[str, ...] = ()  # shown to every agent; self-edits are judged against them
     evidence: Literal["excerpt", "hash-only"] = "excerpt"  # whether evidence holds the cited events
     sign: bool = False  # whether the commits of self-edits are signed
+    share_use: bool = False  # whether `sync` exchanges counts of how entries are used
     requirements: tuple[str, ...] = ()  # packages for the kernel
     kernel: KernelSettings = KernelSettings()  # the Python that kernels run
     prompt: PromptSettings = PromptSettings()
