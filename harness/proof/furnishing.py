@@ -80,7 +80,9 @@ def _installer(
     spec = command_spec(repository, config, workspace, environ, workspaces.out_of_sight(repository))
     # The first writable folder names the installers' caches, which all set-ups of a harness then share.
     shared = home.folder("cache", "setups", home.key_of(repository.folder))
-    return replace(spec, hosts=("python", "node"), writable=(shared, *spec.writable))
+    settings = replace(spec.sandbox, writable=config.sandbox.writable)  # Attempts only read these.
+    hosts = tuple(dict.fromkeys((*config.sandbox.hosts, "python", "node")))
+    return replace(spec, sandbox=settings, hosts=hosts, writable=(shared, *spec.writable))
 
 
 def command_spec(

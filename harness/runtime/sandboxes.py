@@ -105,12 +105,15 @@ def template_spec(
     in_view = repository.folder.is_relative_to(project.root) and not hidden
     shown = [*(_committed_runs(repository) if in_view else ()), *project.git_dirs]
     shown += context.outside_paths(given)
+    settings = dataclasses.replace(config.sandbox, profile=terms.sandbox)
+    if terms.hide:  # One attempt must not leave anything for another.
+        settings = dataclasses.replace(settings, readable=settings.readable + settings.writable, writable=())
     python = config.kernel.python
     secrets = functools.cache(lambda: Secrets(config, project.root))
     return TemplateSpec(
         workspace=workspace,
         environ=marked(environ),
-        sandbox=dataclasses.replace(config.sandbox, profile=terms.sandbox),
+        sandbox=settings,
         writable=(project.root,),
         protected=tuple(dict.fromkeys(protected)),
         hidden=(repository.runs, *(log for other in others for log in other.runs.glob("r-*")), *hidden),
