@@ -14,6 +14,7 @@ from harness import __version__
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
 from harness.base.text import one_line
+from harness.edits.amendments import amended_among
 from harness.edits.edit import (
     BRANCHES,
     EVIDENCE,
@@ -35,8 +36,13 @@ from harness.git.objects import blob_id, listed
 from harness.git.refs import RefUpdate, has_refs, head_ref, list_refs, refs_stamp, update_refs
 
 ID = re.compile(r"e-[0-9a-f]{16}")
-_BOILERPLATE = re.compile(r"(?m)^(This reverts (commit|edit) .*|[A-Z][\w-]+-[\w-]+: .*)$")
+# What Git and forges add to a message. Any other line, whatever it starts with, is the person's.
+_BOILERPLATE = re.compile(
+    r"(?m)^(This reverts (commit [0-9a-f]{7}|edit e-[0-9a-f]{16}).*"
+    r"|(\w+(-\w+)*-[Bb]y|Change-Id|Reviewed-on): .*)$"
+)
 _REMEMBERED = 20_000
+_READING = 2  # raise it when the same history would give other states, so that no older cache is used
 _read: dict[tuple[str, str, str], Edit | None] = {}  # by prefix, ref and commit, so never out of date
 
 
@@ -56,7 +62,7 @@ def history(repository: Repository, head: str) -> Mapping[str, Edit]:
     known = _latest.get(repository)
     if known and (known.head, known.depth) == (head, depth):
         return known.edits
-    path = cache_folder(repository, "edits") / f"{__version__}.json"
+    path = cache_folder(repository, "edits") / f"{__version__}-{_READING}.json"
     with suppress(OSError, ValueError, msgspec.MsgspecError):
         known = known or msgspec.json.decode(path.read_bytes(), type=_Known)
     if not known or (known.head, known.depth) != (head, depth):
@@ -97,17 +103,24 @@ def _read_history(repository: Repository, head: str, earlier: _Known | None) -> 
         edits[edit] = described(edit, "adopted", commit, blob, data)
     built_on = {(p, change.before) for e in edits.values() for p, change in e.header.files.items()}
     in_harness = {path.removeprefix(prefix): blob for path, blob in files.items()}
+    suspects = [edits[edit] for edit in present if _differs(edits[edit], in_harness, built_on)]
+    moved = (
+        differences(git, earlier.head, head, [prefix + f for f in FOLDERS.values()])
+        if earlier and suspects
+        else {}
+    )
+    due = {e.id: e for e in suspects if e.id in added or any(prefix + path in moved for path in e.changes)}
+    amended = {edit.id for edit in suspects if edit.amended and edit.id not in due}
+    amended |= amended_among(repository, head, list(due.values()), edits)
     return {
-        edit.id: dataclasses.replace(
-            edit, state="adopted", verdict="", amended=_amended(edit, in_harness, built_on)
-        )
+        edit.id: dataclasses.replace(edit, state="adopted", verdict="", amended=edit.id in amended)
         if edit.id in present
         else dataclasses.replace(edit, state="reverted", verdict=removed.get(edit.id, edit.verdict))
         for edit in edits.values()
     }
 
 
-def _amended(edit: Edit, files: Mapping[str, Blob], built_on: set[tuple[str, Blob | None]]) -> bool:
+def _differs(edit: Edit, files: Mapping[str, Blob], built_on: set[tuple[str, Blob | None]]) -> bool:
     """What it wrote is not what HEAD has, nor what another edit went on from."""
     return any(
         files.get(path) != blob and (path, blob) not in built_on

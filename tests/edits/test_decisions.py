@@ -2,6 +2,7 @@ import pytest
 
 from harness.base.errors import HarnessError
 from harness.edits.decisions import reject, revert
+from harness.edits.reviewing import review_of
 from tests.edits.conftest import NOTES
 from tests.support.shell import commit, write
 
@@ -88,6 +89,40 @@ def test_a_reworded_edit_is_amended_and_can_be_reverted(desk):
     for each in (edit, other):
         revert(desk.repository, desk.now(each))
     assert [path.name for path in (desk.folder / "memories").iterdir()] == ["notes.md"]
+
+
+def _changing(desk, *lines):
+    body = "".join(f"line {n}\n" for n in range(20))
+    return [desk.make("update", "memory", "notes", body.replace(f"line {n}\n", "new\n")) for n in lines]
+
+
+@pytest.mark.parametrize("squashed", [False, True])
+def test_edits_that_merged_cleanly_are_not_amended_until_a_person_changes_them(desk, squashed):
+    start, edits = desk.git("rev-parse", "HEAD"), _changing(desk, 2, 17)
+    for edit in edits:
+        desk.accept(edit)
+    if squashed:
+        desk.git("reset", "-q", "--soft", start)
+        desk.git("commit", "-q", "-m", "Squashed")
+    assert [desk.now(edit).amended for edit in edits] == [False, False]
+    assert "-line 2\n" not in review_of(desk.repository, desk.now(edits[1])).diff
+    commit(desk.top, {"memories/notes.md": "Mine.\n"})
+    assert desk.now(edits[1]).amended
+
+
+def test_an_edit_that_was_reworded_as_it_merged_is_amended_and_shows_what_was_adopted(desk):
+    first, second = _changing(desk, 2, 17)
+    desk.accept(first)
+    adopted = desk.accept(second, reword=lambda path, text: text.replace("new", "better"))
+    assert [desk.now(first).amended, adopted.amended] == [False, True]
+    assert "+better" in review_of(desk.repository, adopted).diff
+
+
+@pytest.mark.parametrize(
+    "reason", ["Follow-up: use tabs.", "Re-check: it broke", "This reverts edit policy."]
+)
+def test_the_reason_for_a_revert_is_kept_however_it_begins(desk, reason):
+    assert revert(desk.repository, desk.accept(desk.memory()), reason).verdict == reason
 
 
 def test_revert_undoes_one_edit_of_a_squash_and_a_conflict_changes_nothing(either):
