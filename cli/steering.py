@@ -24,6 +24,9 @@ class Steering:
         notice: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.request = replace(request_for(repository, workspace, trust=trust), approvals=None)
+        self._going_on = replace(
+            self.request, own_environ=True
+        )  # A view is not the shell that a run came from.
         # Stopping and deciding run none of the harness's code, so they need no trust.
         self._trusted = replace(self.request, trust=True)
         self._store, self._notice = Store(repository.runs), notice
@@ -31,10 +34,10 @@ class Steering:
         self._host: Client | None = None  # of the runs that nobody else has open
 
     def send(self, run: str, text: str, key: str | None = None) -> None:
-        self._client(run).call(ops.Send(run, text, key=key and f"sent:{key}", request=self.request))
+        self._client(run).call(ops.Send(run, text, key=key and f"sent:{key}", request=self._going_on))
 
     def resume(self, run: str) -> None:
-        self._client(run).call(ops.Resume(run, self.request))
+        self._client(run).call(ops.Resume(run, self._going_on))
 
     def stop(self, run: str) -> None:
         self._record(run, ops.Stop(run, self._trusted))

@@ -33,6 +33,7 @@ from harness.proof.gate.report import GateReport
 from harness.proof.jobs import Attempt
 from harness.proof.replay.recording import _Manifest
 from harness.proof.statistics import Summary
+from harness.runtime.environments import Environment
 from harness.runtime.grants import GrantsRecord
 from harness.runtime.policies.notify import Notice
 from harness.service.daemon.hosted import Hosted
@@ -97,6 +98,7 @@ def schemas() -> dict[str, Schema]:
         "gate": stored("A report of the gate: `harness gate --json`", GateReport),
         "grants": stored("What a user always grants one harness in one project", GrantsRecord),
         "hosted": stored("A family of runs that the daemon hosts. It holds no secret.", Hosted),
+        "environment": stored("The variables that a run last worked with. It holds no secret.", Environment),
         "lock": stored("harness.lock", LockFile),
         "notice": stored("What `notify` sends to a command or a webhook", Notice),
         "pinned": stored("recording.json, in evals/recordings/NAME/", _Manifest),

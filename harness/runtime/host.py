@@ -21,7 +21,7 @@ from harness.kernel.interface import Template, TemplateSpec
 from harness.kernel.template import start_template
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice, ModelInfo
-from harness.runtime import context, terms
+from harness.runtime import context, environments, terms
 from harness.runtime.loop import drive
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.run import Assembly, Family, Run
@@ -118,6 +118,7 @@ class Host:
             for message in first_messages(new):
                 run.post(message, wake=False)
             _announce(run, model, request)
+            _remember_environ(run)
             if left_out:
                 run.remark(f"Left out of the context: {left_out}. To give a file, name it.", warning=True)
             await self._admit(family, request.task is not None)
@@ -148,10 +149,19 @@ class Host:
             tree = root.tree if root.fixed_tree else None
             request = dataclasses.replace(request, tree=tree, layers=_layers_on_resume(root, request))
             setup, compiled, scans = await asyncio.to_thread(self._prepare, request, Path(root.workspace))
+            own = (
+                environments.restored(root.run, request.environ, setup.config)
+                if request.own_environ
+                else None
+            )
+            setup.set_environ(request.environ if own is None else own)
             family = self._open_family(Opening(self, root, scans, None), setup, compiled)
             try:
                 await asyncio.to_thread(_hold, setup, root.run)
                 await asyncio.to_thread(family.load, root.run)
+                if request.own_environ and own is None:
+                    text = "Its variables were not kept, so it now has those of the command that continued it."
+                    family.runs[run_id].remark(text, warning=True)
                 await self._admit(family, False)
             except BaseException:
                 await self.release(family)
@@ -172,7 +182,9 @@ class Host:
         if setup.trusted and not request.trust:  # Another command's --trust does not carry over.
             parts = await asyncio.to_thread(layers.parts_of, setup.repository, run.family.view.compiled.trees)
             await asyncio.to_thread(layers.require_trust, parts)
-        setup.set_environ(request.environ)
+        if not request.own_environ:
+            setup.set_environ(request.environ)
+            _remember_environ(run)
         state, request = run.state, dataclasses.replace(request, workspace=run.start.workspace)
         agreed = terms.amended(state.terms, request)
         require_sandbox(setup, agreed)
@@ -270,6 +282,11 @@ class Host:
         )
         _announce(run, model.info, request)
         return model.info.settings
+
+
+def _remember_environ(run: Run) -> None:
+    if run.root.start.purpose in ("task", "chat"):
+        environments.remember(run.root.id, run.family.setup.environ, run.family.setup.config)
 
 
 def _new_seed() -> int:

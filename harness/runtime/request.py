@@ -27,6 +27,7 @@ class RunRequest:
     purpose: Purpose = "task"
     project: str | None = None  # that the workspace stands in for, as an attempt at a case does
     trust: bool = False
+    own_environ: bool = False  # a resumed run keeps the variables that it had, and `environ` only lends keys
 
     model: str | None = None
     base_url: str | None = None

@@ -19,6 +19,7 @@ from harness.git.refs import RefUpdate, list_refs, update_refs
 from harness.git.worktree import ignored_if_clean, project_files, remove_worktree
 from harness.kernel.detached import job_state
 from harness.kernel.scratch import remove_tree
+from harness.runtime import environments
 from harness.service.daemon import hosted
 from harness.trajectory.log import Lock, RunBusy
 from harness.trajectory.store import Store, open_families, unmark_open
@@ -95,6 +96,7 @@ def _runs(store: Store, before: float, dry_run: bool) -> Iterator[Freed]:
                 if not dry_run:
                     remove_tree(store.folder / run)
                     unmark_open(run)
+                    environments.path_of(run).unlink(missing_ok=True)
 
 
 def _old(store: Store, members: list[str], before: float) -> bool:
