@@ -160,7 +160,9 @@ class Host:
                 await asyncio.to_thread(_hold, setup, root.run)
                 await asyncio.to_thread(family.load, root.run)
                 if request.own_environ and own is None:
-                    text = "Its variables were not kept, so it now has those of the command that continued it."
+                    text = (
+                        "Its variables were not kept, so it now has those of the command that continued it."
+                    )
                     family.runs[run_id].remark(text, warning=True)
                 await self._admit(family, False)
             except BaseException:
