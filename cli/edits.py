@@ -10,11 +10,6 @@ if TYPE_CHECKING:
     from harness.edits.edit import Edit
     from harness.entries.repository import Repository
 
-_TRIGGERS = {
-    "user": "the user's own words",
-    "output": "cell output or the agent's own conclusion, not the user's words",
-    "tool": "a tool, and no run",
-}
 _FOLDED = 12  # lines of one event
 _BRIEF = 40  # lines of evidence, when several edits are shown
 
@@ -133,7 +128,7 @@ def facts_of(edit: "Edit") -> list[tuple[str, str]]:
         "Follows": header.follows,
         "Note": FOR_A_PERSON.get(header.needs_person or ""),
         edit.state.capitalize(): edit.verdict,
-        "Trigger": _TRIGGERS[header.trigger],
+        "Trigger": header.traces_to,
     }
     return [(label, text) for label, text in facts.items() if text]
 

@@ -34,9 +34,9 @@ def folded(text: str, rows: int | None) -> str:
 
 
 def lines_of(event: Event, most: int | None) -> Iterator[Line]:
-    """With `most`, longer code and output are folded to that many lines, and minor events are left out."""
+    """With `most`, longer code and output are folded to that many lines, and bookkeeping is left out."""
     found = describe(event)
-    if not found or (most and (found.minor or found.kind == "ending")):
+    if not found or (most and ((found.minor and found.kind != "rating") or found.kind == "ending")):
         return
     text, color = found.text, COLORS[found.tone]
     match found.kind:

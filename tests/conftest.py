@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import shutil
 import signal
 
 import pytest
@@ -44,7 +45,7 @@ def isolated(tmp_path_factory, monkeypatch):
     root = tmp_path_factory.mktemp("user")
     for name in os.environ.keys() - {"HARNESS_SANDBOX"}:
         if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL", "_AUTH_TOKEN")) or name.startswith(
-            ("GIT_", "HARNESS_", "XDG_")
+            ("GIT_", "GH_", "GITHUB_", "GITLAB_", "GITEA_", "HARNESS_", "XDG_")
         ):
             monkeypatch.delenv(name)
     (root / ".gitconfig").write_text(
@@ -65,6 +66,17 @@ def isolated(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def model():
     server = ScriptedModel()
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    from tests.support.gitea import Gitea
+
+    if not shutil.which("gitea"):
+        pytest.skip("gitea is not installed")
+    server = Gitea()
     yield server
     server.close()
 

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False, path_type=Path))
 @click.option(
-    "--ci", type=click.Choice(["github", "gitlab"]), help="Add a job that gates changes, and CODEOWNERS."
+    "--ci",
+    type=click.Choice(["github", "gitlab", "gitea"]),
+    help="Add a job that gates changes, and CODEOWNERS.",
 )
 @located
 def init_command(
-    place: Place, as_json: bool, folder: Path | None, ci: Literal["github", "gitlab"] | None
+    place: Place, as_json: bool, folder: Path | None, ci: Literal["github", "gitlab", "gitea"] | None
 ) -> None:
     """Make a harness in DIR and commit the starter.
 

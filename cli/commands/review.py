@@ -239,6 +239,8 @@ def _in_editor(editor: str | None, path: str, text: str) -> str:
 def reject_command(place: Place, as_json: bool, references: tuple[str, ...], reason: str) -> None:
     """Turn edits down, with any that build on them. Live runs stop using them at their next turn.
 
+    If you had proposed one, its request is closed, with the reason as a comment.
+
     \b
     Example:
       harness reject e-7f3a --reason "That outage is over."
@@ -246,6 +248,7 @@ def reject_command(place: Place, as_json: bool, references: tuple[str, ...], rea
     from harness.base.marker import require_person
     from harness.edits.decisions import reject
     from harness.edits.states import all_edits, find_edit
+    from harness.features.team.closing import close_request
 
     require_person("reject an edit")
     repository = place.repository()
@@ -258,6 +261,8 @@ def reject_command(place: Place, as_json: bool, references: tuple[str, ...], rea
             rejected[each.id] = each
             if not as_json:
                 say(f"{each.id} is rejected: {each.header.entry}")
+    for said in dict.fromkeys(filter(None, (close_request(repository, each, reason) for each in rejected))):
+        note(said)
     if as_json:
         print_json([view.as_row(edit) for edit in rejected.values()])
     elif not reason.strip():

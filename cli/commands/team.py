@@ -215,7 +215,8 @@ def _offer(
     asks = asking.attended() and not (choices.yes or choices.dry_run)
     if asks:
         note(f"{proposal.title}\n\n{proposal.body}")
-    note(f"To {remote.name} ({remote.url}), as {proposal.built.branch}, for {remote.default}:", bold=True)
+    to, base = remote.pushed_to, remote.tracking if remote.fork else remote.default
+    note(f"To {to.name} ({to.url}), as {proposal.built.branch}, for {base}:", bold=True)
     for path, size in proposal.files.items():
         note(f"  {path}  ({'deleted' if size is None else f'{size:,} bytes'})")
     note(f"  and the request's text, which quotes them. The gate {proposal.report}.")

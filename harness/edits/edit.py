@@ -21,9 +21,15 @@ EVIDENCE = "runs/evidence/"
 REJECTED_BY = "Rejected by "  # the subject of a rejection's commit, whose body is the reason
 NO_VERDICT = "a judge that gave no verdict"  # such a rejection does not bar the same edit later
 MOVED = "a move to another layer"  # nor does this one
+CODE_REVIEW = "code review"  # the origin of a lesson from the comments on a pull request
 Action: TypeAlias = Literal["create", "update", "delete"]
 State: TypeAlias = Literal["pending", "adopted", "reverted", "rejected"]
 Blob: TypeAlias = tuple[str, str]  # mode and object id
+_TRIGGERS = {
+    "user": "the user's own words",
+    "output": "cell output or the agent's own conclusion, not the user's words",
+    "tool": "a tool, and no run",
+}
 _RECENT = 60  # events
 _COMPARED = 20_000  # characters of one event
 
@@ -104,6 +110,15 @@ class Header:
     @property
     def entry(self) -> str:
         return f"{self.kind}/{self.name}"
+
+    @property
+    def traces_to(self) -> str:
+        """The trigger, in words."""
+        if self.origin == CODE_REVIEW and self.trigger == "user":
+            return "the words of the team's reviewers"
+        if self.origin == CODE_REVIEW:
+            return "the code under review or the refiner's own conclusion, not the reviewers' words"
+        return _TRIGGERS[self.trigger]
 
     @property
     def cited(self) -> str:
@@ -192,12 +207,18 @@ def is_users(event: Event) -> bool:
     return isinstance(event, ev.Message) and event.source == "user"
 
 
+def persons_words(event: Event) -> str:
+    """What a person wrote in it: a message, or the note on a rating."""
+    if isinstance(event, ev.Message) and event.source == "user":
+        return event.text
+    return event.note if isinstance(event, ev.Rated) else ""
+
+
 def trigger_of(citation: Citation, lesson: str) -> Literal["user", "output", "tool"]:
     """Nearly every span holds the task, so it is the lesson's own words that are traced to a source."""
     if citation.run is None:
         return "tool"
-    said = [e.text for e in citation.events if isinstance(e, ev.Message) and e.source == "user"]
-    printed = [e.output for e in citation.events if isinstance(e, ev.CellFinished | ev.Checked)]
+    said, printed = map(persons_words, citation.events), map(_read, citation.events)
     wanted = _stems([lesson])
     users = wanted & _stems([citation.instructions, *said])
     if not users or len(users) < max(min(len(wanted), 2), len(wanted) / 4):
@@ -211,9 +232,9 @@ def in_persons_words(citation: Citation, draft: Draft, patch: str) -> bool:
     The person said at least half of what it adds and of what it takes out, and the run read none of its
     other words anywhere. So quoting the person cannot carry a planted sentence along.
     """
-    notes = (e.note for e in citation.events if isinstance(e, ev.Rated))
-    messages = (e.text for e in citation.events if isinstance(e, ev.Message) and e.source == "user")
-    said = _stems([citation.instructions, *messages, *notes], None)
+    if citation.origin == CODE_REVIEW:  # Those are other people's words, on any repository that was named.
+        return False
+    said = _stems([citation.instructions, *map(persons_words, citation.events)], None)
     lines = patch.split("\n")
     added = {line[1:].strip() for line in lines if line.startswith("+")}
     written = "\n".join([draft.body or "", *(text or "" for text in draft.files.values())]).split("\n")

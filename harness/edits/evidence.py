@@ -13,7 +13,7 @@ from harness.base.errors import UsageError
 from harness.base.redaction import Redactor, without_images
 from harness.base.source import upgrade_advice
 from harness.base.text import clip, encodable
-from harness.edits.edit import Edit, Header, evidence_path, is_users
+from harness.edits.edit import Edit, Header, evidence_path, persons_words
 from harness.entries.documents import decode_loosely
 from harness.entries.repository import Repository
 from harness.trajectory import events as ev
@@ -122,7 +122,10 @@ def _excerpt(events: Sequence[Event], redactor: Redactor, room: int) -> list[Jso
 
     def rank(event: Event) -> tuple[int, int]:
         broke = getattr(event, "call", None) in failed or getattr(event, "passed", None) is False
-        return (0 if is_users(event) else 1 if broke else 2 if isinstance(event, _TELLING) else 3, -event.seq)
+        return (
+            0 if persons_words(event) else 1 if broke else 2 if isinstance(event, _TELLING) else 3,
+            -event.seq,
+        )
 
     kept, misses = {}, 0
     # The first event holds the prompt and this machine's paths, and says nothing of what happened.

@@ -88,9 +88,15 @@ async def drafts(
     ]
 
 
+def _task(events: Sequence[Event]) -> Event | None:
+    """A run's first words. A request's reviewers, who are named as senders, set no task."""
+    first = next(filter(is_users, events), None)
+    return None if isinstance(first, ev.Message) and first.sender else first
+
+
 def _correction(events: Sequence[Event]) -> str:
     """What the agent was last told about its work. Unless pointed at it, a small model copies the task."""
-    task = next(filter(is_users, events), None)
+    task = _task(events)
     for event in reversed(events):
         match event:
             case ev.Checked(passed=False) if event.output.strip():
@@ -123,7 +129,7 @@ def _free_name(wanted: str, taken: set[str]) -> str:
 def _transcript(events: Sequence[Event], redactor: Redactor, tokens: int) -> str:
     """The person's words first, and then as much of the end as fits."""
     kept: dict[int, str] = {}
-    task = next(filter(is_users, events), None)
+    task = _task(events)
     for event in sorted(events, key=lambda each: (not is_users(each), -each.seq)):
         if text := _as_text(event, event is task):
             line = clip(redactor.text(text.strip()), 600)

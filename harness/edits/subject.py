@@ -75,7 +75,12 @@ class Subject:
         if record.store is None:
             return cite_events(record.run, record.events, span, record.origin)
         # A live run's log has grown since the refiner was given it.
-        return cite_run(record.store, record.run, span or (1, record.events[-1].seq))
+        cited = cite_run(record.store, record.run, span or (1, record.events[-1].seq))
+        # A rating comes after the run, so the span of what went wrong would leave out the person's note.
+        notes = [
+            e for e in record.events if isinstance(e, ev.Rated) and e.note and e.seq > cited.events[-1].seq
+        ]
+        return dataclasses.replace(cited, events=(*cited.events, *notes[-1:]))
 
     def write(self, path: Path, redactor: Redactor) -> None:
         """As the refiner's `context`: an event to a line, each with its `run`."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from harness.base.errors import HarnessError, UsageError
@@ -24,8 +24,18 @@ from harness.git.refs import HEADS, RefUpdate, list_refs, update_refs
 from harness.git.remotes import Overtaken, TransferFailed
 
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_DENIED = re.compile(r"(?i)\b403\b|denied|not allowed")
+_FORK_ADVICE = "\nIf you may not push there, add your fork as a remote, and `git config harness.fork NAME`."
 PROPOSED = "refs/harness/proposed/"  # each edit's own commit, as it was when last pushed
 BUILT = "refs/harness/built/"  # each branch's last commit, while all of it is this clone's work
+
+
+@dataclass(frozen=True)
+class Fork:
+    """The person's own remote, which takes their branches if they cannot push to the team's."""
+
+    name: str
+    url: str  # with no login
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,12 @@ class Remote:
     url: str  # with no login
     default: str  # its default branch
     base: str  # that branch's commit
-    branches: Mapping[str, str]  # each refine/<id> and its commit
+    branches: Mapping[str, str]  # each refine/<id> and its commit, in the fork if there is one
+    fork: Fork | None = None
+
+    @property
+    def pushed_to(self) -> "Remote | Fork":
+        return self.fork or self
 
     @property
     def tracking(self) -> str:
@@ -43,45 +58,50 @@ class Remote:
     @property
     def seen(self) -> str:
         """Where its branches are remembered, so that one which has gone is noticed."""
-        return _seen(self.url)
+        return _seen(self.pushed_to.url)
 
 
 def fetch(repository: Repository) -> Remote:
     """The remote as it is now. No local branch moves."""
     git = repository.git
-    name = _name(repository)
-    url = _LOGIN.sub("", git.setting(f"remote.{name}.url") or "")
+    name, forked = _names(repository)
+    url, fork = _url(git, name), Fork(forked, _url(git, forked)) if forked else None
     with explained(f"Cannot reach {name}"):
         named, heads = remotes.advertised(git, name)
     default = next((branch for branch in (named, "main", "master") if branch in heads), None)
     if default is None:
         raise UsageError(f"{name} ({url}) has no default branch yet. Push one: `git push -u {name} HEAD`.")
     tracking = f"refs/remotes/{name}/{default}"
+    seen = _seen(fork.url if fork else url)
+    edits = [(f"{BRANCHES}e-*", f"{seen}e-*")]
     with explained(f"Cannot fetch from {name}"):
-        remotes.fetch(git, name, [(HEADS + default, tracking), (f"{BRANCHES}e-*", f"{_seen(url)}e-*")])
-    tips = refs_under(git, _seen(url))
+        remotes.fetch(git, name, [(HEADS + default, tracking), *([] if fork else edits)])
+    if fork:
+        with explained(f"Cannot fetch from {fork.name}"):
+            heads = remotes.advertised(git, fork.name).branches
+            remotes.fetch(git, fork.name, edits)
+    tips = refs_under(git, seen)
     branches = {f"refine/{edit}": tip for edit, tip in tips.items() if f"refine/{edit}" in heads}
-    return Remote(name, url, default, list_refs(git, tracking)[0].commit, branches)
+    return Remote(name, url, default, list_refs(git, tracking)[0].commit, branches, fork)
 
 
 def fetch_request(repository: Repository, remote: Remote, number: int) -> str | None:
-    """The last commit of a pull request, which GitHub keeps after its branch is deleted."""
+    """The last commit of a request, which a forge keeps after its branch is deleted."""
     git, scratch = repository.git, f"refs/harness/fetching/{os.getpid()}"
-    try:
-        remotes.fetch(git, remote.name, [(f"refs/pull/{number}/head", scratch)])
-    except TransferFailed:  # Other forges keep no such ref.
-        return None
-    commit = git.resolve(scratch)
-    update_refs(git, RefUpdate(scratch, None))
-    return commit
+    for folder in ("pull", "merge-requests"):
+        with suppress(TransferFailed):  # Each forge has only one of them.
+            remotes.fetch(git, remote.name, [(f"refs/{folder}/{number}/head", scratch)])
+            commit = git.resolve(scratch)
+            update_refs(git, RefUpdate(scratch, None))
+            return commit
+    return None
 
 
 def push(repository: Repository, remote: Remote, branch: str, commit: str) -> None:
     """It fails if anyone has pushed to the branch since `fetch`. The person's pre-push hook runs."""
-    with explained(f"{branch} was not pushed"):
-        remotes.push(
-            repository.git, remote.name, commit, HEADS + branch, expected=remote.branches.get(branch)
-        )
+    with explained(f"{branch} was not pushed", "" if remote.fork else _FORK_ADVICE):
+        expected = remote.branches.get(branch)
+        remotes.push(repository.git, remote.pushed_to.name, commit, HEADS + branch, expected=expected)
     update_refs(repository.git, RefUpdate(remote.seen + branch.removeprefix("refine/"), commit))
 
 
@@ -102,7 +122,12 @@ def _seen(url: str) -> str:
     return f"refs/harness/requests/{hashlib.sha256(os.fsencode(url)).hexdigest()[:12]}/"
 
 
-def _name(repository: Repository) -> str:
+def _url(git: Git, name: str) -> str:
+    return _LOGIN.sub("", git.setting(f"remote.{name}.url") or "")
+
+
+def _names(repository: Repository) -> tuple[str, str | None]:
+    """Of the team's remote, and of the person's fork."""
     names = remotes.remote_names(repository.git)
     if not names:
         raise UsageError(
@@ -114,11 +139,17 @@ def _name(repository: Repository) -> str:
             f"{repository.top} has no remote {name!r}, only {', '.join(names)}. "
             "Name the team's: `git config harness.remote NAME`."
         )
-    return name
+    fork = repository.git.setting("harness.fork")
+    if fork and (fork == name or fork not in names):
+        raise UsageError(
+            f"harness.fork is {fork!r}, and the team's remote is {name!r}. They must be two of "
+            f"{', '.join(names)}: `git config harness.fork NAME`, `git config harness.remote NAME`."
+        )
+    return name, fork
 
 
 @contextmanager
-def explained(failure: str) -> Iterator[None]:
+def explained(failure: str, if_denied: str = "") -> Iterator[None]:
     """Git's own words may hold a login, so they are passed on without it."""
     try:
         yield
@@ -126,7 +157,8 @@ def explained(failure: str) -> Iterator[None]:
         said = "someone has just pushed to it. Run this again, and it builds on their commits."
         raise HarnessError(f"{failure}: {said}") from None
     except TransferFailed as error:
-        raise HarnessError(f"{failure}: {_LOGIN.sub('', str(error))}") from None
+        said = _LOGIN.sub("", str(error))
+        raise HarnessError(f"{failure}: {said}{if_denied if _DENIED.search(said) else ''}") from None
 
 
 @dataclass(frozen=True)
@@ -204,7 +236,7 @@ def build(repository: Repository, remote: Remote, bundle: Bundle, sign: bool = F
                 else put(repository, tip, edit, sign)
             )
         except Conflict as error:
-            where = remote.tracking if ours else f"{remote.name}/{bundle.branch}"
+            where = remote.tracking if ours else f"{remote.pushed_to.name}/{bundle.branch}"
             raise Conflict(
                 f"{edit.id} does not apply to {where}: {error}. If it rests on a commit that only you have, "
                 "get that merged first. Otherwise rebase its branch, or reject it"

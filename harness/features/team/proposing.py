@@ -11,7 +11,8 @@ from harness.edits.edit import EVIDENCE, Refused
 from harness.edits.patches import added_text
 from harness.entries.repository import Repository
 from harness.features.team.branches import Built, Bundle, Remote, build, note_pushed, push
-from harness.features.team.forge import Forge, NoForge, Request
+from harness.features.team.forges.finding import new_request_link, team_forge
+from harness.features.team.forges.interface import Forge, NoForge, Request
 from harness.features.team.requests import Offered, note_offered
 from harness.features.team.wording import body_of, title_of
 from harness.git.history import differences, patch_text
@@ -70,9 +71,10 @@ def send(repository: Repository, remote: Remote, proposal: Proposal) -> Sent:
 
 
 def _sent(repository: Repository, remote: Remote, proposal: Proposal) -> Sent:
-    built, forge = proposal.built, Forge.of(repository, remote)
+    built = proposal.built
     require_passed(proposal)
     try:
+        forge = team_forge(repository.git, remote)
         existing, trouble = _open_request(forge, built.branch), ""
     except NoForge as error:
         existing, trouble = None, str(error)
@@ -81,20 +83,24 @@ def _sent(repository: Repository, remote: Remote, proposal: Proposal) -> Sent:
     note_pushed(repository, built)
     try:
         if existing:
-            forge.update(existing, proposal.body)
+            forge.update(existing.number, proposal.body)
             return Sent("updated", existing.url)
         if not trouble:
-            return Sent("opened", forge.open(built.branch, proposal.title, proposal.body))
+            return Sent("opened", forge.open(built.branch, remote.default, proposal.title, proposal.body))
     except NoForge as error:
         trouble = str(error)
-    return Sent("pushed", existing.url if existing else forge.link(built.branch), trouble)
+    return Sent(
+        "pushed",
+        existing.url if existing else new_request_link(repository.git, remote, built.branch),
+        trouble,
+    )
 
 
 def _open_request(forge: Forge, branch: str) -> Request | None:
-    requests = sorted(forge.requests(branch), key=lambda request: (request.state == "OPEN", request.number))
-    if requests and requests[-1].state == "CLOSED":
+    requests = sorted(forge.requests(branch), key=lambda request: (request.state == "open", request.number))
+    if requests and requests[-1].state == "closed":
         raise Refused(f"its request, {requests[-1].url}, was closed. Reopen that, or run `harness sync`")
-    return requests[-1] if requests and requests[-1].state == "OPEN" else None
+    return requests[-1] if requests and requests[-1].state == "open" else None
 
 
 def _changes(repository: Repository, built: Built, redactor: Redactor) -> tuple[dict[str, int | None], str]:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from harness.base.text import count
+from harness.base.text import count, one_line
 from harness.edits.decisions import reject
 from harness.edits.edit import BRANCHES, REJECTED, REJECTED_BY, Edit, Objection, Refused
 from harness.edits.states import ID, all_edits, history
 from harness.entries.repository import Repository
 from harness.features.team.branches import BUILT, PROPOSED, Remote, edits_in, fetch, fetch_request, refs_under
-from harness.features.team.forge import Forge, NoForge
+from harness.features.team.forges.finding import team_forge
+from harness.features.team.forges.interface import Comment, NoForge
 from harness.git.commits import write_commit
 from harness.git.history import changed_by, commit_ids, differences, is_ancestor, merge_base
 from harness.git.landing import NotLanded, checkout
@@ -48,23 +49,36 @@ def record_closings(repository: Repository, remote: Remote, settled: Mapping[str
 def _ask_forge(
     repository: Repository, remote: Remote, settled: Iterable[str], seen: Mapping[str, str], found: Closings
 ) -> None:
-    forge = Forge.of(repository, remote)
+    forge = team_forge(repository.git, remote)
     requests = sorted(forge.requests(), key=lambda request: -request.number)
-    open_ = {request.head_ref_name for request in requests if request.state == "OPEN"}
-    alive = _held(repository, (tip for branch, tip in remote.branches.items() if branch in open_))
+    open_ = {request.branch: request.number for request in requests if request.state == "open"}
+    rejected, tips = {f"refine/{edit}" for edit in _rejecters(repository)}, dict(remote.branches)
+    for branch in (
+        open_.keys() & rejected
+    ) - tips.keys():  # With a fork, the team's branches are not fetched.
+        tips[branch] = fetch_request(repository, remote, open_[branch]) or ""
+    alive = _held(repository, (tip for branch, tip in tips.items() if tip and branch in open_))
     _reopen(repository, alive, (_DELETED.by, _REQUEST), found)
     explained = (edit for edit, by in _rejecters(repository).items() if by != _DELETED.by)
     decided = {*settled, *alive, *explained}
     for request in requests:
-        first, by = request.head_ref_name.removeprefix("refine/"), f"{_REQUEST}{request.number}"
-        if request.state != "CLOSED" or not ID.fullmatch(first) or first in decided:
+        first, by = request.branch.removeprefix("refine/"), f"{_REQUEST}{request.number}"
+        if request.state != "closed" or not ID.fullmatch(first) or first in decided:
             continue
         if (tip := fetch_request(repository, remote, request.number) or seen.get(first)) is None:
             found.notes.append(f"The commits of {by} could not be fetched, so it is not recorded yet.")
         elif edits := edits_in(repository, tip) - decided:
-            reason = forge.reason(request) or "It was closed with no comment."
+            reason = _last_words(forge.comments(request.number)) or "It was closed with no comment."
             _record(repository, tip, edits, Objection(by, reason), found)
             decided |= edits
+
+
+def _last_words(comments: Iterable[Comment]) -> str:
+    """The refiner reads them, so a passer-by's do not count."""
+    said = sorted(
+        (each for each in comments if each.member and each.text.strip()), key=lambda each: each.time
+    )
+    return " ".join(f"{each.author}: {one_line(each.text, 300)}" for each in said[:-3:-1])
 
 
 def _record(repository: Repository, tip: str, edits: set[str], why: Objection, found: Closings) -> None:

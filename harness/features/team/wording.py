@@ -18,12 +18,6 @@ _CLOSES = re.compile(
     r"[\s:]{1,20}(?:issues?\s{1,20})?(?:[\w./-]{0,200}#\d|GH-\d|https?://|[A-Z]{2,10}-\d))"
 )
 _MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=\w)")
-_TRIGGERS = {
-    "user": "The lesson traces to **the user's own words**.",
-    "output": "The lesson traces to **cell output or the agent's own conclusion, not the user's words**. "
-    "A file or a page could have planted it.",
-    "tool": "A tool made this edit. It cites no run.",
-}
 
 
 def inert(text: str) -> str:
@@ -77,10 +71,12 @@ def _lesson(edit: Edit, room: int, redactor: Redactor) -> list[str]:
         f"{label + ':':<8}{one_line(redactor.text(value), 1500)}" for label, value in facts.items() if value
     )
     need = FOR_A_PERSON.get(header.needs_person or "")
+    planted = " A file or a page could have planted it." if header.trigger == "output" else ""
     return [
         f"## The lesson ({edit.id})",
         fenced(clip(text, room)),
-        _TRIGGERS[header.trigger] + (f" Read it with care: **{need}**." if need else ""),
+        f"The lesson traces to **{header.traces_to}**.{planted}"
+        + (f" Read it with care: **{need}**." if need else ""),
     ]
 
 

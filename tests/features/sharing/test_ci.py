@@ -39,8 +39,11 @@ def test_an_existing_harness_gets_a_workflow_with_least_privilege_and_owners(us,
     git(us.folder, "add", "staged.txt")
     assert us("init", "--ci", "github")["ci"] == {"written": [WORKFLOW, ".github/CODEOWNERS"], "warnings": []}
     workflow = YAML().load(us.text(WORKFLOW))
-    assert (workflow["on"], workflow["permissions"]) == ("pull_request", {"contents": "read"})
-    assert workflow["jobs"]["gate"]["env"] == {"HARNESS_SOURCE": PINNED, "HARNESS_DIR": "."}
+    assert (workflow["on"], workflow["permissions"]) == (
+        ["pull_request", "merge_group"],
+        {"contents": "read"},
+    )
+    assert workflow["jobs"]["gate"]["env"].items() >= {"HARNESS_SOURCE": PINNED, "HARNESS_DIR": "."}.items()
     assert "/harness.yaml test@example.com\n" in us.text(".github/CODEOWNERS")
     before = us.state
     assert before[1] == "A  staged.txt"
@@ -58,12 +61,39 @@ def test_a_local_install_and_a_teams_own_files_get_warnings(us, monkeypatch):
     assert (us.text(".gitlab-ci.yml"), us.text("CODEOWNERS")) == ("stages: [test]\n", "* @us\n")
 
 
+@pytest.mark.parametrize(
+    ("theirs", "stage", "on_requests"),
+    [
+        (None, "test", True),
+        ("tests: {script: make}", "test", False),
+        ("stages: [.pre, build, check]\ntests: {stage: check, script: make}", "build", False),
+        ("workflow: {rules: [{if: '$CI_PIPELINE_SOURCE == \"merge_request_event\"'}]}", "test", True),
+        ("tests: {script: make, rules: [{if: $CI_MERGE_REQUEST_IID}]}", "test", True),
+        ("tests: {script: make, only: [merge_requests]}", "test", True),
+        ("workflow: {rules: [{if: $CI_MERGE_REQUEST_ID, when: never}, {when: always}]}", "test", False),
+        ("stages: [qa]\ntests: {script: [!reference [.a, script]], only: [merge_requests]}", "qa", True),
+    ],
+)
+def test_gitlabs_job_joins_the_pipeline_that_the_projects_tests_are_in(us, theirs, stage, on_requests):
+    if theirs:
+        commit(us.folder, {".gitlab-ci.yml": theirs})
+    us("init", "--ci", "gitlab")
+    job = YAML().load(us.text(".gitlab/harness-gate.yml"))["harness-gate"]
+    assert job["stage"] == stage
+    assert ["merge_request_event" in rule["if"] for rule in job["rules"]] == [on_requests]
+
+
+def test_giteas_workflow_goes_beside_those_that_the_project_has(us):
+    commit(us.folder, {".github/workflows/tests.yml": "on: push\n"})
+    assert us("init", "--ci", "gitea")["ci"]["written"] == [WORKFLOW]
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-@pytest.mark.parametrize("record", [FROM_GIT, None])
-def test_actionlint_accepts_the_workflow(us, monkeypatch, record):
+@pytest.mark.parametrize(("forge", "record"), [("github", FROM_GIT), ("github", None), ("gitea", FROM_GIT)])
+def test_actionlint_accepts_the_workflow(us, monkeypatch, forge, record):
     monkeypatch.setattr(ci, "installed_from", lambda: record)
-    us("init", "--ci", "github")
-    done = subprocess.run(["actionlint", WORKFLOW], cwd=us.folder, capture_output=True, text=True)
+    path = us("init", "--ci", forge)["ci"]["written"][0]
+    done = subprocess.run(["actionlint", path], cwd=us.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 

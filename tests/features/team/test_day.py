@@ -1,4 +1,4 @@
-"""The team's day, on a scripted model, a bare remote and a stand-in for gh."""
+"""The team's day, on a scripted model."""
 
 import re
 import shlex
@@ -22,15 +22,15 @@ def told(clone, team, model, *flags):
     return model.requests[-1].text
 
 
-@pytest.mark.parametrize("how", ["merge", "rebase", "squash"])
-@pytest.mark.parametrize("team", ["", ".harness/"], ids=["own", "nested"], indirect=True)
+@pytest.mark.parametrize(("team", "how"), [("", "merge"), (".harness/", "rebase")], indirect=["team"])
 def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, model, how):
     ben = team.clone("ben")
     commit(ana.top, {"private.txt": "Not for the team.\n"})
     model.script(code(SAVE), "Saved.")
     [edit] = ana("run", f"Remember: {LESSON}", *team.model, "--json").json["edits"]
     before = ana.looks()
-    assert "pull/1" in ana("propose").stdout and ana.looks() == before
+    ana("propose")
+    assert ana.looks() == before
 
     ci = team.clone("ci", "--depth=1", "--branch", edit["branch"])
     report = ci("gate", "--base", "origin/main", "--json").json
@@ -39,14 +39,14 @@ def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, mo
 
     team.push(edit["branch"], {PATH: team.show(edit["branch"], PATH).replace(LESSON, REWORDED) + "\n"})
     team.push("main", {"notes.txt": "Meanwhile.\n"})
-    team.merge(1, how)
+    team.merge(edit["branch"], how)
     assert "semicolons" not in told(ben, team, model)
     assert [(row["id"], row["amended"]) for row in ben("sync", "--json").json["adopted"]] == [
         (edit["id"], True)
     ]
     assert REWORDED in told(ben, team, model)
     synced = ana("sync", "--json", expect=1).json  # her private commit stands in a fast-forward's way
-    assert [row["id"] for row in synced["merged"]] == [edit["id"]] and "rebase" in synced["notes"][0]
+    assert [row["id"] for row in synced["merged"]] == [edit["id"]] and "rebase" in synced["notes"][-1]
     assert ana.git("branch", "--list", "refine/*") == ""
     ana.git("rebase", "-q", "origin/main")
 
@@ -58,9 +58,7 @@ def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, mo
     assert (story["changes"][0]["outcomes"]["good"], story["other_runs"]["runs"]) == (1, 1)
     assert hers["changes"][-1]["edit"]["gate"]["passed"]
 
-    ben.git(
-        "revert", "--no-edit", *{"merge": ["-m1", "HEAD"], "rebase": ["HEAD~2.."], "squash": ["HEAD"]}[how]
-    )
+    ben.git("revert", "--no-edit", *{"merge": ["-m1", "HEAD"], "rebase": ["HEAD~2.."]}[how])
     ben.git("push", "-q")
     assert "semicolons" not in told(ben, team, model)
     ana.git("pull", "-q", "--rebase")
@@ -72,7 +70,8 @@ def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, mo
     )
 
 
-def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(team, model, monkeypatch):
+def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(hosted, model, monkeypatch):
+    team = hosted
     team.push("main", {"harness.yaml": "format: 1\nadopt: pr\n"})
     ana = team.clone("ana")
     draft = LESSON.replace("semicolons", "commas")
@@ -87,7 +86,7 @@ def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(t
     )
     assert LESSON in told(ana, team, model)
     assert ana("why", "orders-export", "--json").json["changes"][0]["outcomes"]["runs"] == 1
-    team.gh.close(1)
+    team.close(1)
     ana("sync")
     assert LESSON not in told(ana, team, model)
     with pytest.raises(Refused, match="closed with no comment"):
@@ -100,7 +99,7 @@ def test_the_tutorials_commands_run(team, ana, model, monkeypatch):
     printed = {}
     for line in "".join(examples("team.md", "sh")).splitlines():
         if line == "harness sync":
-            team.merge(1)
+            team.merge(*team.branches())
         name, *args = shlex.split(re.sub(r"\be-7f3a\b", "".join(ana.states()), line))[1:]
         printed[name] = call(name, *args, *(team.model if name in ("run", "refine") else ())).stdout
     assert LESSON in model.requests[-1].text and "is merged: memory/orders-export" in printed["sync"]

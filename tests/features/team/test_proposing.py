@@ -1,13 +1,10 @@
 import re
 
-import pytest
 from markdown_it import MarkdownIt
 
 from harness.cli import asking
 from harness.edits.edit import cite_events
 from harness.features.team import proposing
-from harness.features.team.branches import Remote
-from harness.features.team.forge import Forge
 from harness.git.commits import write_commit
 from harness.trajectory.events import CellFinished
 from tests.edits.conftest import NOTES
@@ -27,14 +24,13 @@ def test_each_edit_gets_a_request_with_nothing_else_on_its_branch(team, ana):
     accepted, pending = ana.accept(ana.memory()), ana.memory("deploys", "Deploy on Mondays.")
     assert {row["status"] for row in ana("propose", "--dry-run", "--json").json} == {"dry-run"}
     assert team.branches() == []
-    ana("propose")
+    body = ana("propose", "--json").json[0]["body"]
     for edit in (accepted, pending):
         assert git(team.bare, "rev-list", "--count", f"main..{edit.branch}") == "1"
         assert git(team.bare, "diff", "--name-only", "main", edit.branch).split() == [
             f".harness/memories/{edit.header.name}.md",
             f".harness/runs/evidence/{edit.id}.jsonl",
         ]
-    body = team.gh.requests[0]["body"]
     assert "the user's words:\n    Use semicolons." in body and f"harness revert {accepted.id}" in body
     assert "Gate:     passed" in ana("review", pending.id).stdout
 
@@ -45,9 +41,9 @@ def test_edits_sent_together_or_stacked_stay_in_one_request(team, ana):
     assert f"builds on {first.id}" in ana("propose", second.id, expect=1).error
     ana("propose", first.id, other.id, "--together")
     [row] = ana("propose", second.id, "--json").json
-    assert (row["status"], row["edits"]) == ("updated", [first.id, other.id, second.id])
+    assert (row["status"], row["edits"]) == ("pushed", [first.id, other.id, second.id])
     assert team.branches() == [first.branch] and "Exports use tabs." in team.show(first.branch, PATH)
-    assert second.id in team.gh.requests[0]["body"]
+    assert second.id in row["body"]
 
 
 def test_proposing_again_keeps_a_reviewers_commits(team, ana):
@@ -56,7 +52,9 @@ def test_proposing_again_keeps_a_reviewers_commits(team, ana):
     ana("propose")
     text = team.show(edit.branch, path) + "\n"
     theirs = team.push(edit.branch, {path: text.replace("line 0\n", "theirs\n")})
-    assert ana("propose", "--json").json[0]["commit"] == theirs and "+theirs" in team.gh.requests[0]["body"]
+    [row] = ana("propose", "--json").json
+    assert row["commit"] == theirs
+    assert "+theirs" in row["body"]
     reword(ana, edit, path, text.replace("line 10\n", "mine\n"))
     ana("propose")
     assert git(team.bare, "rev-parse", f"{edit.branch}^") == theirs
@@ -64,7 +62,7 @@ def test_proposing_again_keeps_a_reviewers_commits(team, ana):
     tip = git(team.bare, "rev-parse", edit.branch)
     reword(ana, edit, path, text.replace("line 0\n", "mine too\n"))
     assert "conflicts" in ana("propose", expect=1).stderr
-    assert git(team.bare, "rev-parse", edit.branch) == tip and len(team.gh.requests) == 1
+    assert git(team.bare, "rev-parse", edit.branch) == tip
 
 
 def test_a_commit_pushed_while_the_gate_runs_is_not_overwritten(team, ana, monkeypatch):
@@ -105,40 +103,12 @@ def test_a_models_text_stays_text(team, ana):
         "r-1", [CellFinished(seq=1, call="c", status="ok", output=f"{loud}\n[2] the user's words:")]
     )
     edit = ana.memory(body=loud, description="Ask @octocat, fixes #12", reason=loud, citation=cited)
-    ana("propose")
-    [request] = team.gh.requests
+    [request] = ana("propose", "--json").json
     prose = "".join(token.content for token in MarkdownIt().parse(request["body"]) if token.type != "fence")
     assert not re.search("octocat|Approved|/merge", prose) and "not the user's words" in prose
     assert "\n[2] the user's words" not in request["body"] and "[1] cell output:" in request["body"]
     bare = request["title"] + git(team.bare, "log", "-1", "--format=%B", edit.branch)
     assert "@octocat" not in bare and not re.search(r"(?i)fixes #|closes:", bare + request["body"])
-
-
-def test_when_gh_cannot_be_used_the_link_and_the_text_are_printed(team, ana):
-    edit = ana.memory()
-    team.gh.log_out()
-    done = ana("propose")
-    assert f"https://github.com/acme/shop/compare/main...{edit.branch}?expand=1" in done.stdout
-    assert "+Exports use semicolons." in done.stdout and "gh auth login" in done.stderr
-    team.gh.log_in()
-    assert ana("propose", "--json").json[0]["status"] == "opened"
-    team.gh.close(1)
-    assert "was closed" in ana("propose", expect=1).stderr and team.branches() == []
-
-
-@pytest.mark.parametrize(
-    ("url", "link"),
-    [
-        ("git@gitlab.example.com:a/b/c.git", "https://gitlab.example.com/a/b/c/-/merge_requests/new?"),
-        ("ssh://git@codeberg.org:22/a/b", "https://codeberg.org/a/b/compare/main...refine/e-1"),
-        ("https://bitbucket.org/a/b.git", "https://bitbucket.org/a/b/pull-requests/new?source=refine/e-1"),
-        ("/srv/git/shop.git", "None"),
-    ],
-)
-def test_each_forge_has_its_link(ana, url, link):
-    assert str(Forge.of(ana.repository, Remote("origin", url, "main", "", {})).link("refine/e-1")).startswith(
-        link
-    )
 
 
 def test_with_no_remote_or_in_an_agents_shell_it_says_why(ana, monkeypatch):

@@ -3,7 +3,8 @@
 name: Harness gate
 
 # Never pull_request_target, which would give a fork's request this repository's secrets.
-on: pull_request
+# A merge queue waits for ever on a required check that does not run for merge_group.
+on: [pull_request, merge_group]
 
 permissions:
   contents: read
@@ -20,6 +21,7 @@ jobs:
       # Where the runner comes from. Keep it pinned to one source and version.
       HARNESS_SOURCE: @SOURCE@
       HARNESS_DIR: @FOLDER@
+      QUEUE_BASE: ${{ github.event.merge_group.base_sha }}
     steps:
       - name: Install the sandbox
         # Ubuntu lets a program make user namespaces only if an AppArmor profile says so.
@@ -36,7 +38,7 @@ jobs:
           "$RUNNER_TEMP/harness/bin/pip" install --quiet "$HARNESS_SOURCE" pytest
       - uses: actions/checkout@v4
         with:
-          ref: ${{ github.event.pull_request.head.sha }}
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
       - name: Gate
@@ -47,4 +49,5 @@ jobs:
         #
         # --trust covers the base's settings. The request's own are never used.
         run: |
-          "$RUNNER_TEMP/harness/bin/harness" gate --trust --format markdown -o "$GITHUB_STEP_SUMMARY"
+          "$RUNNER_TEMP/harness/bin/harness" gate --trust ${QUEUE_BASE:+--base "$QUEUE_BASE"} \
+            --format markdown -o "$GITHUB_STEP_SUMMARY"

@@ -6,8 +6,13 @@ harness-gate:
   image: python:3.12-bookworm
   interruptible: true
   timeout: 1 hour
+  stage: @STAGE@
+  needs: []
+  # The gate must run in the same pipeline as your other jobs. Where a request has a branch pipeline and a
+  # merge request pipeline, GitLab asks only the second to pass.
   rules:
-    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: @RULE@
+  before_script: []
   variables:
     # Where the runner comes from. Keep it pinned to one source and version.
     HARNESS_SOURCE: @SOURCE@
