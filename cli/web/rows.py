@@ -1,10 +1,11 @@
 """Events as the rows that static/feed.js draws."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 
-from harness.base.conversation import Json
+from harness.base.conversation import Image, Json
 from harness.base.text import printable, spelled_out
 from harness.cli.web.markdown import tree_of
 from harness.trajectory.descriptions import Description, describe, pictures
@@ -56,10 +57,18 @@ def _row(event: Event, redact: Callable[[str], str]) -> Row | None:
         text=text,
         detail=printable(redact(found.detail)).strip("\n"),
         tone=found.tone,
-        images=pictures(found.images),
+        images=(*pictures(found.images), *_drawings(found.images, redact)),
         link=found.link,
         seq=event.seq,
         time=event.time,
         markdown=tree_of(text) if is_prose else None,
         file=cut["name"] if cut else "",
     )
+
+
+def _drawings(images: Iterable[Image], redact: Callable[[str], str]) -> Iterator[Image]:
+    """As an image, SVG runs no script and loads nothing."""
+    for image in images:
+        with suppress(ValueError):
+            if image.is_drawing:
+                yield image.cleaned(redact)

@@ -1,5 +1,7 @@
 """What a model is told and what it answers, in no provider's format."""
 
+import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -32,6 +34,18 @@ class Usage:
 class Image:
     media_type: str
     data: str  # base64
+
+    @property
+    def is_drawing(self) -> bool:
+        """SVG, which a person can be shown and a model cannot."""
+        return self.media_type == "image/svg+xml"
+
+    def cleaned(self, clean: Callable[[str], str]) -> "Image":
+        """A drawing is text, and may hold a secret. Raises ValueError if its data is not base64."""
+        if not self.is_drawing:
+            return self
+        text = clean(base64.b64decode(self.data).decode(errors="replace"))
+        return Image(self.media_type, base64.b64encode(text.encode(errors="replace")).decode())
 
 
 @dataclass(frozen=True)

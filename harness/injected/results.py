@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 MOST_IMAGES = 8
 LARGEST_IMAGE = 3_500_000  # bytes; in base64 it stays under the 5 MB that providers take
 LONGEST_SIDE = 2000
+SVG = "image/svg+xml"
 
 images: list[dict[str, str]] = []
 ANSWER_LIMIT = 4 * 2**20
@@ -49,6 +50,13 @@ def show_image(media_type: str, content: bytes | str) -> None:
         return
     images.append({"media_type": media_type, "data": base64.b64encode(data).decode()})
     print("[image]")
+
+
+def show_drawing(svg: str) -> None:
+    """For the person only, since no model takes SVG. So the output does not announce it."""
+    data = svg.encode(errors="replace")
+    if len(images) < MOST_IMAGES and len(data) <= LARGEST_IMAGE:
+        images.append({"media_type": SVG, "data": base64.b64encode(data).decode()})
 
 
 def render_figure(figure: Any) -> bytes:

@@ -71,7 +71,10 @@ def _traceback(error: BaseException) -> str:
 def _show(bundle: dict[str, Any]) -> None:
     if kind := next((kind for kind in IMAGE_TYPES if kind in bundle), None):
         results.show_image(kind, bundle[kind])
-    elif text := bundle.get("text/markdown") or bundle.get("text/plain"):
+        return
+    if isinstance(drawing := bundle.get(results.SVG), str):
+        results.show_drawing(drawing)
+    if text := bundle.get("text/markdown") or bundle.get("text/plain"):
         print(text)
 
 
@@ -222,7 +225,7 @@ def make_shell(folder: str, package_folder: str) -> Shell:
         automagic=False,
     )
     formatter: Any = shell.display_formatter
-    formatter.active_types = ["text/plain", "text/markdown", *IMAGE_TYPES]
+    formatter.active_types = ["text/plain", "text/markdown", *IMAGE_TYPES, results.SVG]
     formatter.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", results.render_figure)
     magics: Any = shell.magics_manager
     magics.register_function(_bash, "cell", "bash")

@@ -42,7 +42,7 @@ MESSAGE_LIMIT = 64 * 2**20
 INTERRUPTS = 3  # A signal can arrive just before the cell starts, or be caught by it.
 SECONDS_TO_OBEY = 1.0
 OPERATION_SECONDS = 300
-_SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
+_SIGNATURES = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff", "image/svg+xml": b""}
 
 T = TypeVar("T")
 Cut = Literal["timeout", "interrupted"]

@@ -78,7 +78,7 @@ async def _act(run: Run, call: Call) -> None:
                 call=call.id,
                 status=result.status,
                 output=result.output,
-                images=result.images,
+                images=tuple(image.cleaned(run.redactor.mask) for image in result.images),
                 finished=result.finished,
                 answer=result.answer,
                 skill_calls=result.skill_calls,

@@ -106,7 +106,8 @@ class State:
 
     def _cell_finished(self, event: ev.CellFinished) -> None:
         self.open_calls.pop(event.call, None)
-        self.turns.append(Observed(event.call, as_observed(event), event.images))
+        images = tuple(image for image in event.images if not image.is_drawing)
+        self.turns.append(Observed(event.call, as_observed(event), images))
         if event.finished:
             self.proposal = Proposal(event.answer)
 

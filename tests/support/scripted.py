@@ -140,6 +140,7 @@ class _Handler(BaseHTTPRequestHandler):
         asked = Asked(json.loads(body))
         asked.headers = dict(self.headers)
         status, message = self.server.model.answer(asked)
+        pause = message.pop("pause", None) if status == 200 else None  # A stream's end waits for this event.
         if status != 200:
             return self._send(status, json.dumps({"error": {"message": message}}))
         limit = asked.get("max_tokens") or asked.get("max_completion_tokens") or 10**9
@@ -156,7 +157,8 @@ class _Handler(BaseHTTPRequestHandler):
                 200, json.dumps({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
             )
         text = message.get("content") or ""
-        deltas = [{"role": "assistant", "content": text[at : at + 20]} for at in range(0, len(text), 20)]
+        deltas = [{"reasoning_content": thought} for thought in [message.get("reasoning_content")] if thought]
+        deltas += [{"role": "assistant", "content": text[at : at + 20]} for at in range(0, len(text), 20)]
         deltas += [
             {"tool_calls": [{"index": n, **call}]} for n, call in enumerate(message.get("tool_calls", ()))
         ]
@@ -164,13 +166,17 @@ class _Handler(BaseHTTPRequestHandler):
         chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": usage})
         lines = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
         return self._send(
-            200, "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]), "text/event-stream"
+            200, "".join(f"data: {line}\n\n" for line in [*lines, "[DONE]"]), "text/event-stream", pause
         )
 
-    def _send(self, status, text, kind="application/json"):
+    def _send(self, status, text, kind="application/json", pause=None):
         body = text.encode()
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
+        if pause:
+            self.wfile.write(body[: (half := body.index(b'"finish_reason"'))])
+            body = body[half:]
+            pause.wait(60)
         self.wfile.write(body)

@@ -53,7 +53,7 @@ def test_a_notice_is_left_out_of_progress():
 
 
 def test_the_page_drops_an_image_that_is_no_plain_picture():
-    images = (Image("image/png", "AAAA"), Image("image/svg+xml", "AAAA"), Image("image/png", 'A"A'))
+    images = (Image("image/png", "AAAA"), Image("text/html", "AAAA"), Image("image/png", 'A"A'))
     [row] = rows_of([ev.CellFinished(call="1", status="ok", images=images)])
     assert row.images == images[:1]
 

@@ -120,7 +120,7 @@ def _outputs(cell: Cell) -> Iterator[dict[str, Json]]:
         yield {"output_type": "error", "ename": cell.status, "evalue": lines[-1], "traceback": lines}
     elif cell.output:
         yield {"output_type": "stream", "name": "stdout", "text": cell.output}
-    for image in cell.images:
+    for image in pictures(cell.images):
         yield {"output_type": "display_data", "metadata": {}, "data": {image.media_type: image.data}}
 
 
