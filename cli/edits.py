@@ -15,10 +15,10 @@ _BRIEF = 40  # lines of evidence, when several edits are shown
 
 
 def config_of(repository: "Repository") -> "Config":
-    from harness.entries.compile import compile_tree
-    from harness.entries.trees import snapshot
+    """The settings under which an edit to that layer is adopted."""
+    from harness.entries.layers import on_disk
 
-    return compile_tree(repository, snapshot(repository)).config
+    return on_disk(repository).config
 
 
 def state_of(edit: "Edit", applies: bool = True) -> str:
@@ -44,9 +44,10 @@ def as_row(edit: "Edit") -> "dict[str, Json]":
     return {
         **{
             key: getattr(edit, key)
-            for key in ("id", "state", "amended", "commit", "branch", "verdict", "rejected_by")
+            for key in ("id", "layer", "state", "amended", "commit", "branch", "verdict", "rejected_by")
         },
         **{key: getattr(edit.header, key) for key in (*keys, "origin", "follows", "needs_person")},
+        "moved": (moved := edit.header.moved) and {"layer": moved.layer, "edits": list(moved.edits)},
     }
 
 
@@ -73,19 +74,24 @@ def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
 def show_list(repository: "Repository", edits: "list[Edit]") -> None:
     from harness.base.text import one_line
     from harness.edits.reviewing import conflicts
+    from harness.entries.layers import layers_of
 
-    stuck = conflicts(repository, edits)
+    layers = layers_of(repository)
+    stuck = {
+        each for layer in layers for each in conflicts(layer, [e for e in edits if e.layer == layer.layer])
+    }
     rows = [
         (
             edit.id,
             state_of(edit, edit.id not in stuck),
             edit.header.time[:10],
+            edit.layer,
             edit.header.entry,
             one_line(edit.verdict or edit.header.summary, 64),
         )
         for edit in edits
     ]
-    table(("EDIT", "STATE", "DATE", "ENTRY", "SUMMARY"), rows)
+    table(("EDIT", "STATE", "DATE", "LAYER", "ENTRY", "SUMMARY"), rows)
 
 
 def show(repository: "Repository", edit: "Edit", evidence: str = "whole") -> None:
@@ -120,8 +126,10 @@ def facts_of(edit: "Edit") -> list[tuple[str, str]]:
     """Each with its label, for `review`, `why` and the chat."""
     from harness.edits.adoption import FOR_A_PERSON
 
-    header = edit.header
+    header, moved = edit.header, edit.header.moved
+    came = moved and f", moved from {moved.layer}" + "".join(f" {each}" for each in moved.edits)
     facts = {
+        "Layer": edit.layer + (came or ""),
         "Why": header.reason,
         "Expect": header.expect,
         "From": ", by ".join(filter(None, [header.cited, header.model])),

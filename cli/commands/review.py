@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.base.layer import LAYERS, Layer
 from harness.base.text import as_text
 from harness.cli import edits as view
 from harness.cli.options import Place, located, with_model, with_trust
@@ -64,7 +65,8 @@ def refine_command(
     import msgspec
 
     from harness.cli.working import Progress
-    from harness.edits.states import all_edits
+    from harness.edits.states import every_edit
+    from harness.entries.layers import layer_named
     from harness.runtime.request import EXIT_CODES
     from harness.service import operations as ops
 
@@ -92,11 +94,11 @@ def refine_command(
         print_json(msgspec.to_builtins(result) | more)
     else:
         made = {edit.id for edit in result.edits}
-        edits = [edit for edit in all_edits(repository) if edit.id in made]
+        edits = [edit for edit in every_edit(repository) if edit.id in made]
         if result.answer:
             say(as_text(result.answer) + "\n")
         for edit in edits:
-            view.show(repository, edit, "none")
+            view.show(layer_named(repository, edit.layer), edit, "none")
         view.advise(edits)
         if not edits:
             note("No edit was made.")
@@ -121,7 +123,7 @@ def _describe(source: "Source", quiet: bool) -> None:
 @click.argument("reference", metavar="[ID]", required=False)
 @located
 def review_command(place: Place, as_json: bool, reference: str | None) -> None:
-    """Show the pending edits, or any one edit: its diff, its reasons and its evidence.
+    """Show the pending edits of every layer, or any one edit: its diff, its reasons and its evidence.
 
     More than five pending edits are listed, one to a line. It runs none of the harness's code.
 
@@ -129,18 +131,19 @@ def review_command(place: Place, as_json: bool, reference: str | None) -> None:
     Example:
       harness review e-7f3a
     """
-    from harness.edits.states import all_edits, find_edit, pending_edits
+    from harness.edits.states import every_pending, locate_edit
+    from harness.entries.layers import layer_named
 
     repository = place.repository()
-    edits = pending_edits(repository) if reference is None else [find_edit(all_edits(repository), reference)]
+    edits = every_pending(repository) if reference is None else [locate_edit(repository, reference)[1]]
     if as_json:
-        rows = [view.in_full(repository, edit) for edit in edits]
+        rows = [view.in_full(layer_named(repository, edit.layer), edit) for edit in edits]
         return print_json(rows if reference is None else rows[0])
     if len(edits) > _SHOWN:
         view.show_list(repository, edits)
         return note(f"{len(edits):,} edits are pending. `harness review ID` shows one in full.", dim=True)
     for edit in edits:
-        view.show(repository, edit, "whole" if len(edits) == 1 else "brief")
+        view.show(layer_named(repository, edit.layer), edit, "whole" if len(edits) == 1 else "brief")
     view.advise(edits)
     if not edits:
         note("No edit is pending. `harness log` lists the past ones.")
@@ -150,10 +153,17 @@ def review_command(place: Place, as_json: bool, reference: str | None) -> None:
 @click.argument("references", metavar="ID...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every pending edit, oldest first.")
 @click.option("--edit", "reword", is_flag=True, help="Reword it in your editor first.")
+@click.option("--to", type=click.Choice(LAYERS), help="Put a new entry in this layer instead.")
 @with_trust
 @located
 def accept_command(
-    place: Place, as_json: bool, references: tuple[str, ...], everything: bool, reword: bool, trust: bool
+    place: Place,
+    as_json: bool,
+    references: tuple[str, ...],
+    everything: bool,
+    reword: bool,
+    to: Layer | None,
+    trust: bool,
 ) -> None:
     """Adopt edits: each becomes a commit on your branch. Your other work stays as it is.
 
@@ -164,17 +174,41 @@ def accept_command(
       harness accept e-7f3a --edit
     """
     from harness.base.marker import require_person
-    from harness.cli.commands import team
-    from harness.edits.decisions import amend
-    from harness.edits.states import all_edits, find_edit
+    from harness.edits.moving import finish_promotions, redirect
+    from harness.edits.states import every_edit, find_edit
+    from harness.entries.layers import layer_named, layers_of
+    from harness.entries.project import Project
 
     require_person("accept an edit")
     if bool(references) == everything:
         raise click.UsageError("Name the edits, or give --all. `harness review` shows the pending ones.")
     repository = place.repository()
-    known, config = all_edits(repository), view.config_of(repository)
+    known = every_edit(repository)
     named = {find_edit(known, reference).id for reference in references}
     chosen = [e for e in known if e.id in named or (everything and e.state == "pending")]
+    if to:
+        project = Project.at(place.workspace)
+        chosen = [redirect(layer_named(repository, edit.layer), edit, to, project) for edit in chosen]
+    rows = []
+    for layer in layers_of(repository):
+        if own := [edit for edit in chosen if edit.layer == layer.layer]:
+            rows += _accept_in(layer, own, place, as_json, reword, trust)
+    for line in finish_promotions(repository):
+        (note if as_json else say)(line)
+    if as_json:
+        print_json(rows)
+    elif not chosen:
+        note("No edit is pending.")
+    sys.exit(1 if any(row["note"] for row in rows) else 0)
+
+
+def _accept_in(
+    repository: "Repository", chosen: "list[Edit]", place: Place, as_json: bool, reword: bool, trust: bool
+) -> list[dict[str, Any]]:
+    from harness.cli.commands import team
+    from harness.edits.decisions import amend
+
+    config = view.config_of(repository)
     by_request = [e for e in chosen if e.state == "pending" and config.adopt.get(e.header.kind) == "pr"]
     in_editor = partial(_in_editor, repository.git.setting("core.editor") if reword else None)
     outcomes = []
@@ -196,11 +230,7 @@ def accept_command(
         for edit in by_request
         if edit.id in result.edits
     ]
-    if as_json:
-        print_json(rows)
-    elif not chosen:
-        note("No edit is pending.")
-    sys.exit(1 if any(row["note"] for row in rows) else 0)
+    return rows
 
 
 def _accepted(
@@ -247,17 +277,18 @@ def reject_command(place: Place, as_json: bool, references: tuple[str, ...], rea
     """
     from harness.base.marker import require_person
     from harness.edits.decisions import reject
-    from harness.edits.states import all_edits, find_edit
+    from harness.edits.states import every_edit, find_edit
+    from harness.entries.layers import layer_named
     from harness.features.team.closing import close_request
 
     require_person("reject an edit")
     repository = place.repository()
-    known = all_edits(repository)
+    known = every_edit(repository)
     rejected: dict[str, Edit] = {}
     for edit in [find_edit(known, reference) for reference in references]:
         if edit.id in rejected:
             continue
-        for each in reject(repository, edit, reason, workspace=place.workspace):
+        for each in reject(layer_named(repository, edit.layer), edit, reason, workspace=place.workspace):
             rejected[each.id] = each
             if not as_json:
                 say(f"{each.id} is rejected: {each.header.entry}")
@@ -282,12 +313,11 @@ def revert_command(place: Place, as_json: bool, reference: str, reason: str) -> 
     """
     from harness.base.marker import require_person
     from harness.edits.decisions import revert
-    from harness.edits.states import all_edits, find_edit
+    from harness.edits.states import locate_edit
     from harness.features.team.requests import unshared
 
     require_person("revert an edit")
-    repository = place.repository()
-    edit = find_edit(all_edits(repository), reference)
+    repository, edit = locate_edit(place.repository(), reference)
     edit = revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=place.workspace)
     if as_json:
         print_json(view.as_row(edit))

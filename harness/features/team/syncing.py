@@ -9,6 +9,7 @@ from harness.edits.edit import BRANCHES, REJECTED, REJECTED_BY, Edit, Objection,
 from harness.edits.states import ID, all_edits, history
 from harness.entries.repository import Repository
 from harness.features.team.branches import BUILT, PROPOSED, Remote, edits_in, fetch, fetch_request, refs_under
+from harness.features.team.counts import exchange
 from harness.features.team.forges.finding import team_forge
 from harness.features.team.forges.interface import Comment, NoForge
 from harness.git.commits import write_commit
@@ -156,7 +157,7 @@ def sync(repository: Repository) -> Synced:
         merged=merged,
         rejected=[edit for edit in rejected if edit.state == "rejected"],
         reopened=closings.reopened,
-        notes=[*notes, *closings.notes, *filter(None, [obstacle])],
+        notes=[*notes, *closings.notes, *filter(None, [obstacle, exchange(repository, remote)])],
     )
 
 
