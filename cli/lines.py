@@ -92,9 +92,10 @@ def undo_lines(undone: "Undone", command: str) -> Iterator[Line]:
         yield from (Line(f"{verb} {path}") for path in paths[:_LISTED])
         if len(paths) > _LISTED:
             yield Line(f"{verb} {len(paths) - _LISTED:,} more files")
+    yield from (Line(f"{verbs[0]} {what}") for what in undone.git[:_LISTED])
     for clash in undone.clashes:
         yield Line(f"Clash in {clash.path}: {clash.reason}.", "yellow")
-    did = bool(undone.restored or undone.removed)
+    did = bool(undone.restored or undone.removed or undone.git)
     if undone.clashes:
         yield Line(f"Your changes are kept. `{command} --to {undone.to} --force` puts those files back too.")
     elif not did:

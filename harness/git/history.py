@@ -1,5 +1,6 @@
 """Questions about commits: what they say, what they changed, and how they are related."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from harness.git.command import Git
 from harness.git.objects import Blob, write_tree
 
 AGENT_REFLOG = "commit (agent)"  # how the reflog's line starts for what an agent commits
+_AGENTS_COMMITS = "harness-agent-commits"  # A reflog lacks most of a rebase, and goes with its branch.
 # The person's settings must not change what we read.
 _LOG = ("-c", "log.showSignature=false", "-c", "log.follow=false", "-c", "log.showRoot=true", "log")
 _LAYOUT = ("--format=%H%n%P%n%an%n%an <%ae> %ad%n%aI%n%cI%n%s%n%B", "--date=raw", "--encoding=UTF-8")
@@ -96,16 +98,24 @@ def first_commit(git: Git) -> str | None:
 def made_here(git: Git) -> set[str]:
     """The commits that HEAD's reflog says were made in this clone."""
     lines = (git.maybe("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or "").splitlines()
-    return {line.split()[0] for line in lines if line.partition(" ")[2].startswith("commit")}
+    return {line.split()[0] for line in lines if re.match(r"\S+ commit(?! \(agent\))", line)}
+
+
+def note_agents_commits(common_dir: Path, commits: Sequence[str]) -> None:
+    if commits:
+        with (common_dir / _AGENTS_COMMITS).open("a") as file:
+            file.write("".join(f"\n{commit}" for commit in commits))
 
 
 def commits_not_by_agents(git: Git, common_dir: Path, path: str) -> Iterator[tuple[str, int]]:
     """Those of HEAD that changed `path`, newest first, each with the time it was made, in nanoseconds.
 
-    An agent's commits bear the person's name, so only the reflog tells them apart.
+    An agent's commits bear the person's name, so only the reflog and our own list tell them apart.
     """
     walk = ("log", "--no-show-signature", "--walk-reflogs", "--all", "--fixed-strings", "--format=%H")
     by_agents = set((git.maybe(*walk, f"--grep-reflog={AGENT_REFLOG}:") or "").split())
+    with suppress(FileNotFoundError):
+        by_agents.update((common_dir / _AGENTS_COMMITS).read_text().split())
     for line in (git.maybe("rev-list", "--timestamp", "HEAD", "--", path) or "").splitlines():
         seconds, commit = line.split()
         if commit not in by_agents:

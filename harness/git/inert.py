@@ -9,7 +9,7 @@ from harness.git.objects import write_tree
 
 class InertGit:
     def __init__(self, root: Path, git_dir: Path) -> None:
-        self.root, self._git_dir = root, git_dir
+        self.root, self.git_dir = root, git_dir
         keys = Git(root, self._place(root)).fields("config", "-z", "--name-only", "--list")
         self._filters = {key[7:].rpartition(".")[0] for key in keys if key.startswith("filter.")}
         off = ("clean=", "smudge=", "process=", "required=false")
@@ -25,6 +25,11 @@ class InertGit:
         changed = self.git.fields("diff-index", "-z", "--name-only", *against, "--", *paths)
         new = self.git.fields("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
         return changed, [name for name in new if not name.endswith("/")]  # That is a nested repository.
+
+    def uncommitted(self, paths: Sequence[str]) -> list[str]:
+        """Unlike `changed_and_new`, it is not misled by a file that was only touched."""
+        options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all")
+        return [row[3:] for row in self.git.fields("status", *options, "--", *paths)]
 
     def start_tree(self, copies: Path, base: str | None) -> None:
         """`copies` is a private folder, where the next two look for files."""
@@ -50,4 +55,4 @@ class InertGit:
         return git(*args, stdin=records(names), env={"GIT_INDEX_FILE": f"{copies}.index"})
 
     def _place(self, work_tree: Path) -> tuple[str, str]:
-        return f"--git-dir={self._git_dir}", f"--work-tree={work_tree}"
+        return f"--git-dir={self.git_dir}", f"--work-tree={work_tree}"

@@ -83,14 +83,21 @@ def _settled_head(git: Git, git_dir: Path, anywhere: bool) -> str | None:
 def checkout(git: Git, *, anywhere: bool = False) -> Iterator["Checkout"]:
     """The checkout at whose top `git` runs, for one landing at a time. Our processes queue for it."""
     git_dir = _git_dir(git)
+    with turn_at(git_dir) as turn:
+        plain = replace(git, options=(*git.options, *_PLAIN))
+        yield Checkout(plain, git_dir, _settled_head(git, git_dir, anywhere), turn)
+
+
+@contextmanager
+def turn_at(git_dir: Path) -> Iterator[int]:
+    """A lock, which a process that inherits the descriptor holds too."""
     turn = os.open(git_dir, os.O_RDONLY)
     try:
         fcntl.flock(turn, fcntl.LOCK_EX)
         with suppress(FileNotFoundError):
             if (lock := git_dir / "index.lock").read_bytes() == switch.OURS:
                 lock.unlink()  # A switch that still lived would hold the turn.
-        plain = replace(git, options=(*git.options, *_PLAIN))
-        yield Checkout(plain, git_dir, _settled_head(git, git_dir, anywhere), turn)
+        yield turn
     finally:
         os.close(turn)
 

@@ -78,8 +78,8 @@ class Rlm:
     schema      a JSON Schema that its answer must fit
     max_tokens  a limit for it and its own subagents. Input counts: thousands for each call
     sandbox     readonly, workspace, network or off; a wider one than yours needs a person's approval
-    worktree    True gives it a Git worktree of HEAD, and commits its work to `h.branch`.
-                Take that with `!git diff HEAD...BRANCH | git apply`
+    worktree    True gives it a Git worktree of your files as they are, and commits its work to `h.branch`.
+                Take that with `!git diff --binary start/BRANCH BRANCH | git apply`
     """
 
     async def __call__(

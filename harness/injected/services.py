@@ -104,8 +104,9 @@ async def commit(message: str, paths: str | os.PathLike[str] | Iterable[str | os
 
         await commit("Parse dates in UTC", ["src/dates.py", "tests"])
 
-    Nothing else is committed, whatever is staged, and no hook runs. Ignored files are left out.
-    The harness's files and protected paths are refused; in a folder that you name, they are left out.
+    Nothing else is committed, whatever is staged. The project's hooks run, and if one fails, this raises.
+    The harness's files and protected paths are refused. In a folder that you name, they and ignored files are
+    left out. Ordinary `git` commands work too.
     """
     named = [paths] if isinstance(paths, str | os.PathLike) else paths
     return str(await call("commit", message=message, paths=[str(Path(path).absolute()) for path in named]))

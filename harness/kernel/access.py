@@ -51,6 +51,7 @@ class Boundary:
     listable: tuple[Path, ...] = ()  # hidden folders in which Python must find the visible modules
     devices: tuple[Path, ...] = ()
     network: bool = False  # if not, a cell reaches only servers that its own sandbox started
+    diverted: tuple[Path, Path] | None = None  # What is written in the first folder lands in the second.
 
     def access_at(self, path: Path) -> Access:
         return _access_at({str(rule.path): rule.access for rule in self.rules}, str(path))
@@ -106,6 +107,13 @@ def private_in_home(spec: TemplateSpec) -> list[Path]:
     user = real(user_home(spec.environ))
     inside = any(user.is_relative_to(real(root)) for root in (spec.workspace, *spec.writable))
     return [path for path in listed(user) if path.name[0] == "." or path.name == "Library"] if inside else []
+
+
+def spared(spec: TemplateSpec, root: Path) -> tuple[str, ...]:
+    """From `root`, what a cell cannot write, and what it cannot read: a commit would show it that."""
+    paths = (*spec.protected, *spec.hidden, *private_in_home(spec), home.home())
+    both = {form for path in paths for form in (path, path.resolve())}
+    return tuple(sorted(path.relative_to(root).as_posix() for path in both if path.is_relative_to(root)))
 
 
 def _private_in_system() -> Iterator[str]:

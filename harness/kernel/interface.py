@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 from harness.base.conversation import Image, Json
 from harness.base.errors import HarnessError
 from harness.base.settings import SandboxSettings
+from harness.git.command import Location
 from harness.kernel.output import Outputs
 
 if TYPE_CHECKING:
     from harness.kernel.network.proxy import Proxy
+    from harness.kernel.repository import GitService
 
 Isolation = Literal["bubblewrap", "landlock", "sandbox-exec", "wrapper", "none"]
 BUILT_IN = ("bubblewrap", "landlock", "sandbox-exec")  # those that enforce our own rules
@@ -48,6 +50,8 @@ class TemplateSpec:
     keeps_added: bool = True  # if not, what `%pip` adds is this sandbox's alone
     requirements: tuple[str, ...] = ()
     hosts: tuple[str, ...] | None = None  # what its proxy lets through under `workspace`; None is no proxy
+    checkout: Location | None = None  # the repository that cells change through the host
+    git_service: Path | None = None  # the folder of a template's `GitService`
     loopback: Path | None = None  # that of another sandbox, to share
     proxy_port: int | None = None  # in that loopback
     hash_seed: int = 0
@@ -152,8 +156,11 @@ class Template(Protocol):
     @property
     def proxy(self) -> "Proxy | None": ...
 
+    @property
+    def git(self) -> "GitService | None": ...
+
     def beside(self, spec: TemplateSpec) -> TemplateSpec:
-        """For a job that shares this sandbox's localhost and proxy."""
+        """For a job that shares this sandbox's localhost, proxy and Git."""
 
     @property
     def isolation(self) -> Isolation: ...

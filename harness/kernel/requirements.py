@@ -65,6 +65,7 @@ async def _install(spec: TemplateSpec, isolation: Isolation, python: str, target
         spec,
         workspace=target,
         writable=(),
+        git_service=None,
         loopback=None,
         proxy_port=None,
         python=spec.python and python,

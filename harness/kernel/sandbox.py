@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.base import home, programs
@@ -15,6 +15,7 @@ from harness.kernel import landlock
 from harness.kernel.access import INJECTED, Boundary, Rule, boundary_for
 from harness.kernel.environment import cell_environment, confined_environment
 from harness.kernel.interface import Isolation, TemplateSpec
+from harness.kernel.repository import Places
 from harness.kernel.scratch import Scratch
 from harness.kernel.toolchains import exists, git_settings, real, user_home
 
@@ -159,7 +160,7 @@ def interpreter(spec: TemplateSpec) -> str:
     raise UsageError(f"kernel.python is {spec.python}, and there is no such program. Correct or remove it.")
 
 
-def _source(place: Path, stand_ins: Mapping[Path, Path]) -> Path:
+def source_of(place: Path, stand_ins: Mapping[Path, Path]) -> Path:
     above = next((each for each in (place, *place.parents) if each in stand_ins), None) if stand_ins else None
     return stand_ins[above] / place.relative_to(above) if above else place
 
@@ -172,7 +173,7 @@ def _bubblewrap_arguments(
     # A mount over a path that does not exist would leave a file in the checkout.
     mounts = [*boundary.rules, *(Rule(path, "write") for path in boundary.pinned)]
     mounts += [Rule(place, "read") for place in stand_ins.keys() - {rule.path for rule in mounts}]
-    sources = {rule.path: _source(rule.path, stand_ins) for rule in mounts}
+    sources = {rule.path: source_of(rule.path, stand_ins) for rule in mounts}
     # A link in a stand-in would mount whatever it points at.
     mounts = [r for r in mounts if exists(at := sources[r.path]) and (at == r.path or real(at) == at)]
     for place in {Path("/tmp"), Path("/var/tmp"), real(user)} - {Path("/"), *(rule.path for rule in mounts)}:
@@ -190,6 +191,8 @@ def _bubblewrap_arguments(
             sealed += [] if path == "/var/tmp" else ["--remount-ro", path]
         else:
             words += ["--ro-bind", str(scratch.empty), path]
+    if boundary.diverted:
+        words += ["--bind", *map(str, reversed(boundary.diverted))]
     for link in boundary.links:
         words += ["--symlink", str(link.readlink()), str(link)]
     # Root needs no capability to write under /proc/sys.
@@ -247,6 +250,20 @@ def _caches(spec: TemplateSpec, scratch: Scratch) -> Path:
     return home.folder("cache", "sandbox", home.key_of(project.resolve()))
 
 
+def _boundary(
+    spec: TemplateSpec, scratch: Scratch, environ: Mapping[str, str], own: tuple[Path, ...]
+) -> Boundary:
+    if not (spec.checkout and spec.git_service):
+        return boundary_for(spec, scratch, interpreter(spec), environ, own)
+    hooks, stand_in = spec.checkout.common_dir / "hooks", Places(spec.git_service).hooks
+    spec = replace(spec, readable=(*spec.readable, spec.git_service))
+    boundary = boundary_for(spec, scratch, interpreter(spec), environ, (*own, stand_in))
+    there = source_of(hooks, spec.stand_ins)
+    if boundary.access_at(hooks) == "read" and there.is_dir() and not there.is_symlink():
+        return replace(boundary, diverted=(hooks, stand_in))
+    return boundary
+
+
 def confine(
     spec: TemplateSpec, isolation: Isolation, scratch: Scratch, folder: Path, own: tuple[Path, ...] = ()
 ) -> Confinement:
@@ -258,7 +275,9 @@ def confine(
     if isolation == "wrapper":
         return _wrapped(spec, scratch, environ)
     caches = _caches(spec, scratch)
-    boundary = boundary_for(spec, scratch, interpreter(spec), environ, (*own, caches))
+    boundary = _boundary(spec, scratch, environ, (*own, caches))
+    if spec.git_service and spec.sandbox.git == "readonly":
+        environ["PATH"] = os.pathsep.join([str(Places(spec.git_service).programs), environ["PATH"]])
     if git_settings(environ) is None:  # Git stops at settings that are there but cannot be read.
         environ["GIT_CONFIG_GLOBAL"] = os.devnull
     tmp = scratch.tmp

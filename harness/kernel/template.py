@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import resource
+import shutil
 import sys
 import weakref
 from contextlib import suppress
@@ -16,8 +17,9 @@ from pathlib import Path
 from harness.base.errors import HarnessError, UsageError
 from harness.base.source import install_command
 from harness.base.text import printable
+from harness.git.vetting import Guarded
 from harness.kernel import requirements, sandbox
-from harness.kernel.access import INJECTED, Boundary, named_readable
+from harness.kernel.access import INJECTED, Boundary, named_readable, spared
 from harness.kernel.advice import Advice, ask_for
 from harness.kernel.interface import (
     BUILT_IN,
@@ -33,6 +35,7 @@ from harness.kernel.network.loopback import Ledger, Loopback, Namespace, Shared
 from harness.kernel.network.proxy import Proxy
 from harness.kernel.output import Printed
 from harness.kernel.processes import LINE_LIMIT, Line, TemplateEvent
+from harness.kernel.repository import GitService
 from harness.kernel.scratch import Scratch, sweep
 from harness.kernel.toolchains import cache_home, cached_tools
 
@@ -51,8 +54,9 @@ class WarmTemplate:
         warning: str | None,
         boundary: Boundary | None,
         loopback: Loopback,
+        git: GitService | None,
     ) -> None:
-        self._loopback = loopback
+        self._loopback, self.git = loopback, git
         self.proxy = Proxy(spec.hosts or (), spec.environ, loopback) if spec.proxy_port else None
         self._spec, self._line, self._scratch, self._boundary = spec, line, scratch, boundary
         self.isolation, self.warning, self.scratch = isolation, warning, scratch.root
@@ -65,9 +69,14 @@ class WarmTemplate:
         return self._line.alive
 
     def beside(self, spec: TemplateSpec) -> TemplateSpec:
-        return replace(spec, loopback=self._loopback.path, proxy_port=self._spec.proxy_port)
+        own = self._spec
+        return replace(
+            spec, loopback=self._loopback.path, proxy_port=own.proxy_port, git_service=own.git_service
+        )
 
     def _advise(self, code: str, output: str, failed: bool) -> str | None:
+        if self.git and self.git.discard_hooks():
+            return "[sandbox: Git's hooks stay as they were. What was written to .git/hooks is discarded.]"
         if self.proxy and (refusals := self.proxy.take_refusals()):
             ask = ask_for(next(iter(refusals)))
             return f"[sandbox: {'; '.join([*refusals.values()][:5])}. If you need it, ask with {ask}.]"
@@ -137,6 +146,8 @@ class WarmTemplate:
         if self.proxy:
             self.proxy.close()
         self._loopback.close()
+        if self.git:
+            await self.git.close()
         await asyncio.gather(*(kernel.close() for kernel in list(self._kernels)))
         await asyncio.to_thread(self._scratch.remove)
 
@@ -175,6 +186,21 @@ def _loopback_for(spec: TemplateSpec, isolation: Isolation, scratch: Scratch) ->
     if isolation == "landlock":
         return Ledger(spec.loopback, scratch.root / "loopback")
     return Namespace(spec.loopback)
+
+
+def _git_for(spec: TemplateSpec, isolation: Isolation, folder: Path) -> GitService | None:
+    if spec.checkout is None or spec.sandbox.profile == "readonly":
+        return None
+    if any(map(spec.checkout.common_dir.is_relative_to, spec.hidden)):
+        return None
+    top, git_dir, common_dir = (sandbox.source_of(path, spec.stand_ins) for path in spec.checkout)
+    if spec.stand_ins and (common_dir == spec.checkout.common_dir or common_dir.is_symlink()):
+        return None  # A replay must not change the real repository.
+    guarded = Guarded(top, git_dir, common_dir, spared(spec, spec.checkout.top))
+    if isolation == "wrapper":  # Its programs are found inside it.
+        return GitService(guarded, spec.checkout, folder, "git", sandbox.interpreter(spec))
+    git = shutil.which("git", path=spec.environ.get("PATH")) or "/usr/bin/git"
+    return GitService(guarded, spec.checkout, folder, git, sys.executable)
 
 
 def _tools(spec: TemplateSpec, confinement: sandbox.Confinement) -> dict[str, str]:
@@ -250,6 +276,8 @@ async def start_template(spec: TemplateSpec) -> Template:
     proxied = spec.hosts is not None and spec.sandbox.profile == "workspace"
     spec = replace(spec, loopback=loopback.path, proxy_port=loopback.proxy_port if proxied else None)
     try:
+        if git := _git_for(spec, isolation, scratch.shared / "git"):
+            spec = replace(spec, git_service=scratch.shared / "git")
         line, boundary = await _spawn(spec, isolation, scratch, loopback.hatch)
     except BaseException as error:
         loopback.close()
@@ -257,13 +285,15 @@ async def start_template(spec: TemplateSpec) -> Template:
         if isinstance(error, OSError):
             raise HarnessError(f"The kernel did not start: {error}") from error
         raise
-    template = WarmTemplate(spec, line, scratch, isolation, warning, boundary, loopback)
+    template = WarmTemplate(spec, line, scratch, isolation, warning, boundary, loopback, git)
     try:
         await asyncio.to_thread(_meanwhile, scratch)
         await asyncio.wait([line.ready], timeout=START_SECONDS)
         if not (line.ready.done() and line.ready.result()):
             raise _failure(spec, scratch)
         await loopback.started()
+        if git:
+            await git.start()
         if template.proxy:
             await template.proxy.start()
     except BaseException:

@@ -18,6 +18,7 @@ from harness.entries.exports import exports_folder
 from harness.entries.layers import layers_of
 from harness.entries.project import Project
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
+from harness.git.command import Location
 from harness.git.worktree import submodule_links
 from harness.kernel import sandbox
 from harness.kernel.access import writable_roots
@@ -121,6 +122,9 @@ def template_spec(
             exports_folder(repository),
             *(path for path in shown if path.exists() and path not in _writable_git(config, project)),
         ),
+        checkout=Location(project.root, project.git_dirs[:2][-1], project.git_dirs[-1])
+        if project.git_dirs
+        else None,
         secrets=config.key_variables,
         python=str(project.root / Path(python).expanduser()) if python and "/" in python else python,
         packages=home.folder("packages", home.key_of(repository.folder)),

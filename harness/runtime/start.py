@@ -31,8 +31,8 @@ from harness.trajectory.store import Store
 
 _SANDBOXES = {
     "readonly": "Sandbox: you can read the project, but not write or use the network.",
-    "workspace": "Sandbox: you can use only the project and $TMPDIR; {network}; .git is read-only.",
-    "network": "Sandbox: you can use only the project and $TMPDIR, and the network; .git is read-only.",
+    "workspace": "Sandbox: you can use only the project and $TMPDIR; {network}.",
+    "network": "Sandbox: you can use only the project and $TMPDIR, and the network.",
     "off": "",
 }
 _CONVERSATION = (ev.Message, ev.Delivered, ev.Reply, ev.CellStarted, ev.CellFinished, ev.Compacted)

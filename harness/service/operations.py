@@ -264,6 +264,7 @@ class Undone:
     removed: tuple[str, ...] = ()
     clashes: tuple[Kept, ...] = ()
     earlier: int | None = None  # the `to` that would also take back what an earlier message led to
+    git: tuple[str, ...] = ()  # what was put back in the repository, such as "the branch main"
 
 
 class Undo(Operation[Undone | None], tag="undo"):

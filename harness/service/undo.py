@@ -9,7 +9,12 @@ from harness.base.errors import UsageError
 from harness.base.text import count, encodable
 from harness.entries.project import Project
 from harness.entries.repository import Repository
+from harness.git import changes as git_changes
+from harness.git.landing import NotLanded
+from harness.git.shadow import Change as GitChange
 from harness.runtime.policies.checkpoints import changed, project_changes, uncovered
+from harness.runtime.policies.commits import load_change, logged_change
+from harness.runtime.worktrees import inert_git
 from harness.service.client import ask_host_or
 from harness.service.operations import Kept, Undo, Undone
 from harness.service.past import redactor_of_run
@@ -61,15 +66,17 @@ def take_back(repository: Repository, asked: Undo, record: Callable[[Event], obj
             tracker.commit()
         done = restore(root, keeper, changes, asked.force, asked.dry_run)
         files = [change for change in done.changes if not change.is_folder]
+        in_repository, clashes = _take_back_git(root, keeper.logs, past.git_changes(to), asked, record)
         if done.changes and not asked.dry_run:
             name = changing.save(keeper, done.changes)
             record(WorkspaceChanged(root=str(root), changes=name, files=len(files), undo=True))
-            record(
-                ev.Message(source="runner", sender="undo", text=_notice(done.changes, redo), mode="notice")
-            )
             if was_open:  # Or the next look would take this for the work of a job.
                 tracker.look(everything=True)
                 tracker.commit()
+        if (done.changes or in_repository) and not asked.dry_run:
+            told = [_notice(done.changes, redo)] if done.changes else []
+            told += [f"The person's undo put back {', '.join(in_repository)}."] if in_repository else []
+            record(ev.Message(source="runner", sender="undo", text=" ".join(told), mode="notice"))
     return Undone(
         run,
         encodable(str(root)),
@@ -78,9 +85,33 @@ def take_back(repository: Repository, asked: Undo, record: Callable[[Event], obj
         redo,
         restored=_names(change for change in files if change.verb != "deleted"),
         removed=_names(change for change in files if change.verb == "deleted"),
-        clashes=tuple(Kept(encodable(clash.path), clash.reason) for clash in done.clashes),
+        clashes=(*(Kept(encodable(clash.path), clash.reason) for clash in done.clashes), *clashes),
         earlier=past.earlier(to),
+        git=in_repository,
     )
+
+
+def _take_back_git(
+    root: Path, logs: Path, events: list[ev.GitChanged], asked: Undo, record: Callable[[Event], object]
+) -> tuple[tuple[str, ...], list[Kept]]:
+    """What was put back, or else a clash. HEAD, the refs and the index go together, so it is all or none."""
+    if not events or not (project := Project.at(root)).git_dirs:
+        return (), []
+    git, made = inert_git(project), git_changes.combined(load_change(logs, each) for each in events)
+    now = git_changes.present(git.git, git.git_dir)
+    back: GitChange = {key: (now.get(key), old) for key, (old, _) in made.items() if now.get(key) != old}
+    theirs = {key: pair for key, pair in back.items() if pair[0] != made[key][1]}
+    if theirs.pop("file/ORIG_HEAD", None):  # Git rewrites it at every turn.
+        del back["file/ORIG_HEAD"]
+    if theirs and not asked.force:
+        return (), [Kept(".git", f"you have changed {', '.join(git_changes.described(theirs)[:5])} since")]
+    if back and not asked.dry_run:
+        try:
+            git_changes.make(git.git, git.git_dir, back, "undo")
+        except NotLanded as error:
+            return (), [Kept(".git", error.cause)]
+        record(logged_change(logs, root, back, undo=True))
+    return git_changes.described(back), []
 
 
 def diff(repository: Repository, run: str) -> str:
@@ -133,7 +164,7 @@ class _Past:
                 for member in store.family(run)
                 if store.start(member).workspace == workspace
                 for event in (self._events if member == run else store.events(member))
-                if isinstance(event, WorkspaceChanged)
+                if isinstance(event, WorkspaceChanged | ev.GitChanged)
             ),
             key=lambda each: each[0].time,
         )
@@ -153,16 +184,19 @@ class _Past:
                 )
             return to, False
         to = max(self._read, default=1)
+        undoing = {event.seq for event, own in self._after(to)[-2:] if event.undo and own}
         for event, own in self._after(to)[-1:]:
-            if event.undo and own:
-                return event.seq - 1, True
+            if event.undo and own:  # One undo logs its change to Git just before that to the files.
+                return event.seq - (2 if event.seq - 1 in undoing else 1), True
         return to, False
+
+    def git_changes(self, to: int) -> list[ev.GitChanged]:
+        return [event for event, _ in self._after(to) if isinstance(event, ev.GitChanged)]
 
     def changes(self, to: int) -> list[Change]:
         try:
-            return [
-                each for event, _ in self._after(to) for each in changing.load(Blobs.shared(), event.changes)
-            ]
+            events = (event for event, _ in self._after(to) if isinstance(event, WorkspaceChanged))
+            return [each for event in events for each in changing.load(Blobs.shared(), event.changes)]
         except Lost as error:
             raise UsageError(
                 f"The checkpoints of run {self._run} are not here: {error}. "
@@ -173,9 +207,12 @@ class _Past:
         later = len(self._after(to))
         return next((seq for seq in reversed(self._read) if len(self._after(seq)) > later), None)
 
-    def _after(self, to: int) -> list[tuple[WorkspaceChanged, bool]]:
+    def _after(self, to: int) -> list[tuple[WorkspaceChanged | ev.GitChanged, bool]]:
+        def number(event: WorkspaceChanged | ev.GitChanged) -> int:
+            return (isinstance(event, WorkspaceChanged) and event.cell) or event.seq
+
         time = self._events[to - 1].time
-        return [(e, own) for e, own in self._logged if ((e.cell or e.seq) > to if own else e.time > time)]
+        return [(e, own) for e, own in self._logged if (number(e) > to if own else e.time > time)]
 
 
 def _names(changes: Iterable[Change]) -> tuple[str, ...]:

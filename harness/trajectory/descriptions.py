@@ -163,6 +163,9 @@ def _of_runner(event: Event) -> Description | None:
             return Description("child", "Started subagent", event.name, link=event.child)
         case ev.Compacted():
             return Description("compaction", "Compacted the conversation", detail=event.text)
+        case ev.GitChanged():
+            label = f"{'Undo' if event.undo else 'Git'} changed {', '.join(event.what)}"
+            return Description("note", label, minor=True)
         case ev.WorkspaceChanged() if event.files:
             label = f"{'Undo changed' if event.undo else 'Changed'} {count(event.files, 'file')}"
             return Description("note", label, minor=True)

@@ -408,6 +408,18 @@ class SkillsUsed(Event, frozen=True, kw_only=True, tag="skills_used"):
 
 
 # A line whose type is not listed here is read as `Unknown`.
+class GitChanged(Event, frozen=True, kw_only=True, tag="git_changed"):
+    """The agent's Git, or an `undo`, changed HEAD, refs, the stash or the index of the checkout at `root`.
+
+    `change` names a file in the `git` folder of the root run. `what` is for people.
+    """
+
+    root: str
+    change: str
+    what: tuple[str, ...] = ()
+    undo: bool = False
+
+
 Known = (
     RunStarted
     | RunResumed
@@ -447,5 +459,6 @@ Known = (
     | McpCalled
     | WorkspaceRecorded
     | WorkspaceChanged
+    | GitChanged
     | SkillsUsed
 )

@@ -3,9 +3,10 @@ import pytest
 from harness.base.redaction import Redactor, Secret
 from harness.entries.project import Project
 from harness.kernel.interface import Refusal
-from harness.runtime.policies import spawning
-from harness.runtime.policies.commits import commit_paths
-from tests.security.cells import play
+from harness.runtime import worktrees
+from harness.service.operations import Undo
+from harness.service.undo import undo
+from tests.security.cells import needs_sandbox, play, told
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
 
@@ -16,37 +17,54 @@ def repo(tmp_path):
     return tmp_path / "repo"
 
 
-def committed(repo, *paths, spared=()):
-    made = commit_paths(Project.at(repo), "Work", paths, spared, Redactor())
-    return made and git(repo, "show", "--format=", "--name-status", "--no-renames", made).split()
-
-
 def program(path, mark):
     write(path.parent, {path.name: f"#!/bin/sh\ntouch {mark}\ncat\n"})
     path.chmod(0o755)
     return path
 
 
-def test_only_the_named_paths_go_in_and_staged_work_stays(repo):
-    write(repo, {"a.txt": "staged\n", "sub/new é.sh": "x", "sub/out.log": "x", "sub/kept/c": "x"})
-    git(repo, "add", "a.txt")
+def test_only_the_named_paths_go_in_and_staged_work_stays(bench):
+    repo = bench.workspace
+    commit(repo, {"sub/b.txt": "b\n", ".gitignore": "*.log\n"})
+    write(repo, {"README.md": "staged\n", "sub/new é.sh": "x", "sub/out.log": "x", "sub/kept/c": "x"})
+    git(repo, "add", "README.md")
     git(repo, "config", "core.quotePath", "false")
     (repo / "sub/b.txt").unlink()
-    (repo / "sub/new é.sh").chmod(0o755)
-    assert committed(repo, "sub", spared=["sub/kept"]) == ["D", "sub/b.txt", "A", "sub/new", "é.sh"]
-    assert git(repo, "status", "--short").splitlines() == ["M  a.txt", "?? sub/kept/"]
-    assert committed(repo, "sub/out.log", "missing") is None
+    cells = "await commit('Work', ['sub', 'missing'])", "await commit('Work', ['sub'])"
+    assert [cell.status for cell in play(bench, *cells, protect=("sub/kept",))] == ["error", "ok"]
+    assert git(repo, "show", "--format=", "--name-status").split() == [
+        "D",
+        "sub/b.txt",
+        "A",
+        "sub/new",
+        "é.sh",
+    ]
+    assert git(repo, "status", "--short").splitlines() == ["M  README.md", "?? sub/kept/"]
+    assert "sub/kept/" in told(bench, bench.store.resolve("last"), "commit")[0]
 
 
-def test_a_first_commit_keeps_the_projects_line_endings(tmp_path):
-    git(tmp_path, "init", "-q")
-    write(tmp_path, {".gitattributes": "* text=auto\n", "a": b"one\r\n"})
-    assert committed(tmp_path, ".") == ["A", ".gitattributes", "A", "a"]
-    assert git(tmp_path, "cat-file", "-s", "HEAD:a") == "4"
+@needs_sandbox
+def test_the_projects_hook_runs_in_the_sandbox_and_can_stop_the_commit(bench, tmp_path):
+    hook = bench.workspace / ".git/hooks/pre-commit"
+    write(hook.parent, {hook.name: f"#!/bin/sh\ntouch {tmp_path}/outside\necho Lint failed\nexit 1\n"})
+    hook.chmod(0o755)
+    (cell,) = play(bench, "!echo x > new\nawait commit('Add', ['new'])")
+    assert "Nothing was committed" in cell.output
+    assert "Lint failed" in cell.output
+    assert git(bench.workspace, "status", "--short") == "?? new"
+    assert not (tmp_path / "outside").exists()
 
 
-def test_no_hook_filter_or_nested_repository_runs(repo, tmp_path):
-    mark = tmp_path / "ran"
+def test_a_first_commit_keeps_the_projects_line_endings(bench, tmp_path):
+    git(tmp_path, "init", "-q", "new")
+    write(tmp_path / "new", {".gitattributes": "* text=auto\n", "a": b"one\r\n"})
+    play(bench, "await commit('First', ['.'])", workspace=str(tmp_path / "new"))
+    assert git(tmp_path / "new", "cat-file", "-s", "HEAD:a") == "4"
+
+
+@needs_sandbox
+def test_no_hook_filter_or_nested_repository_runs_outside_the_sandbox(bench, tmp_path):
+    repo, mark = bench.workspace, tmp_path / "ran"
     script = program(repo / "tool.sh", mark)
     for hook in ("pre-commit", "post-commit", "post-checkout", "reference-transaction", "post-index-change"):
         program(repo / "hooks" / hook, mark)
@@ -55,20 +73,15 @@ def test_no_hook_filter_or_nested_repository_runs(repo, tmp_path):
     git(repo, "add", "nested")
     commit(repo, {".gitattributes": "*.txt filter=tool\n"})
     git(repo / "nested", "config", "core.fsmonitor", script)
-    for key, value in {
-        "core.hooksPath": "hooks",
-        "filter.tool.clean": script,
-        "filter.tool.smudge": script,
-    }.items():
-        git(repo, "config", key, value)
+    for key in ("filter.tool.clean", "filter.tool.smudge"):
+        git(repo, "config", key, script)
+    git(repo, "config", "core.hooksPath", "hooks")
     write(repo, {"a.txt": "changed\n", "nested/file": "y", "new": "x"})
-    with pytest.raises(Refusal, match="`tool` filter"):
-        committed(repo, "a.txt")
-    assert committed(repo, "new", "nested") == ["A", "new"]
-    spawning.keep(Project.at(repo), "The rest", [], Redactor())
-    spawning.add(Project.at(repo), repo, "r-0123456789", "child")
-    assert not mark.exists() and "tool.sh" in git(repo, "ls-tree", "HEAD")
-    git(repo, "add", "a.txt")
+    assert play(bench, "await commit('Some', ['a.txt', 'new'])")[0].status == "ok"
+    worktrees.add(Project.at(repo), repo, "r-0123456789", "child", [], Redactor())
+    worktrees.keep(Project.at(repo), "The rest", [], Redactor())
+    assert not mark.exists()
+    git(repo, "add", "--renormalize", "a.txt")
     assert mark.exists()
 
 
@@ -77,21 +90,63 @@ def test_a_link_is_committed_as_a_link_and_is_no_workspace(repo, tmp_path):
     (repo / "sub").rename(tmp_path / "moved")
     (repo / "sub").symlink_to(tmp_path / "private")
     with pytest.raises(Refusal, match="protected"):
-        committed(repo, ".", spared=["sub/b.txt"])
-    assert committed(repo, ".") == ["A", "sub", "D", "sub/b.txt"]
+        worktrees.keep(Project.at(repo), "Work", ["sub/b.txt"], Redactor())
     with pytest.raises(Refusal, match="is a link"):
-        spawning.add(Project.at(repo), repo / "sub", "r-0123456789", "child")
+        worktrees.add(Project.at(repo), repo / "sub", "r-0123456789", "child", [], Redactor())
+    worktrees.keep(Project.at(repo), "Work", [], Redactor())
+    assert git(repo, "show", "--format=", "--name-status").split() == ["A", "sub", "D", "sub/b.txt"]
 
 
-def test_a_merge_or_a_locked_index_stops_it_with_nothing_changed(repo):
-    write(repo, {"a.txt": "changed\n"})
-    head = git(repo, "rev-parse", "HEAD")
-    for name, cause in {"MERGE_HEAD": "under way", "index.lock": "index.lock"}.items():
-        (repo / ".git" / name).write_text(head)
-        with pytest.raises(Exception, match=cause):
-            committed(repo, "a.txt")
-        (repo / ".git" / name).unlink()
-    assert git(repo, "rev-parse", "HEAD") == head and git(repo, "diff", "--cached") == ""
+def test_a_locked_index_stops_it_with_nothing_changed(bench):
+    write(bench.workspace, {"README.md": "changed\n", ".git/index.lock": ""})
+    assert "index.lock" in play(bench, "await commit('Work', ['README.md'])")[0].output
+    assert git(bench.workspace, "rev-list", "--count", "HEAD") == "1"
+
+
+def test_a_worktree_starts_from_the_workspace_as_it_is(repo):
+    write(repo, {"a.txt": "edited\n", "new/file": "x", "hidden/file": "x"})
+    (repo / "sub/b.txt").unlink()
+    before = git(repo, "status", "--short")
+    _, branch = worktrees.add(Project.at(repo), repo, "r-0123456789", "child", ["hidden"], Redactor())
+    changed = git(repo, "diff", "--name-status", "main", branch).split()
+    assert changed == ["M", "a.txt", "A", "new/file", "D", "sub/b.txt"]
+    assert git(repo, "status", "--short") == before
+
+
+def undone(bench):
+    return undo(bench.repository, Undo(bench.store.resolve("last")))
+
+
+def state(repo):
+    asked = ("for-each-ref refs/heads", "stash list --format=%H%gs", "status -sb", "diff", "diff --cached")
+    return [git(repo, *line.split()) for line in asked]
+
+
+@needs_sandbox
+def test_undo_brings_back_a_branch_a_stash_and_staged_work_even_after_gc(bench):
+    repo = bench.workspace
+    git(repo, "switch", "-qc", "mine")
+    commit(repo, {"only-here": "x"})
+    git(repo, "switch", "-q", "main")
+    for text, line in (("stashed", "stash"), ("staged", "add ."), ("unstaged", "status")):
+        write(repo, {"README.md": text})
+        git(repo, "-c", "user.name=A", "-c", "user.email=a@example.com", *line.split())
+    before = state(repo)
+    cell = "git branch -D mine; git stash drop; git reset --hard; git switch -c new; git tag v1"
+    assert play(bench, f"%%bash -e\n{cell}")[0].status == "ok"
+    after = state(repo)
+    git(repo, "gc", "-q", "--prune=now")
+    assert "the branch mine" in undone(bench).git
+    assert state(repo) == before
+    undone(bench)
+    assert state(repo) == after
+
+
+def test_undo_leaves_git_alone_once_the_person_has_built_on_it(bench):
+    play(bench, "!echo x > new\nawait commit('Add', ['new'])")
+    commit(bench.workspace, {"later": "x"}, "Mine")
+    assert "you have changed the branch main" in undone(bench).clashes[0].reason
+    assert git(bench.workspace, "log", "-1", "--format=%s") == "Mine"
 
 
 def test_a_cell_cannot_commit_what_is_protected_or_outside(bench):
@@ -129,5 +184,5 @@ def test_a_secret_that_a_cell_copied_into_a_file_is_not_committed(bench):
 def test_a_subagents_work_is_kept_but_for_a_file_that_gained_a_secret(repo):
     commit(repo, {"old.txt": "otter-5521\n"})
     write(repo, {"old.txt": "otter-5521\nmore\n", "new.txt": "otter-5521\n"})
-    spawning.keep(Project.at(repo), "Work", [], Redactor([Secret("TOKEN", "otter-5521")]))
+    worktrees.keep(Project.at(repo), "Work", [], Redactor([Secret("TOKEN", "otter-5521")]))
     assert git(repo, "status", "--short") == "?? new.txt"

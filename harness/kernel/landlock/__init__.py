@@ -26,6 +26,7 @@ def command(boundary: Boundary, scratch: Path, ledger: Path | None = None) -> li
     words += ["ledger", str(ledger)] if ledger else []
     words += [word for rule in boundary.rules for word in (rule.access, str(rule.path))]
     more = {"pinned": boundary.pinned, "listable": boundary.listable, "device": boundary.devices}
+    more["diverted"] = boundary.diverted or ()
     return [
         *words,
         *(word for kind, paths in more.items() for path in paths for word in (kind, str(path))),

@@ -29,7 +29,7 @@ class Sandbox:
         self._network = self._named("network") == ["yes"]
         self._devices = [os.path.realpath(path) for path in (*_DEVICES, *self._named("device"))]
         ruled = {path: kind for kind, path in self._pairs if kind in ("hidden", "read", "write")}
-        self._rules = Rules(ruled, self._named("pinned"), self._named("scratch")[0])
+        self._rules = Rules(ruled, self._named("pinned"), self._named("scratch")[0], self._named("diverted"))
         self._ledger = peers.Ledger(next(iter(self._named("ledger")), None))
 
     def _named(self, wanted: str) -> list[str]:

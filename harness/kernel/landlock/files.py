@@ -7,7 +7,7 @@ descriptor, so nothing that the cell does in between can send it elsewhere.
 import errno
 import os
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 
 from . import linux
@@ -31,8 +31,10 @@ def _deepest(rules: Mapping[str, str], path: str) -> str | None:
 
 
 class Rules:
-    def __init__(self, rules: Mapping[str, str], pinned: Collection[str], scratch: str) -> None:
-        self.rules, self.scratch = rules, scratch
+    def __init__(
+        self, rules: Mapping[str, str], pinned: Collection[str], scratch: str, diverted: Sequence[str]
+    ) -> None:
+        self.rules, self.scratch, self._diverted = rules, scratch, diverted
         # Some file systems take `.GIT` for `.git`.
         self._folded = {path.casefold(): access for path, access in rules.items()}
         self._fixed = {path.casefold() for path in (*pinned, *rules)}
@@ -41,6 +43,14 @@ class Rules:
         """None where no rule speaks, which Landlock hides."""
         access = _deepest(self.rules, path) if path.startswith("/") else None
         return _deepest(self._folded, path.casefold()) if access == "write" else access
+
+    def divert(self, path: str) -> str:
+        """Where a write to this path is made."""
+        if self._diverted and "/hooks/" in path:
+            parent, _, name = path.rpartition("/")
+            if os.path.realpath(parent) == self._diverted[0]:
+                return f"{self._diverted[1]}/{name}"
+        return path
 
     def is_fixed(self, path: str) -> bool:
         return path.casefold() in self._fixed
@@ -72,10 +82,11 @@ class Files(ExitStack):
         self.callback(os.close, file)
         return f"/proc/self/fd/{file}", os.readlink(f"/proc/self/fd/{file}")
 
-    def _path(self, folder: int, address: int) -> str:
+    def _path(self, folder: int, address: int, writing: bool = True) -> str:
         if not (path := self._request.text(address)):
             raise refusal(errno.ENOENT)
-        return self.spelled(folder, path)
+        path = self.spelled(folder, path)
+        return self._rules.divert(path) if writing else path
 
     def _file(self, folder: int, address: int, flags: int = 0) -> str:
         """A file that is there, and may be changed."""
@@ -108,7 +119,7 @@ class Files(ExitStack):
         self._request.answer()
 
     def openat(self, folder: int, address: int, flags: int, mode: int, *_: int) -> None:
-        path, flags = self._path(folder, address), signed(flags)
+        path, flags = self._path(folder, address, bool(flags & CHANGING)), signed(flags)
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         for _link in range(40):
             try:

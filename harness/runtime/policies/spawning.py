@@ -1,29 +1,21 @@
 """`rlm(task)`: starting a child, which is a full run with its own model, kernel and trajectory."""
 
 import asyncio
-import re
 import shutil
-import threading
-from pathlib import Path
+from dataclasses import replace
 from typing import Annotated
 
 from msgspec import Meta
 
-from harness.base import home
 from harness.base.conversation import Json
 from harness.base.ids import new_id
-from harness.base.redaction import Redactor
 from harness.base.settings import Profile
 from harness.base.text import one_line
-from harness.entries.project import Project
-from harness.git.command import Git
-from harness.git.refs import HEADS, RefUpdate, update_refs
-from harness.git.worktree import add_worktree, remove_worktree
+from harness.kernel import access
 from harness.kernel.interface import Refusal
 from harness.runtime import context, terms
 from harness.runtime.answers import check_schema
 from harness.runtime.policies.approvals import Approvals
-from harness.runtime.policies.commits import commit_paths, inert_git
 from harness.runtime.policies.llm import OtherModels
 from harness.runtime.policies.messages import Messages
 from harness.runtime.policy import Ending, Policy, host_call
@@ -31,34 +23,11 @@ from harness.runtime.run import Family, Run
 from harness.runtime.setup import Setup
 from harness.runtime.start import NewRun, first_event, first_messages
 from harness.runtime.view import View
+from harness.runtime.worktrees import add, keep
 from harness.trajectory.events import ChildStarted, Context
 
-_adding = threading.Lock()  # `git worktree add` can trip over another's half-made worktree
 _TASK_CHARACTERS = 200_000
 _NAME_CHARACTERS = 128
-
-
-def add(project: Project, workspace: Path, run: str, name: str) -> tuple[Path, str]:
-    """The child's workspace and its branch. It starts from the workspace's HEAD."""
-    if not project.git_dirs or not Git(project.root).resolve("HEAD"):
-        raise Refusal(f"worktree=True needs a Git repository with a commit, and {workspace} is not in one.")
-    folder = home.folder("worktrees") / run
-    branch = f"agent/{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-') or 'child'}-{run[2:10]}"
-    git = inert_git(project).for_worktrees
-    with _adding:
-        add_worktree(git, folder, branch)
-    inner = folder / workspace.relative_to(project.root)
-    if inner.resolve() != folder.resolve() / inner.relative_to(folder):  # The child could write there.
-        remove_worktree(git, folder)
-        update_refs(git, RefUpdate(HEADS + branch, None))
-        raise Refusal(f"In HEAD, {inner.relative_to(folder)} is a link, so it cannot be a child's workspace.")
-    inner.mkdir(parents=True, exist_ok=True)
-    return inner, branch
-
-
-def keep(project: Project, message: str, excluded: list[str], redactor: Redactor) -> None:
-    """Commit what the child left uncommitted, apart from these paths."""
-    commit_paths(project, message or "Work of a subagent", ["."], excluded, redactor, lenient=True)
 
 
 class Spawning(Policy):
@@ -108,7 +77,14 @@ class Spawning(Policy):
             given = await self._hand_over(saved_context, context_shape, child_id)
             if worktree:
                 project, label = run.project, name or agent or "child"
-                workspace, branch = await asyncio.to_thread(add, project, workspace, child_id, label)
+                spec_now = self._family.sandboxes.spec(run.state)
+                spared = [
+                    *access.spared(replace(spec_now, protected=()), project.root),
+                    *self._harness_paths(),
+                ]
+                workspace, branch = await asyncio.to_thread(
+                    add, project, workspace, child_id, label, spared, run.redactor
+                )
             # Names are settled under the lock, or two spawns under way at once could take the same one.
             async with self._naming:
                 new = NewRun(
@@ -143,11 +119,12 @@ class Spawning(Policy):
     async def ending(self, ending: Ending) -> None:
         run = self.run
         if run.start.branch and ending.status != "interrupted":
-            project, repository = run.project, self._setup.repository
-            inside = [path for path in repository.paths if path.is_relative_to(self._setup.project.root)]
-            spared = [str(path.relative_to(self._setup.project.root)) for path in inside]
-            message = one_line(run.start.title, 72)
-            await asyncio.to_thread(keep, project, message, spared, run.redactor)
+            message = one_line(run.start.title, 72) or "Work of a subagent"
+            await asyncio.to_thread(keep, run.project, message, self._harness_paths(), run.redactor)
+
+    def _harness_paths(self) -> list[str]:
+        root, paths = self._setup.project.root, self._setup.repository.paths
+        return [str(path.relative_to(root)) for path in paths if path.is_relative_to(root)]
 
     def _admit(self, task: str, name: str | None) -> None:
         run, limits = self.run, self.run.state.terms.limits
