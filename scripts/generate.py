@@ -19,6 +19,7 @@ from harness.base.settings import Config
 from harness.cli.catalogue import GROUPS
 from harness.cli.main import cli
 from harness.edits.edit import Header
+from harness.edits.usage import UseFile
 from harness.entries.cases import CaseKeys
 from harness.entries.config import SHORTHANDS
 from harness.entries.discovery import DefaultRecord
@@ -106,6 +107,7 @@ def schemas() -> dict[str, Schema]:
         "results": stored("One line of runs/evals/attempts.jsonl or summaries.jsonl", Attempt, Summary),
         "schedules": stored("One harness's schedules on one machine", Book),
         "trust": stored("What a user has allowed one harness", TrustRecord),
+        "use": stored("One machine's counts of use, in refs/harness/use/ID", UseFile),
     }
     adopt = found["harness"]["properties"]["adopt"]
     allow(adopt, adopt["additionalProperties"])  # `adopt: pr` is for all four kinds.

@@ -39,10 +39,10 @@ def show_report(report: "Transfer", as_json: bool, idle: str = "Nothing was chan
     show_untrusted(report.untrusted, landed=bool(report.commit))
 
 
-def show_untrusted(powers: list[str], landed: bool = True) -> None:
+def show_untrusted(powers: list[str], landed: bool = True, command: str = "harness trust") -> None:
     if powers:
         runs = "Runs wait" if landed else "Runs would then wait"
-        note(f"{runs} for `harness trust`, which would allow the harness to:", "yellow")
+        note(f"{runs} for `{command}`, which would allow the harness to:", "yellow")
         for power in powers:
             note(f"  - {power}")
 
@@ -60,6 +60,8 @@ def use_command(place: Place, as_json: bool, source: str | None, personal: bool)
     Example:
       harness use git@github.com:acme/harness.git
     """
+    import shlex
+
     from harness.entries.discovery import default_harness, set_default
     from harness.entries.repository import personal_folder
     from harness.features.sharing.upstream import use
@@ -79,7 +81,7 @@ def use_command(place: Place, as_json: bool, source: str | None, personal: bool)
         if personal
         else f"Your team's harness is {folder}"
     )
-    show_untrusted(lacking)
+    show_untrusted(lacking, command=f"harness trust -H {shlex.quote(str(folder))}")
     if source:
         note("`harness use --personal` goes back.", dim=True)
 

@@ -14,8 +14,9 @@ from harness.base.files import write_whole
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository, cache_folder
 from harness.git import objects
 from harness.git.command import GitError
+from harness.git.history import commit_ids
 from harness.git.objects import OBJECT_ID, Blob, listed, tree_id, write_tree
-from harness.git.refs import RefUpdate, update_refs
+from harness.git.refs import HEADS, RefUpdate, list_refs, update_refs
 from harness.git.worktree import ignore_files, project_files, tree_on_disk
 
 _SETTLED_NS = 2_000_000_000  # a file saved again within one tick of the coarsest clock looks unchanged
@@ -105,6 +106,18 @@ def hold(repository: Repository, run_id: str, tree: str) -> str | None:
     if head is None or tree_id(_compiled_items(repository, head), head) != tree:
         update_refs(repository.git, RefUpdate(f"refs/harness/runs/{run_id}/{tree}", tree))
     return head
+
+
+def recover(repository: Repository, tree: str) -> bool:
+    """Whether Git has the tree. No ref holds that of a commit, so after `git gc` it is written again."""
+    git, paths = repository.git, [repository.prefix + name for name in COMPILED_PATHS]
+    if git.resolve(f"{tree}^{{tree}}"):
+        return True
+    tips = [*filter(None, [repository.head()]), *(ref.commit for ref in list_refs(git, HEADS))]
+    for commit in commit_ids(git, tips, paths, every_side=True) if tips else ():
+        if tree_id(items := _compiled_items(repository, commit), commit) == tree:
+            return write_tree(git, items) == tree
+    return False
 
 
 def _on_disk(repository: Repository) -> dict[str, os.stat_result]:

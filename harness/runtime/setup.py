@@ -42,7 +42,9 @@ class Setup:
     @property
     def adoptions(self) -> set[Adoption]:
         """The ways in which any layer asks for edits to be adopted."""
-        return {mode for part in self.parts.values() for mode in part.config.adopt.values()}
+        modes = {mode for part in self.parts.values() for mode in part.config.adopt.values()}
+        # A personal harness that is made during the run starts with this for memories.
+        return modes | {"auto"} if len(self.repository.layers) > len(self.parts) else modes
 
     def source_of(self, has: Callable[[Config], bool]) -> Repository:
         """The layer that a setting came from. Its commands were trusted to run in that layer's folder."""

@@ -10,6 +10,7 @@ import msgspec
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
+from harness.base.layer import LayerTree
 from harness.base.source import upgrade_advice
 from harness.entries import trees
 from harness.entries.entry import FOLDERS
@@ -95,6 +96,13 @@ class Recording:
         events = (event for events in self.logs.values() for event in events)
         return list(dict.fromkeys(e.tree for e in events if isinstance(e, ev.RunStarted | ev.HarnessChanged)))
 
+    def other_layers(self) -> set[LayerTree]:
+        """Each tree of the layers beside the nearest."""
+        events = (event for events in self.logs.values() for event in events)
+        return {
+            each for e in events if isinstance(e, ev.RunStarted | ev.HarnessChanged) for each in e.layers[1:]
+        }
+
 
 def of_run(repository: Repository, run: str) -> Recording:
     """Of the whole family, since a child's workspace is what the others made it."""
@@ -140,7 +148,7 @@ def with_edits(repository: Repository, tree: str, edits: Edits) -> str:
 
 
 def kept(repository: Repository, tree: str) -> str:
-    if not repository.git.resolve(f"{tree}^{{tree}}"):
+    if not trees.recover(repository, tree):
         raise NotReplayable(f"Git no longer has the harness tree {tree[:12]} that it ran on. Try --at HEAD")
     return tree
 

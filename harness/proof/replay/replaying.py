@@ -102,8 +102,8 @@ def replay(
             for recorded in recording.harness_trees()
         }
         first = Trees(trees[recording.root.tree], recording.root.layers)
-        for other, recorded in list(layers.repositories_of(repository, first).items())[1:]:
-            kept(other, recorded)
+        for each in recording.other_layers():
+            kept(Repository.open(each.folder), each.tree)
         compiled = layers.compile_layers(repository, first)
         if not trust:
             layers.require_trust(layers.parts_of(repository, first))
