@@ -252,6 +252,20 @@ async def start_refine_since(service: Service, op: ops.StartRefineSince) -> str:
 
 
 async def start_refine_from(service: Service, op: ops.StartRefineFrom) -> ops.Started:
+    reviewed = op.log.startswith(("http://", "https://"))
+    return await (_refine_from_review if reviewed else _refine_from_log)(service, op)
+
+
+async def _refine_from_review(service: Service, op: ops.StartRefineFrom) -> ops.Started:
+    from harness.features.team.reviews import read_review
+
+    review = await asyncio.to_thread(read_review, op.log, Path(op.request.workspace), op.request.environ)
+    refiner, [record] = await _refiner(service, op.request, review.subject, op.instructions), review.subject.records
+    refiner.remark(f"Reading {review.subject.title}.")
+    return ops.Started(refiner.id, ops.Source("code review", record.run, review.sha256, len(record.events), {}))
+
+
+async def _refine_from_log(service: Service, op: ops.StartRefineFrom) -> ops.Started:
     from harness.features.other_agents.learning import read_subject
 
     store, workspace = _store(op.request.harness), Path(op.request.workspace)

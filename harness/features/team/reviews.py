@@ -27,7 +27,6 @@ _HUNK = 12  # the last lines of a comment's part of the diff, which ends at the 
 class Review:
     subject: Subject
     sha256: str
-    outsiders: int  # how many comments were left out
 
 
 def read_review(url: str, workspace: Path, environ: Mapping[str, str]) -> Review:
@@ -53,11 +52,13 @@ def read_review(url: str, workspace: Path, environ: Mapping[str, str]) -> Review
         Message(seq=seq, time=time, source="user" if who else "runner", sender=who or "forge", text=text)
         for seq, (who, text, time) in enumerate(spoken, 1)
     ]
+    title = f"the review of {request.url}"
+    title += f" (and not {count(outsiders, 'comment')} from outside its team)" if outsiders else ""
     record = Record(request.url, events, origin=CODE_REVIEW)
     subject = Subject(
-        (record,), _project(address, workspace), title=f"the review of {request.url}", focus="refine-review"
+        (record,), _project(address, workspace), title=title, focus="refine-review"
     )
-    return Review(subject, hashlib.sha256(b"".join(map(encode, events))).hexdigest(), outsiders)
+    return Review(subject, hashlib.sha256(b"".join(map(encode, events))).hexdigest())
 
 
 def _parts(comment: Comment) -> Iterator[tuple[str, str]]:

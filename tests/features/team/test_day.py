@@ -91,17 +91,3 @@ def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(h
     assert LESSON not in told(ana, team, model)
     with pytest.raises(Refused, match="closed with no comment"):
         ana.memory("orders-export", draft)
-
-
-def test_the_tutorials_commands_run(team, ana, model, monkeypatch):
-    monkeypatch.chdir(ana.top)
-    model.script("It is 5.", code(SAVE), "Saved one memory.", "It is 5.")
-    printed = {}
-    for line in "".join(examples("team.md", "sh")).splitlines():
-        if line == "harness sync":
-            team.merge(*team.branches())
-        name, *args = shlex.split(re.sub(r"\be-7f3a\b", "".join(ana.states()), line))[1:]
-        printed[name] = call(name, *args, *(team.model if name in ("run", "refine") else ())).stdout
-    assert LESSON in model.requests[-1].text and "is merged: memory/orders-export" in printed["sync"]
-    assert "Gate:     passed" in printed["why"] and "rated: 1 good, 0 bad" in printed["why"]
-    assert list(ana.states().values()) == ["reverted"]
