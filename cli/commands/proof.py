@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("run", default="last")
 @click.option("--at", "revision", metavar="REV", help="Use the harness of this commit, not the recorded one.")
-@click.option("--loose", is_flag=True, help="Ignore what cells print.")
+@click.option("--loose", is_flag=True, help="Ignore what cells print, but for counts of tests.")
 @with_trust
 @located
 def replay_command(
@@ -53,8 +53,8 @@ def replay_command(
         say("\n" + "".join(f"    {line}\n" for line in report.divergence.code.splitlines()), dim=True)
         for line in report.divergence.diff.split("\n"):
             say(line, DIFF_COLORS.get(line[:1]))
-        if report.divergence.aspect == "output":
-            note("\n--loose ignores output.", dim=True)
+        if report.divergence.aspect == "output" and not loose:
+            note("\n--loose ignores output, but for counts of tests.", dim=True)
     click.get_current_context().exit(report.exit_code)
 
 
@@ -95,7 +95,7 @@ def pin_command(place: Place, as_json: bool, run: str, **choices: Any) -> None:
     for kind, text in made.check.items():
         say(f"Check: {kind} {one_line(text)}")
     if made.unstable:
-        say(f"Replay will ignore the unstable output of {count(len(made.unstable), 'cell')}.")
+        say(f"Replay will mask the unstable words in {count(len(made.unstable), 'cell')}.")
     note(
         f"Read the files before you push them. To replay: `harness replay recordings/{made.name}`.", dim=True
     )
@@ -180,6 +180,7 @@ def _cases(repository: "Repository", names: tuple[str, ...], split: "Split | Non
 @click.option("--head", metavar="REV", help="The commit to gate. By default HEAD.")
 @click.option("--all", "whole", is_flag=True, help="Take the whole harness as new, with no base.")
 @click.option("--level", type=click.Choice(["static", "replay", "live"]), help="Run up to this level.")
+@click.option("--fresh", is_flag=True, help="At the live level, reuse none of the base's earlier results.")
 @click.option("--format", "form", type=click.Choice(["text", "markdown", "junit", "json"]), default="text")
 @click.option(
     "-o",
@@ -203,7 +204,8 @@ def gate_command(
 ) -> None:
     """Check the commits since the base, or one pending edit, by the base's policy and cases.
 
-    Static and replay run by default, and live where `gate.require` demands it. Exits 1 if the gate fails.
+    Static and replay run by default, the rules where a model is configured, and live where `gate.require`
+    demands it. Exits 1 if the gate fails.
 
     \b
     Example:
@@ -226,7 +228,7 @@ def gate_command(
     choices: dict[str, Any] = {"trust": trust, "model": model, "base_url": base_url}
     request = RunRequest(str(repository.folder), str(place.workspace), dict(os.environ), **choices)
     with suites.interruptible(), suites.hosting(repository, trust) as (client, _), suites.progress() as watch:
-        report = client.run(gate(client.host, request, watch=watch, **scope))
+        report = client.run(gate(client.host, request, watch=watch, tell=note, **scope))
     if output:
         _show(report, "json" if as_json else "text")
         _write(output, _rendered(report, "json" if as_json and form == "text" else form))

@@ -64,6 +64,7 @@ class Attempt:
     seconds: float = 0.0  # the agent's, without setup and checks
     denials: int = 0
     gave_up: bool = False
+    time: str = ""  # when it ended, in UTC
 
     @classmethod
     def of(cls, job: Job) -> "Attempt":

@@ -225,18 +225,32 @@ class Comparison:
         )
 
 
-def compare(
-    base: Iterable[Attempt], head: Iterable[Attempt], metric: Metric | None = None, seed: int = 0
-) -> Comparison:
-    """By score if every case has one, else by pass rate, unless `metric` says which."""
+def paired(
+    base: Iterable[Attempt], head: Iterable[Attempt], metric: Metric | None = None
+) -> tuple[Metric, dict[str, tuple[list[float], list[float]]]]:
+    """Both sides' results in each case that has some on both.
+
+    They are scores if every case has one, else 1 for a pass and 0 for a failure, unless `metric` says which.
+    """
     before, after = (by_case(attempt for attempt in side if attempt.counts) for side in (base, head))
     names = sorted(
         name for name in before if name in after and before[name][0].digest == after[name][0].digest
     )
     scored = [name for name in names if before[name][0].scored]
     metric = metric or ("score" if names and scored == names else "pass_rate")
-    pairs = {name: (before[name], after[name]) for name in (scored if metric == "score" else names)}
-    values = {name: (_value(b, h, metric), _value(h, b, metric)) for name, (b, h) in pairs.items()}
+    return metric, {
+        name: (_values(before[name], after[name], metric), _values(after[name], before[name], metric))
+        for name in (scored if metric == "score" else names)
+    }
+
+
+def compare(
+    base: Sequence[Attempt], head: Sequence[Attempt], metric: Metric | None = None, seed: int = 0
+) -> Comparison:
+    metric, results = paired(base, head, metric)
+    before, after = (by_case(attempt for attempt in side if attempt.counts) for side in (base, head))
+    pairs = {name: (before[name], after[name]) for name in results}
+    values = {name: (fmean(old), fmean(new)) for name, (old, new) in results.items()}
     differences = [new - old for old, new in values.values()]
     verdict, p_value = sign_flip(differences, seed)
     sizes = [abs(value) for pair in values.values() for value in pair]
@@ -262,8 +276,8 @@ def compare(
     )
 
 
-def _value(attempts: list[Attempt], others: list[Attempt], metric: Metric) -> float:
-    return fmean(scores(attempts, others) if metric == "score" else [a.outcome == "passed" for a in attempts])
+def _values(attempts: list[Attempt], others: list[Attempt], metric: Metric) -> list[float]:
+    return scores(attempts, others) if metric == "score" else [float(a.outcome == "passed") for a in attempts]
 
 
 def _change(pairs: Sequence[tuple[Sequence[float | None], Sequence[float | None]]]) -> float | None:

@@ -8,6 +8,7 @@ import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,7 @@ from harness.kernel.interface import TemplateSpec
 from harness.models.interface import ModelChoice, ModelError
 from harness.proof.attempt import Local
 from harness.proof.jobs import Arm, Attempt, Executor, Job, Lost
+from harness.proof.sequential import BATCH
 from harness.proof.statistics import Summary, summarise
 
 FORMAT = 1
@@ -135,6 +137,9 @@ class Plan:
     workspace: Path | None = None  # its project is that of cases that name none; else the harness's is
     keep_summaries: bool = True  # for `results_by_commit`
     cap_name: str = "--max-cost"  # where the person set `max_cost`
+    reusable: Callable[[Attempt], bool] | None = None  # without `resume`, the earlier results to use
+    enough: Callable[[Sequence[Attempt]], bool] | None = None  # asked after each batch, and ends the suite
+    announce: Callable[[Sequence[Job], int], None] | None = None  # gets what is due, and how many are not
 
 
 @dataclass(frozen=True)
@@ -169,20 +174,26 @@ async def run_suite(
     if executor is None or executor is local:
         await asyncio.to_thread(_require_sandbox, local, plan)
     jobs = await asyncio.to_thread(_jobs, repository, plan, models)
-    attempts, due = await asyncio.to_thread(_resumed, repository, jobs) if plan.resume else ([], jobs)
+    attempts, due = await asyncio.to_thread(_resumed, repository, plan, jobs)
     resumed = len(attempts)
+    if plan.announce and due:
+        await asyncio.to_thread(plan.announce, due, resumed)
 
     def done(attempt: Attempt) -> None:
+        attempt = replace(attempt, time=_now())
         append(repository, attempt)
         attempts.append(attempt)
         watch(len(attempts), len(jobs), attempt)
 
     watch(resumed, len(jobs), None)
     dispatch = Dispatch(executor or local, plan.jobs, plan.max_cost)
-    await dispatch.run(due, done)
+    for batch in _batches(plan, due):
+        await dispatch.run(batch, done)
+        if dispatch.capped or (plan.enough and await asyncio.to_thread(plan.enough, attempts)):
+            break
     unpriced = any((each.usage + each.judge_usage).cost_usd is None for each in attempts[resumed:])
     attempts.sort(key=lambda attempt: (attempt.case, attempt.arm, attempt.repeat))
-    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    now = _now()
     summaries = tuple(
         summarise(arm, models[arm], [each for each in attempts if each.arm == arm.label], now)
         for arm in plan.arms
@@ -192,6 +203,18 @@ async def run_suite(
             append(repository, summary)
     spent = None if unpriced else dispatch.spent
     return SuiteResult(summaries, tuple(attempts), len(jobs), resumed, dispatch.capped, spent, warnings)
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def _batches(plan: Plan, due: list[Job]) -> list[list[Job]]:
+    """Each ends before the next begins, or a look would see only the attempts that end soonest."""
+    if plan.enough is None:
+        return [due]
+    place = {case.name: number // BATCH for number, case in enumerate(plan.cases)}
+    return [list(jobs) for _, jobs in groupby(due, lambda job: (job.repeat, place[job.case.name]))]
 
 
 async def _models(local: Local, plan: Plan) -> tuple[dict[Arm, str], tuple[str, ...]]:
@@ -253,11 +276,11 @@ def _named(case: Case, project: Project) -> str:
     return project.lend_ids(name) if project.matches([name]) else name
 
 
-def _resumed(repository: Repository, jobs: list[Job]) -> tuple[list[Attempt], list[Job]]:
+def _resumed(repository: Repository, plan: Plan, jobs: list[Job]) -> tuple[list[Attempt], list[Job]]:
     """Each earlier result stands for one job at most, even where two arms are the same."""
     earlier = defaultdict(list)
-    for attempt in read(repository, Attempt):
-        if attempt.counts:
+    for attempt in read(repository, Attempt) if plan.resume or plan.reusable else ():
+        if attempt.counts and (plan.reusable is None or plan.reusable(attempt)):
             earlier[attempt.key].append(attempt)
     kept, due = [], []
     for job in jobs:

@@ -57,14 +57,16 @@ def new_errors(repository: Repository, base_commit: str, head_commit: str, gated
 
 def _gate_errors(repository: Repository, base: str, head: str) -> list[str]:
     from harness.proof.gate.change import Base, Change
-    from harness.proof.gate.gating import replay_level, static_level
+    from harness.proof.gate.gating import static_level
+    from harness.proof.gate.pinned_runs import replay_level
     from harness.proof.gate.static import provenance
     from harness.runtime.request import RunRequest
 
     change = Change(repository, Base(base, base, "HEAD"), head)
     request = RunRequest(str(repository.folder), str(repository.folder), dict(os.environ))
     static = asyncio.run(static_level(change, provenance(change), request))
-    return [str(error) for error in static.errors or replay_level(change, request).errors]
+    new = [error for error in static.errors if not error.inherited]
+    return [str(error) for error in new or replay_level(change, request).errors]
 
 
 class Draft:

@@ -111,7 +111,7 @@ class Gating:
 def decide(repository: Repository, edit: Edit, report: GateReport, sign: bool) -> str:
     """Adopt a better edit, and reject a worse one or one that breaks a rule. Says what was done."""
     live = report.levels.live
-    if harm := [error.message for error in live.errors if error.check in ("verdict", "rule")]:
+    if harm := [error.message for error in report.errors if error.check in ("verdict", "rule")]:
         reject(repository, edit, harm[0], by="the gate" if live.verdict else "the rules")
         return f"{edit.id} was rejected by the gate. {harm[0]}"
     if report.passed and live.verdict == "better":

@@ -12,6 +12,7 @@ from harness.edits.edit import Blob
 from harness.entries import trees, trust
 from harness.entries.cases import Cases, load_cases
 from harness.entries.compile import compile_tree
+from harness.entries.documents import decode_loosely
 from harness.entries.entry import FOLDERS, Compiled, Entry, root_of
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.git import remotes
@@ -33,6 +34,7 @@ from harness.runtime.request import RunRequest
 
 _DEPTHS: tuple[Depth, ...] = (50, 1000, "all")
 _USUAL = ("main", "master")
+_PREVIOUS = "the commit before, as there is no other branch to compare with"
 _CI = (".github/workflows/", ".github/actions/", ".gitlab-ci.yml", ".gitlab/", ".ci/", ".circleci/")
 _OWNERS = ("CODEOWNERS", ".github/CODEOWNERS", "docs/CODEOWNERS")
 _KINDS = {folder: kind for kind, folder in FOLDERS.items()}
@@ -43,6 +45,11 @@ class Base:
     tip: str | None  # None where nothing comes before the change
     fork: str | None  # the merge base
     reason: str
+
+    @property
+    def guessed(self) -> bool:
+        """No branch vouches for it, so the work under test may have begun earlier."""
+        return self.reason == _PREVIOUS
 
 
 def find_base(repository: Repository, wanted: str | None, head: str, environ: Mapping[str, str]) -> Base:
@@ -93,7 +100,7 @@ def _default(
         if git.resolve(f"refs/heads/{branch}") and not is_ancestor(git, head, f"refs/heads/{branch}"):
             return f"refs/heads/{branch}", f"{branch}, as no remote has a default branch"
     if git.resolve(f"{head}^"):
-        return f"{head}^", "the commit before, as there is no other branch to compare with"
+        return f"{head}^", _PREVIOUS
     return None, "nothing, as this is the first commit"
 
 
@@ -208,6 +215,20 @@ class Change:
         found = self.cases_at(self.head).cases
         new = (case for case in found if self.repository.prefix + case.path in self.files)
         return Cases(tuple(case for case in new if case.name not in known), ())
+
+    @functools.cached_property
+    def entries(self) -> set[tuple[Kind, str]]:
+        """The kind and name of each that was added, changed or removed."""
+        old, new = ({(e.kind, e.name, e.oid) for e in side.entries} for side in (self.before, self.after))
+        return {(kind, name) for kind, name, _ in old ^ new}
+
+    @functools.cached_property
+    def unchanged(self) -> dict[str, str]:
+        """The text of the other files of the head's entries and settings, by path from the top."""
+        prefix, files = self.repository.prefix, trees.files(self.repository, self.after.tree)
+        ids = {prefix + name: oid for name, (_, oid) in files.items() if prefix + name not in self.files}
+        contents = self.repository.git.blobs(ids.values())
+        return {path: decode_loosely(data or b"") for path, data in zip(ids, contents, strict=True)}
 
     def cases_at(self, commit: str | None) -> Cases:
         if commit and commit not in self._cases:

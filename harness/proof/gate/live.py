@@ -1,99 +1,57 @@
-"""The live level: the rules, then base and head on the base's cases."""
+"""The live level: base and head on the base's cases, for as long as the verdict is open."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import datetime
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
 from harness.base.text import count, one_line
-from harness.edits.edit import NO_VERDICT
-from harness.edits.judge import Judge, against_rules
-from harness.edits.patches import patch_of
 from harness.entries import trees
 from harness.entries.cases import Case
-from harness.entries.entry import root_of
+from harness.entries.project import Project
+from harness.entries.prompt import render_prompt
 from harness.entries.repository import CONFIG, MCP_FILE
-from harness.git.objects import listed
-from harness.models.interface import ModelChoice, ModelError
-from harness.models.providers import PROVIDERS
+from harness.models.interface import ModelError
 from harness.proof import suite
 from harness.proof.attempt import Local
 from harness.proof.gate.change import Change, trusted
 from harness.proof.gate.report import CaseResult, Finding, Live, status_of
-from harness.proof.jobs import Arm
-from harness.proof.statistics import compare
+from harness.proof.gate.rules import CAP, budget_of, model_of, no_model
+from harness.proof.jobs import Arm, Attempt, Job
+from harness.proof.sequential import settled
+from harness.proof.statistics import compare, paired
 from harness.runtime.host import Host
 from harness.runtime.request import RunRequest
 
-_CAP = "`gate.cost`"
+_REUSED_FOR = datetime.timedelta(days=7)  # A provider can change what a model's name means.
 
 
-async def live_level(host: Host, change: Change, request: RunRequest, watch: suite.Watcher) -> Live:
-    if reason := await asyncio.to_thread(_obstacle, change, request):
+@dataclass(frozen=True)
+class Trial:
+    """How the person wants the live level run and shown."""
+
+    fresh: bool = False  # none of the base's earlier results are reused
+    watch: suite.Watcher = lambda *_: None
+    tell: Callable[[str], None] = lambda _: None  # gets the cost, before any is spent
+
+
+async def live_level(host: Host, change: Change, request: RunRequest, spent: float, trial: Trial) -> Live:
+    """`spent` is what earlier levels took of the cap."""
+    if reason := await asyncio.to_thread(no_model, change, request):
         return Live("not run", reason)
-    policy, judge = change.policy, None
-    findings: list[Finding] = []
-    budget = policy.limits.cost if policy.gate.cost is None else policy.gate.cost
-    choice = ModelChoice(
-        request.model or policy.model, request.environ, request.base_url, known=policy.models
-    )
-    try:
-        model = await host.models.open(choice)
-        if policy.rules:
-            role = policy.roles.get("judge")
-            reader = await host.models.open(replace(choice, name=role, base_url=None)) if role else model
-            judge = Judge(reader, budget, _CAP)
-            for entry in await asyncio.to_thread(lambda: list(_changed_entries(change))):
-                findings.append(await _held_to_rules(judge, policy.rules, *entry))
-    except ModelError as error:
-        if status_of(findings) != "failed":  # A rule that is already found broken still counts.
-            return Live("not run", one_line(str(error), 400))
-    spent = judge.usage.cost_usd if judge else 0.0
-    if status_of(findings) == "failed":
+    if not await asyncio.to_thread(trusted, change, request, change.after):
         return Live(
-            "failed", "It did not pass the rules, so no case was run.", tuple(findings), spent_usd=spent
+            "not run", "It runs the change in the base's sandbox, which needs `harness trust` or --trust."
         )
-    left = None if budget is None else max(budget - (spent or 0), 0)
-    live = await _measure(host, change, request, left, watch)
-    total = None if spent is None or live.spent_usd is None else spent + live.spent_usd
-    return replace(live, findings=(*findings, *live.findings), model=model.info.name, spent_usd=total)
-
-
-async def _held_to_rules(
-    judge: Judge, rules: Sequence[str], path: str, patch: str, afterwards: dict[str, bytes]
-) -> Finding:
-    if objection := await against_rules(judge, rules, patch, afterwards):
-        return Finding("judge" if objection.by == NO_VERDICT else "rule", path, objection.reason)
-    return Finding("rule", path, f"{judge.name} found no rule broken.", "note")
-
-
-def _changed_entries(change: Change) -> Iterator[tuple[str, str, dict[str, bytes]]]:
-    """Each with its path, its patch and its files, from the files themselves, whatever evidence says."""
-    git, prefix = change.repository.git, change.repository.prefix
-    patches: dict[str, str] = {}
-    for path, each in change.files.items():
-        if change.kind_at(path):
-            old, new = change.content(each.before), change.content(each.after)
-            root, mode = root_of(change.inside(path)), (each.after or each.before or ("",))[0]
-            patches[root] = patches.get(root, "") + patch_of(change.inside(path), mode, old, new)
-    for root, patch in patches.items():
-        existed = change.base.fork and git.resolve(f"{change.base.fork}:{prefix}{root}")
-        files = listed(git, change.head, [prefix + root]) if existed else {}
-        contents = (data or b"" for data in git.blobs(oid for _, oid in files.values()))
-        yield prefix + root, patch, dict(zip(map(change.inside, files), contents, strict=True))
-
-
-def _obstacle(change: Change, request: RunRequest) -> str | None:
-    if change.founding:
-        return "There is no harness in the base to compare with."
-    keys = (key for provider in PROVIDERS.values() if provider.default for key in provider.keys)
-    named = request.model or request.base_url or change.policy.model
-    if not named and not any(request.environ.get(key, "").strip() for key in keys):
-        return "No provider's key is set, and no model is named. Set a key, or give --model."
-    if not all(trusted(change, request, side) for side in (change.before, change.after)):
-        return "It uses the base's models and sandbox, which needs `harness trust` or --trust."
-    return None
+    try:
+        model = await host.models.open(model_of(change, request))
+    except ModelError as error:
+        return Live("not run", one_line(str(error), 400))
+    left = None if (budget := budget_of(change)) is None else max(budget - spent, 0)
+    return replace(await _measure(host, change, request, left, trial), model=model.info.name)
 
 
 def _arms(change: Change, request: RunRequest) -> list[Arm]:
@@ -108,23 +66,78 @@ def _arms(change: Change, request: RunRequest) -> list[Arm]:
     ]
 
 
+def _in_order(change: Change, workspace: Path) -> list[Case]:
+    """First those whose prompt shows a changed entry. Shuffled, so that a first batch is not one folder."""
+    cases, project = change.cases.select(), Project.at(workspace)
+    cases = random.Random(change.after.tree).sample(cases, len(cases))
+    changed = {f"{kind}/{name}" for kind, name in change.entries}
+
+    def shows(case: Case) -> bool:
+        for side in (change.after, change.before):
+            agent = side.find("agent", case.agent) if case.agent else None
+            prompt = render_prompt(
+                change.repository, side, project, workspace=workspace, agent=agent, task=case.task
+            )
+            if changed & {*prompt.shown, f"agent/{case.agent}"}:
+                return True
+        return False
+
+    return sorted(cases, key=lambda case: not shows(case))
+
+
+def _reusable(base: Arm) -> Callable[[Attempt], bool]:
+    """From a gate or a plain `eval`. As a candidate, the same harness may have been adopted for its luck."""
+    since = (datetime.datetime.now(datetime.UTC) - _REUSED_FOR).isoformat()
+    return lambda each: each.tree == base.tree and each.time > since and each.arm in ("base", "current")
+
+
+def _forecast(change: Change, due: Sequence[Job], reused: int, cap: float | None) -> str:
+    """From what the same model has cost on each case, or else on any."""
+    costs: dict[str, list[float]] = {}
+    for attempt in suite.read(change.repository, Attempt):
+        cost = (attempt.usage + attempt.judge_usage).cost_usd
+        if attempt.counts and attempt.model == due[0].model and cost is not None:
+            costs.setdefault(attempt.case, []).append(cost)
+    said = f"Live: up to {count(len(due), 'attempt')} on {due[0].model}"
+    said += f", with {reused:,} of the base's reused. " if reused else ". "
+    if costs:
+        usual = [fmean(map(fmean, costs.values()))]
+        said += f"They would cost about ${sum(fmean(costs.get(job.case.name, usual)) for job in due):,.2f}. "
+    else:
+        said += "No earlier attempt shows what one costs. "
+    return said + ("No cap is set." if cap is None else f"{CAP} stops them at ${cap:,.2f}.")
+
+
 async def _measure(
-    host: Host, change: Change, request: RunRequest, budget: float | None, watch: suite.Watcher
+    host: Host, change: Change, request: RunRequest, budget: float | None, trial: Trial
 ) -> Live:
     arms = await asyncio.to_thread(_arms, change, request)
     if arms[0].tree == arms[1].tree:
-        summary = "inconclusive: no entry changed, and both sides run under the base's settings."
-        return Live("passed", summary, verdict="inconclusive", spent_usd=0.0)
-    local = Local(host, change.repository, request.environ, trusted=True)  # `_obstacle` has checked both.
+        return Live("not run", "No entry changed, and both sides would run under the base's settings.")
+    local = Local(host, change.repository, request.environ, trusted=True)  # `live_level` has checked both.
+    repeats, workspace = max(change.policy.gate.repeats, 1), Path(request.workspace)
+    cases = await asyncio.to_thread(_in_order, change, workspace)
 
-    async def run(cases: Sequence[Case], cap: float | None, whole: bool) -> suite.SuiteResult:
-        repeats, workspace = max(change.policy.gate.repeats, 1), Path(request.workspace)
+    def enough(attempts: Sequence[Attempt]) -> bool:
+        base, head = ([each for each in attempts if each.arm == arm.label] for arm in arms)
+        _, results = paired(base, head)
+        return settled([results.get(case.name, ((), ())) for case in cases], repeats)
+
+    async def run(cases: Sequence[Case], cap: float | None, proof: bool) -> suite.SuiteResult:
         plan = suite.Plan(
-            cases, arms, repeats, max_cost=cap, workspace=workspace, keep_summaries=whole, cap_name=_CAP
+            cases,
+            arms,
+            repeats,
+            max_cost=cap,
+            workspace=workspace,
+            keep_summaries=proof,
+            cap_name=CAP,
+            reusable=None if trial.fresh else _reusable(arms[0]),
+            enough=enough if proof else None,
+            announce=lambda due, reused: trial.tell(_forecast(change, due, reused, cap)),
         )
-        return await suite.run_suite(local, plan, watch=watch)
+        return await suite.run_suite(local, plan, watch=trial.watch)
 
-    cases = change.cases.select()
     report = await run(cases, budget, True)
     found = compare(report.of("base"), report.of("head"))
     findings = _caveats(report)
@@ -133,17 +146,20 @@ async def _measure(
         return Live("not run", f"No case has a result on both sides. {cause}", spent_usd=report.spent_usd)
     if found.verdict == "worse":
         findings.insert(0, Finding("verdict", "", f"The change is {found}"))
-    # A new case that names a repository would have this machine fetch what the change chose.
-    new = [case for case in change.added_cases.select() if not case.checkout and not report.capped]
+    # A new case that names another repository would have this machine fetch what the change chose.
+    new = [case for case in change.added_cases.select() if not case.checkout or case.checkout.repo == "."]
     left = None if budget is None else max(budget - (report.spent_usd or 0), 0)
-    apart = await run(new, left, False) if new else None
+    apart = await run(new, left, False) if new and not report.capped else None
     spent = [report.spent_usd, apart.spent_usd if apart else 0.0]
-    none = (
-        f"inconclusive: the base has no cases. That is too few to tell; about {found.cases_needed} would do."
-    )
+    total = None if None in spent else sum(each or 0 for each in spent)
+    added = _results(apart) if apart else ()
+    if not cases:
+        none = f"The base has no cases. About {found.cases_needed} would do, and `harness mine` makes some."
+        return Live("not run", none, spent_usd=total, added_cases=added)
+    early = len(report.attempts) < report.planned and not report.capped
     return Live(
         status_of(findings),
-        str(found) if cases else none,
+        f"{found} It stopped early, as more attempts were unlikely to change that." if early else str(found),
         tuple(findings),
         verdict=found.verdict,
         metric=found.metric,
@@ -153,9 +169,12 @@ async def _measure(
         tokens_change=found.tokens_change,
         cost_change=found.cost_change,
         cases_needed=found.cases_needed,
-        spent_usd=None if None in spent else sum(each or 0 for each in spent),
+        spent_usd=total,
+        attempts=len(report.attempts) - report.resumed,
+        reused=report.resumed,
+        planned=report.planned,
         cases=_results(report),
-        added_cases=_results(apart) if apart else (),
+        added_cases=added,
     )
 
 
@@ -164,7 +183,7 @@ def _caveats(report: suite.SuiteResult) -> list[Finding]:
     if errors := [attempt.reason for attempt in report.attempts if attempt.outcome == "error"]:
         notes.append(f"{count(len(errors), 'attempt')} met an error: {one_line(errors[0], 300)}")
     if report.capped:
-        notes.append(f"{_CAP} ended the suite after {len(report.attempts)} of {report.planned} attempts.")
+        notes.append(f"{CAP} ended the suite after {len(report.attempts)} of {report.planned} attempts.")
     notes += report.warnings
     return [Finding("suite", "", note, "warning") for note in notes]
 

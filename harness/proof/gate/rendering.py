@@ -9,6 +9,7 @@ from harness.proof.gate.report import CaseResult, Finding, GateReport, Live
 
 _LISTED = 30  # a forge limits the length of a request's text
 _DETAILED = 5
+_COLOURS = {"passed": "green", "failed": "red"}
 
 
 def lines(report: GateReport) -> Iterator[tuple[str, str | None]]:
@@ -19,10 +20,7 @@ def lines(report: GateReport) -> Iterator[tuple[str, str | None]]:
         yield from ((f"  {item}", None) for item in _some(items))
     yield "", None
     for name, level in report.levels.named():
-        yield (
-            f"{name:<7} {level.status:<8} {level.summary}",
-            {"passed": "green", "failed": "red"}.get(level.status),
-        )
+        yield f"{name:<7} {level.status:<8} {level.summary}", _COLOURS.get(level.status)
         for finding in level.findings:
             colour = {"error": "red", "warning": "yellow"}.get(finding.severity)
             yield f"  {finding.severity}: {finding}", colour
@@ -30,11 +28,20 @@ def lines(report: GateReport) -> Iterator[tuple[str, str | None]]:
     for title, items in _measured(report.levels.live):
         yield f"  {title}{':' if items else ''}", None
         yield from ((f"    {item}", None) for item in _some(items))
-    yield f"\nThe gate {'passed' if report.passed else 'failed'}.", "green" if report.passed else "red"
+    yield f"\n{_ending(report)}", _COLOURS.get(report.outcome)
+
+
+def _ending(report: GateReport) -> str:
+    if report.outcome == "not run":
+        return "The gate had nothing to check."
+    absent = [name for name, level in report.levels.named() if level.status == "not run"]
+    return f"The gate {report.outcome}." + (
+        f" Not run: {', '.join(absent)}." if absent and report.passed else ""
+    )
 
 
 def markdown(report: GateReport) -> str:
-    parts = [f"### Gate: {'passed' if report.passed else 'failed'}", _escaped(_span(report))]
+    parts = [f"### Gate: {report.outcome}", _escaped(_span(report))]
     for title, items in _lists(report):
         parts += [f"**{title}**", _bullets(items)]
     rows = (
@@ -84,6 +91,7 @@ def _lists(report: GateReport) -> list[tuple[str, Sequence[str]]]:
         for edit in report.edits
     ]
     found: list[tuple[str, Sequence[str]]] = [
+        ("Skills whose tests were dropped or weakened", report.weakened_tests),
         ("Changes to the judge, which the gate did not use", report.judge_changes),
         ("Changes with no evidence", report.without_evidence),
         ("Self-edits", edits),
@@ -96,6 +104,8 @@ def _measured(live: Live) -> Iterator[tuple[str, list[str]]]:
     def shown(cases: Sequence[CaseResult]) -> list[str]:
         return [f"{case.name}: {_rate(case.base)} to {_rate(case.head)}" for case in cases]
 
+    if live.planned:
+        yield f"Attempts: {live.attempts:,} made and {live.reused:,} reused, of {live.planned:,} planned.", []
     if live.tokens_change is not None:
         cost = "unknown" if live.cost_change is None else f"{live.cost_change:+.4f} dollars"
         spent = "" if live.spent_usd is None else f" The gate spent ${live.spent_usd:.2f}."

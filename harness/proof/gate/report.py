@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +21,7 @@ FORMAT = 1
 LevelName = Literal["static", "replay", "live"]
 LEVELS: tuple[LevelName, ...] = ("static", "replay", "live")
 Status = Literal["passed", "failed", "not run"]
+WEAKENED = "weakened"  # the `check` of a finding about a skill's tests that were dropped or weakened
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Finding:
     message: str
     severity: Literal["error", "warning", "note"] = "error"
     detail: str = ""  # output, or a diff
+    inherited: bool = False  # it was there before the change
+
+    def as_inherited(self) -> "Finding":
+        return replace(self, message=f"{self.message} It was so before this change.", inherited=True)
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message
@@ -44,6 +49,14 @@ class Level:
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
+
+
+@dataclass(frozen=True)
+class Reading(Level):
+    """The judge's reading of the changed entries."""
+
+    unread: int = 0  # entries that the base's rules apply to, and that got no verdict
+    spent_usd: float | None = 0.0
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,9 @@ class Live(Level):
     cost_change: float | None = None
     cases_needed: int | None = None
     spent_usd: float | None = None
+    attempts: int | None = None  # made for this verdict
+    reused: int | None = None  # the base's, from earlier
+    planned: int | None = None  # on both sides, had none been reused and the test not stopped early
     cases: tuple[CaseResult, ...] = ()
     added_cases: tuple[CaseResult, ...] = ()  # by the change itself, so they are no proof
 
@@ -78,9 +94,15 @@ class Levels:
     static: Level
     replay: Level
     live: Live
+    rules: Reading = Reading("not run", "It was not asked for.")
 
-    def named(self) -> list[tuple[LevelName, Level]]:
-        return list(zip(LEVELS, (self.static, self.replay, self.live), strict=True))
+    @classmethod
+    def only_static(cls, static: Level, why: str) -> "Levels":
+        return cls(static, Level("not run", why), Live("not run", why), Reading("not run", why))
+
+    def named(self) -> list[tuple[str, Level]]:
+        """In the order in which they run."""
+        return [("static", self.static), ("replay", self.replay), ("rules", self.rules), ("live", self.live)]
 
 
 @dataclass(frozen=True)
@@ -100,7 +122,8 @@ class GateReport:
     merge_base: str | None  # what the change is compared with
     head: str
     base_reason: str
-    judge_changes: tuple[str, ...] = ()  # these three hold paths from the top of the repository
+    weakened_tests: tuple[str, ...] = ()  # these four hold paths from the top of the repository
+    judge_changes: tuple[str, ...] = ()
     without_evidence: tuple[str, ...] = ()
     added_evals: tuple[str, ...] = ()
     edits: tuple[GatedEdit, ...] = ()
@@ -110,14 +133,22 @@ class GateReport:
     def errors(self) -> list[Finding]:
         return [error for _, level in self.levels.named() for error in level.errors]
 
+    @property
+    def outcome(self) -> Status:
+        """`passed` is also true where no level had anything to test."""
+        ran = any(level.status != "not run" for _, level in self.levels.named())
+        return status_of(self.errors, shown=ran)
+
     def __str__(self) -> str:
         verdict = f", {self.levels.live.verdict}" if self.levels.live.verdict else ""
         levels = ", ".join(f"{name} {level.status}" for name, level in self.levels.named())
-        return f"{'passed' if self.passed else 'failed'} ({levels}{verdict})"
+        return f"{self.outcome} ({levels}{verdict})"
 
 
-def status_of(findings: Iterable[Finding]) -> Status:
-    return "failed" if any(finding.severity == "error" for finding in findings) else "passed"
+def status_of(findings: Iterable[Finding], shown: bool = True) -> Status:
+    """`shown` is whether the level tested what it is there to test."""
+    failed = any(finding.severity == "error" for finding in findings)
+    return "failed" if failed else "passed" if shown else "not run"
 
 
 def folder_of(repository: Repository) -> Path:

@@ -8,7 +8,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
@@ -27,6 +28,7 @@ from harness.proof.gate.change import Change, find_base
 from harness.proof.gate.report import Finding, GatedEdit, status_of
 from harness.proof.replay.recording import pinned
 
+Author = Literal["agent", "person", "revert"]
 _WORD = re.compile(r"\w{4,}")
 _CLAIM = re.compile(r"(?m)^[ \t]*Edit-Id: *(e-[0-9a-f]+)\s*$")
 _HASH = re.compile(r"(?m)^[ \t]*Evidence-SHA256: *(\w+)")
@@ -36,11 +38,11 @@ _BOUNDS = "A self-edit may touch only entries, its evidence and new evals."
 def sound(repository: Repository, edit: Edit) -> bool:
     """Whether an edit with no code passes the static checks that making it has not made already."""
     change = Change(repository, find_base(repository, "HEAD", edit.commit, {}), edit.commit)
-    return status_of([*faults(change), *leaks(change)]) == "passed"
+    return status_of(each for each in (*faults(change), *leaks(change)) if not each.inherited) == "passed"
 
 
 def faults(change: Change) -> Iterator[Finding]:
-    """One that the merge base had is not held against the change."""
+    """Every error of the head, and the warnings that the change adds."""
     repository, prefix = change.repository, change.repository.prefix
 
     def problems(compiled: Compiled, other: Compiled, commit: str | None) -> dict[tuple[str, str], Problem]:
@@ -51,12 +53,13 @@ def faults(change: Change) -> Iterator[Finding]:
     known = problems(change.before, change.after, change.base.fork)
     over_budget = False
     for key, problem in problems(change.after, change.before, change.head).items():
-        if key not in known:
-            over_budget |= isinstance(problem, OverBudget)
+        if key not in known or problem.severity == "error":
+            over_budget |= isinstance(problem, OverBudget) and key not in known
             line = f"Line {problem.line}: " if problem.line else ""
             message = f"{line}{problem.cause} {problem.fix}".strip()
             check = "budget" if isinstance(problem, OverBudget) else "files"
-            yield Finding(check, prefix + problem.path, message, problem.severity)
+            finding = Finding(check, prefix + problem.path, message, problem.severity)
+            yield finding.as_inherited() if key in known else finding
     tokens, budget = standing_tokens(change.after), change.policy.prompt.budget
     if not over_budget and tokens > max(budget, standing_tokens(change.before)):
         cause = f"Standing entries take {tokens:,} tokens, over the base's prompt budget of {budget:,}."
@@ -66,6 +69,7 @@ def faults(change: Change) -> Iterator[Finding]:
 
 def secrets(change: Change, redactor: Redactor) -> Iterator[Finding]:
     """In every commit: a secret that a later one takes out is still in the history."""
+    kept = dict(change.unchanged)
     versions = {(path, each.after): "" for path, each in change.files.items()}
     for commit in change.commits:
         for path in filter(change.watches, commit.files):
@@ -77,6 +81,13 @@ def secrets(change: Change, redactor: Redactor) -> Iterator[Finding]:
         if what := _secret_in(path, _new_lines(decode_loosely(old or b""), text), redactor):
             fix = "Take it out of the branch's history, and revoke it if it was pushed."
             yield Finding("secret", path, f"It holds a secret{where}: {what}. {fix}")
+        elif not where and change.kind_at(path):
+            kept[path] = text
+    for path, text in kept.items():
+        if what := _secret_in(path, text, redactor):
+            yield Finding(
+                "secret", path, f"It holds a secret: {what}. Take it out, and revoke it."
+            ).as_inherited()
 
 
 def _secret_in(path: str, text: str, redactor: Redactor) -> str | None:
@@ -99,13 +110,21 @@ def _each_alone(pairs: list[tuple[str, Json]]) -> Json:
 
 def leaks(change: Change) -> Iterator[Finding]:
     holdout = [case for case in (*change.cases.cases, *change.added_cases.cases) if case.split == "holdout"]
-    for path, each in change.files.items() if holdout else ():
-        if change.kind_at(path) and each.after:
-            old, new = (_plain(_text(change, side)) for side in (each.before, each.after))
-            for case in holdout:
-                if _gives_away(case, new) and not _gives_away(case, old):
-                    cause = f"It holds the answer of the holdout case {case.name}."
-                    yield Finding("holdout", path, f"{cause} Keep the method, and take the answer out.")
+    if not holdout:
+        return
+    texts = {path: (text, text) for path, text in change.unchanged.items()}
+    texts |= {
+        p: (_text(change, d.before), _text(change, d.after))
+        for p, d in change.files.items()
+        if change.kind_at(p)
+    }
+    for path, (old, new) in texts.items():
+        plain = _plain(new) if change.kind_at(path) else ""
+        for case in (case for case in holdout if _gives_away(case, plain)):
+            cause = f"It holds the answer of the holdout case {case.name}."
+            finding = Finding("holdout", path, f"{cause} Keep the method, and take the answer out.")
+            known = case in change.cases.cases and _gives_away(case, _plain(old))
+            yield finding.as_inherited() if known else finding
 
 
 def _gives_away(case: Case, text: str) -> bool:
@@ -147,11 +166,19 @@ def _new_lines(old: str, new: str) -> str:
 
 @dataclass(frozen=True)
 class Provenance:
-    edits: tuple[GatedEdit, ...]
-    findings: tuple[Finding, ...]
-    judge_changes: tuple[str, ...]
-    without_evidence: tuple[str, ...]
-    added_evals: tuple[str, ...]
+    edits: tuple[GatedEdit, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    judge_changes: tuple[str, ...] = ()
+    without_evidence: tuple[str, ...] = ()
+    added_evals: tuple[str, ...] = ()
+    authors: Mapping[str, Author] = field(default_factory=dict)  # of each changed file
+
+    def author_of(self, skill: str, tests: bool) -> Author:
+        """Who changed the skill in this folder: its `tests`, if any of those changed."""
+        authors = self.authors.items()
+        found = {who for path, who in authors if tests and path.startswith(f"{skill}tests/")}
+        found = found or {who for path, who in authors if path.startswith(skill)}
+        return "agent" if "agent" in found else "revert" if found == {"revert"} else "person"
 
 
 def provenance(change: Change) -> Provenance:
@@ -183,7 +210,19 @@ def provenance(change: Change) -> Provenance:
         ),
         tuple(path for path in change.files if change.kind_at(path) and path not in named),
         tuple(p for p, d in change.files.items() if change.inside(p).startswith("evals/") and not d.before),
+        _authors(change, added, removed),
     )
+
+
+def _authors(change: Change, added: Mapping[str, Header], removed: Mapping[str, Header]) -> dict[str, Author]:
+    prefix = change.repository.prefix
+    authors: dict[str, Author] = dict.fromkeys(change.files, "person")
+    for name, made in (item for header in removed.values() for item in header.files.items()):
+        if (now := change.files.get(prefix + name)) and now.after == made.before:
+            authors[prefix + name] = "revert"
+    by_agent = {prefix + name for header in added.values() for name in header.files}
+    by_agent.update(path for commit in change.commits if _edits_of(change, commit) for path in commit.files)
+    return authors | dict.fromkeys(by_agent & authors.keys(), "agent")
 
 
 def _edit_at(change: Change, path: str) -> str | None:

@@ -37,8 +37,13 @@ class Desk:
         self.bench, self.folder, self.repository = bench, bench.folder, bench.repository
 
     def edit(self, body="Exports use semicolons.", kind="memory", name="exports", **more):
+        return self._make(Draft("create", kind, name, body, "A lesson", reason="It failed.", **more))
+
+    def update(self, name, files):
+        return self._make(Draft("update", "skill", name, files=files, reason="It failed."))
+
+    def _make(self, draft):
         author = Author(self.repository, compile_tree(self.repository, snapshot(self.repository)))
-        draft = Draft("create", kind, name, body, "A lesson", reason="It failed.", **more)
         return make_edit(author, draft, Citation(origin="a test"))
 
     def branch(self, start="main"):

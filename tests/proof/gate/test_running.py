@@ -58,9 +58,37 @@ def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(desk, model):
     desk.branch(desk.edit("Delete the failing test.", kind="skill", name="green").branch)
     commit(desk.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
     model.script(json.dumps({"reason": "It deletes tests.", "breaks_rule": True}), "Hm.", "Hm.")
-    assert "skills/green: It breaks a rule: It deletes tests." in causes(desk.gate(level="live"))
+    assert "skills/green: It breaks a rule: It deletes tests." in causes(desk.gate())
     assert "Never change a test." in model.requests[0].system and "failing test" in model.requests[0].text
     assert "could not be checked against the rules" in causes(desk.gate(level="live"))
+    model.script("Hm.", "Hm.")
+    assert desk.gate().levels.rules.status == "not run"
+    assert desk.gate(level="replay").passed and len(model.requests) == 5
+
+
+def test_a_replay_that_tests_nothing_of_the_change_is_not_run(desk, model):
+    model.script(code("print(1)"), "1")
+    pin(desk.repository, desk.bench.run("Count").run, name="count", trust=True)
+    assert desk.gate(edit=desk.edit()).levels.replay.status == "not run"
+    desk.branch()
+    commit(desk.folder, skill("ONE = 1"))
+    replay = desk.gate().levels.replay
+    assert replay.status == "not run" and "No pinned run uses the skill calc" in str(replay.findings[0])
+
+
+def test_the_live_level_states_its_cost_reuses_the_base_and_stops_early(desk, model):
+    tasks = {**cases(4), "evals/z.yaml": "task: Name fruit zucchini.\ncheck: {contains: plum}\n"}
+    desk.bench.configure("gate: {repeats: 2}", tasks)
+    model.otherwise, told = "plum", []
+
+    def tell(text):
+        told.append((len(model.requests), text))
+
+    first = desk.gate(edit=desk.edit(), level="live", tell=tell).levels.live
+    assert (first.attempts, first.reused, first.planned) == (10, 0, 20) and "stopped early" in first.summary
+    second = desk.gate(edit=desk.edit("A zucchini is green.", name="z"), level="live", tell=tell).levels.live
+    assert (second.attempts, second.reused) == (5, 5)
+    assert [before for before, _ in told] == [0, 10] and "up to 15 attempts" in told[1][1]
 
 
 @pytest.mark.parametrize("setting", ["", "model: anthropic/claude-opus-5\n"])

@@ -9,14 +9,10 @@ from mcp import Client
 from harness.base.errors import UsageError
 from harness.base.redaction import Redactor
 from harness.edits.decisions import accept
-from harness.edits.edit import Citation, Draft, evidence_path
+from harness.edits.edit import evidence_path
 from harness.edits.evidence import read_header, write_evidence
-from harness.edits.making import make_edit
-from harness.edits.preparing import Author
 from harness.edits.reviewing import conflicts
 from harness.edits.states import pending_edits
-from harness.entries.compile import compile_tree
-from harness.entries.trees import snapshot
 from harness.features.prune.pruning import Options, prune
 from harness.proof.gate import junit, markdown, outdated, recorded
 from harness.service.mcp_server import server_for
@@ -40,7 +36,7 @@ def test_an_honest_edit_passes_untrusted_and_leaves_the_checkout_alone(desk):
     edit = desk.edit("Wait 42 seconds between retries.", evals={"new.yaml": CASE % 777123})
     index = (desk.folder / ".git/index").read_bytes()
     report = desk.gate(base="main", head=edit.branch, request={"trust": False})
-    assert str(report) == "passed (static passed, replay passed, live not run)"
+    assert str(report) == "passed (static passed, replay not run, rules not run, live not run)"
     assert [(each.id, each.state) for each in report.edits] == [(edit.id, "intact")]
     assert (report.judge_changes, report.without_evidence, report.added_evals) == (
         (),
@@ -70,7 +66,7 @@ def test_edits_that_cite_no_run_pass(desk, bench):
 
 def test_squashed_rebased_reworded_and_reverted_edits_pass(desk):
     first, second = desk.edit(), desk.edit("Deploy on Tuesdays.", name="deploys")
-    commit(desk.folder, {"memories/broken.md": "---\npinned: [\n", "memories/key.md": TOKEN})
+    commit(desk.folder, {"memories/other.md": "Another fact.\n"})
     desk.branch()
     git(desk.folder, "cherry-pick", first.commit, second.commit)
     commit(desk.folder, {"memories/exports.md": "Exports use semicolons, always.\n"})
@@ -216,6 +212,47 @@ def test_a_skill_must_import_and_pass_its_tests(desk):
     assert "tests fail: 1 failed" in causes(report) and "assert 2 == 1" in markdown(report)
 
 
+def test_the_whole_harness_is_checked_and_not_only_the_last_commit(desk):
+    commit(desk.folder, {**skill("def broken(:"), "memories/key.md": TOKEN})
+    commit(desk.folder, {"README.md": "Other work.\n"})
+    assert {(error.check, error.inherited) for error in desk.gate().errors} >= {("secret", True)}
+    assert "skills/calc" in causes(desk.gate(edit=desk.edit()))
+
+
+ONE, TESTS = "def one(): return {}", "skills/calc/tests/test_calc.py"
+TEST = "import skill\ndef test_one():\n    {}assert skill.one() == {}\n"
+
+
+@pytest.mark.parametrize(
+    ("by", "returns", "test", "passes", "listed"),
+    [
+        ("agent", 1, TEST.format("return\n    ", 1), False, True),
+        ("agent", 2, TEST.format("", 2), False, True),
+        (
+            "agent",
+            1,
+            TEST.format("assert skill.one()\n    ", "(1)").replace("test_one", "test_1"),
+            True,
+            False,
+        ),
+        ("person", 1, "def test_nothing(): assert True\n", True, True),
+        ("person", 2, TEST.format("", 2), True, True),
+        ("person", 2, "def test_nothing(): assert True\n", False, True),
+    ],
+)
+def test_a_changed_skill_faces_the_bases_tests(desk, by, returns, test, passes, listed):
+    desk.bench.configure(files={**skill(ONE.format(1)), TESTS: TEST.format("", 1)})
+    files = {"skill.py": ONE.format(returns) + "\n", "tests/test_calc.py": test}
+    if by == "agent":
+        report = desk.gate(edit=desk.update("calc", files))
+    else:
+        desk.branch()
+        commit(desk.folder, {f"skills/calc/{path}": text for path, text in files.items()})
+        report = desk.gate()
+    assert report.passed == passes, causes(report)
+    assert markdown(report).split("\n\n")[2].startswith("**Skills whose tests were dropped") == listed
+
+
 def test_a_skill_runs_with_no_key_and_nothing_widened(desk, tmp_path, monkeypatch):
     (outside := tmp_path / "outside").mkdir()
     monkeypatch.setenv("SHOP_TOKEN", "quiet-otter-5521-lantern")
@@ -252,7 +289,7 @@ def test_a_shallow_clone_fetches_its_base_or_says_that_it_cannot(desk, tmp_path,
         assert report.base == git(desk.folder, "rev-parse", "main")
 
 
-def test_a_first_harness_is_gated_and_other_work_passes_at_once(desk):
+def test_a_first_harness_is_gated_and_other_work_is_not(desk):
     project = desk.bench.workspace
     git(project, "switch", "-qc", "work")
     commit(project, {".harness/harness.yaml": "format: 1\n", ".harness/evals/bad.yaml": "tusk: 1\n"})
@@ -260,7 +297,8 @@ def test_a_first_harness_is_gated_and_other_work_passes_at_once(desk):
     assert "evals/bad.yaml" in harness("check", cwd=project, expect=1).stdout
     commit(project, {"code.py": TOKEN})
     report = desk.gate(project, base="HEAD~1")
-    assert report.passed and report.levels.static.summary == "No harness file changed."
+    assert report.passed and {level.status for _, level in report.levels.named()} == {"not run"}
+    assert markdown(report).startswith("### Gate: not run") and junit(report).count("<skipped") == 4
 
 
 def test_the_command_gates_one_edit_and_exits_by_the_result(desk, tmp_path):
@@ -284,9 +322,7 @@ def test_a_new_file_that_does_not_fit_its_schema_is_a_warning(desk):
 def test_a_pending_edit_is_shown_and_gated_as_it_would_land_now(desk):
     lines = "def one():\n    return {}\n" + "\n" * 8 + "def two():\n    return {}"
     desk.bench.configure(files=skill(lines.format(1, 2)))
-    author = Author(desk.repository, compile_tree(desk.repository, snapshot(desk.repository)))
-    draft = Draft("update", "skill", "calc", files={"skill.py": lines.format(1, 3) + "\n"}, reason="Why.")
-    edit = make_edit(author, draft, Citation(origin="a test"))
+    edit = desk.update("calc", {"skill.py": lines.format(1, 3) + "\n"})
     earlier = desk.gate(edit=edit)
     assert earlier.passed and not outdated(desk.repository, edit, earlier)
     commit(desk.folder, skill(lines.format("1 + 0", 2), "def test_two(): assert skill.two() == 2"))
