@@ -24,8 +24,11 @@ lint: .venv/dev ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/dev .venv/peers ## Measure speed and memory beside the peers; ARGS="start turns" picks some
-	$(BIN)/python -m benchmarks.speed --peers .venv/peers/bin/python $(ARGS)
+bench: .venv/dev .venv/peers .venv/agents ## Measure speed and memory beside the peers; ARGS="start turns" picks some
+	$(BIN)/python -m benchmarks.speed --peers .venv/peers/bin/python --agents .venv/agents/node_modules/.bin $(ARGS)
+
+.venv/agents: benchmarks/speed/agents.txt
+	@npm install --silent --prefix $@ $$(cat $<) && touch $@
 
 .venv/peers: benchmarks/speed/peers.txt | $(BIN)/uv
 	@$(BIN)/uv venv -q --clear --python $(BIN)/python $@

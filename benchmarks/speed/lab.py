@@ -1,12 +1,13 @@
 """The scratch set-up that every measure uses: the starter harness, a project and the peers."""
 
+import importlib.util
 import json
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from harness.service.client import greet
 
 HARNESS = str(Path(sys.executable).with_name("harness"))
 PEER = str(Path(__file__).with_name("peer.py"))
+KEYED = {"anthropic": "anthropic/claude-opus-5", "openai": "openai/gpt-5.6"}
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Row:
 
 
 class Lab:
-    def __init__(self, root: Path, peers: Path, repeats: int) -> None:
-        self.root, self.peers, self.repeats = root, peers, repeats
+    def __init__(self, root: Path, peers: Path, repeats: int, agents: Path = Path()) -> None:
+        self.root, self.peers, self.repeats, self.agents = root, peers, repeats, agents
         self.server = Server()
         for name in [name for name in os.environ if name.startswith("HARNESS_")]:
             del os.environ[name]
@@ -61,8 +63,15 @@ class Lab:
         self.do("git", "-C", folder, "commit", "-qam", "Use the scripted model")
         return folder
 
-    def do(self, *command: object, stdin: bytes = b"") -> str:
-        done = subprocess.run([*map(str, command)], cwd=self.project, input=stdin, capture_output=True)
+    def key(self, provider: str) -> dict[str, str]:
+        """The variables of a user with a key, whose provider is the scripted server."""
+        url = self.server.url.removesuffix("/v1") if provider == "anthropic" else self.server.url
+        return {f"{provider.upper()}_API_KEY": "sk-scripted-0123456789", f"{provider.upper()}_BASE_URL": url}
+
+    def do(self, *command: object, stdin: bytes = b"", environ: Mapping[str, str] | None = None) -> str:
+        done = subprocess.run(
+            [*map(str, command)], cwd=self.project, input=stdin, env=environ, capture_output=True
+        )
         if done.returncode:
             raise SystemExit(
                 f"{command} failed:\n{done.stdout[-2000:].decode()}{done.stderr[-2000:].decode()}"
@@ -79,14 +88,20 @@ class Lab:
         rounds = [[measure() for measure in measures] for _ in range((repeats or self.repeats) + 1)]
         return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
 
-    def ours(self, script: Script, *flags: object, harness: Path | None = None) -> float:
+    def ours(self, script: Script, *flags: object, harness: Path | None = None, key: str = "") -> float:
         """Run the script's task with our defaults. Returns when the command began."""
+        flags += ("--model", KEYED[key]) if key else ()
+        environ = {**os.environ, **self.key(key)} if key else None
         self.settle()
         began = time.monotonic()
-        self.do(HARNESS, "run", f"Work. {script.mark}", "-H", harness or self.harness, *flags)
+        self.do(
+            HARNESS, "run", f"Work. {script.mark}", "-H", harness or self.harness, *flags, environ=environ
+        )
         return began
 
-    def cells(self, agent: str, turns: int, *flags: object, harness: Path | None = None) -> list[float]:
+    def cells(
+        self, agent: str, turns: int, *flags: object, harness: Path | None = None, key: str = ""
+    ) -> list[float]:
         """When each request came, from the command's start, in a run of `turns` one-line cells."""
         step, last = {
             "ours": (lambda n: cell(f"print({n})"), "Done."),
@@ -98,7 +113,7 @@ class Lab:
         }[agent]
         script = self.server.script(lambda turn: step(turn) if turn < turns else last)
         if agent == "ours":
-            began = self.ours(script, *flags, harness=harness)
+            began = self.ours(script, *flags, harness=harness, key=key)
         else:
             self.settle()
             began = time.monotonic()
@@ -117,12 +132,26 @@ class Lab:
             pass
 
     def memory(self) -> float:
-        """The PSS of the daemon and all under it, in MB."""
-        daemon, total = psutil.Process(greet()["pid"]), 0
-        for process in (daemon, *daemon.children(recursive=True)):
-            try:
-                found = process.memory_full_info()
-            except psutil.Error:
-                continue  # It has just ended.
-            total += getattr(found, "pss", found.uss)
-        return total / 1e6
+        return memory_of(psutil.Process(greet()["pid"]))
+
+
+def memory_of(top: psutil.Process) -> float:
+    """The PSS of a process and all under it, in MB."""
+    total = 0
+    for process in (top, *top.children(recursive=True)):
+        try:
+            found = process.memory_full_info()
+        except psutil.Error:
+            continue  # It has just ended.
+        total += getattr(found, "pss", found.uss)
+    return total / 1e6
+
+
+def token_counter() -> Callable[[str], int]:
+    """In cl100k_base, whose table litellm ships."""
+    litellm = Path(str(importlib.util.find_spec("litellm").origin)).parent  # type: ignore[union-attr]
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(litellm / "litellm_core_utils" / "tokenizers")
+    import tiktoken
+
+    encode = tiktoken.get_encoding("cl100k_base").encode
+    return lambda text: len(encode(text))

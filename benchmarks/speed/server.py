@@ -17,7 +17,10 @@ from typing import Any
 
 from aiohttp import web
 
+from benchmarks.speed import formats
+
 _MARK = re.compile(rb"@@(\w+)(:\d+)?@@")
+_STREAM = re.compile(rb'"stream": ?true')
 _ids = itertools.count()
 
 
@@ -41,6 +44,7 @@ class Script:
     key: str = field(default_factory=lambda: f"k{next(_ids)}")
     times: list[float] = field(default_factory=list)
     first: bytes = b""
+    last: bytes = b""
     turns: dict[bytes, int] = field(default_factory=dict)  # `@@KEY:N@@` counts agent N's turns apart
 
     @property
@@ -62,7 +66,8 @@ class Server:
 
     async def _serve(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/chat/completions", self._answer)
+        for path in formats.WRITERS:
+            app.router.add_post(path, self._answer)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         await web.SockSite(runner, listener).start()
@@ -73,17 +78,13 @@ class Server:
         if b"You summarise the transcript" not in body[:500] and (mark := _MARK.search(body)):
             script = self._scripts[mark[1]]
             script.times.append(time.monotonic())
-            script.first = script.first or body
+            script.first, script.last = script.first or body, body
             script.turns[mark[2]] = turn = script.turns.get(mark[2], -1) + 1
             reply = script.reply(turn)
             reply = await reply if inspect.isawaitable(reply) else reply
-        message = {"role": "assistant", **({"content": reply} if isinstance(reply, str) else reply)}
-        reason = "tool_calls" if "tool_calls" in message else "stop"
-        usage = {
-            "prompt_tokens": len(body) // 4,
-            "completion_tokens": 20,
-            "total_tokens": len(body) // 4 + 20,
-        }
-        choice = {"index": 0, "message": message, "finish_reason": reason}
-        head = {"id": "s", "object": "chat.completion", "created": 0, "model": "scripted"}
-        return web.json_response({**head, "choices": [choice], "usage": usage})
+        message = {"content": reply} if isinstance(reply, str) else reply
+        whole, events = formats.WRITERS[request.path](message, len(body) // 4)
+        if not _STREAM.search(body):
+            return web.json_response(whole)
+        text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+        return web.Response(text=text, content_type="text/event-stream")

@@ -1,6 +1,5 @@
 """Measures of one agent: starting, turns, replay, an edit, and the first request."""
 
-import importlib.util
 import json
 import os
 import sys
@@ -8,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.speed.lab import HARNESS, Lab, Row
+from benchmarks.speed.lab import HARNESS, Lab, Row, token_counter
 from benchmarks.speed.server import cell
 from harness.edits.edit import Draft, cite_run
 from harness.edits.making import make_edit
@@ -16,21 +15,33 @@ from harness.edits.preparing import Author
 from harness.entries import trees
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
+from harness.service.client import shut_down
 from harness.trajectory.store import Store
 
 LITELLM = ("--model", "litellm")
 
 
 def start(lab: Lab) -> Iterator[Row]:
-    smol, mini, cold, cold_litellm, warm, warm_litellm = lab.medians(
+    def keyed(provider: str) -> float:
+        shut_down()
+        return lab.cells("ours", 1, key=provider)[1]
+
+    smol, cold, anthropic, openai, warm = lab.medians(
         lambda: lab.cells("smolagents", 1)[1],
-        lambda: lab.cells("mini", 1)[1],
         lambda: lab.cells("ours", 1, "--no-daemon")[1],
-        lambda: lab.cells("ours", 1, "--no-daemon", *LITELLM)[1],
+        lambda: keyed("anthropic"),
+        lambda: keyed("openai"),
         lambda: lab.cells("ours", 1)[1],
+    )
+    mini, cold_litellm, warm_litellm = lab.medians(
+        lambda: lab.cells("mini", 1)[1],
+        lambda: lab.cells("ours", 1, "--no-daemon", *LITELLM)[1],
         lambda: lab.cells("ours", 1, *LITELLM)[1],
+        repeats=max(lab.repeats - 2, 1),  # A round takes 13 seconds.
     )
     yield Row("First cell's result, cold, direct", cold, smol, "s", "smolagents", 1)
+    yield Row("The same, daemon stopped, Anthropic key", anthropic, smol, "s", "smolagents", 1)
+    yield Row("The same, daemon stopped, OpenAI key", openai, smol, "s", "smolagents", 1)
     yield Row("The same, cold, litellm", cold_litellm, mini, "s", "mini-swe-agent", 1.15)
     yield Row("The same, daemon warm, direct", warm, smol, "s", "smolagents, cold", 0.3)
     yield Row("The same, daemon warm, litellm", warm_litellm, smol, "s", "smolagents, cold", 0.3)
@@ -70,19 +81,23 @@ def layers(lab: Lab) -> Iterator[Row]:
 
 
 def turns(lab: Lab) -> Iterator[Row]:
-    def each(agent: str, *flags: str) -> float:
-        times = lab.cells(agent, 201, *flags)
+    def each(agent: str, *flags: str, key: str = "") -> float:
+        times = lab.cells(agent, 201, *flags, key=key)
         return (times[201] - times[1]) / 200 * 1000
 
-    smol, mini, direct, litellm = lab.medians(
-        lambda: each("smolagents"),
+    mini, direct, anthropic, openai, litellm = lab.medians(
         lambda: each("mini"),
         lambda: each("ours"),
+        lambda: each("ours", key="anthropic"),
+        lambda: each("ours", key="openai"),
         lambda: each("ours", *LITELLM),
         repeats=3,
     )
+    smol = each("smolagents")  # Once is enough to see which of the two is faster.
     faster = "smolagents" if smol < mini else "mini-swe-agent"
     yield Row("A turn, over 200, direct", direct, min(smol, mini), "ms", faster, 0.4)
+    yield Row("The same, Anthropic key", anthropic, mini, "ms", "mini-swe-agent", 0.4)
+    yield Row("The same, OpenAI key", openai, mini, "ms", "mini-swe-agent", 0.4)
     yield Row("The same, litellm", litellm, mini, "ms", "mini-swe-agent", 1)
     runs = [lab.cells("ours", 2000, "--model", "narrow", "--max-tokens", 10**9) for _ in range(3)]
     early, late = (sorted((t[at + 100] - t[at]) * 10 for t in runs)[1] for at in (1, 1900))
@@ -132,18 +147,13 @@ def edit(lab: Lab) -> Iterator[Row]:
 
 
 def prompt(lab: Lab) -> Iterator[Row]:
-    """In cl100k_base, whose table litellm ships."""
-    litellm = Path(str(importlib.util.find_spec("litellm").origin)).parent  # type: ignore[union-attr]
-    os.environ["TIKTOKEN_CACHE_DIR"] = str(litellm / "litellm_core_utils" / "tokenizers")
-    import tiktoken
-
     texts = []
     for workspace in (lab.project, lab.root):
         script = lab.server.script(lambda _: "Done.")
         lab.ours(script, "-C", workspace)
         body = json.loads(script.first)
         texts.append("\n".join([json.dumps(body["tools"]), *(str(m["content"]) for m in body["messages"])]))
-    encode = tiktoken.get_encoding("cl100k_base").encode
-    whole, shared = len(encode(texts[0])), len(encode(os.path.commonprefix(texts)))  # noqa: RUF071
+    count = token_counter()
+    whole, shared = count(texts[0]), count(os.path.commonprefix(texts))  # noqa: RUF071
     yield Row("First request, starter harness", whole, 1300, "tokens", "the target", 1)
     yield Row("Of that, not shared between runs", whole - shared, whole, "tokens", "the whole", 0.1)
