@@ -5,12 +5,15 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.base.layer import Layer
 from harness.base.text import printable
 from harness.cli import edits as view
 from harness.cli.output import note
 from harness.edits import decisions
 from harness.edits.adoption import when_accepted
 from harness.edits.edit import Edit, Refused
+from harness.edits.moving import redirect
+from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.features.team.requests import unshared
 from harness.runtime.request import RunRequest
@@ -75,6 +78,12 @@ class Decision:
 
         decisions.amend(self._repository, self._edit, reworded)
         return "Your wording is on the edit's branch. It is still pending."
+
+    def move(self, layer: Layer | None) -> str:
+        """Gives the id of the edit that takes its place."""
+        return redirect(
+            self._repository, self._edit, layer or self._edit.layer, Project.at(self._workspace)
+        ).id
 
     def reject(self, reason: str) -> str:
         first, *stacked = decisions.reject(self._repository, self._edit, reason, workspace=self._workspace)

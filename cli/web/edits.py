@@ -13,7 +13,8 @@ from harness.edits.adoption import FOR_A_PERSON
 from harness.edits.decisions import stacked_on
 from harness.edits.edit import Edit
 from harness.edits.reviewing import conflicts, review_of
-from harness.edits.states import all_edits, find_edit, stamp
+from harness.edits.states import every_edit, find_edit, stamp
+from harness.entries.layers import layer_named, layers_of
 from harness.entries.repository import Repository
 from harness.features.team.requests import offered, unshared
 from harness.proof.gate import outdated, recorded
@@ -22,6 +23,7 @@ from harness.proof.gate import outdated, recorded
 @dataclass(frozen=True)
 class _Known:
     stamp: str
+    layers: dict[str, Repository]
     edits: list[Edit]  # oldest first
     obstacles: dict[str, str] = field(default_factory=dict)  # of those that have been listed; "" for none
 
@@ -35,27 +37,35 @@ class Queue:
 
     def pulse(self) -> dict[str, Json]:
         known = self._now()
-        return {"stamp": known.stamp, "pending": sum(edit.state == "pending" for edit in known.edits)}
+        pending = sum(edit.state == "pending" for edit in known.edits)
+        return {"stamp": known.stamp, "pending": pending, "layers": list(self._repository.layers)}
 
-    def listed(self, wanted: Wanted, as_queue: bool) -> Page:
+    def listed(self, wanted: Wanted, layer: str, as_queue: bool) -> Page:
         """Oldest first. In a queue, the decided come after the pending, and newest first."""
         known = self._now()
-        edits = [edit for edit in known.edits if _fits(edit, wanted)]
+        edits = [edit for edit in known.edits if layer in ("", edit.layer) and _fits(edit, wanted)]
         if as_queue:
             pending = [edit for edit in edits if edit.state == "pending"]
             edits = [*pending, *(edit for edit in reversed(edits) if edit.state != "pending")]
-        if new := [edit for edit in edits[wanted.start : wanted.end] if edit.id not in known.obstacles]:
-            known.obstacles.update({edit.id: "" for edit in new} | conflicts(self._repository, new))
+        unchecked = [edit for edit in edits[wanted.start : wanted.end] if edit.id not in known.obstacles]
+        for name, repository in known.layers.items():
+            if new := [edit for edit in unchecked if edit.layer == name]:
+                known.obstacles.update({edit.id: "" for edit in new} | conflicts(repository, new))
         return page_of(
-            edits, wanted, lambda e: {**_brief(self._repository, e), "obstacle": known.obstacles.get(e.id)}
+            edits,
+            wanted,
+            lambda e: {**_brief(known.layers[e.layer], e), "obstacle": known.obstacles.get(e.id)},
         )
 
     def locate(self, reference: str) -> tuple[Repository, Edit]:
-        return self._repository, find_edit(self._now().edits, reference)
+        """The edit, and the harness that it changes."""
+        edit = find_edit(self._now().edits, reference)
+        return layer_named(self._repository, edit.layer), edit
 
     def under_review(self, reference: str) -> Json:
-        edits = self._now().edits
-        repository, edit = self._repository, find_edit(edits, reference)
+        known = self._now()
+        edits, edit = known.edits, find_edit(known.edits, reference)
+        repository = known.layers[edit.layer]
         header, review = edit.header, review_of(repository, edit)
         need = header.needs_person
         return {
@@ -77,10 +87,11 @@ class Queue:
         }
 
     def _now(self) -> _Known:
-        now = hashlib.sha256(str(stamp(self._repository)).encode()).hexdigest()[:16]
+        layers = {str(each.layer): each for each in layers_of(self._repository)}
+        now = hashlib.sha256(str([stamp(each) for each in layers.values()]).encode()).hexdigest()[:16]
         with self._lock:
             if not self._known or self._known.stamp != now:
-                self._known = _Known(now, all_edits(self._repository))
+                self._known = _Known(now, layers, every_edit(self._repository))
             return self._known
 
 
@@ -102,7 +113,12 @@ def _named(edit: Edit) -> Json:
 
 def _brief(repository: Repository, edit: Edit) -> dict[str, Json]:
     row = {key: printable(v) if isinstance(v, str) else v for key, v in view.as_row(edit).items()}
-    return {**row, "request": offered(repository, edit.id)}
+    return {
+        **row,
+        "layer": edit.layer,
+        "layers": list(repository.layers),
+        "request": offered(repository, edit.id),
+    }
 
 
 def _gate(repository: Repository, edit: Edit) -> Json:

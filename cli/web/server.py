@@ -16,7 +16,7 @@ import webbrowser
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from aiohttp import web
@@ -24,6 +24,7 @@ from aiohttp.typedefs import Handler
 
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
+from harness.base.layer import Layer
 from harness.base.text import printable
 from harness.cli.steering import Steering
 from harness.cli.web import history
@@ -109,6 +110,7 @@ class _Asked(Wanted):
     key: str | None = None
     always: bool = False
     queue: bool = False
+    layer: Layer | Literal[""] = ""
     files: dict[str, str] = field(default_factory=dict)
     file: str = ""
     plan: str = ""  # of an undo, as the person saw it
@@ -152,7 +154,7 @@ def _application(repository: Repository, steering: Steering, access: Access) -> 
 
     reads: dict[str, Callable[[_Asked], Json]] = {
         "/api/pulse": pulse,
-        "/api/edits": lambda a: queue.listed(a, a.queue),
+        "/api/edits": lambda a: queue.listed(a, a.layer, a.queue),
         _EDIT: lambda a: queue.under_review(a.edit),
         f"{_EDIT}/texts": lambda a: texts_of(*queue.locate(a.edit)),
         "/api/history": lambda a: history.commits(repository, a),
@@ -169,6 +171,7 @@ def _application(repository: Repository, steering: Steering, access: Access) -> 
         f"{_EDIT}/propose": lambda a: edit(a).propose(),
         f"{_EDIT}/gate": lambda a: edit(a).gate(),
         f"{_EDIT}/reword": lambda a: edit(a).reword(a.files),
+        f"{_EDIT}/move": lambda a: edit(a).move(a.layer or None),
         f"{_EDIT}/reject": lambda a: edit(a).reject(a.text),
         f"{_EDIT}/revert": lambda a: edit(a).revert(a.text),
         f"{_RUN}/send": lambda a: steering.send(run(a), a.text, a.key),

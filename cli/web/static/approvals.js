@@ -27,6 +27,7 @@ function approvalCard(approval, open) {
     h("pre.block", approval.subject), // Never folded: all that would run is in view.
     facts([
       ["It allows", approval.allows],
+      ["For always", approval.lasting && approval.kind === "command" && "Always grant also covers any plain command that starts with these words."],
       ["Its reason", approval.reason],
       ["Asked by", [asker(approval), " ", h("span.quiet", when(approval.asked))]],
       ["Its parent", asker(approval.parent)],

@@ -19,11 +19,10 @@ const firstShown = new Map();
 
 function changedNotice(edit) {
   const name = `${visit()} ${edit.id}`;
-  if (!firstShown.has(name) || firstShown.get(name) === `not ${edit.commit}`) {
-    if (!firstShown.has(name)) firstShown.set(name, edit.commit);
-    return null;
-  }
-  if (firstShown.get(name).startsWith("not ")) firstShown.set(name, edit.commit); // the reviewer's own wording
+  // `not COMMIT` stands while the reviewer's own wording is being saved, which needs no second reading.
+  const first = firstShown.get(name) ?? "not ";
+  if (first === `not ${edit.commit}`) return null;
+  if (first.startsWith("not ")) firstShown.set(name, edit.commit);
   if (edit.state !== "pending" || firstShown.get(name) === edit.commit) return null;
   const seen = h("button", {onclick: () => (firstShown.delete(name), redraw())}, "I have read it again");
   return h(".notice.warn.outcome", {role: "alert"}, h("span", "This edit changed while it was on screen. Its new version is below."), seen);
@@ -58,7 +57,7 @@ function gateResult(edit, gateButton) {
 }
 
 // All that a reviewer should know before deciding, but for the diff and the evidence.
-function editFacts(edit, gateButton) {
+function editFacts(edit, gateButton, moves) {
   const other = ({id, title}) => h("div", h("a", {href: link("edits", id)}, title), " ", h("span.mono.quiet", id));
   const {url, branch} = edit.request ?? {};
   return [
@@ -66,6 +65,7 @@ function editFacts(edit, gateButton) {
     facts([
       ["Why", edit.reason && inline(edit.reason)],
       ["Expect", edit.expect && inline(edit.expect)],
+      ["Layer", moves?.length > 0 && [`It goes into the ${edit.layer} harness.`, moves]],
       ["Builds on", edit.under && other(edit.under)],
       ["Stacked on it", edit.stacked.length > 0 && [edit.stacked.map(other), h(".quiet", "Rejecting this edit rejects these too.")]],
       ["Request", edit.request && (url ? outward(url, url.split("?")[0]) : ["Pushed as ", h("code", branch), ". Open its request at your forge."])],
@@ -80,7 +80,7 @@ function editFacts(edit, gateButton) {
 
 function editHeading(edit, title) {
   const words = [`${edit.kind}/${edit.name}`, modelName(edit.model) ?? edit.origin].filter(Boolean);
-  const marks = [badge(editState(edit)), edit.amended && badge("amended"), edit.layer && h("span.chip", edit.layer)];
+  const marks = [badge(editState(edit)), edit.amended && badge("amended"), edit.layers.length > 1 && h("span.chip", edit.layer)];
   return h(".heading", title, h(".meta", marks, h("span.mono", edit.id), words.map((word) => h("span", word)), when(edit.time)));
 }
 
@@ -121,6 +121,14 @@ function editView(id, brief, stamp, onward) {
   const pending = state === "pending";
   const reword = () => rewording || change(`rewording ${id}`, {commit: edit.commit, files: {}});
   const gate = pending && guarded(".more", "Run the gate", version, () => decide(edit, "gate"), busy(subject, "gate"));
+  const move = (layer) =>
+    act(editSubject(edit), "Moving…", async () => {
+      const made = await post(`edits/${id}/move`, {commit: edit.commit, layer});
+      if (route()[1] === id) go(link("edits", made));
+      return `Moved to the ${layer} layer, as ${made}.`;
+    });
+  const elsewhere = pending && edit.action === "create" ? edit.layers.filter((layer) => layer !== edit.layer) : [];
+  const moves = elsewhere.map((layer) => guarded(".more", `Move to ${layer}`, version, () => move(layer), held));
   if (pending) Object.assign(keys, {a: () => aim(".edit .titled .primary"), e: reword});
   return h(
     "section.edit",
@@ -139,7 +147,7 @@ function editView(id, brief, stamp, onward) {
     changed,
     outcomeOf(subject),
     trouble(reading),
-    editFacts(edit, gate),
+    editFacts(edit, gate, moves),
     h(".beside", rewording ? rewordPanel(edit, version) : diffPanel(id, "Change", edit.diff), evidencePanel(edit)),
   );
 }

@@ -1,6 +1,6 @@
 // The queue of edits, and deciding several at once.
 
-const EDIT_FILTERS = {state: ["Any state", "pending", "adopted", "reverted", "rejected"], kind: ["Any kind", "memory", "prompt", "skill", "agent"]};
+const EDIT_FILTERS = {state: ["State", "pending", "adopted", "reverted", "rejected"], kind: ["Kind", "memory", "prompt", "skill", "agent"]};
 const TOGETHER = "together";
 const chosen = () => kept.get("chosen") ?? [];
 
@@ -61,7 +61,7 @@ function togetherView(stamp) {
   );
 }
 
-function editsScreen({stamp}) {
+function editsScreen({stamp, layers}) {
   const list = pagedList("edits", stamp, {queue: true});
   const waiting = list.items.filter((edit) => edit.state === "pending");
   // Named in the address, so that the edit in view never changes by itself.
@@ -82,7 +82,7 @@ function editsScreen({stamp}) {
     h("input", {type: "checkbox", "aria-label": label, checked: ids.every((each) => chosen().includes(each)), onchange: (event) => choose(ids, event.target.checked)});
   const item = (edit) => {
     const standing = edit.obstacle ? h("span.minus", "no longer applies") : editState(edit) === "pending" ? when(edit.time) : editState(edit);
-    const words = [edit.layer, edit.kind].filter(Boolean).map((word) => `${word} · `);
+    const words = [layers.length > 1 && edit.layer, edit.kind].filter(Boolean).map((word) => `${word} · `);
     return h(
       ".choice",
       {key: edit.id},
@@ -99,7 +99,8 @@ function editsScreen({stamp}) {
   if (brief?.state === "pending") keys.x = () => choose([id], !chosen().includes(id));
   if (foot) keys.t = () => go(link("edits", TOGETHER));
 
+  const filters = {...EDIT_FILTERS, ...(layers.length > 1 && {layer: ["Layer", ...layers]})};
   const advice = ["When a run teaches something, ", h("code", "harness refine"), " turns it into an edit, and it waits here."];
   const detail = id === TOGETHER ? togetherView(stamp) : id ? editView(id, brief, stamp, onward) : list.current && empty("Nothing to review", advice);
-  return h(".split", sideList("edits", list, id, (edit) => edit.id, EDIT_FILTERS, groups, foot), h(".detail", {key: id}, detail));
+  return h(".split", sideList("edits", list, id, (edit) => edit.id, filters, groups, foot), h(".detail", {key: id}, detail));
 }

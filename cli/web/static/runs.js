@@ -1,8 +1,8 @@
 // The list of runs, and what a person can do to one: message it, stop it, resume it and undo its changes.
 
 const RUN_FILTERS = {
-  state: ["Any status", "running", "waiting", "done", "failed", "blocked", "limit", "interrupted", "stopped"],
-  kind: ["Any purpose", "task", "chat", "refine", "eval"],
+  state: ["Status", "running", "waiting", "done", "failed", "blocked", "limit", "interrupted", "stopped"],
+  kind: ["Purpose", "task", "chat", "refine", "eval"],
 };
 const runSubject = (about) => ({id: about.run, title: runTitle(about), href: link("runs", about.run)});
 const sending = new Map(); // by run, its messages in flight, as one promise
