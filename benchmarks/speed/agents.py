@@ -1,6 +1,7 @@
 """Beside Claude Code and Codex. All three, and the scripted model, run in a namespace with no network."""
 
 import asyncio
+import itertools
 import json
 import os
 import shutil
@@ -97,7 +98,7 @@ def _rows(lab: Lab) -> Iterator[Row]:
 
     def turn(agent: Agent) -> float:
         times = _commands(lab, agent, TURNS + 1).times
-        return statistics.mean(b - a for a, b in zip(times[1:], times[2:], strict=False)) * 1000
+        return statistics.mean(b - a for a, b in itertools.pairwise(times[1:])) * 1000
 
     cold, warm, *theirs = lab.medians(first_cold, *(lambda agent=agent: first(agent) for agent in agents))
     yield from rows("First command's result, daemon stopped", cold, theirs, "s", 2)

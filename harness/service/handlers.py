@@ -260,9 +260,14 @@ async def _refine_from_review(service: Service, op: ops.StartRefineFrom) -> ops.
     from harness.features.team.reviews import read_review
 
     review = await asyncio.to_thread(read_review, op.log, Path(op.request.workspace), op.request.environ)
-    refiner, [record] = await _refiner(service, op.request, review.subject, op.instructions), review.subject.records
+    refiner, [record] = (
+        await _refiner(service, op.request, review.subject, op.instructions),
+        review.subject.records,
+    )
     refiner.remark(f"Reading {review.subject.title}.")
-    return ops.Started(refiner.id, ops.Source("code review", record.run, review.sha256, len(record.events), {}))
+    return ops.Started(
+        refiner.id, ops.Source("code review", record.run, review.sha256, len(record.events), {})
+    )
 
 
 async def _refine_from_log(service: Service, op: ops.StartRefineFrom) -> ops.Started:

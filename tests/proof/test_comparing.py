@@ -5,7 +5,8 @@ import pytest
 
 from harness.proof.replay.comparing import compare, masked
 
-NOW = datetime.datetime.now()
+# Each worker must collect the same tests.
+NOW = datetime.datetime.combine(datetime.date.today(), datetime.time(12, 0, 1, 500))
 THEN = datetime.datetime(2024, 3, 5, 9, 7, 1, 250)
 
 

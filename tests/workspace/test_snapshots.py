@@ -3,7 +3,7 @@ import os
 import pytest
 
 from harness.entries.project import Project
-from harness.proof.replay.stage import rebuild
+from harness.proof.replay.copies import Copy
 from harness.workspace import snapshots, store
 from harness.workspace.snapshots import TooLarge, capture, extent
 from tests.support.shell import commit, git, write
@@ -43,10 +43,12 @@ def test_a_workspace_is_rebuilt_as_it_was(tmp_path, kind):
     (real / "empty").mkdir()
     (real / "link").symlink_to("sub/c")
     snapshot, blobs = taken(real / "sub" if kind == "subfolder" else real, tmp_path)
-    rebuild(snapshot, blobs, scratch, True, str)
+    copy = Copy([snapshot], scratch, "bubblewrap", [])
+    scratch = copy.folder
+    copy.rebuild(snapshot, blobs, str)
     assert listing(scratch) == listing(real)
     write(scratch, {"later/file": "x", "sub/c": "changed"})
-    rebuild(snapshot, blobs, scratch, True, str)
+    copy.rebuild(snapshot, blobs, str)
     assert listing(scratch) == listing(real)
 
 

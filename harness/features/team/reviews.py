@@ -55,9 +55,7 @@ def read_review(url: str, workspace: Path, environ: Mapping[str, str]) -> Review
     title = f"the review of {request.url}"
     title += f" (and not {count(outsiders, 'comment')} from outside its team)" if outsiders else ""
     record = Record(request.url, events, origin=CODE_REVIEW)
-    subject = Subject(
-        (record,), _project(address, workspace), title=title, focus="refine-review"
-    )
+    subject = Subject((record,), _project(address, workspace), title=title, focus="refine-review")
     return Review(subject, hashlib.sha256(b"".join(map(encode, events))).hexdigest())
 
 

@@ -1,15 +1,11 @@
 """The team's day, on a scripted model."""
 
-import re
-import shlex
-
 import pytest
 
 from harness.edits.edit import Refused
-from tests.features.team.conftest import LESSON, SAVE, call
+from tests.features.team.conftest import LESSON, SAVE
 from tests.support.scripted import code
 from tests.support.shell import commit
-from tests.test_docs import examples
 
 TASK, PATH = "Sum the orders export.", "memories/orders-export.md"
 REWORDED = "Every orders export is split by semicolons."

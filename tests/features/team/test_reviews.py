@@ -8,7 +8,9 @@ RULE = "Money is always held as Decimal, never as float."
 
 
 def saving(lesson, more=""):
-    return code(f"print(context)\nawait harness.create('memory', 'lesson', {lesson!r}, reason='It was said.'{more})")
+    return code(
+        f"print(context)\nawait harness.create('memory', 'lesson', {lesson!r}, reason='It was said.'{more})"
+    )
 
 
 def test_a_lesson_comes_from_the_teams_comments_and_cites_them(hosted, model):

@@ -21,7 +21,11 @@ def module(name, body):
 
 def scripted(asked):
     if not asked.get("tools"):
-        return json.dumps({"reason": "Fine.", "breaks_rule": False}) if "breaks_rule" in asked.text else "Add taxes."
+        return (
+            json.dumps({"reason": "Fine.", "breaks_rule": False})
+            if "breaks_rule" in asked.text
+            else "Add taxes."
+        )
     if asked["messages"][-1]["role"] == "tool":
         return "Done."
     if asked.task.startswith("Refine"):
@@ -29,7 +33,9 @@ def scripted(asked):
     return code("!sed -i s/-/+/ rebates.js") if asked.task.startswith("Mend") else "It is 5."
 
 
-def test_a_second_clone_gets_to_a_gated_request_with_no_case_written_by_hand(tmp_path, model, gitea, monkeypatch):
+def test_a_second_clone_gets_to_a_gated_request_with_no_case_written_by_hand(
+    tmp_path, model, gitea, monkeypatch
+):
     team = Hosted(tmp_path, model, gitea).begin({"package.json": PACKAGE})
     commit(team.theirs, module("taxes", "n * 2"), "Add taxes")
     commit(team.theirs, module("rebates", "n - 2"), "Add rebates, wrongly")
