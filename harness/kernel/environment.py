@@ -128,6 +128,8 @@ def confined_environment(
         own |= {"no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
         own |= {"PIP_RETRIES": "1", "npm_config_fetch_retries": "1" if spec.hosts else "0"}
     if spec.proxy_port:
+        if sys.platform == "darwin":  # There a port that is granted later can be reached only by the proxy.
+            own["no_proxy"] = "none.invalid"
         own |= dict.fromkeys(_PROXIES, f"http://127.0.0.1:{spec.proxy_port}")
         own |= {name.lower(): own[name] for name in _PROXIES[:2]} | {"NO_PROXY": own["no_proxy"]}
     kept = {name: value for name, value in environ.items() if name.upper() not in dropped}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness.base import home, programs
 from harness.base.errors import HarnessError, UsageError
-from harness.kernel import landlock
+from harness.kernel import landlock, seatbelt
 from harness.kernel.access import INJECTED, Boundary, Rule, boundary_for
 from harness.kernel.environment import cell_environment, confined_environment
 from harness.kernel.interface import Isolation, TemplateSpec
@@ -21,29 +21,10 @@ from harness.kernel.toolchains import exists, git_settings, real, user_home
 
 CHOICE = "HARNESS_SANDBOX"
 JOIN = str(Path(__file__).with_name("network") / "join.py")
-SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _INSTALLERS = {"dnf": "dnf install", "pacman": "pacman -S", "zypper": "zypper install", "apk": "apk add"}
 # Without `--cap-drop ALL`, a cell that runs as root could mount its way out.
 _BWRAP_ISOLATE = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _BWRAP_SYSTEM = ("--dev", "/dev", "--proc", "/proc")
-_SEATBELT_BASE = """\
-(version 1)
-(deny default)
-(allow process-fork process-exec sysctl-read file-read-metadata pseudo-tty ipc-posix-sem ipc-posix-shm)
-(allow file-read* (literal "/" "/dev/null" "/dev/zero" "/dev/random" "/dev/urandom" "/dev/ptmx"))
-(allow file-read* (literal "/dev/dtracehelper") (subpath "/dev/fd"))
-(allow signal process-info* (target same-sandbox))
-(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo" "com.apple.system.logger"))
-(allow file-write* file-ioctl (literal "/dev/null" "/dev/zero" "/dev/ptmx") (subpath "/dev/fd"))
-(allow system-socket)"""
-_SEATBELT_LOOPBACK = """\
-(allow network-bind network-inbound (local ip "localhost:*"))
-(allow network-outbound (remote ip "localhost:*"))"""
-_SEATBELT_NETWORK = """\
-(allow network-bind network-inbound (local ip "*:*"))
-(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
-(allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.SystemConfiguration.configd"))"""
 
 
 @dataclass(frozen=True)
@@ -100,8 +81,8 @@ def _landlock_fault() -> str | None:
 
 
 def _seatbelt_fault() -> str | None:
-    fault = _fault_of(SANDBOX_EXEC, "-p", "(version 1)(allow default)")
-    return fault and f"{SANDBOX_EXEC} does not work here ({fault})"
+    fault = _fault_of(seatbelt.PROGRAM, "-p", "(version 1)(allow default)")
+    return fault and f"{seatbelt.PROGRAM} does not work here ({fault})"
 
 
 def best(environ: Mapping[str, str] = os.environ) -> tuple[Isolation, str | None]:
@@ -210,25 +191,6 @@ def _bubblewrap_in(loopback: Path | None, words: list[str]) -> list[str]:
     return [sys.executable, "-I", "-S", JOIN, str(loopback), str(_bwrap()), *words, *person]
 
 
-def _quoted(path: Path) -> str:
-    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def seatbelt_profile(boundary: Boundary, scratch: Path) -> str:
-    """For sandbox-exec on macOS, in which the last rule that matches wins."""
-    lines = [_SEATBELT_BASE, _SEATBELT_NETWORK if boundary.network else _SEATBELT_LOOPBACK]
-    for rule in boundary.rules:
-        where = f"(subpath {_quoted(rule.path)})"
-        # Metadata stays readable, or no path could be resolved through a hidden folder.
-        lines.append(f"({'deny' if rule.access == 'hidden' else 'allow'} file-read-data {where})")
-        lines.append(f"({'allow' if rule.access == 'write' else 'deny'} file-write* {where})")
-    lines += [f"(deny file-write-unlink (literal {_quoted(path)}))" for path in boundary.pinned]
-    lines += [f"(allow file-read-data (literal {_quoted(path)}))" for path in boundary.listable]
-    lines += [f"(allow file* (subpath {_quoted(path)}))" for path in boundary.devices]
-    lines.append(f"(allow network-bind network-outbound (subpath {_quoted(scratch)}))")
-    return "\n".join(lines) + "\n"
-
-
 def _wrapped(spec: TemplateSpec, scratch: Scratch, environ: dict[str, str]) -> Confinement:
     words = list(spec.sandbox.wrapper)
     for name, path in (("workspace", spec.workspace), ("scratch", scratch.root), ("runner", INJECTED)):
@@ -282,7 +244,9 @@ def confine(
         environ["GIT_CONFIG_GLOBAL"] = os.devnull
     tmp = scratch.tmp
     if isolation == "sandbox-exec":
-        prefix = [SANDBOX_EXEC, "-p", seatbelt_profile(boundary, scratch.root)]
+        shared = seatbelt.TMP if spec.sandbox.profile != "readonly" and spec.hosts is not None else None
+        rules = seatbelt.profile(boundary, scratch.root, seatbelt.ports_of(spec), shared)
+        prefix = [seatbelt.PROGRAM, "-p", rules]
     elif isolation == "landlock":
         prefix = landlock.command(boundary, scratch.root, spec.loopback)
     else:

@@ -9,9 +9,7 @@ import pytest
 from harness.base import home
 from harness.base.errors import HarnessError
 from harness.kernel import scratch
-from harness.kernel.access import Boundary, Rule
 from harness.kernel.environment import cell_environment
-from harness.kernel.sandbox import seatbelt_profile
 from tests.kernel.rig import Rig, needs_sandbox, spec_for, until, wheel
 from tests.kernel.test_cells import HOLD_LOCK, unlocked
 
@@ -148,16 +146,3 @@ def test_a_killed_host_ends_all_and_its_folder_is_swept(tmp_path, profile):
     until(lambda: unlocked(tmp_path / "lock"))
     scratch.sweep(home.sockets())
     assert not folder.exists()
-
-
-def test_the_macos_profile_puts_deeper_rules_later_and_quotes_paths():
-    rules = [Rule(Path("/w"), "write"), Rule(Path('/w/a/"b'), "read"), Rule(Path("/w/runs"), "hidden")]
-    lines = seatbelt_profile(Boundary(rules), Path("/s")).splitlines()
-    assert lines.index('(allow file-write* (subpath "/w"))') < lines.index(
-        r'(deny file-write* (subpath "/w/a/\"b"))'
-    )
-    assert '(deny file-read-data (subpath "/w/runs"))' in lines
-    assert '(deny file-write-unlink (literal "/w/a"))' in lines
-    assert '"*:*"' not in "".join(lines) and '"*:*"' in seatbelt_profile(
-        Boundary(rules, network=True), Path("/s")
-    )

@@ -1,5 +1,4 @@
 import datetime
-import time
 
 import pytest
 
@@ -30,7 +29,7 @@ def differs(recorded, replayed, variant=None):
         (repr(THEN), repr(NOW)),
         (THEN.ctime(), NOW.ctime()),
         (f"-rw-r--r-- 1 ann 4 {THEN:%b %e %H:%M} a", f"-rw-r--r-- 1 ann 4 {NOW:%b %e %H:%M} a"),
-        ("1709629621.25", str(time.time())),
+        ("1709629621.25", str(NOW.timestamp())),
         ("a\nb\nc 1\n[… cut …]\nx\ny\nz", "a\nb\nc\n[… cut …]\nw\nxx\ny\nz"),
     ],
 )
