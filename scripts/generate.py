@@ -168,6 +168,8 @@ def definitions(*shapes: type) -> tuple[list[Schema], dict[str, Schema]]:
             for above, name, beside in FIELD.findall(source_of(base)):
                 if name in properties and (above or beside):
                     properties[name]["description"] = above or beside
+        # A key that is a word of Python's has a field with an underscore.
+        defined[record.__name__]["properties"] = {name.rstrip("_"): each for name, each in properties.items()}
     return list(references), defined
 
 

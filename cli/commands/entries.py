@@ -1,5 +1,6 @@
 """The commands that make, trust and read a harness."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -72,16 +73,17 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
     """Allow a harness to run its code, start its servers and use its settings.
 
     It lists what that allows, and on a terminal it asks first. A change to those settings asks again.
-    Each layer has its own trust: this is about the nearest, or the one that -H names.
+    Each layer has its own trust: this is about the nearest, or the one that -H names, and the files that the
+    project keeps for other agents.
 
     \b
     Example:
       harness trust -H ~/team-harness
     """
     from harness.base.marker import require_person
-    from harness.entries import trust
+    from harness.entries import authorship, in_place, trust
     from harness.entries.compile import compile_tree
-    from harness.entries.guides import find_guides, trust_guides
+    from harness.entries.guides import find_guides
     from harness.entries.layers import layers_of
     from harness.entries.project import Project
     from harness.entries.trees import snapshot
@@ -89,23 +91,34 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
     require_person("trust a harness")
     repository = place.repository()
     powers: list[str] = []
+    covered = [repository, *(each for each in layers_of(repository)[1:] if each.unmade)]
     if revoke:
-        trust.revoke(repository)
+        for each in covered:
+            trust.revoke(each)
     else:
-        compiled = compile_tree(repository, snapshot(repository))
-        powers, new = trust.powers(compiled), trust.missing(repository, compiled)
+        parts = {each: compile_tree(each, snapshot(each)) for each in covered}
+        powers = [power for part in parts.values() for power in trust.powers(part)]
+        new = [power for each, part in parts.items() for power in trust.missing(each, part)]
         show = note if as_json else say
         show("This harness may:" if powers else "This harness asks for nothing that needs trust.")
         for power in powers:
             show(f"  - {power}" + (" (new)" if power in new and new != powers else ""))
         project = Project.at(place.workspace)
-        guides = [guide.name for guide in find_guides(project, place.workspace) if guide.unreviewed]
-        for name in guides:
+        found = find_guides(project, place.workspace, in_place.folders_with_guides(project))
+        unread = {project.root / guide.name for guide in found if guide.unreviewed}
+        unread |= {
+            each.file(path) for each, part in parts.items() for path in in_place.written(each, part.tree)
+        }
+        for path in sorted(unread):
+            name = os.path.relpath(path, project.root)
             show(f"Runs here will also use {name}, which a cell may have written.")
-        if (new or guides) and sys.stdin.isatty():
+        waiting = any(in_place.vetted(each, part.tree)[1] for each, part in parts.items())
+        if (new or unread or waiting) and sys.stdin.isatty():
             click.confirm("Trust it?", abort=True, err=True)
-        trust.grant(repository, compiled)
-        trust_guides(project, place.workspace)
+        for each, part in parts.items():
+            trust.grant(each, part)
+        for path in unread:
+            authorship.accept(path)
     if as_json:
         print_json({"harness": repository.folder, "trusted": not revoke, "powers": powers})
     else:
@@ -160,23 +173,22 @@ def compile_command(place: Place, as_json: bool, agent: str | None, task: str, r
     """
     from harness.base.errors import UsageError
     from harness.base.text import count, estimate_tokens, one_line
-    from harness.entries.guides import find_guides
-    from harness.entries.layers import hidden_entries, on_disk
+    from harness.entries import in_place
+    from harness.entries.layers import hidden_entries, layers_of, on_disk
     from harness.entries.project import Project
     from harness.entries.prompt import render_prompt
     from harness.entries.trees import tree_at
 
     repository, project = place.repository(), Project.at(place.workspace)
     compiled = on_disk(repository, project, tree_at(repository, revision) if revision else None)
-    for problem in compiled.problems:
+    for problem in (each for each in compiled.problems if not in_place.is_about(each)):
         warn(str(problem))
     spec = compiled.find("agent", agent) if agent else None
     if agent and spec is None:
         names = ", ".join(entry.name for entry in compiled.entries if entry.kind == "agent") or "none"
         raise UsageError(f"There is no agent {agent!r} in {repository.folder}. It has: {names}.")
-    for guide in find_guides(project, place.workspace):
-        if guide.unreviewed:
-            warn(guide.warning)
+    for warning in (unused := in_place.not_loaded(layers_of(repository), project, place.workspace)):
+        warn(warning)
     prompt = render_prompt(repository, compiled, project, workspace=place.workspace, agent=spec, task=task)
     tokens = estimate_tokens(prompt.text)
     hidden = hidden_entries(repository, compiled)
@@ -187,7 +199,7 @@ def compile_command(place: Place, as_json: bool, agent: str | None, task: str, r
             "layers": compiled.layers,
             "system_prompt": prompt.text,
         }
-        result |= {"entries": entries, "hidden": gave_way}
+        result |= {"entries": entries, "hidden": gave_way, "not_loaded": unused}
         print_json({**result, "shown": prompt.shown, "tokens": tokens, "problems": compiled.problems})
     else:
         say(prompt.text)

@@ -163,21 +163,27 @@ def remove_command(place: Place, as_json: bool, names: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=click.Path())
 @located
-def import_command(place: Place, as_json: bool, path: Path) -> None:
+def import_command(place: Place, as_json: bool, path: str) -> None:
     """Bring in another tool's skills, agents, commands, rules, memories and MCP servers, in one commit.
 
     It reads the files of Agent Skills, Claude Code, Cursor, OpenCode and Prime Agent, and runs none of their
-    code. Importing twice changes nothing.
+    code. Importing twice changes nothing. An address is taken as by `add`.
 
     \b
     Example:
       harness import ~/.claude
     """
+    from harness.features.sharing.adding import add
     from harness.features.sharing.importing import import_path
+    from harness.features.sharing.upstream import is_remote
 
-    show_report(import_path(place.repository(), place.workspace / path.expanduser()), as_json)
+    repository, local = place.repository(), place.workspace / Path(path).expanduser()
+    if is_remote(path) and not local.exists():
+        show_report(add(repository, path, place.workspace), as_json)
+    else:
+        show_report(import_path(repository, local, place.workspace), as_json)
 
 
 @click.command()

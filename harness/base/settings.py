@@ -93,6 +93,7 @@ class GateSettings:
     require: dict[Kind, Literal["static", "replay", "live"]] = field(default_factory=dict)
     cost: float | None = None
     repeats: int = 3
+    with_: str | None = None  # the other agent that makes the attempts
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def amended_among(
         own = _entry_paths(repository, edit)
         if not commit or any((path, landed.get(path)) in by_hand for path in own):
             found.add(edit.id)
-        elif any(landed.get(path) != edit.changes[path.removeprefix(prefix)] for path in own):
+        elif any(landed.get(path) != edit.changes[repository.inner(path)] for path in own):
             together = [
                 other
                 for other in known.values()
@@ -46,12 +46,12 @@ def amended_among(
 
 
 def _entry_paths(repository: Repository, edit: Edit) -> list[str]:
-    return [repository.prefix + path for path in edit.changes if not path.startswith("evals/")]
+    return [repository.outer(path) for path in edit.changes if not path.startswith("evals/")]
 
 
 def _reworded(repository: Repository, commit: Commit, edits: list[Edit]) -> bool:
     """Whether the commit adds or removes other lines than these edits of one entry do."""
-    files = [(repository.prefix + p, change) for edit in edits for p, change in edit.header.files.items()]
+    files = [(repository.outer(p), change) for edit in edits for p, change in edit.header.files.items()]
     merged = len(edits) > 1 or any(p in commit.files and commit.files[p].before != c.before for p, c in files)
     if not (merged and commit.parents):
         return True

@@ -11,7 +11,7 @@ from harness.edits.edit import Draft, Refused
 from harness.entries.cases import CaseFile, File, may_be_case
 from harness.entries.compile import signatures
 from harness.entries.documents import MAX_BYTES, Unreadable
-from harness.entries.entry import Compiled, Entry, check_name, kind_of, name_of, python_name
+from harness.entries.entry import GUIDES, Compiled, Entry, check_name, kind_of, name_of, place_of, python_name
 from harness.entries.frontmatter import KEYS, read_entry
 from harness.entries.repository import Repository
 from harness.entries.splice import new_entry, splice
@@ -39,6 +39,8 @@ def new_contents(draft: Draft, path: str, present: Mapping[str, bytes]) -> dict[
         wanted: dict[str, bytes | None] = dict.fromkeys(present)
     elif draft.copy:
         wanted = {name: data for name, (_, data) in draft.copy.items()}
+    elif draft.action == "create" and place_of(path) in GUIDES:
+        wanted = {path: encodable(f"{(draft.body or '').strip()}\n").encode()}
     elif draft.action == "create":
         fields = {key: value for key, value in draft.fields.items() if value not in ([], ())}
         wanted = {path: new_entry(draft.kind, draft.name, draft.description or "", draft.body or "", fields)}

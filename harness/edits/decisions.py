@@ -222,7 +222,7 @@ def _written(repository: Repository, edit: Edit, own: OwnCommits) -> Iterator[tu
     """The name, mode and text of each file that the edit leaves."""
     git = repository.git
     for path, change in sorted(between(git, own.base, edit.commit, own.paths).items()):
-        if change.after and (name := path.removeprefix(repository.prefix)) != evidence_path(edit.id):
+        if change.after and (name := repository.inner(path)) != evidence_path(edit.id):
             yield name, change.after[0], decode_loosely(git.blobs([change.after[1]])[0] or b"")
 
 
@@ -236,7 +236,7 @@ def _reworded(repository: Repository, edit: Edit, own: OwnCommits, reword: Rewor
         data = encodable(new).encode()
         if (kind := kind_of(name)) and (read := read_entry(kind, name, data))[0] is None:
             raise Refused(f"{read[1][0]} Your text is kept: `git cat-file blob {_kept(repository, data)}`")
-        files[repository.prefix + name] = (mode, data)
+        files[repository.outer(name)] = (mode, data)
     return write_commit(git, edit.commit, files, "Reword\n") if files else edit.commit
 
 
@@ -290,7 +290,8 @@ def _undone(repository: Repository, head: str, edit: Edit, kin: list[Edit]) -> d
 
 
 def _by_patch(repository: Repository, head: str, edit: Edit) -> dict[str, Content]:
-    git, prefix = repository.git, repository.prefix
+    git, first = repository.git, next(iter(edit.changes), "")
+    prefix = repository.outer(first).removesuffix(first)
     patch = evidence_of(repository, edit).header.patch.encode(errors="replace")
     if (tree := without_patch(git, head, patch, prefix)) is None:
         raise Conflict("its patch no longer applies")
@@ -313,4 +314,4 @@ def _by_commit(
 def _paths(repository: Repository, edit: Edit) -> list[str]:
     if not edit.changes:
         raise Refused("its evidence does not say which files it changed. Use `git revert`")
-    return [repository.prefix + path for path in edit.changes]
+    return [repository.outer(path) for path in edit.changes]

@@ -67,6 +67,8 @@ class Draft:
     # A moved entry's files, each with its mode. They are written as they are, in place of all the above.
     copy: Mapping[str, tuple[str, bytes]] = field(default_factory=dict)
     moved: Moved | None = None
+    reader: str | None = None  # another agent, for which a new entry is written where that one looks
+    path: str | None = None  # of a new entry's file, if that is in place
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def commit_edit(
     evidence = write_evidence(header, events, author.redactor, config.evidence == "excerpt")
     files: dict[str, Content] = {repository.prefix + evidence_path(edit_id): ("100644", evidence)}
     for path, change in prepared.changes.items():
-        files[repository.prefix + path] = change.after and (change.after[0], prepared.files[path] or b"")
+        files[repository.outer(path)] = change.after and (change.after[0], prepared.files[path] or b"")
     message, branch = message_of(header, evidence), None if objection else BRANCHES + edit_id
     commit = write_commit(repository.git, prepared.parent, files, message, ref=branch, sign=config.sign)
     header = dataclasses.replace(read_header(evidence), patch="")

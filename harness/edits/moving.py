@@ -63,10 +63,7 @@ def redirect(source: Repository, edit: Edit, to: Layer, project: Project) -> Edi
     if later := [each.id for each in pending_edits(source) if each.header.follows == edit.id]:
         raise Refused(f"{later[0]} builds on {edit.id}. Accept both, then use `harness promote`.")
     paths = set(own_commits(source, edit).paths) - {source.prefix + evidence_path(edit.id)}
-    files = {
-        path.removeprefix(source.prefix): blob
-        for path, blob in listed(source.git, edit.commit, paths).items()
-    }
+    files = {source.inner(path): blob for path, blob in listed(source.git, edit.commit, paths).items()}
     made = _copy(source, _destination(source, to), files, [edit], project, None)
     reject(source, edit, f"It moved to the {to} layer, as {made.id}.", by=MOVED)
     return made
@@ -131,6 +128,10 @@ def _find(repository: Repository, reference: str, to: Layer) -> tuple[Repository
         if len(entries) > 1:
             raise UsageError(
                 f"{reference!r} fits {' and '.join(f'{e.kind}/{e.name}' for e in entries)}. Give one."
+            )
+        if entries[0].in_place:
+            raise UsageError(
+                f"Other agents read {entries[0].path} where it is. Copy it with `harness import`."
             )
         return source, entries[0]
     if found:

@@ -16,7 +16,7 @@ from harness.edits.contents import check_new_cases
 from harness.edits.edit import Blob, Change, Draft, Edit, Refused
 from harness.edits.patches import added_text, patch_of
 from harness.edits.states import all_edits
-from harness.entries.entry import Compiled, Entry, entry_path, kind_of, root_of
+from harness.entries.entry import Compiled, Entry, entry_path, kind_of, name_of, root_of
 from harness.entries.frontmatter import read_entry
 from harness.entries.layers import layer_named, layers_of, to_write_in
 from harness.entries.lock import added_entries
@@ -120,7 +120,7 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
     repository = author.repository
     if (head := repository.head()) is None:
         raise Refused(f"{repository.top} has no commit yet to make an edit on. Commit the harness first.")
-    draft = _scoped(author, _cleaned(author.redactor, draft))
+    draft = _scoped(author, _in_place(author, _cleaned(author.redactor, draft)))
     digest, edits = digest_of(draft), all_edits(repository, head)
     # An agent must not take to another layer what one has turned down. A person may.
     elsewhere = [e for each in layers_of(repository)[1:] if not draft.copy for e in all_edits(each)]
@@ -128,6 +128,8 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
     resembled = _resembled(author, draft)
     entry = _target(author, draft)
     path = entry.path if entry else next(filter(kind_of, draft.copy), entry_path(draft.kind, draft.name))
+    if draft.path:
+        path, draft = draft.path, dataclasses.replace(draft, name=name_of(draft.kind, draft.path))
     root = root_of(path)
     own = (e for e in reversed(edits) if e.state == "pending" and e.id in author.pending)
     follows = next((e for e in own if e.header.entry == f"{draft.kind}/{draft.name}"), None)
@@ -183,10 +185,43 @@ def _cleaned(redactor: Redactor, draft: Draft) -> Draft:
     )
 
 
+def _in_place(author: Author, draft: Draft) -> Draft:
+    """A new entry for another agent, or in a project with only such files, goes where that agent looks."""
+    repository, named = author.repository, author.config.gate.with_
+    if draft.action != "create" or not repository.beside:
+        return draft
+    reader = draft.reader or (named if named in ("claude", "codex") and not draft.copy else None)
+    if not reader and repository.unmade:
+        claudes = any(os.path.lexists(repository.folder.parent / name) for name in ("CLAUDE.md", ".claude"))
+        reader = "claude" if claudes else "codex"
+    if not reader:
+        return draft
+    if draft.copy:
+        raise Refused("This project has no harness of its own to take it. Run `harness init` first.")
+    if draft.kind == "skill":
+        tool = ".claude" if reader == "claude" else ".agents"
+        return dataclasses.replace(draft, path=f"{tool}/skills/{draft.name}/SKILL.md")
+    if draft.kind == "agent" or draft.fields.get("command"):
+        folder = "agents" if draft.kind == "agent" else "commands"
+        return dataclasses.replace(draft, path=f".claude/{folder}/{draft.name}.md")
+    note = dataclasses.replace(draft, kind="prompt", fields={})
+    if reader == "claude":
+        return dataclasses.replace(note, path=f".claude/rules/{draft.name}.md")
+    if not (guide := author.compiled.find("prompt", "AGENTS.md")):
+        return dataclasses.replace(note, path="AGENTS.md")
+    body = f"{guide.body.rstrip()}\n\n{(draft.body or '').strip()}\n"
+    return dataclasses.replace(note, action="update", name=guide.name, body=body, description=None)
+
+
 def _scoped(author: Author, draft: Draft) -> Draft:
     repository, project = author.repository, author.project
     about_it = draft.layer == "project" or (draft.layer is None and draft.kind == "memory")
-    if not (project and about_it and draft.action == "create") or draft.copy or "repos" in draft.fields:
+    if (
+        not (project and about_it and draft.action == "create")
+        or draft.copy
+        or draft.path
+        or "repos" in draft.fields
+    ):
         return draft
     beneath = repository.folder.is_relative_to(project.root) and not repository.personal
     if beneath or repository.common_dir in project.git_dirs:
@@ -254,7 +289,7 @@ def _added(repository: Repository, tree: str) -> Collection[tuple[str, str]]:
 
 
 def _check_clean(repository: Repository, root: str) -> None:
-    for path in uncommitted(repository.git, [repository.prefix + root]):
+    for path in uncommitted(repository.git, [repository.outer(root)]):
         if "__pycache__" not in path:
             raise Refused(f"{path} has a person's uncommitted change. They must commit or undo it first.")
 
@@ -263,15 +298,17 @@ def _present(
     repository: Repository, parent: str, root: str, draft: Draft, entry: Entry | None, follows: Edit | None
 ) -> tuple[dict[str, Blob], dict[str, bytes]]:
     """The entry's files in `parent`, which must be what the author read."""
-    git, prefix = repository.git, repository.prefix
+    git = repository.git
     found = {
-        path.removeprefix(prefix): blob
-        for path, blob in listed(git, parent, [prefix + root], folders=True).items()
+        repository.inner(path): blob
+        for path, blob in listed(git, parent, [repository.outer(root)], folders=True).items()
     }
     if entry is None:
         if root in found:
             raise Refused(f"{root} exists already, and is never overwritten. Choose another name.")
         return {}, {}
+    if entry.in_place and root not in found:
+        raise Refused(f"{root} is not in Git, so no commit can change it. A person must commit it first.")
     if found.get(root, ("", ""))[1] != (draft.read or entry.oid):
         if follows and follows.amended:
             raise Refused(f"A person is rewording {root} in {follows.id}. Leave it until that is decided.")
@@ -283,12 +320,12 @@ def _present(
 
 def _check_new_paths(repository: Repository, parent: str, paths: list[str], stacked: bool) -> None:
     for name in paths:
-        path = repository.folder / name
+        path = repository.file(name)
         if any(above.is_symlink() for above in list(path.parents)[: name.count("/")]):
             raise Refused(f"{name} lies under a symbolic link, which an edit does not follow.")
         if os.path.lexists(path) and not (stacked and not name.startswith("evals/")):
             raise Refused(f"{name} exists already, and is never overwritten. Choose another name.")
-    if cases := [repository.prefix + name for name in paths if name.startswith("evals/")]:
+    if cases := [repository.outer(name) for name in paths if name.startswith("evals/")]:
         existing = listed(repository.git, parent, [f"{repository.prefix}evals"])
         if taken := [name for name in cases if name in existing]:
             raise Refused(f"{taken[0]} exists already. An edit can only add new files under evals/.")
@@ -297,7 +334,7 @@ def _check_new_paths(repository: Repository, parent: str, paths: list[str], stac
 
 def _check_not_lfs(repository: Repository, names: list[str]) -> None:
     """Committed as it is, such a file would look changed in every checkout."""
-    if names and (found := lfs.tracked(repository.git, (repository.prefix + name for name in names))):
+    if names and (found := lfs.tracked(repository.git, (repository.outer(name) for name in names))):
         raise Refused(f"{found[0]} belongs in Git LFS, which an edit does not write. Choose another name.")
 
 

@@ -10,7 +10,6 @@ from harness.edits.edit import EVIDENCE, Edit, Refused, evidence_path
 from harness.edits.evidence import read_evidence, read_header, verify_evidence
 from harness.edits.patches import Conflict, between, merged, patch_of
 from harness.edits.states import pending_edits
-from harness.entries.entry import FOLDERS
 from harness.entries.repository import Repository
 from harness.git.commits import write_commit
 from harness.git.history import differences, is_ancestor, log, patch_text
@@ -51,9 +50,11 @@ def conflicts(repository: Repository, edits: Iterable[Edit]) -> dict[str, str]:
     pending, prefix, found = [edit for edit in edits if edit.state == "pending"], repository.prefix, {}
     if not pending or not (head := repository.head()):
         return {}
-    now = listed(repository.git, head, [prefix + folder for folder in (*FOLDERS.values(), "evals")])
+    now = listed(repository.git, head, [*repository.entry_paths, f"{prefix}evals"])
     for edit in pending:
-        moved = any(now.get(prefix + path) != change.before for path, change in edit.header.files.items())
+        moved = any(
+            now.get(repository.outer(path)) != change.before for path, change in edit.header.files.items()
+        )
         if moved or edit.amended or edit.header.follows:
             try:
                 landing(repository, edit, head)
@@ -92,7 +93,7 @@ def review_of(repository: Repository, edit: Edit) -> Review:
             problems.insert(0, str(error))
         paths = [path for path in own.paths if path != evidence]
         diff = patch_text(git, lands.parent, lands.commit, paths) if paths else ""
-        stated = {repository.prefix + path for path in edit.changes}
+        stated = {repository.outer(path) for path in edit.changes}
         problems += [
             f"It also changes {path}, which its evidence does not name."
             for path in paths
@@ -106,7 +107,7 @@ def review_of(repository: Repository, edit: Edit) -> Review:
 def _as_decided(repository: Repository, edit: Edit) -> str | None:
     """The whole diff, in the words that were adopted or rejected. The evidence has its first words, cut."""
     git, folder = repository.git, repository.prefix + EVIDENCE
-    evidence, paths = folder + f"{edit.id}.jsonl", [repository.prefix + path for path in edit.changes]
+    evidence, paths = folder + f"{edit.id}.jsonl", [repository.outer(path) for path in edit.changes]
     rejected = edit.state == "rejected"
     first = log(git, [edit.commit if rejected else "HEAD"], [evidence], only="A", first_parent=True, limit=1)
     if not (paths and first and first[0].parents):
@@ -131,5 +132,5 @@ def _as_made(repository: Repository, edit: Edit) -> str | None:
         if sides.count(None) != (change.before, change.after).count(None):
             return None
         mode = (change.after or change.before or (FILE,))[0]
-        diff += patch_of(repository.prefix + path, mode, *sides)
+        diff += patch_of(repository.outer(path), mode, *sides)
     return diff

@@ -27,7 +27,6 @@ from harness.edits.edit import (
     evidence_path,
 )
 from harness.edits.evidence import read_header
-from harness.entries.entry import FOLDERS
 from harness.entries.layers import layer_named, layers_of
 from harness.entries.repository import Repository, cache_folder
 from harness.git.command import GitError
@@ -92,7 +91,7 @@ def _read_history(repository: Repository, head: str, earlier: _Known | None) -> 
     git, prefix = repository.git, repository.prefix
     edits = dict(earlier.edits) if earlier else {}
     added, removed = _walk(repository, f"{earlier.head}..{head}" if earlier else head)
-    files = listed(git, head, [prefix + folder for folder in (EVIDENCE, *FOLDERS.values())])
+    files = listed(git, head, [prefix + EVIDENCE, *repository.entry_paths])
     present = {found: blob[1] for path, blob in files.items() if (found := _id_of(path, prefix + EVIDENCE))}
     for edit, blob in present.items():
         if edit not in edits or edits[edit].evidence != blob:
@@ -102,14 +101,14 @@ def _read_history(repository: Repository, head: str, earlier: _Known | None) -> 
     ):
         edits[edit] = described(edit, "adopted", commit, blob, data)
     built_on = {(p, change.before) for e in edits.values() for p, change in e.header.files.items()}
-    in_harness = {path.removeprefix(prefix): blob for path, blob in files.items()}
+    in_harness = {repository.inner(path): blob for path, blob in files.items()}
     suspects = [edits[edit] for edit in present if _differs(edits[edit], in_harness, built_on)]
-    moved = (
-        differences(git, earlier.head, head, [prefix + f for f in FOLDERS.values()])
-        if earlier and suspects
-        else {}
-    )
-    due = {e.id: e for e in suspects if e.id in added or any(prefix + path in moved for path in e.changes)}
+    moved = differences(git, earlier.head, head, repository.entry_paths) if earlier and suspects else {}
+    due = {
+        e.id: e
+        for e in suspects
+        if e.id in added or any(repository.outer(path) in moved for path in e.changes)
+    }
     amended = {edit.id for edit in suspects if edit.amended and edit.id not in due}
     amended |= amended_among(repository, head, list(due.values()), edits)
     return {
@@ -247,7 +246,12 @@ def _describe(repository: Repository, refs: list[_Ref]) -> None:
         else:
             pending.append((ref, edit))
     now = iter(
-        git.blobs(f"{e.commit}:{prefix}{path}" for _, e in pending for path in e.changes if "\n" not in path)
+        git.blobs(
+            f"{e.commit}:{repository.outer(path)}"
+            for _, e in pending
+            for path in e.changes
+            if "\n" not in path
+        )
     )
     for ref, edit in pending:
         written = [blob and blob[1] for path, blob in edit.changes.items() if "\n" not in path]
@@ -262,7 +266,7 @@ def _delete(repository: Repository, spent: list[tuple[_Ref, Edit]]) -> None:
         return
     deletions = []
     for ref, edit in spent:
-        paths = [repository.prefix + path for path in edit.changes]
+        paths = [repository.outer(path) for path in edit.changes]
         reworded = edit.amended and differences(git, "HEAD", ref.commit, paths)
         if (not reworded or is_ancestor(git, ref.commit, "HEAD")) and not ref.checked_out:
             deletions.append(RefUpdate(ref.name, None, ref.commit))

@@ -15,7 +15,7 @@ from harness.edits.edit import Edit
 from harness.edits.states import all_edits
 from harness.edits.usage import Counts, Logged, latest_first, runs_with, shared_counts
 from harness.entries import trees
-from harness.entries.entry import FOLDERS, kind_of, name_of, root_of
+from harness.entries.entry import kind_of, name_of, root_of
 from harness.entries.layers import layers_of, on_disk
 from harness.entries.project import Project
 from harness.entries.repository import Repository
@@ -171,9 +171,9 @@ def _entry_at(path: str) -> str | None:
 
 def _places(repository: Repository, present: list[str], edits: list[Edit]) -> dict[str, list[str]]:
     """Where each entry is, was or would be."""
-    folders = [repository.prefix + folder for folder in FOLDERS.values()]
+    folders = repository.entry_paths
     past = log(repository.git, ["HEAD"], folders, only="D", every_side=True) if repository.head() else []
-    paths = [*present, *(path.removeprefix(repository.prefix) for commit in past for path in commit.files)]
+    paths = [*present, *(repository.inner(path) for commit in past for path in commit.files)]
     places: dict[str, dict[str, None]] = {}
     for path in (*paths, *(path for edit in edits for path in edit.changes)):
         if entry := _entry_at(path):
@@ -186,17 +186,16 @@ def _resolve(pasts: list[_Past], reference: str, start: Path) -> str:
     repository, paths, places = pasts[0].repository, [wanted], dict[str, list[str]]()
     for past in pasts:
         places |= {entry: [*places.get(entry, ()), *roots] for entry, roots in past.places.items()}
-        paths.append(wanted.removeprefix(past.repository.prefix))
+        paths.append(past.repository.inner(wanted))
         with suppress(ValueError):
-            paths.append(
-                Path(os.path.realpath(start / wanted)).relative_to(past.repository.folder).as_posix()
-            )
+            from_top = Path(os.path.realpath(start / wanted)).relative_to(past.repository.top)
+            paths.append(past.repository.inner(from_top.as_posix()))
     found = [entry for entry in places if wanted in (entry, entry.partition("/")[2])] or [
         entry
         for entry, roots in places.items()
         if any(
             f"{path}/".startswith(f"{root}/") or path == root.rpartition(".")[0]
-            for path in paths
+            for path in filter(None, paths)
             for root in roots
         )
     ]
@@ -212,7 +211,7 @@ def _resolve(pasts: list[_Past], reference: str, start: Path) -> str:
 
 def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[Step]:
     """In Git's order, after the edits that are on no commit of HEAD."""
-    head, paths = repository.head(), [repository.prefix + root for root in roots]
+    head, paths = repository.head(), [repository.outer(root) for root in roots]
     commits = (
         log(repository.git, [head], paths, merges=False, every_side=True, by_ancestry=True) if head else []
     )
@@ -229,12 +228,9 @@ def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[
 def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw: list[RunRecord]) -> None:
     """A run counts for the step that first wrote the text that it saw."""
     seen = sorted({tree for record in saw for tree in record.trees})
-    names = [*(f"{step.commit}:{repository.prefix}" for step in steps), *(f"{tree}:" for tree in seen)]
-    said = object_ids(repository.git, [name + root for name in names for root in roots])
-    versions = [
-        {oid for oid in said[at : at + len(roots)] if oid}
-        for at in range(0, len(names) * len(roots), len(roots))
-    ]
+    names = [f"{step.commit}:{repository.outer(root)}" for step in steps for root in roots]
+    said = object_ids(repository.git, [*names, *(f"{tree}:{root}" for tree in seen for root in roots)])
+    versions = [{oid for oid in said[at : at + len(roots)] if oid} for at in range(0, len(said), len(roots))]
     writers: dict[str, Step] = {}
     for step, version in zip(steps, versions, strict=False):
         # While it was pending, runs saw the edit as it was made, whatever it was reworded to.

@@ -58,7 +58,7 @@ def schema_problems(
             parse_lock(lock.encode())
             problems += misfits("lock", LOCK, load_yaml(lock))
     unchanged = {(entry.path, entry.oid) for entry in earlier.entries} if earlier else set()
-    for entry in compiled.entries:
+    for entry in (entry for entry in compiled.entries if not entry.in_place):
         header = _as_read(entry)
         if (entry.path, entry.oid) not in unchanged and misfits(entry.kind, entry.path, Document(header)):
             document = read_parts(entry.path, text(entry.path))[0]  # Read again only now, for its lines.

@@ -17,7 +17,8 @@ _TYPED = re.compile(r"\s*/(\S+)(.*)", re.DOTALL)
 def commands_in(repository: Repository, workspace: Path) -> dict[str, Entry]:
     project = Project.at(workspace)
     compiled = on_disk(repository, project)
-    return {e.name: e for e in compiled.entries if e.command and applies(e, project, None)}
+    offered = (e for e in compiled.entries if e.command or (e.kind == "skill" and e.in_place))
+    return {e.name: e for e in offered if applies(e, project, None)}
 
 
 def expand_task(repository: Repository, workspace: Path, task: str) -> str:
@@ -43,4 +44,6 @@ def expand(entry: Entry, arguments: str) -> str:
         return words[index] if index < len(words) else ""
 
     text, filled = _PLACE.subn(fill, entry.body.strip() or entry.description)
+    if entry.kind == "skill":
+        text += f"\n\nThose are the instructions of `skills[{entry.name!r}]`, whose files are in its `.path`."
     return f"{text}\n\n{arguments}" if arguments and not filled else text

@@ -16,14 +16,25 @@ from harness.base.errors import UsageError
 from harness.base.files import newest_first, trim, write_whole
 from harness.base.settings import KINDS, Config, Kind
 from harness.base.text import encodable
+from harness.entries import exported, foreign
 from harness.entries.documents import MAX_BYTES, Unreadable, too_large
-from harness.entries.entry import FOLDERS, Compiled, Entry, Problem, kind_of, name_of, python_name
+from harness.entries.entry import (
+    Compiled,
+    Entry,
+    Problem,
+    kind_of,
+    kind_under,
+    name_of,
+    place_of,
+    python_name,
+    root_of,
+)
 from harness.entries.frontmatter import read_entry
-from harness.entries.repository import CONFIG, MCP_FILE, Repository, cache_folder
+from harness.entries.repository import CONFIG, MANIFESTS, MCP_FILE, Repository, cache_folder
 from harness.git.command import Git
 from harness.git.objects import sized
 
-_COMPILER = "compile config documents entry frontmatter yaml_text ../base/settings"
+_COMPILER = "compile config documents entry foreign frontmatter yaml_text ../base/settings"
 _CODE = (".py", ".pyc", ".so", ".sh", ".js", ".mjs", ".ts", ".rb")
 _MISPLACED = {
     "120000": ("This is a symbolic link, which is not followed.", "Put the file itself here."),
@@ -92,6 +103,12 @@ def _compile(repository: Repository, tree: str, earlier: _Stored | None) -> _Sto
         config, config_problems, stated = read_stated(content.get(CONFIG, b""), content.get(MCP_FILE))
         config_problems += [oversized(path) for path in paths if path not in content]
 
+    for path, data in fetch(git, items, MANIFESTS).items():
+        copies = {f"{path.rpartition('/')[0]}/{name}" for name in exported.listed_in(data)}
+        copies |= set(map(root_of, copies))
+        items = {
+            name: item for name, item in items.items() if name not in copies and root_of(name) not in copies
+        }
     sources, problems = find_sources(items)
     known = (
         {(e.path, e.oid): e for e in earlier.compiled.entries if e.path not in earlier.unclean}
@@ -103,8 +120,12 @@ def _compile(repository: Repository, tree: str, earlier: _Stored | None) -> _Sto
         entries += [entry] if entry else []
         problems += found
     unclean = tuple({problem.path for problem in problems})
-    entries, clashes = _without_clashes(sorted(entries, key=lambda e: (KINDS.index(e.kind), e.name, e.path)))
+    own_first = sorted(entries, key=lambda e: (e.in_place, e.name, e.path.startswith(".agents/"), e.path))
+    entries, clashes = _without_clashes(own_first)
+    entries.sort(key=lambda e: (KINDS.index(e.kind), e.name, e.path))
     problems += [*config_problems, *clashes, *_dangling(entries, config)]
+    # A file that another agent tolerates must not fail `check` or the gate.
+    problems = [replace(p, severity="warning") if place_of(p.path) else p for p in problems]
     problems.sort(key=lambda problem: (problem.path, problem.line or 0))
     compiled = Compiled(tree, config, tuple(entries), tuple(problems), stated)
     return _Stored(compiled, config_ids, tuple(config_problems), unclean)
@@ -116,6 +137,12 @@ def _without_clashes(entries: Iterable[Entry]) -> tuple[list[Entry], list[Proble
     attributes: dict[tuple[str, str], Entry] = {}
     for entry in entries:
         other = names.setdefault((entry.kind, entry.name.casefold()), entry)
+        if other is not entry and entry.in_place:
+            if entry.oid != other.oid:
+                problems.append(
+                    Problem(entry.path, None, f"It is not loaded: it gives way to {other.path}.", "")
+                )
+            continue
         if other is not entry:
             cause = f"The name clashes with {other.path}: it is the same, or differs only in case."
             problems.append(Problem(entry.path, None, cause, "Rename one."))
@@ -187,10 +214,12 @@ def find_sources(items: Mapping[str, Item]) -> tuple[list[Source], list[Problem]
     linked, with_code = set(), set()
     for path, item in items.items():
         parts = path.split("/")
-        owner = "/".join(parts[:2])
-        if item.mode == "040000" or (parts[0] not in FOLDERS.values() and item.mode not in _MISPLACED):
+        owner, under = root_of(path), kind_under(path)
+        if item.mode == "040000" or (not under and item.mode not in _MISPLACED):
             continue
-        if item.mode in _MISPLACED:
+        if item.mode in _MISPLACED and place_of(path):  # Only the disk can tell if that is a loss.
+            linked.add(owner)
+        elif item.mode in _MISPLACED:
             problems.append(Problem(_shown(path), None, *_MISPLACED[item.mode]))
             linked.add(owner)
         elif encodable(path) != path or not path.isprintable() or {"..", ".git"} & set(parts):
@@ -198,12 +227,13 @@ def find_sources(items: Mapping[str, Item]) -> tuple[list[Source], list[Problem]
             linked.add(owner)
         elif kind := kind_of(path):
             sources.append(Source(kind, path, items[owner].oid if kind == "skill" else item.oid))
-        elif parts[0] == "skills" and (path.endswith(_CODE) or item.mode == "100755" or "scripts" in parts):
+        elif under == "skill" and (path.endswith(_CODE) or item.mode == "100755" or "scripts" in parts):
             with_code.add(owner)
     skills = {source.path.rpartition("/")[0] for source in sources if source.kind == "skill"}
     for path in sorted(items):
-        in_skills = path.startswith("skills/") and path.count("/") == 1 and "/." not in path
-        if in_skills and path not in skills and path not in linked and path.lower() != "skills/readme.md":
+        folder, _, name = path.rpartition("/")
+        in_skills = kind_under(folder) == "skill" and root_of(path) == path and not name.startswith(".")
+        if in_skills and path not in skills and path not in linked and name.lower() != "readme.md":
             fix = "A skill is skills/<name>/SKILL.md."
             problems.append(
                 Problem(_shown(path), None, "This is not a skill, so it is unused.", fix, "warning")
@@ -244,6 +274,8 @@ def _read(
     if large := [path for path in (source.path, module) if path and path not in content]:
         return None, [oversized(path) for path in large]
     entry, problems = read_entry(source.kind, source.path, content[source.path], source.oid)
+    if entry and entry.in_place:  # Another tool's keys are not for us to advise on.
+        entry, problems = foreign.as_ours(entry), []
     try:
         functions = signatures(content[module]) if module else ()
     except Unreadable as error:

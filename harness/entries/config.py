@@ -136,7 +136,7 @@ class Values:
     def record(self, shape: type, value: Json, where: Where) -> Any:
         if shape in SHORTHANDS and not isinstance(value, dict | list):
             value = {SHORTHANDS[shape]: value}
-        fields = {item.name: item for item in dataclasses.fields(shape)}
+        fields = {item.name.rstrip("_"): item for item in dataclasses.fields(shape)}
         given = {
             key: (fields[key].type, item)
             for key, item in self.known(value, list(fields), where).items()
@@ -147,7 +147,7 @@ class Values:
         for name, item in fields.items():
             if name not in found and item.default is item.default_factory is dataclasses.MISSING:
                 raise Unreadable(self.document.line(where), f"`{dotted(where)}` has no `{name}`.", "Add it.")
-        return shape(**found)
+        return shape(**{fields[key].name: item for key, item in found.items()})
 
 
 def read_config(data: bytes, servers: bytes | None = None) -> tuple[Config, list[Problem]]:

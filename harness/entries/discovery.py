@@ -3,7 +3,7 @@
 import fcntl
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
@@ -14,7 +14,9 @@ from harness.base.files import write_whole
 from harness.base.layer import Layer
 from harness.base.source import upgrade_advice
 from harness.entries import unreviewed
-from harness.entries.repository import CONFIG, NESTED, Repository, personal_folder
+from harness.entries.authorship import may_be_a_cells
+from harness.entries.project import Project
+from harness.entries.repository import CONFIG, NESTED, Repository, has_files_in_place, personal_folder
 
 _DEFAULT = "default.json"
 
@@ -37,22 +39,37 @@ def find_harness(
             raise UsageError(f"HARNESS_DIR: {error}") from error
     team = default_harness()
     nearest = _in_project(workspace) or (_team(team) if team else personal_harness())
-    return replace(nearest, layers=_layers(nearest.folder, team))
+    return replace(nearest, layers=_layers(nearest.folder, team, workspace))
 
 
 def layers_around(harness: Path, workspace: Path) -> dict[Layer, str]:
     """For a run that no command starts. It has layers if a command in `workspace` would find this harness."""
     team, project = default_harness(), _in_project(workspace)
     nearest = project.folder if project else team or personal_folder()
-    return _layers(nearest, team) if nearest == harness else {}
+    return _layers(nearest, team, workspace) if nearest == harness else {}
 
 
-def _layers(nearest: Path, team: Path | None) -> dict[Layer, str]:
+def _layers(nearest: Path, team: Path | None, workspace: Path) -> dict[Layer, str]:
     # A folder is one layer only: someone who works inside the team's harness is in no project's.
     names: dict[Path | None, Layer] = {nearest: "project"}
     names |= {team: "team"}
     names |= {personal_folder(): "personal"}
+    if "project" not in names.values():
+        names |= {_unmade(workspace, names): "project"}
     return {layer: str(folder) for folder, layer in names.items() if folder}
+
+
+def _unmade(workspace: Path, taken: Collection[Path | None]) -> Path | None:
+    """The layer of a project that has only files for other agents. It is never the nearest."""
+    start = workspace.resolve()
+    top = next((folder for folder in (start, *start.parents) if os.path.lexists(folder / ".git")), None)
+    if top is None or top in (*taken, Path.home()) or not has_files_in_place(top):
+        return None
+    project = Project.at(top)
+    if project.root != top or not project.git_dirs or (top / NESTED).is_symlink():
+        return None
+    common = project.git_dirs[-1]
+    return top / NESTED if os.access(common / "objects", os.W_OK) and not may_be_a_cells(common) else None
 
 
 def _in_project(workspace: Path) -> Repository | None:

@@ -11,6 +11,15 @@ from harness.base.layer import Layer, LayerTree, Trees
 from harness.base.settings import KINDS, Config, Kind, Profile
 
 FOLDERS: dict[Kind, str] = {"prompt": "prompts", "agent": "agents", "skill": "skills", "memory": "memories"}
+# Where other agents keep entries, from the folder that holds `.harness/`. See `in_place`.
+GUIDES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", ".claude/rules")
+IN_PLACE: dict[str, Kind] = {
+    **dict.fromkeys(GUIDES, "prompt"),
+    ".claude/commands": "prompt",
+    ".claude/agents": "agent",
+    ".claude/skills": "skill",
+    ".agents/skills": "skill",
+}
 MAX_NAME = 64
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _KIND_OF = {folder: kind for kind, folder in FOLDERS.items()}
@@ -58,6 +67,15 @@ class Entry:
     expires: str | None = None  # an ISO date
     front_matter: dict[str, Json] = field(default_factory=dict)  # every key, unknown ones too
     layer: Layer | None = None  # set when layers are joined
+
+    @property
+    def in_place(self) -> bool:
+        return bool(place_of(self.path))
+
+    @property
+    def guide(self) -> bool:
+        """It is an entry so that it can be edited and gated. A prompt has it from `guides`."""
+        return place_of(self.path) in GUIDES
 
 
 @dataclass(frozen=True)
@@ -111,9 +129,26 @@ def entry_path(kind: Kind, name: str) -> str:
     return f"skills/{name}/SKILL.md" if kind == "skill" else f"{FOLDERS[kind]}/{name}.md"
 
 
+def place_of(path: str) -> str | None:
+    """The key of `IN_PLACE` that the path is or lies under."""
+    return next((place for place in (path, "/".join(path.split("/")[:2])) if place in IN_PLACE), None)
+
+
+def _as_own(path: str) -> str:
+    """The path that a file in place would have in a harness's own folders."""
+    if not (place := place_of(path)):
+        return path
+    return FOLDERS[IN_PLACE[place]] + (path.removeprefix(place) or "/guide.md")
+
+
+def kind_under(path: str) -> Kind | None:
+    """The kind of entry that any file there belongs to."""
+    return _KIND_OF.get(_as_own(path).partition("/")[0])
+
+
 def root_of(path: str) -> str:
     """The entry's file or, for any file of a skill, the skill's folder."""
-    return "/".join(path.split("/")[:2]) if path.startswith("skills/") else path
+    return "/".join(path.split("/")[: 3 if place_of(path) else 2]) if kind_under(path) == "skill" else path
 
 
 def python_name(name: str) -> str:
@@ -122,7 +157,14 @@ def python_name(name: str) -> str:
 
 
 def name_of(kind: Kind, path: str) -> str:
-    """An entry is named by its file, or a skill by its folder."""
+    """An entry is named by its file, a skill by its folder, and a guide by its path.
+
+    A command in place is named as Claude Code names it: `ops:ship` for `ops/ship.md`.
+    """
+    if place_of(path) in GUIDES:
+        return path
+    if kind == "prompt" and (place := place_of(path)):
+        path = path.removeprefix(f"{place}/").replace("/", ":")
     parts = path.split("/")
     name = parts[-2] if kind == "skill" and len(parts) > 1 else parts[-1].rpartition(".")[0]
     return unicodedata.normalize("NFC", name)
@@ -130,7 +172,7 @@ def name_of(kind: Kind, path: str) -> str:
 
 def kind_of(path: str) -> Kind | None:
     """The kind of entry that this file defines, if it defines one."""
-    parts = path.split("/")
+    parts = (path := _as_own(path)).split("/")
     kind, file = _KIND_OF.get(parts[0]), parts[-1].lower()
     if len(parts) < 2 or file == "readme.md" or "/." in path:
         return None

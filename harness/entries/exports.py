@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.base.errors import HarnessError
 from harness.base.layer import Layer
-from harness.entries.entry import Compiled, Entry
+from harness.entries.entry import Compiled, Entry, root_of
 from harness.entries.layers import repositories_of
 from harness.entries.repository import Repository, cache_folder
 from harness.entries.trees import files
@@ -30,16 +30,13 @@ def export_skills(repository: Repository, compiled: Compiled) -> dict[str, Path]
 
 
 def _export_all(repository: Repository, tree: str, skills: list[Entry], root: Path) -> dict[str, Path]:
-    absent = {
-        os.fsdecode(e.path.encode()).split("/")[1]: e.oid for e in skills if not (root / e.oid).is_dir()
-    }
+    absent = {root_of(os.fsdecode(e.path.encode())): e.oid for e in skills if not (root / e.oid).is_dir()}
     names = {entry.oid: entry.oid for entry in skills}
     if absent:
         content: dict[str, dict[str, tuple[str, str]]] = {folder: {} for folder in absent}
         for path, item in files(repository, tree).items():
-            parts = path.split("/", 2)
-            if len(parts) == 3 and parts[0] == "skills" and parts[1] in absent:
-                content[parts[1]][parts[2]] = item
+            if (folder := root_of(path)) in absent:
+                content[folder][path.removeprefix(f"{folder}/")] = item
         oids = list({oid for items in content.values() for _, oid in items.values()})
         blobs = {
             oid: data and lfs.content_of(repository.git, repository.common_dir, data)

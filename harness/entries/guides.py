@@ -1,153 +1,135 @@
-"""A project's `AGENTS.md` and `CLAUDE.md` files, without what a cell wrote and no person has reviewed.
+"""A project's instructions for agents, read as Claude Code and Codex read them, with what they import."""
 
-An agent may be asked to edit such a guide, so the sandbox cannot protect it. Instead, each period in which
-cells can write a folder is recorded before they run. A guide whose status changed in such a period counts
-as a cell's until a person commits, changes or trusts it. No program can set that time.
-"""
-
-import fcntl
-import hashlib
-import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
-from harness.base import home
-from harness.entries.documents import decode_loosely
-from harness.entries.project import Project
-from harness.git.command import Git
-from harness.git.history import commits_not_by_agents
+from harness.base.env_files import is_env_file
+from harness.entries import authorship, exported
+from harness.entries.documents import Unreadable, decode_loosely
+from harness.entries.frontmatter import read_header, split
+from harness.entries.project import Project, matcher
 
-_NAMES = ("AGENTS.md", "CLAUDE.md")
-_MOST_READ = 1_000_000
-BEGIN, END = "<!-- harness export: begin -->", "<!-- harness export: end -->"
-BLOCK = re.compile(f"{BEGIN}.*?{END}", re.DOTALL)  # what `harness export` wrote, which a run has as entries
+NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+RULES = ".claude/rules"
+_HOPS, _MOST_FILES = 4, 200
+_FENCED = r"^[ \t]*(?P<fence>`{3,}|~{3,}).*?(?:^[ \t]*(?P=fence)|\Z)"
+_COMMENTS = re.compile(rf"(?P<kept>{_FENCED})|^ {{0,3}}<!--.*?(?:-->\n?|\Z)", re.DOTALL | re.MULTILINE)
+_NO_PROSE = re.compile(rf"{_FENCED}|`[^`\n]*`|<!--.*?-->", re.DOTALL | re.MULTILINE)
+_IMPORT = re.compile(r"(?:^|(?<=[\s*_]))@((?:\\ |[^\s#])+)")
 
 
 @dataclass(frozen=True)
 class Guide:
     name: str  # its path from the project's top
-    text: str  # for an unreviewed one, what a person last committed
+    text: str = ""  # for an unreviewed one, what a person last committed
     unreviewed: bool = False
+    fault: str = ""  # why it is not used
 
     @property
     def warning(self) -> str:
-        used = "its last version that a person committed is used" if self.text else "it is not used"
-        return (
-            f"A cell may have written {self.name}, so {used}. "
-            "Read it; then commit it, change it, or allow it with `harness trust`."
-        )
+        if not self.unreviewed:
+            return self.fault and f"{self.name} is not loaded: {self.fault}."
+        return authorship.warning(self.name, bool(self.text))
 
 
-def find_guides(project: Project, workspace: Path) -> list[Guide]:
-    """The guide of each folder from the workspace up to the project's top."""
-    guides = []
-    for path in _paths(project, workspace):
-        name = path.relative_to(project.root).as_posix()
+def find_guides(project: Project, workspace: Path, worked_on: Sequence[Path] = ()) -> list[Guide]:
+    """Those of each folder from the project's top down to the workspace, and to each path in `worked_on`."""
+    reading = _Reading(project, worked_on)
+    for path in (workspace.resolve(), *worked_on):
+        for folder in reversed((path, *path.parents)):
+            if folder.is_relative_to(project.root):
+                reading.folder(folder)
+    return reading.guides
+
+
+def render(guides: Iterable[Guide], room: int) -> str:
+    """In `room` bytes. The last, which is the nearest, gets room first."""
+    sections = []
+    for guide in reversed(list(guides)):
+        if (data := guide.text.encode()).strip():
+            cut = f"\n[Cut here. Read {guide.name} for the rest.]" if len(data) > room else ""
+            sections.append(f"# {guide.name}\n{data[:room].decode(errors='ignore').strip()}{cut}".strip())
+            room = max(room - len(data), 0)
+    return "\n\n".join(reversed(sections))
+
+
+class _Reading:
+    def __init__(self, project: Project, worked_on: Sequence[Path]) -> None:
+        self._project, self._worked_on = project, worked_on
+        self._seen: set[Path] = set()
+        self.guides: list[Guide] = []
+
+    def folder(self, folder: Path) -> None:
+        if folder in self._seen:
+            return
+        self._seen.add(folder)
+        copies = exported.under(folder) if os.path.isdir(folder / RULES) else ()  # noqa: PTH112 (never raises)
+        for path in (*(folder / name for name in NAMES), *_rules(folder / RULES)):
+            if os.path.isfile(path) and path not in copies:  # noqa: PTH113 (it never raises)
+                self._file(path, folder, 0)
+
+    def _file(self, path: Path, folder: Path, hops: int) -> None:
+        project, real = self._project, path.resolve()
+        name = os.path.relpath(path, project.root)
+        if real in self._seen:
+            return None
+        if fault := self._fault(real, hops):
+            return self.guides.append(Guide(name, fault=fault))
         try:
-            data = _read(path)
+            data = authorship.read(path)
         except OSError as error:
-            guides.append(Guide(name, f"[It could not be read: {error.strerror}.]"))
-            continue
-        used = _reviewed_version(project, path, data)
-        own = BLOCK.sub("", decode_loosely(used)).partition(BEGIN)[0]  # The block's end may be cut off.
-        guides.append(Guide(name, own, unreviewed=used != data))
-    return guides
+            return self.guides.append(Guide(name, fault=f"it cannot be read ({error.strerror})"))
+        if b"\0" in data and not data.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")):
+            return self.guides.append(Guide(name, fault="it is not text"))
+        used = authorship.reviewed_version(project.root, project.git_dirs[-1:], path, data)
+        globs, text = _parts(decode_loosely(used))
+        if globs and path.is_relative_to(folder / RULES) and not self._fits(globs, folder):
+            return None
+        self._seen.add(real)
+        repeated = any(text == guide.text for guide in self.guides)
+        self.guides.append(Guide(name, "" if repeated else text, unreviewed=used != data))
+        for imported in imports_in(text, path.parent):
+            self._file(imported, folder, hops + 1)
+
+    def _fault(self, real: Path, hops: int) -> str:
+        # Such a link or import could send any file of the user's to the model.
+        if not real.is_relative_to(self._project.root):
+            return "it is outside the project"
+        if is_env_file(real) or ".git" in real.relative_to(self._project.root).parts:
+            return "such a file may hold secrets"
+        if hops > _HOPS:
+            return f"imports are followed only {_HOPS} deep"
+        return f"only {_MOST_FILES} such files are read" if len(self.guides) >= _MOST_FILES else ""
+
+    def _fits(self, globs: list[str], folder: Path) -> bool:
+        inside = (path.relative_to(folder).as_posix() for path in self._worked_on if folder in path.parents)
+        return any(map(matcher(globs), inside))
 
 
-def trust_guides(project: Project, workspace: Path) -> None:
-    for path in _paths(project, workspace):
-        with suppress(OSError):  # One that cannot be read is not used either.
-            _verdict(path, _read(path), "reviewed").touch()
+def _rules(folder: Path) -> list[Path]:
+    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(path for path in found if path.suffix == ".md")
 
 
-def begin_period(root: Path, safe_git: Path | None, lock: Path | None = None) -> IO[str]:
-    """Record that cells can write under `root`, until the returned file is closed or its process dies.
-
-    `safe_git` is a Git folder that they cannot write. The period also lasts while `lock` is locked.
-    """
-    draft = home.folder("guides", "open") / os.urandom(8).hex()
-    path, file = draft.with_suffix(".json"), draft.open("w")
-    fcntl.flock(file, fcntl.LOCK_EX)
-    json.dump({"root": home.key_of(root), "safe_git": str(safe_git), "lock": str(lock or path)}, file)
-    file.flush()
-    draft.rename(path)
-    return file
+def _parts(text: str) -> tuple[list[str], str]:
+    """The `paths` of its front matter, and what a model is to read."""
+    globs: object = None
+    with suppress(Unreadable):  # What looks like front matter and is none stays in the text.
+        _, header, _, body = split(text.replace("\r\n", "\n"))
+        globs, text = read_header(header, 2)[0].value.get("paths"), body
+    own = exported.BLOCK.sub("", text).partition(exported.BEGIN)[0]  # The block's end may be cut off.
+    listed = re.split(r",\s*(?![^{]*})", globs) if isinstance(globs, str) else globs
+    shown = _COMMENTS.sub(lambda found: found["kept"] or "", own).strip()
+    return [str(glob) for glob in listed] if isinstance(listed, list) else [], shown
 
 
-def end_periods() -> None:
-    """File away those that are over. The move stamps the end, and the time of writing is the start."""
-    for path in (home.home() / "guides" / "open").glob("*.json"):
-        with suppress(FileNotFoundError):  # Another process has just moved it.
-            period = json.loads(path.read_bytes())
-            if not (_is_locked(path) or _is_locked(Path(period["lock"]))):
-                path.rename(home.folder("guides", "ended", period["root"]) / path.name)
-
-
-def _paths(project: Project, workspace: Path) -> Iterator[Path]:
-    workspace = workspace.resolve()
-    for folder in (workspace, *workspace.parents):
-        path = next((folder / name for name in _NAMES if (folder / name).is_file()), None)
-        # A link out of the project could send any file of the user's to the model.
-        if path and folder.is_relative_to(project.root) and path.resolve().is_relative_to(project.root):
-            yield path
-
-
-def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_MOST_READ)
-
-
-def _reviewed_version(project: Project, path: Path, data: bytes) -> bytes:
-    """The verdict is kept by content, so that a later `touch` or checkout changes it in neither direction."""
-    reviewed, written = _verdict(path, data, "reviewed"), _verdict(path, data, "written")
-    if reviewed.exists():
-        return data
-    end_periods()
-    new_link = path.is_symlink() and any(_periods_at(path, path.lstat().st_ctime_ns))
-    if new_link or written.exists() or any(_periods_at(path.resolve(), path.stat().st_ctime_ns)):
-        committed = b"" if new_link else _committed_by_a_person(project, path.resolve())[:_MOST_READ]
-        if committed.splitlines() != data.splitlines():  # Git may convert line ends.
-            written.touch()
-            return committed
-    reviewed.touch()
-    return data
-
-
-def _verdict(path: Path, data: bytes, verdict: str) -> Path:
-    return home.folder("guides", verdict) / f"{home.key_of(path)}-{hashlib.sha256(data).hexdigest()}"
-
-
-def _committed_by_a_person(project: Project, path: Path) -> bytes:
-    if not project.git_dirs:
-        return b""
-    git, name, git_dir = Git(project.root), path.relative_to(project.root).as_posix(), project.git_dirs[-1]
-    for commit, time in commits_not_by_agents(git, git_dir, name):
-        if all(period["safe_git"] == str(git_dir) for period in _periods_at(project.root, time)):
-            return git.blobs([f"{commit}:{name}"])[0] or b""
-    return b""
-
-
-def _periods_at(path: Path, time: int) -> Iterator[dict[str, str]]:
-    """The periods in which cells could write `path` at that time, in nanoseconds."""
-    folder, roots = home.home() / "guides", {home.key_of(above) for above in (path, *path.parents)}
-    for file in (folder / "open").glob("*.json"):
-        with suppress(FileNotFoundError):  # It has just ended, and is found below.
-            if file.stat().st_mtime_ns <= time and (period := json.loads(file.read_bytes()))["root"] in roots:
-                yield period
-    for file in (file for root in roots for file in (folder / "ended" / root).glob("*.json")):
-        if (stamps := file.stat()).st_mtime_ns <= time < stamps.st_ctime_ns:
-            yield json.loads(file.read_bytes())
-
-
-def _is_locked(path: Path) -> bool:
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+def imports_in(text: str, folder: Path) -> Iterator[Path]:
+    for written in _IMPORT.findall(_NO_PROSE.sub(" ", text)):
+        whole = written.replace("\\ ", " ")
+        paths = (folder / os.path.expanduser(name) for name in (whole, whole.rstrip(".,;:!?)*_")))  # noqa: PTH111
+        if path := next(filter(os.path.isfile, paths), None):
+            yield Path(os.path.normpath(path))

@@ -12,9 +12,9 @@ from pathlib import Path
 from harness.base.errors import UsageError
 from harness.base.layer import LAYERS, Layer, LayerTree, Trees
 from harness.base.settings import KINDS, Config
-from harness.entries import layered_settings, trust
+from harness.entries import in_place, layered_settings, trust
 from harness.entries.compile import compile_tree
-from harness.entries.entry import Compiled, Entry, python_name
+from harness.entries.entry import Compiled, Entry, Problem, python_name
 from harness.entries.project import Project
 from harness.entries.repository import CONFIG, Repository
 from harness.entries.trees import snapshot
@@ -55,7 +55,10 @@ def on_disk(repository: Repository, project: Project | None = None, tree: str | 
 
     Its settings are those under which an edit to `repository` is made and adopted.
     """
-    found = {each: (each is repository and tree) or snapshot(each) for each in layers_of(repository)}
+    found = {
+        each: (each is repository and tree) or in_place.vetted(each, snapshot(each))[0]
+        for each in layers_of(repository)
+    }
     return compile_layers(repository, trees_of(found), project)
 
 
@@ -85,12 +88,13 @@ def compile_layers(repository: Repository, trees: Trees, project: Project | None
 @functools.lru_cache(maxsize=16)
 def _joined(repository: Repository, trees: Trees, project: Project | None) -> Compiled:
     layers = (replace(trees.layers[0], tree=trees.tree), *trees.layers[1:])
-    parts = dict(zip(layers, parts_of(repository, trees).values(), strict=True))
-    config, overruled = layered_settings.join({each.layer: part for each, part in parts.items()})
+    sources = parts_of(repository, trees)
+    parts = dict(zip(layers, sources.values(), strict=True))
+    config, overruled = _settings(sources, repository)
     entries = [replace(entry, layer=each.layer) for each, part in parts.items() for entry in part.entries]
     problems = [
-        replace(problem, path=problem.path if each == layers[0] else f"{each.folder}/{problem.path}")
-        for each, part in parts.items()
+        replace(problem, path=problem.path if each == layers[0] else str(source.file(problem.path)))
+        for source, (each, part) in zip(sources, parts.items(), strict=True)
         for problem in (*part.problems, *overruled.get(each.layer, ()))
     ]
     return Compiled(layers[0].tree, config, _winners(entries, project), tuple(problems), layers=layers)
@@ -130,4 +134,12 @@ def require_trust(parts: Mapping[Repository, Compiled], trusted: bool = False) -
 
 def settings_for_edits(parts: Mapping[Repository, Compiled], target: Repository) -> Config:
     """Those under which an edit to that layer is made and adopted."""
-    return layered_settings.join({each.layer: parts[each] for each in (target, *parts)})[0]
+    return _settings(parts, target)[0]
+
+
+def _settings(
+    parts: Mapping[Repository, Compiled], first: Repository
+) -> tuple[Config, dict[Layer, list[Problem]]]:
+    """A project that has no harness.yaml has no say, and so bounds nothing that the person sets."""
+    heard = (each for each in parts if not each.unmade)
+    return layered_settings.join({each.layer: parts[each] for each in (first, *heard)})

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from fnmatch import translate
@@ -92,22 +92,27 @@ class Project:
         return replace(self, name="@".join([normalise(without_id(name)), *_ids(name)])) if name else self
 
     def has(self, globs: Iterable[str]) -> bool:
-        """Whether any file matches. A `*` also crosses folders, and a bare name matches at any depth."""
-        patterns = [
-            translate(start + plain.removeprefix("./").lstrip("/").replace("**/", "*") + end)
-            for glob in globs
-            for plain in islice(_alternatives(glob), _MAX_ALTERNATIVES)
-            for start in (("",) if "/" in plain.rstrip("/") else ("", "*/"))
-            for end in (("*",) if plain.endswith("/") else ("",))
-        ]
-        return any(map(re.compile("|".join(patterns)).match, self._files))
+        """Whether any file matches."""
+        return any(map(matcher(globs), self.files))
 
     @cached_property
-    def _files(self) -> list[str]:
+    def files(self) -> list[str]:
         if self.git_dirs:
             return project_files(Git(self.root)) or []
         walked = (Path(parent, name) for parent, _, names in os.walk(self.root) for name in names)
         return [path.relative_to(self.root).as_posix() for path in islice(walked, _MAX_WALKED)]
+
+
+def matcher(globs: Iterable[str]) -> Callable[[str], object]:
+    """A `*` also crosses folders, and a bare name matches at any depth."""
+    patterns = [
+        translate(start + plain.removeprefix("./").lstrip("/").replace("**/", "*") + end)
+        for glob in globs
+        for plain in islice(_alternatives(glob), _MAX_ALTERNATIVES)
+        for start in (("",) if "/" in plain.rstrip("/") else ("", "*/"))
+        for end in (("*",) if plain.endswith("/") else ("",))
+    ]
+    return re.compile("|".join(patterns)).match
 
 
 def without_id(name: str) -> str:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from harness.base.settings import Adoption, Kind
 from harness.base.text import count, estimate_tokens, instructions, one_line
+from harness.entries import guides
 from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
-from harness.entries.guides import find_guides
+from harness.entries.foreign import is_only_for_people
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.entries.words import telling, words
@@ -19,6 +20,7 @@ _SMALL_SKILLS = 2
 _HEADINGS = {
     "prompt": "# Notes",
     "skill": '# Skills\n`help(skills["name"])` has the instructions.',
+    "command": "# Commands\n`await harness.read('prompt', name)` has the instructions.",
     "agent": "# Agents\nEach starts like `rlm`.",
     "memory": "# Memories\nLessons from earlier work. Follow those that apply.",
 }
@@ -49,14 +51,15 @@ def render_prompt(
     adopt: Mapping[Kind, Adoption] | None = None,
     learns: bool = True,
     subagent: bool = False,
+    window: int = 200_000,
 ) -> Prompt:
     """`adopt` is the run's own setting, which stays when the harness's file changes under it."""
     lessons = _lessons(compiled.config.adopt if adopt is None else adopt, learns, subagent)
     lessons += f" {instructions('layers')}" if compiled.layers and learns and not subagent else ""
     usable = _usable(compiled, project, agent)
-    notes = [entry for entry in usable if entry.kind == "prompt" and not entry.command]
+    notes = [entry for entry in usable if entry.kind == "prompt" and not (entry.command or entry.guide)]
     pinned = [entry for entry in usable if entry.pinned]
-    index = [entry for entry in usable if entry.kind == "skill" or (entry.kind == "agent" and not small)]
+    index = [entry for entry in usable if _is_listed(entry) and (entry.kind == "skill" or not small)]
     room = compiled.config.prompt.budget - _cost(notes) - estimate_tokens(_rules(compiled))
     pinned = _fit(pinned, room - min(_cost(index), room // 4))
     room -= _cost(pinned)
@@ -73,22 +76,39 @@ def render_prompt(
         index, pointer = [], f"`await harness.search(query)` finds {left_out}."
     memories = _recall(repository, compiled, usable, task, _keys(pinned), fill=not small)
 
+    imported = {entry.body.strip() for entry in notes}
+    found = [guide for guide in guides.find_guides(project, workspace) if guide.text not in imported]
+
     stable = [
         instructions("base-small") if small else instructions("base").replace("$lessons", lessons),
         instructions("fenced") if fenced and not small else "",
         agent.body if agent else "",
         _rules(compiled),
         _sections([*notes, *index, *pinned]),
-        _guides(project, workspace, _SMALL_GUIDE_BYTES if small else _GUIDE_BYTES),
+        guides.render(found, _SMALL_GUIDE_BYTES if small else guide_room(window)),
     ]
     # The facts come last, so that what `harness compile` prints is the start of a run's prompt.
     changing = [_sections(chosen), pointer, render_memories(memories), facts and f"# This run\n{facts}"]
     return Prompt(_join(stable), _join(changing), _keys([*notes, *index, *pinned, *chosen, *memories]))
 
 
+def guide_room(window: int) -> int:
+    """In bytes: about an eighth of the model's window."""
+    return max(_GUIDE_BYTES, window // 2)
+
+
+def _is_listed(entry: Entry) -> bool:
+    """Claude Code offers its commands to the model, as it does skills."""
+    if entry.kind == "prompt":
+        return entry.command and entry.in_place and not is_only_for_people(entry)
+    return entry.kind != "memory" and not entry.command
+
+
 def standing_tokens(compiled: Compiled) -> int:
     """What rules, notes, indexes and pinned memories cost where all of them apply."""
-    standing = [e for e in compiled.entries if not e.command and (e.kind != "memory" or e.pinned)]
+    standing = [
+        e for e in compiled.entries if not (e.command or e.in_place) and (e.kind != "memory" or e.pinned)
+    ]
     return _cost(standing) + estimate_tokens(_rules(compiled))
 
 
@@ -199,7 +219,7 @@ def _fit(entries: Iterable[Entry], budget: int) -> list[Entry]:
 
 
 def _cost(entries: Iterable[Entry]) -> int:
-    return sum(estimate_tokens(_RENDER[entry.kind](entry)) + 1 for entry in entries)
+    return sum(estimate_tokens(_RENDER[_section(entry)](entry)) + 1 for entry in entries)
 
 
 def _keys(entries: Iterable[Entry]) -> tuple[str, ...]:
@@ -219,8 +239,12 @@ def _sections(entries: Sequence[Entry]) -> str:
     return _join(
         "\n".join([heading, *rendered])
         for kind, heading in _HEADINGS.items()
-        if (rendered := [_RENDER[kind](entry) for entry in entries if entry.kind == kind])
+        if (rendered := [_RENDER[kind](entry) for entry in entries if _section(entry) == kind])
     )
+
+
+def _section(entry: Entry) -> str:
+    return "command" if entry.kind == "prompt" and entry.command else entry.kind
 
 
 def _reference(entry: Entry) -> str:
@@ -255,17 +279,7 @@ def _memory(entry: Entry) -> str:
 _RENDER: dict[str, Callable[[Entry], str]] = {
     "prompt": _note,
     "skill": _skill,
+    "command": lambda entry: f"- {entry.name}: {one_line(entry.description, 400)}",
     "agent": _agent,
     "memory": _memory,
 }
-
-
-def _guides(project: Project, workspace: Path, room: int) -> str:
-    """From the project's top down to the workspace. The nearest gets room first."""
-    sections = []
-    for guide in find_guides(project, workspace):
-        if (data := guide.text.encode()).strip():
-            cut = f"\n[Cut here. Read {guide.name} for the rest.]" if len(data) > room else ""
-            sections.append(f"# {guide.name}\n{data[:room].decode(errors='ignore').strip()}{cut}")
-            room = max(room - len(data), 0)
-    return _join(reversed(sections))

@@ -1,16 +1,20 @@
 """Harness trees: Git trees that hold only the configuration and the entries, rooted at the harness."""
 
+import functools
 import hashlib
 import os
+import stat
 import time
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.base.env_files import is_env_file
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
+from harness.entries.entry import place_of
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository, cache_folder
 from harness.git import objects
 from harness.git.command import GitError
@@ -19,6 +23,8 @@ from harness.git.objects import OBJECT_ID, Blob, listed, tree_id, write_tree
 from harness.git.refs import HEADS, RefUpdate, list_refs, update_refs
 from harness.git.worktree import ignore_files, project_files, tree_on_disk
 
+_NOT_IN_PLACE = (".git", "__pycache__", "node_modules", ".venv", ".DS_Store")
+_MOST_IN_PLACE = 10 * 2**20  # bytes of one file
 _SETTLED_NS = 2_000_000_000  # a file saved again within one tick of the coarsest clock looks unchanged
 
 
@@ -57,7 +63,10 @@ def snapshot(repository: Repository, scanned: Scan | None = None) -> str:
                 (cache / "index").unlink()
     try:
         tree = _write_tree(repository, present, cache / "index")
-    except GitError:  # the kept index is damaged or names pruned objects, or a file vanished meanwhile
+    except (
+        GitError,
+        FileNotFoundError,
+    ):  # the kept index is damaged or names pruned objects, or a file vanished meanwhile
         (cache / "index").unlink(missing_ok=True)
         return _write_tree(repository, _on_disk(repository), cache / "index")
     if all(started - found.st_ctime_ns > _SETTLED_NS for found in present.values()):
@@ -67,23 +76,35 @@ def snapshot(repository: Repository, scanned: Scan | None = None) -> str:
 
 def tree_at(repository: Repository, revision: str) -> str:
     """The harness tree of a commit. It is empty if the commit has no harness."""
-    return write_tree(repository.git, _compiled_items(repository, revision))
+    return _joined(_compiled_items(repository, revision), functools.partial(write_tree, repository.git))
 
 
 def top_level(repository: Repository, revision: str) -> dict[str, Blob]:
-    """Each file and folder directly in the harness's folder, at a revision."""
+    """Each file and folder directly in the harness's folder, and each of `beside`, at a revision."""
     git, prefix = repository.git, repository.prefix
     named = revision if OBJECT_ID.fullmatch(revision) else git.resolve(revision)
     try:
-        found = listed(git, named or "", [prefix] if prefix else [], deep=False)
+        paths = [prefix, *map(repository.outer, repository.beside)] if prefix else []
+        found = listed(git, named or "", paths, deep=False)
     except GitError as error:
         advice = "`git log` lists them."
         raise UsageError(f"{revision!r} is not a revision of {repository.top}. {advice}") from error
-    return {path.removeprefix(prefix): item for path, item in found.items()}
+    return {repository.inner(path) if prefix else path: item for path, item in found.items()}
 
 
 def _compiled_items(repository: Repository, revision: str) -> dict[str, Blob]:
-    return {name: item for name, item in top_level(repository, revision).items() if name in COMPILED_PATHS}
+    wanted = (*repository.own, *repository.beside)
+    return {name: item for name, item in top_level(repository, revision).items() if name in wanted}
+
+
+def _joined(items: Mapping[str, Blob], make: Callable[[Mapping[str, Blob]], str]) -> str:
+    """One tree of items that are at most one folder down."""
+    folders: dict[str, dict[str, Blob]] = {}
+    for path, item in items.items():
+        folder, _, name = path.rpartition("/")
+        folders.setdefault(folder, {})[name] = item
+    top = folders.pop("", {})
+    return make(top | {folder: (objects.FOLDER, make(inside)) for folder, inside in folders.items()})
 
 
 def files(repository: Repository, tree: str) -> dict[str, Blob]:
@@ -96,46 +117,63 @@ def overlay(repository: Repository, tree: str, changes: Mapping[str, Blob | None
     for path in changes:
         if {"", ".", "..", ".git"} & set(path.lower().split("/")):
             raise UsageError(f"{path!r} is not a path inside the harness.")
-    wanted = {path: item for path, item in changes.items() if path.partition("/")[0] in COMPILED_PATHS}
+    wanted = {path: item for path, item in changes.items() if _is_compiled(path)}
     return objects.overlay(repository.git, tree, wanted) if wanted else tree
+
+
+def _is_compiled(path: str) -> bool:
+    return path.partition("/")[0] in COMPILED_PATHS or bool(place_of(path))
 
 
 def hold(repository: Repository, run_id: str, tree: str) -> str | None:
     """Keep `tree` from Git's garbage collection for as long as the run is kept. Returns HEAD's commit."""
     head = repository.head()
-    if head is None or tree_id(_compiled_items(repository, head), head) != tree:
+    if head is None or _joined(_compiled_items(repository, head), lambda each: tree_id(each, head)) != tree:
         update_refs(repository.git, RefUpdate(f"refs/harness/runs/{run_id}/{tree}", tree))
     return head
 
 
 def recover(repository: Repository, tree: str) -> bool:
     """Whether Git has the tree. No ref holds that of a commit, so after `git gc` it is written again."""
-    git, paths = repository.git, [repository.prefix + name for name in COMPILED_PATHS]
+    git, paths = repository.git, repository.tree_paths
     if git.resolve(f"{tree}^{{tree}}"):
         return True
     tips = [*filter(None, [repository.head()]), *(ref.commit for ref in list_refs(git, HEADS))]
     for commit in commit_ids(git, tips, paths, every_side=True) if tips else ():
-        if tree_id(items := _compiled_items(repository, commit), commit) == tree:
-            return write_tree(git, items) == tree
+        whole = _compiled_items(repository, commit)
+        # A tree that was recorded in format 1 has no files in place.
+        for items in (whole, {name: item for name, item in whole.items() if name in COMPILED_PATHS}):
+            if _joined(items, functools.partial(tree_id, like=commit)) == tree:
+                return _joined(items, functools.partial(write_tree, git)) == tree
     return False
 
 
 def _on_disk(repository: Repository) -> dict[str, os.stat_result]:
-    """By path from the harness's folder. Links are not followed."""
-    found: dict[str, os.stat_result] = {}
-    folders = [""]
+    """By path in the tree. Links are not followed."""
+    found = dict(_walk(repository.folder, repository.own, (".git", "__pycache__")))
+    for path, status in _walk(repository.folder.parent, repository.beside, _NOT_IN_PLACE):
+        if not is_env_file(path) and status.st_size <= _MOST_IN_PLACE:
+            found[path] = status
+    return found
+
+
+def _walk(top: Path, roots: Sequence[str], skipped: Sequence[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """The files at or under `roots`."""
+    ways = {"", *(root[: root.rfind("/") + 1] for root in roots)}  # folders in which only the roots count
+    folders = [""] if roots else []
     while folders:
         parent = folders.pop()
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(repository.folder / parent) as items:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(top / parent) as items:
             for item in items:
-                if item.name in (".git", "__pycache__") or not (parent or item.name in COMPILED_PATHS):
+                path, is_folder = parent + item.name, item.is_dir(follow_symlinks=False)
+                wanted = parent not in ways or path in roots or (is_folder and f"{path}/" in ways)
+                if item.name in skipped or not wanted:
                     continue
-                if item.is_dir(follow_symlinks=False):
-                    folders.append(f"{parent}{item.name}/")
+                if is_folder:
+                    folders.append(f"{path}/")
                 elif item.is_file(follow_symlinks=False) or item.is_symlink():
                     with suppress(FileNotFoundError):
-                        found[parent + item.name] = item.stat(follow_symlinks=False)
-    return found
+                        yield path, item.stat(follow_symlinks=False)
 
 
 def _digest(found: Mapping[str, os.stat_result]) -> str:
@@ -160,6 +198,13 @@ def _not_ignored(repository: Repository, present: Iterable[str]) -> set[str]:
     return {path for path in paths if path in shown or path == prefix + CONFIG or path.startswith(nested)}
 
 
-def _write_tree(repository: Repository, present: Iterable[str], kept: Path) -> str:
-    git, wanted = repository.git, _not_ignored(repository, present)
-    return tree_on_disk(git, wanted, repository.prefix, kept) if wanted else write_tree(git, {})
+def _write_tree(repository: Repository, present: Mapping[str, os.stat_result], kept: Path) -> str:
+    git, own = repository.git, {path for path in present if path.partition("/")[0] in repository.own}
+    wanted = _not_ignored(repository, own) if own else set()
+    tree = tree_on_disk(git, wanted, repository.prefix, kept) if wanted else write_tree(git, {})
+    if not (beside := {repository.file(path): present[path] for path in present.keys() - own}):
+        return tree
+    # Other agents read ignored files too. No filter runs, since a cell can write the attributes.
+    links = [path for path, status in beside.items() if stat.S_ISLNK(status.st_mode)]
+    theirs = objects.tree_of_files(git, repository.folder.parent, sorted(beside.keys() - links), links)
+    return write_tree(git, listed(git, tree, deep=False) | listed(git, theirs, deep=False))

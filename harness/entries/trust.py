@@ -59,17 +59,25 @@ class _Power:
 
 
 _CODE = _Power("run the code of its skills")
+# A run does without this one, and leaves those skills out.
+_CODE_IN_PLACE = _Power("run the code of the project's skills in .claude/ and .agents/")
 
 
 def powers(compiled: Compiled) -> list[str]:
     """In plain words, what the harness would be allowed to do."""
-    return [*dict.fromkeys(power.words for power in _powers(compiled))]
+    return [*dict.fromkeys(power.words for power in (*_powers(compiled), *_optional(compiled)))]
+
+
+def allows_code_in_place(repository: Repository) -> bool:
+    return _CODE_IN_PLACE.key in _keys(_record(repository), "granted")
 
 
 def grant(repository: Repository, compiled: Compiled, *, own: bool = False) -> None:
     """`own` marks a harness that this user made, whose local changes need no new consent."""
-    _remember(repository, {power.key for power in _powers(compiled)}, own)
-    unreviewed.accept(repository, compiled.tree)
+    optional = [] if own else _optional(compiled)  # `init` does not make what the project had.
+    _remember(repository, {power.key for power in (*_powers(compiled), *optional)}, own)
+    if not repository.unmade:
+        unreviewed.accept(repository, compiled.tree)
 
 
 def withhold(repository: Repository, present: Compiled, arriving: Compiled, code: bool) -> None:
@@ -97,6 +105,8 @@ def require(repository: Repository, compiled: Compiled, trusted: bool = False) -
 
 
 def _unreviewed(repository: Repository, compiled: Compiled) -> list[str]:
+    if repository.unmade:
+        return []
     if unreviewed.is_new(repository.folder):
         return ["be used at all, since a cell may have written it"]
     return [
@@ -116,8 +126,12 @@ def _ungranted(repository: Repository, compiled: Compiled) -> list[str]:
     return [*dict.fromkeys(power.words for power in new)]
 
 
+def _optional(compiled: Compiled) -> list[_Power]:
+    return [_CODE_IN_PLACE] if any(e.code and e.in_place for e in compiled.entries) else []
+
+
 def _powers(compiled: Compiled) -> list[_Power]:
-    found = [_CODE] if any(e.code for e in compiled.entries) else []
+    found = [_CODE] if any(e.code and not e.in_place for e in compiled.entries) else []
     found += [
         _Power(f"ask to run the agent {entry.name} with no sandbox")
         for entry in compiled.entries

@@ -108,7 +108,10 @@ class Skill:
 
     def __repr__(self) -> str:
         _note_use("read", _bound(self._name, LookupError))
-        text = read_text(str(self._folder() / "SKILL.md")).strip()
+        folder = self._folder()
+        text = read_text(str(folder / "SKILL.md")).strip().replace("${CLAUDE_SKILL_DIR}", str(folder))
+        if {path.name for path in folder.iterdir()} - {"SKILL.md", "skill.py", "tests", "__pycache__"}:
+            text += f"\n\nThis skill's own files are in {folder}, so a path to one of them starts there."
         try:
             functions = [
                 f"{'await ' * inspect.iscoroutinefunction(function)}skills.{_identifier(self._name)}.{name}"

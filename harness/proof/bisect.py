@@ -10,7 +10,7 @@ from harness.base.settings import Config
 from harness.entries import trees
 from harness.entries.cases import Case
 from harness.entries.compile import compile_tree
-from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
+from harness.entries.repository import CONFIG, Repository
 from harness.git.history import commit_ids, is_ancestor
 from harness.proof.attempt import Local
 from harness.proof.jobs import Arm
@@ -199,7 +199,7 @@ class _Runs:
 def _ranges(repository: Repository, case: Case, good: str | None, bad: str) -> list[list[str]]:
     """Where to search, in turn. With no `good`: since the case was added, and then before that."""
     git, prefix, last = repository.git, repository.prefix, _commit(repository, bad)
-    paths = [prefix + name for name in COMPILED_PATHS]
+    paths = repository.tree_paths
 
     def changes(*revisions: str) -> list[str]:
         return commit_ids(git, revisions, paths, first_parent=True)[::-1]

@@ -4,14 +4,13 @@ import functools
 from collections.abc import Sequence
 from datetime import datetime
 
-from harness.entries.repository import COMPILED_PATHS, Repository
+from harness.entries.repository import Repository
 from harness.git.history import Commit
 from harness.git.objects import object_ids
 from harness.proof.statistics import Summary
 from harness.proof.suite import read
 
-_JUDGED = (*COMPILED_PATHS, "evals")  # the cases come last
-_State = tuple[str | None, ...]  # the object id of each of those
+_State = tuple[str | None, ...]  # the object id of each path of the harness, and of its cases
 
 
 def results_by_commit(repository: Repository, commits: Sequence[Commit]) -> dict[str, Summary]:
@@ -56,11 +55,14 @@ def _names(summary: Summary) -> set[str]:
 
 @functools.lru_cache(maxsize=1024)  # What an id names never changes.
 def _states(repository: Repository, commits: tuple[str, ...]) -> dict[str, _State]:
-    names = [f"{commit}:{repository.prefix}{path}" for commit in commits for path in _JUDGED]
+    judged = [*repository.tree_paths, f"{repository.prefix}evals"]  # the cases come last
+    names = [f"{commit}:{path}" for commit in commits for path in judged]
     said = iter(object_ids(repository.git, names))
-    return {commit: tuple(next(said) for _ in _JUDGED) for commit in commits}
+    return {commit: tuple(next(said) for _ in judged) for commit in commits}
 
 
 @functools.lru_cache(maxsize=1024)
 def _tree_state(repository: Repository, tree: str) -> _State:
-    return tuple(object_ids(repository.git, [f"{tree}:{path}" for path in COMPILED_PATHS]))
+    return tuple(
+        object_ids(repository.git, [f"{tree}:{path}" for path in (*repository.own, *repository.beside)])
+    )

@@ -296,7 +296,7 @@ def arms_at(
 ) -> list[Arm]:
     """An arm for each model, on the harness of a commit or, with no `revision`, the one on disk."""
     tree = trees.snapshot(repository) if revision is None else trees.tree_at(repository, revision)
-    if CONFIG not in trees.files(repository, tree):
+    if not repository.unmade and CONFIG not in trees.files(repository, tree):
         raise UsageError(f"{revision} has no {repository.prefix}{CONFIG}. Name a later commit.")
     commit = repository.git.resolve(f"{repository.git.resolve(revision or 'HEAD')}^{{commit}}")
     other_cases = revision is None and uncommitted(repository.git, [f"{repository.prefix}evals"])

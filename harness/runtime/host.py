@@ -12,7 +12,7 @@ from harness.base.errors import UsageError
 from harness.base.ids import new_id
 from harness.base.layer import Layer, Trees
 from harness.base.settings import ModelSettings
-from harness.entries import layers, trees
+from harness.entries import in_place, layers, trees
 from harness.entries.entry import Compiled
 from harness.entries.guides import find_guides
 from harness.entries.project import Project
@@ -233,7 +233,10 @@ class Host:
     ) -> tuple[Setup, Compiled, dict[Repository, trees.Scan]]:
         repository = harness_of(request)
         scans = {} if request.tree else {each: trees.scan(each) for each in layers.layers_of(repository)}
-        found = {each: trees.snapshot(each, scan) for each, scan in scans.items()}
+        found, warnings = {}, []
+        for each, scan in scans.items():
+            found[each], left_out = in_place.vetted(each, trees.snapshot(each, scan), request.trust)
+            warnings += left_out
         wanted = Trees(request.tree) if request.tree else layers.trees_of(found)
         parts = layers.parts_of(repository, wanted)
         layers.require_trust(parts, request.trust)
@@ -252,6 +255,7 @@ class Host:
             secrets,
             self.models,
         )
+        setup.left_out = warnings
         return setup, compiled, scans
 
     def _open_family(self, opening: Opening, setup: Setup, compiled: Compiled) -> Family:
@@ -327,9 +331,9 @@ def _announce(run: Run, model: ModelInfo, request: RunRequest) -> None:
         run.remark(f"Model: {model.name} ({model.chosen_because.rstrip('.')}).")
     if refusal := run.family.setup.project.refusal:
         run.remark(refusal, warning=True)
-    for guide in find_guides(run.family.setup.project, run.workspace):
-        if guide.unreviewed:
-            run.remark(guide.warning, warning=True)
+    guides = find_guides(run.family.setup.project, run.workspace)
+    for warning in (*run.family.setup.left_out, *(guide.warning for guide in guides if guide.unreviewed)):
+        run.remark(warning, warning=True)
     if model.price is None and request.max_cost is not None:
         run.remark(
             f"--max-cost cannot hold: {model.name} has no known price. Set its `price` in harness.yaml, "

@@ -13,8 +13,9 @@ from typing import IO
 from harness.base import home
 from harness.base.marker import marked
 from harness.base.settings import Config
-from harness.entries import guides, unreviewed
+from harness.entries import authorship, unreviewed
 from harness.entries.exports import exports_folder
+from harness.entries.guides import find_guides
 from harness.entries.layers import layers_of
 from harness.entries.project import Project
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
@@ -239,10 +240,10 @@ class Sandboxes:
             self._mounts.pop(mounts, None)
             mounts.close()
         if workspace is None and self._periods:
-            guides.find_guides(self._setup.project, self._setup.workspace)  # which notes who wrote them
+            find_guides(self._setup.project, self._setup.workspace)  # which notes who wrote them
             while self._periods:
                 self._periods.pop().close()
-            guides.end_periods()
+            authorship.end_periods()
 
     def outlast(self, spec: TemplateSpec, lock: Path) -> None:
         """Record that a job, which may outlive this process, can write for as long as it holds `lock`."""
@@ -255,7 +256,7 @@ class Sandboxes:
             (folder for folder in self._setup.project.git_dirs[-1:] if self.protects(folder)), None
         )
         roots = {root for root in writable if not root.is_relative_to(home.home())}
-        self._periods += [guides.begin_period(root, safe_git, lock) for root in roots]
+        self._periods += [authorship.begin_period(root, safe_git, lock) for root in roots]
 
     async def _start(self, spec: TemplateSpec, dead: "asyncio.Task[Template] | None") -> Template:
         if dead and not dead.cancelled() and dead.exception() is None:
@@ -269,7 +270,7 @@ class Sandboxes:
 
     def _record(self, writable: list[Path]) -> None:
         repository, state = self._setup.repository, home.home()
-        if not self._recorded and not unreviewed.is_new(repository.folder):
+        if not (self._recorded or repository.unmade or unreviewed.is_new(repository.folder)):
             unreviewed.start_afresh(repository)
         self._recorded = True
         roots = [root for root in writable if not root.is_relative_to(state)]

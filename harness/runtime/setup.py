@@ -31,6 +31,7 @@ class Setup:
     def __post_init__(self) -> None:
         self.store = Store(self.repository.runs)
         self.key_variables = frozenset[str]()  # of the models that its runs have used
+        self.left_out: list[str] = []  # a warning for each file in place that waits for a person
         self._models: dict[ModelSettings | str, Model] = {}
         self._projects = {self.workspace: self.project}
 

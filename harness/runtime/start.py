@@ -77,6 +77,7 @@ async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunSt
             adopt=setup.config.adopt,
             learns=not (root.fixed_tree or root.purpose == "eval"),
             subagent=parent is not None,
+            window=new.model.context_window,
             facts="" if new.model.small else await asyncio.to_thread(_facts, setup, new),
         )
         system, shown = tuple(filter(None, (prompt.stable, prompt.changing))), prompt.shown

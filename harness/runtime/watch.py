@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.base.errors import HarnessError
-from harness.entries import trees, trust, unreviewed
+from harness.entries import in_place, trees, trust, unreviewed
 from harness.entries.compile import compile_tree
-from harness.entries.repository import COMPILED_PATHS, Repository
+from harness.entries.repository import Repository
 from harness.git.refs import current_branch, head_files
 from harness.git.switch import stamp
 from harness.runtime.run import Family
@@ -85,7 +85,7 @@ class _Layer:
         protects, folder = self._family.sandboxes.protects, self._repository.folder
         if protects(folder):
             return
-        exposed = {name for name in COMPILED_PATHS if not protects(folder / name)}
+        exposed = {name for name in self._repository.own if not protects(folder / name)}
         if self._any_there(exposed):
             await self.catch_up(now=True)
         self._exposed[run] = exposed
@@ -121,6 +121,7 @@ class _Layer:
         family = self._family
         try:
             found = await asyncio.to_thread(trees.snapshot, self._repository, scan)
+            found, _ = await asyncio.to_thread(in_place.vetted, self._repository, found, family.setup.trusted)
             if self._held or self._exposed:
                 found = await self._without_cells_changes(found)
             else:

@@ -21,6 +21,7 @@ from harness.runtime.policies.children import Children
 from harness.runtime.policies.commits import Commits
 from harness.runtime.policies.compaction import Compaction
 from harness.runtime.policies.entries import Recall, Reload, SkillUse
+from harness.runtime.policies.folders import FolderGuides
 from harness.runtime.policies.goals import Goals, Waits
 from harness.runtime.policies.guard import Digests, Guard, Masks
 from harness.runtime.policies.heartbeats import Heartbeats
@@ -181,6 +182,7 @@ class Assembly:
         yield Repairs(run)  # answers an unusable reply, and ends a run that only repeats itself
         if not kind.refiner:
             yield Recall(run, setup, view)  # memories that fit what was just said
+            yield FolderGuides(run, setup.project_at(run.workspace), workspace)  # a folder's own AGENTS.md
             yield NamedFiles(run)  # shows a small model the task's files; last, so that it reads them last
         if root and not kind.fixed and "gated" in adopt and self._gating:
             from harness.proof.gate.adopting import Gated

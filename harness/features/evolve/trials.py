@@ -111,7 +111,7 @@ def merge(repository: Repository, one: str, other: str, message: str, sign: bool
 def _changed(repository: Repository, tip: str, other: str) -> set[str]:
     """The entries that commits of `tip` changed, and that `other` lacks those commits of."""
     commits = log(repository.git, [f"{other}..{tip}"], files=True, merges=False)
-    paths = {name.removeprefix(repository.prefix) for commit in commits for name in commit.files}
+    paths = {repository.inner(name) for commit in commits for name in commit.files}
     return {root_of(path) for path in paths}
 
 

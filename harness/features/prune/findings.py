@@ -17,7 +17,7 @@ from harness.edits.usage import Counts, Use, runs_with, shared_counts, uses_in
 from harness.entries import trees
 from harness.entries.cases import load_cases
 from harness.entries.compile import compile_tree
-from harness.entries.entry import FOLDERS, Compiled, Entry, python_name, root_of
+from harness.entries.entry import Compiled, Entry, python_name, root_of
 from harness.entries.lock import added_entries
 from harness.entries.project import Project
 from harness.entries.repository import Repository
@@ -60,7 +60,9 @@ def key_of(entry: Entry) -> str:
 def inventory_of(repository: Repository) -> Inventory:
     compiled, edits = compile_tree(repository, trees.snapshot(repository)), all_edits(repository)
     pending = {edit.header.entry for edit in edits if edit.state == "pending"}
-    entries = {key: entry for entry in compiled.entries if (key := key_of(entry)) not in pending}
+    entries = {
+        key: entry for entry in compiled.entries if (key := key_of(entry)) not in pending and not entry.guide
+    }
     deletions = [e for e in edits if e.header.action == "delete" and e.rejected_by != NO_VERDICT]
     refused = [edit.header for edit in deletions if edit.state in ("rejected", "reverted")]
     decided = {frozenset((header.entry, header.expect.removeprefix(FOLLOW))) for header in refused}
@@ -76,11 +78,11 @@ def inventory_of(repository: Repository) -> Inventory:
 def _last_changes(repository: Repository) -> dict[str, float]:
     if repository.head() is None:
         return {}
-    folders = (repository.prefix + folder for folder in FOLDERS.values())
+    folders = repository.entry_paths
     times: dict[str, float] = {}
     for commit in log(repository.git, ["HEAD"], folders, files=True, first_parent=True):
         when = datetime.datetime.fromisoformat(commit.committed).timestamp()
-        for path in (name.removeprefix(repository.prefix) for name in commit.files):
+        for path in (repository.inner(name) for name in commit.files):
             times.setdefault(root_of(path), when)
     return times
 
@@ -120,6 +122,7 @@ def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding],
             key in inventory.protected
             or entry.kind == "prompt"
             or entry.pinned
+            or entry.in_place  # Other agents use it, and their logs are not read.
             or _used(entry, uses.get(key))
             or _used(entry, shared.entries.get(key))
         ):

@@ -32,7 +32,8 @@ def add(
     repository: Repository, source: str, workspace: Path, path: str | None = None, only: Sequence[str] = ()
 ) -> Transfer:
     draft = Draft(repository)
-    address, path = _located(parse(source, workspace), path)
+    address = parse(source, workspace)
+    address, path = _located(address, path or address.path or None)
     offer = upstream.offer(address, upstream.fetch(address), path)
     chosen = _chosen(offer, only)
     renames = renames_of(draft, offer)

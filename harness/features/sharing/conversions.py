@@ -13,6 +13,7 @@ from harness.base.text import encodable, one_line
 from harness.entries.compile import signatures
 from harness.entries.documents import NotYaml, Unreadable, load_yaml, read_text
 from harness.entries.entry import Entry, entry_path
+from harness.entries.foreign import only_reads
 from harness.entries.frontmatter import MAX_SKILL_DESCRIPTION, read_entry, split
 from harness.entries.splice import new_entry
 from harness.features.sharing.copies import Copy, Files, Item, left_out, slug
@@ -44,7 +45,6 @@ _MODULE_FUNCTION = """
 """
 _OPTIONAL_SKILL_KEYS = ("license", "compatibility", "allowed-tools")
 _PLAIN_LINE = re.compile(r"(name|description|license|allowed-tools): +[\w\"'][^\t]*")
-_READING_TOOLS = frozenset({"read", "grep", "glob", "ls", "list"})
 OPENCODE_FILES = ("opencode.json", "opencode.jsonc")
 _OPENCODE_TEXT_KEYS = {"agent": "prompt", "command": "template"}
 
@@ -98,7 +98,7 @@ def _agent(entry: Entry, stem: str) -> _Conversion:
             conversion.notes.append(
                 f"`model: {model}` is another tool's alias, so it uses its parent's model."
             )
-    if _only_reads(header) and "sandbox" not in header:
+    if only_reads(header) and "sandbox" not in header:
         conversion.changes["sandbox"] = "readonly"
         conversion.notes.append("It may not write, so it gets `sandbox: readonly`.")
     elif header.get("tools"):
@@ -111,20 +111,6 @@ def _agent(entry: Entry, stem: str) -> _Conversion:
         conversion.changes.update(dict.fromkeys(unused))
         conversion.notes.append(f"Left out: {', '.join(unused)}. Use `sandbox` and `mcp`.")
     return conversion
-
-
-def _only_reads(header: dict[str, Json]) -> bool:
-    def words(value: Json) -> set[str]:
-        return set(re.findall(r"\w+", str(value).lower()))
-
-    match header:
-        case {"readonly": True} | {"permissionMode": "plan"} | {"permission": {"edit": "deny"}}:
-            return True
-        case {"disallowedTools": barred} if {"write", "edit"} <= words(barred):
-            return True
-        case {"tools": dict(tools)}:
-            return tools.get("write") is False and tools.get("edit") is False
-    return bool(header.get("tools")) and words(header["tools"]) <= _READING_TOOLS
 
 
 def _command(entry: Entry, stem: str) -> _Conversion:

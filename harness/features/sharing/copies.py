@@ -183,7 +183,7 @@ def renames_among(named: Iterable[tuple[Copy, str]]) -> Renames:
 
 
 def with_renames(copy: Copy, renames: Renames) -> Copy:
-    """The copy with the new names in its keys and its text. A skill's or case's other files stay."""
+    """The copy with the new names in its keys, its text and its code. A case's other files stay."""
     if not renames:
         return copy
     attributes = {(kind, python_name(old)): python_name(new) for (kind, old), new in renames.items()}
@@ -195,11 +195,17 @@ def with_renames(copy: Copy, renames: Renames) -> Copy:
     data = encode_like(_MENTION.sub(mention, decode(copy.text)), copy.text)
     if fields := _fields(copy, renames):
         data = splice(data, _path(copy), fields=fields)
-    notes = ["It now uses the new names of the entries that were renamed."] if data != copy.text else []
+    extra, stale = dict(copy.extra), []
     for path, file in copy.extra.items():
-        if _MENTION.sub(mention, said := decode_loosely(file.data)) != said:
-            notes.append(f"{path} still uses the old name of an entry that was renamed. Change it.")
-    return replace(copy, text=data, notes=(*copy.notes, *notes))
+        if (said := _MENTION.sub(mention, decode_loosely(file.data))) == decode_loosely(file.data):
+            continue
+        if copy.kind == "skill" and decode_loosely(file.data).encode() == file.data:
+            extra[path] = replace(file, data=said.encode())
+        else:
+            stale.append(f"{path} still uses the old name of an entry that was renamed. Change it.")
+    changed = data != copy.text or extra != copy.extra
+    notes = ["It now uses the new names of the entries that were renamed."] * changed
+    return replace(copy, text=data, extra=extra, notes=(*copy.notes, *notes, *stale))
 
 
 def needs(copy: Copy) -> list[tuple[str, str]]:

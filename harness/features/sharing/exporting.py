@@ -20,7 +20,7 @@ from harness.entries import trees
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable, decode, encode_like
 from harness.entries.entry import Compiled, Entry
-from harness.entries.guides import BEGIN, BLOCK, END
+from harness.entries.exported import BEGIN, BLOCK, END, MANIFEST
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.entries.splice import new_entry
@@ -30,7 +30,6 @@ from harness.features.sharing.source import usable
 from harness.git.commits import File
 from harness.runtime.secrets import redactor_for
 
-MANIFEST = "harness-export.json"
 _FOLDERS = {"claude": ".claude", "cursor": ".cursor", "agents-md": ".agents"}
 _HEADINGS = {"prompt": "Notes", "memory": "Memories"}
 _ADVICE = "<!-- Written by `harness export`. Change the harness, not this part. -->"
@@ -156,7 +155,7 @@ def _entries(compiled: Compiled, root: Path, redactor: Redactor) -> tuple[list[E
     project, kept, items = Project.at(root) if root.is_dir() else _future_project(root), [], []
     rules = "\n".join(f"- {rule}" for rule in compiled.config.rules)
     first = [Entry("prompt", "harness-rules", "The team's rules", rules, "harness.yaml", "")] if rules else []
-    for entry in (*first, *compiled.entries):
+    for entry in (*first, *(each for each in compiled.entries if not each.in_place)):
         if entry.agents:
             items.append(left_out(entry.path, "It is only for certain agents."))
         elif not applies(replace(entry, globs=()), project, None):
@@ -284,11 +283,3 @@ def _read_manifest(folder: Path) -> tuple[dict[str, str], dict[str, Json]]:
             f"{path} is not a list of exported files in format 1. {upgrade_advice()}, or restore it."
         )
     return files, record
-
-
-def exported_under(root: Path) -> set[Path]:
-    found = set()
-    for folder in (*(root / name for name in _FOLDERS.values()), root, *root.parents[:2]):
-        with suppress(UsageError):  # `export` reports a damaged record; an import can do without it
-            found |= {folder / path for path in (MANIFEST, *_read_manifest(folder)[0])}
-    return found

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from harness.base import home
@@ -13,10 +14,13 @@ from harness.base.errors import UsageError
 from harness.base.redaction import may_name_secret
 from harness.base.settings import Config
 from harness.base.text import count
+from harness.entries import exported
 from harness.entries.config import is_disabled, read_config
 from harness.entries.documents import Unreadable, read_text
 from harness.entries.lock import Pin
+from harness.entries.project import Project
 from harness.entries.repository import MCP_FILE, Repository
+from harness.features.sharing.belongings import with_imports
 from harness.features.sharing.copies import (
     Copy,
     Item,
@@ -28,8 +32,8 @@ from harness.features.sharing.copies import (
     without_secrets,
 )
 from harness.features.sharing.draft import Draft
-from harness.features.sharing.exporting import exported_under
-from harness.features.sharing.recognition import Servers, recognise
+from harness.features.sharing.recognition import Contents, Servers, recognise
+from harness.features.sharing.scoping import is_the_persons, project_of, scoped
 from harness.features.sharing.source import Source, in_folder
 from harness.git.commits import File
 from harness.runtime.secrets import Secrets, redactor_for
@@ -41,16 +45,19 @@ _LOGIN_WORD = re.compile(
 )  # in a server's settings, even in a word
 _RANDOM = re.compile(r"(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[A-Za-z0-9_+=]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_GUIDE = re.compile(r"/(CLAUDE|AGENTS)\.md$|\.claude/rules/")
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
-def import_path(repository: Repository, path: Path) -> Transfer:
-    draft, path = Draft(repository), path.resolve()
-    root = path if path.is_dir() else path.parent
-    source = _source(
-        repository, root, None if path.is_dir() or path.name.lower() == "skill.md" else path.name
-    )
-    contents = recognise(source)
+def import_path(repository: Repository, path: Path, workspace: Path) -> Transfer:
+    draft, path = Draft(repository), Path(os.path.normpath(path))
+    # Where `~/.claude` is a link, its name tells what the files are, and its target's may not.
+    own = is_the_persons(path)
+    path = path if own else path.resolve()
+    root, project = path if path.is_dir() else path.parent, project_of(path, workspace)
+    only = None if path.is_dir() or path.name.lower() == "skill.md" else path.name
+    source = replace(_source(repository, root, only, own), in_project=project is not None)
+    contents = _in_context(recognise(source), root, Path.home() if own else root, project, repository)
     if not contents.copies and not contents.servers:
         said = f"{path} has no skills, agents, commands, rules, memories or MCP servers to import."
         raise UsageError(
@@ -66,12 +73,25 @@ def import_path(repository: Repository, path: Path) -> Transfer:
     return draft.commit(f"Import {count(new, 'item')} from {source.name}", items + servers + contents.left)
 
 
-def _source(repository: Repository, root: Path, only: str | None) -> Source:
+def _source(repository: Repository, root: Path, only: str | None, own: bool) -> Source:
     """The harness's own files, and copies that were exported, are nothing to import."""
     if not (root / (only or "")).exists():
         raise UsageError(f"There is no {root / (only or '')}.")
-    own = {*repository.paths, home.home(), *exported_under(root)}
-    return in_folder(root, own.__contains__, only)
+    ours = {*repository.paths, home.home(), *exported.under(root)}
+    return in_folder(root, ours.__contains__, only, own)
+
+
+def _in_context(
+    found: Contents, root: Path, bound: Path, project: Project | None, repository: Repository
+) -> Contents:
+    """With what each file's place and imports gave it. Imports are followed under `bound`."""
+    taken: list[Copy | Item] = []
+    for copy in found.copies:
+        if copy.kind == "prompt" and _GUIDE.search((file := root / copy.origin).as_posix()):
+            copy = with_imports(copy, file, project.root if project else bound)
+        taken.append(scoped(copy, root, project, repository))
+    left = [*found.left, *(each for each in taken if isinstance(each, Item))]
+    return Contents([each for each in taken if isinstance(each, Copy)], found.servers, left)
 
 
 def _take_all(draft: Draft, copies: list[Copy], source: Source, root: Path) -> tuple[Draft, list[Item]]:
@@ -89,7 +109,7 @@ def _take_all(draft: Draft, copies: list[Copy], source: Source, root: Path) -> t
 
 def _take(draft: Draft, copy: Copy, source: Source, root: Path) -> Item:
     # An id of the file's place, because the path itself would name the person's home.
-    place_id = f"file:{home.key_of(root / copy.origin)}"
+    place_id = f"file:{home.key_of(root.resolve() / copy.origin)}"
     same_kind = [pin for pin in draft.imported.values() if pin.kind == copy.kind]
     pin = next((pin for pin in same_kind if pin.url == place_id), None)
     # On a teammate's machine the place differs, and the content tells.

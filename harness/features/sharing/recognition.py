@@ -10,26 +10,29 @@ from pathlib import PurePosixPath
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.settings import Kind
+from harness.base.text import one_line
 from harness.entries.cases import File, may_be_case
 from harness.entries.compile import signatures
 from harness.entries.documents import Unreadable, decode_loosely, read_text
-from harness.entries.entry import check_name, kind_of, name_of, python_name
+from harness.entries.entry import check_name, kind_of, name_of, place_of, python_name
+from harness.entries.exported import BLOCK
 from harness.entries.frontmatter import read_header, split
-from harness.entries.guides import BLOCK
 from harness.entries.repository import CONFIG
 from harness.features.sharing import conversions
+from harness.features.sharing.belongings import merged, with_plugin_files
 from harness.features.sharing.copies import Copy, Files, Item, left_out, named_by, slug, within
 from harness.features.sharing.source import Source, usable
 from harness.git.command import Git
 from harness.git.history import log
 
-_TOOLS = frozenset({".claude", ".cursor", ".opencode", "opencode", ".agents"})
+_TOOLS = frozenset({".claude", ".cursor", ".opencode", "opencode", ".agents", ".codex"})
 _FOLDERS = {
     **dict.fromkeys(("agents", "agent"), "agent"),
     **dict.fromkeys(("commands", "command"), "command"),
     **dict.fromkeys(("memory", "memories", "agent-memory"), "memory"),
     "rules": "rule",
 }
+_GUIDES = ("CLAUDE.md", "AGENTS.md")
 _SETTINGS = ("hooks.json", "settings.json", "settings.local.json")
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _INDEX_LINE = re.compile(r"\s*(#.*|[-*] *\[[^\]]*\]\([^)]*\.md\).*)?")
@@ -63,7 +66,9 @@ def recognise(source: Source) -> Contents:
         if outer is not None and path[len(outer) :].lower() != "skill.md":
             continue
         try:
-            found += _native(source, path) if CONFIG in source.sizes else _foreign(source, path)
+            for each in _native(source, path) if CONFIG in source.sizes else _foreign(source, path):
+                converted = CONFIG not in source.sizes
+                found += with_plugin_files(source, each) if isinstance(each, Copy) and converted else [each]
         except Unreadable as error:
             found.append(left_out(path, f"{f'Line {error.line}: ' if error.line else ''}{error}".strip()))
         except UsageError as error:
@@ -75,11 +80,37 @@ def recognise(source: Source) -> Contents:
         or {"skills", "prompts", "evals", *_FOLDERS, *_TOOLS} & {*path.split("/"), source.context[-1]}
         or folders.intersection(_above(path))
     ]
+    found += [] if CONFIG in source.sizes else _the_rest(source, found, folders)
     return Contents(
-        [each for each in found if isinstance(each, Copy)],
+        merged([each for each in found if isinstance(each, Copy)]),
         [each for each in found if isinstance(each, Servers)],
         [each for each in found if isinstance(each, Item)],
     )
+
+
+def _the_rest(source: Source, found: list[Copy | Servers | Item], skills: set[str]) -> list[Copy | Item]:
+    """Markdown that nothing marks. Beside agents it is one too, and otherwise its folder is named."""
+    seen = {each.origin for each in found}
+    agents = {_above(e.origin)[-1] for e in found if isinstance(e, Copy) and e.kind == "agent"} - {""}
+    rest: list[Copy | Item] = []
+    others: dict[str, list[str]] = {}
+    for path in source.sizes:
+        file, folder = PurePosixPath(path), _above(path)[-1]
+        if file.suffix.lower() != ".md" or path in seen or file.stem.isupper() or skills & set(_above(path)):
+            continue
+        if folder in agents and file.stem.lower() != "readme":
+            with suppress(Unreadable, UsageError):
+                agent = conversions.convert("agent", path, file.stem, source.read(path).data)
+                rest.append(
+                    replace(agent, notes=(*agent.notes, "It has no front matter, but lies among agents."))
+                )
+                continue
+        others.setdefault(path.partition("/")[0] + "/" * bool(folder), []).append(file.name)
+    cause = "Nothing marks these as entries"
+    return [
+        *rest,
+        *(left_out(top, f"{cause}: {one_line(', '.join(names), 200)}") for top, names in others.items()),
+    ]
 
 
 def _above(path: str) -> list[str]:
@@ -100,7 +131,7 @@ def _rest_of_skill(source: Source, path: str) -> Files:
 def _native(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
     if path == ".mcp.json":
         yield from _json(source, path)
-    if kind := kind_of(path):
+    if (kind := kind_of(path)) and not place_of(path):
         data, name = source.read(path).data, name_of(kind, path)
         suffix = PurePosixPath(path).suffix.lower()
         conversions.read(kind, data, suffix)
@@ -119,7 +150,12 @@ def _well_named(kind: Kind, copy: Copy) -> Copy:
 
 def _foreign(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
     file, inside = PurePosixPath(path), _tool_folders(source) + path.split("/")[:-1]
-    if file.name.lower() == "skill.md":
+    if ".claude/plugins/marketplaces/" in "/".join([*inside, ""]):
+        catalogue = file.name == "marketplace.json"
+        yield from [
+            left_out(path, "This is a catalogue of plugins. Import the one that you want.")
+        ] * catalogue
+    elif file.name.lower() == "skill.md":
         folder = file.parent.name or source.context[-1]
         yield conversions.convert_skill(path, folder, source.read(path).data, _rest_of_skill(source, path))
     elif file.name in _SETTINGS and {"hooks", *_TOOLS} & set(inside):
@@ -128,8 +164,12 @@ def _foreign(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
         yield from _json(source, path)
     elif file.name == ".cursorrules":
         yield conversions.convert("rule", path, file.parent.name or "cursor-rules", source.read(path).data)
-    elif file.name in ("CLAUDE.md", "AGENTS.md") and len(source.sizes) > 1 and not _TOOLS & set(inside[-1:]):
-        yield left_out(path, "Runs in its project read it already. Import it alone to make it a note.")
+    elif (
+        file.name in _GUIDES and source.in_project and len(source.sizes) > 1 and not _TOOLS & set(inside[-1:])
+    ):
+        yield left_out(
+            path, "It is about its own project, whose runs read it there. Import it alone for a note."
+        )
     elif file.suffix.lower() in (".md", ".mdc") and file.stem.lower() != "readme" and ".github" not in inside:
         yield from _markdown(source, file, inside)
 
@@ -143,13 +183,13 @@ def _tool_folders(source: Source) -> list[str]:
 def _markdown(source: Source, file: PurePosixPath, inside: list[str]) -> Iterator[Copy | Item]:
     path, data = str(file), source.read(str(file)).data
     if not (form := _form(source, file, inside, data)):
-        if {*inside, source.context[-1]} & _FOLDERS.keys() or len(source.sizes) == 1:
+        if len(source.sizes) == 1:
             yield left_out(
                 path, "It has no front matter that makes it an agent, and is not in a tool's folder."
             )
     elif file.name == "MEMORY.md" and all(map(_INDEX_LINE.fullmatch, read_text(data).split("\n"))):
         yield left_out(path, "It is only an index of the topic files.")
-    elif file.name in ("CLAUDE.md", "AGENTS.md") and BLOCK.search(text := read_text(data)):
+    elif file.name in _GUIDES and BLOCK.search(text := read_text(data)):
         if own := BLOCK.sub("", text).strip():
             yield conversions.convert(form, path, file.stem, own.encode())
         else:
@@ -161,7 +201,7 @@ def _markdown(source: Source, file: PurePosixPath, inside: list[str]) -> Iterato
 def _form(source: Source, file: PurePosixPath, inside: list[str], data: bytes) -> str | None:
     if file.suffix.lower() == ".mdc":
         return "cursor"
-    if file.name in ("CLAUDE.md", "AGENTS.md"):
+    if file.name in _GUIDES:
         return "rule"
     if str(file.with_name("MEMORY.md")) in source.sizes:
         return "memory"

@@ -18,7 +18,7 @@ MAX_FILES = 200_000
 MAX_FILE_BYTES = 10 * 1024 * 1024
 MAX_GROUP_BYTES = 50 * 1024 * 1024
 _PASSED_OVER = frozenset({".git", "node_modules", "__pycache__", ".venv", ".DS_Store"})
-_NOT_PLAIN = "It is a link, a submodule or a special file, which is never followed."
+_NOT_PLAIN = "It is a link, a submodule or a special file, which is not followed."
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Source:
     sizes: dict[str, int]
     refused: dict[str, str]  # the cause, by path
     load: Callable[[list[str]], list[File]]
+    in_project: bool = True  # Its `AGENTS.md` is about its own code.
 
     def read(self, path: str) -> File:
         try:
@@ -46,33 +47,38 @@ class Source:
             raise Unreadable(None, f"{error.filename} cannot be read: {error.strerror}.", "") from error
 
 
-def in_folder(root: Path, skip: Callable[[Path], bool], only: str | None = None) -> Source:
+def in_folder(root: Path, skip: Callable[[Path], bool], only: str | None = None, own: bool = False) -> Source:
+    """A link that leads out is followed only in a person's `own` files: a stranger's could lead anywhere."""
+
     def load(paths: list[str]) -> list[File]:
         return [File((root / p).read_bytes(), bool((root / p).stat().st_mode & 0o100)) for p in paths]
 
     def unlisted(error: OSError) -> None:
         closed[os.path.relpath(error.filename, root)] = f"It cannot be read: {error.strerror}."
 
+    def followed(path: Path) -> bool:
+        """Not to a folder that holds it, which would never end."""
+        real = Path(os.path.realpath(path))
+        above = (each.resolve() for each in path.parents)
+        safe = own or (real.is_relative_to(root) and _PASSED_OVER.isdisjoint(real.relative_to(root).parts))
+        endless = any(each.is_relative_to(real) for each in above)
+        return safe and real.exists() and not is_env_file(real) and not endless
+
     def walk() -> Iterable[tuple[str, bool, int]]:
-        for parent, folders, names in [(str(root), [], [only])] if only else os.walk(root, onerror=unlisted):
-            folders[:] = [
-                name for name in folders if name not in _PASSED_OVER and not skip(Path(parent, name))
-            ]
-            links = [name for name in folders if Path(parent, name).is_symlink()]
-            for path in (Path(parent, name) for name in (*names, *links)):
+        steps = [(str(root), [], [only])] if only else os.walk(root, onerror=unlisted, followlinks=True)
+        for parent, folders, names in steps:
+            wanted = [Path(parent, n) for n in folders if n not in _PASSED_OVER and not skip(Path(parent, n))]
+            links = [path for path in wanted if path.is_symlink() and not followed(path)]
+            folders[:] = [path.name for path in wanted if path not in links]
+            for path in (*(Path(parent, name) for name in names), *links):
                 if not skip(path):
-                    found = path.lstat()
+                    found = path.stat() if path.is_symlink() and (only or followed(path)) else path.lstat()
                     yield path.relative_to(root).as_posix(), stat.S_ISREG(found.st_mode), found.st_size
 
     closed: dict[str, str] = {}
     sizes, refused = _sift(walk())
-    return Source(
-        root.parent.name if root.name.startswith(".") else root.name,
-        root.parts,
-        sizes,
-        refused | closed,
-        load,
-    )
+    name = root.parent.name if root.name.startswith(".") else root.name
+    return Source(name, root.parts, sizes, refused | closed, load)
 
 
 def in_commit(git: Git, commit: str, folder: str, name: str) -> Source:

@@ -2,10 +2,12 @@
 
 import fcntl
 import hashlib
+import posixpath
 import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from harness.base import home
 from harness.base.errors import HarnessError, UsageError
@@ -25,11 +27,18 @@ from harness.git.scratch import init_own, is_bare
 
 _REMOTE = re.compile(r"[A-Za-z][\w+.-]*://[^/]*|[^/:]+:")
 
+# As a browser shows a folder or a file on GitHub, GitLab or Gitea.
+_PAGE = re.compile(
+    r"(?P<url>https?://[^/]+/[^/]+/.+?)/(?:-/)?(?P<view>tree|blob|src/(?:branch|tag|commit))"
+    r"/(?P<ref>[^/]+)(?:/(?P<path>.+))?"
+)
+
 
 @dataclass(frozen=True)
 class Address:
     given: str  # may hold credentials, so only Git sees it
     ref: str = ""
+    path: str | None = None  # the folder that a forge's page showed
 
     def __post_init__(self) -> None:
         scheme = self.given.partition("://")[0] if "://" in self.given else "file"
@@ -68,6 +77,13 @@ def parse(text: str, workspace: Path) -> Address:
     host = _REMOTE.match(text)
     if not host and (whole := workspace / Path(text).expanduser()).exists():
         return Address(str(whole.resolve()))
+    if page := _PAGE.fullmatch(re.split("[?#]", text)[0].rstrip("/")):
+        path = unquote(page["path"] or "")
+        shows_file = page["view"] == "blob" or path.lower().endswith(".md")
+        return Address(page["url"], page["ref"], posixpath.dirname(path) if shows_file else path)
+    if not host and re.match(r"(github|gitlab)\.com/|codeberg\.org/", text):
+        return parse(f"https://{text}", workspace)
+    text = re.split("[?#]", text)[0] if text.startswith("http") and "@" not in text else text
     mark = re.compile(r"(?<![/:])@").search(text, host.end() if host else 1)
     url, ref = (text[: mark.start()], text[mark.end() :]) if mark else (text, "")
     if not host and not url.startswith("-"):
@@ -159,6 +175,8 @@ def use(source: str, workspace: Path) -> tuple[Repository, list[str]]:
     repository = Repository.open(
         _clone(address) if is_remote(address.given) or address.ref or bare else folder
     )
+    if repository.unmade:
+        raise UsageError(f"{source} has no harness.yaml. Make a harness there with `harness init`.")
     lacking = trust.missing(repository, compile_tree(repository, snapshot(repository)))
     set_default(repository.folder)
     return repository, lacking

@@ -182,7 +182,7 @@ def bundles(
     repository: Repository, remote: Remote, references: Sequence[str], together: bool
 ) -> list[Bundle]:
     """With no references, every edit that is pending or adopted here and that the team has not decided."""
-    if not repository.git.resolve(f"{remote.base}:{repository.prefix}{CONFIG}"):
+    if not (repository.unmade or repository.git.resolve(f"{remote.base}:{repository.prefix}{CONFIG}")):
         raise UsageError(
             f"{remote.tracking} has no {repository.prefix}{CONFIG}. Merge the harness there first."
         )
@@ -250,7 +250,7 @@ def put(repository: Repository, parent: str, edit: Edit, sign: bool = False) -> 
     git, own = repository.git, own_commits(repository, edit)
     paths, message = own.paths, own.message
     if edit.state != "pending":  # It may have come in by a squash, with other work and other words.
-        paths = [repository.prefix + path for path in (*edit.changes, evidence_path(edit.id))]
+        paths = [repository.outer(path) for path in (*edit.changes, evidence_path(edit.id))]
         message = message_of(edit.header, git.blobs([edit.evidence])[0] or b"")
     files = merged(git, parent, between(git, own.base, edit.commit, paths))
     return write_commit(git, parent, files, inert(message).rstrip("\n") + "\n", sign=sign, author=own.author)

@@ -34,10 +34,8 @@ def awaited(repository: Repository, config: Config) -> list[Awaited]:
             except Refused as error:
                 found.append(Awaited(edit.id, {}, str(error)))
                 continue
-            changes = between(git, before, tip, [repository.prefix + path for path in edit.changes])
-            found.append(
-                Awaited(edit.id, {p.removeprefix(repository.prefix): c.after for p, c in changes.items()})
-            )
+            changes = between(git, before, tip, [repository.outer(path) for path in edit.changes])
+            found.append(Awaited(edit.id, {repository.inner(p): c.after for p, c in changes.items()}))
     return found
 
 

@@ -170,7 +170,7 @@ def _drop_merged(
     merged = [edit for edit in settled.values() if edit.id in branches or edit.id in sent]
     for edit in merged:
         if tip := branches.get(edit.id):
-            paths = {repository.prefix + path: blob for path, blob in edit.changes.items()}
+            paths = {repository.outer(path): blob for path, blob in edit.changes.items()}
             if checked_out_in(git, BRANCHES + edit.id):
                 notes.append(f"{edit.branch} was merged, and is kept because it is checked out.")
                 continue
@@ -190,7 +190,7 @@ def _has_own_work(repository: Repository, remote: Remote, edit: Edit, tip: str, 
     git = repository.git
     touched = changed_by(git, tip)
     as_made = any(path.endswith(f"{edit.id}.jsonl") for path in touched) and all(
-        git.resolve(f"{tip}:{repository.prefix}{path}") == (blob and blob[1])
+        git.resolve(f"{tip}:{repository.outer(path)}") == (blob and blob[1])
         for path, blob in edit.changes.items()
     )
     if as_made or is_ancestor(git, tip, remote.base):

@@ -13,7 +13,7 @@ from harness.entries import trees, trust
 from harness.entries.cases import Cases, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.documents import decode_loosely
-from harness.entries.entry import FOLDERS, Compiled, Entry, root_of
+from harness.entries.entry import Compiled, Entry, kind_under, place_of, root_of
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.git import remotes
 from harness.git.history import (
@@ -37,7 +37,6 @@ _USUAL = ("main", "master")
 _PREVIOUS = "the commit before, as there is no other branch to compare with"
 _CI = (".github/workflows/", ".github/actions/", ".gitlab-ci.yml", ".gitlab/", ".ci/", ".circleci/")
 _OWNERS = ("CODEOWNERS", ".github/CODEOWNERS", "docs/CODEOWNERS")
-_KINDS = {folder: kind for kind, folder in FOLDERS.items()}
 
 
 @dataclass(frozen=True)
@@ -158,11 +157,12 @@ class Change:
 
     def inside(self, path: str) -> str:
         """A path from the top as one from the harness's folder; empty if it is no part of the harness."""
-        name = path.removeprefix(self.repository.prefix) if path.startswith(self.repository.prefix) else ""
-        return name if name.partition("/")[0] in (*COMPILED_PATHS, "evals", "runs") else ""
+        name = self.repository.inner(path)
+        own = name.partition("/")[0] in (*COMPILED_PATHS, "evals", "runs")
+        return name if own or (self.repository.beside and place_of(name)) else ""
 
     def kind_at(self, path: str) -> Kind | None:
-        return _KINDS.get(self.inside(path).partition("/")[0])
+        return kind_under(self.inside(path))
 
     def watches(self, path: str) -> bool:
         return bool(self.inside(path)) or path.startswith(_CI) or path in _OWNERS
@@ -197,7 +197,7 @@ class Change:
     @functools.cached_property
     def founding(self) -> bool:
         """The base has no harness yet."""
-        return CONFIG not in trees.files(self.repository, self.base_now.tree)
+        return not self.repository.unmade and CONFIG not in trees.files(self.repository, self.base_now.tree)
 
     @functools.cached_property
     def policy(self) -> Config:
@@ -225,8 +225,12 @@ class Change:
     @functools.cached_property
     def unchanged(self) -> dict[str, str]:
         """The text of the other files of the head's entries and settings, by path from the top."""
-        prefix, files = self.repository.prefix, trees.files(self.repository, self.after.tree)
-        ids = {prefix + name: oid for name, (_, oid) in files.items() if prefix + name not in self.files}
+        repository, files = self.repository, trees.files(self.repository, self.after.tree)
+        ids = {
+            repository.outer(name): oid
+            for name, (_, oid) in files.items()
+            if repository.outer(name) not in self.files
+        }
         contents = self.repository.git.blobs(ids.values())
         return {path: decode_loosely(data or b"") for path, data in zip(ids, contents, strict=True)}
 

@@ -13,7 +13,7 @@ from harness.base.files import write_whole
 from harness.edits.edit import EVIDENCE, Edit, Refused
 from harness.edits.reviewing import landing
 from harness.edits.states import ID
-from harness.entries.repository import COMPILED_PATHS, Repository
+from harness.entries.repository import Repository
 from harness.git.history import changed_by, differences
 from harness.proof.statistics import Verdict
 
@@ -186,7 +186,7 @@ def outdated(repository: Repository, edit: Edit, report: GateReport) -> bool:
         now = landing(repository, edit).commit
     except Refused:
         return report.passed or report.head != edit.commit
-    paths = [repository.prefix + name for name in (*COMPILED_PATHS, "evals")]
+    paths = [*repository.tree_paths, f"{repository.prefix}evals"]
     git = repository.git
     return now != report.head and (
         not git.commit_of(report.head) or bool(differences(git, report.head, now, paths))

@@ -84,7 +84,7 @@ async def rules_level(host: Host, change: Change, request: RunRequest, strict: b
 
 def _changed_entries(change: Change) -> Iterator[tuple[str, str, dict[str, bytes]]]:
     """Each with its path, its patch and its files, from the files themselves, whatever evidence says."""
-    git, prefix = change.repository.git, change.repository.prefix
+    repository, git = change.repository, change.repository.git
     patches: dict[str, str] = {}
     for path, each in change.files.items():
         if change.kind_at(path):
@@ -92,7 +92,7 @@ def _changed_entries(change: Change) -> Iterator[tuple[str, str, dict[str, bytes
             root, mode = root_of(change.inside(path)), (each.after or each.before or ("",))[0]
             patches[root] = patches.get(root, "") + patch_of(change.inside(path), mode, old, new)
     for root, patch in patches.items():
-        existed = change.base.fork and git.resolve(f"{change.base.fork}:{prefix}{root}")
-        files = listed(git, change.head, [prefix + root]) if existed else {}
+        existed = change.base.fork and git.resolve(f"{change.base.fork}:{repository.outer(root)}")
+        files = listed(git, change.head, [repository.outer(root)]) if existed else {}
         contents = (data or b"" for data in git.blobs(oid for _, oid in files.values()))
-        yield prefix + root, patch, dict(zip(map(change.inside, files), contents, strict=True))
+        yield repository.outer(root), patch, dict(zip(map(change.inside, files), contents, strict=True))

@@ -78,7 +78,7 @@ async def try_skills(change: Change, origins: Provenance, request: RunRequest) -
     bench = _Bench(change, request, await asyncio.to_thread(strictest, change, request), folders)
 
     async def examine(entry: Entry) -> list[Finding]:
-        path, folder = change.repository.prefix + root_of(entry.path), folders[entry.name]
+        path, folder = change.repository.outer(root_of(entry.path)), folders[entry.name]
         own = await bench.tried(entry, folder, folder, anew=entry in changed)
         hint = packages_hint(change, bench.config)
         if own.fault:

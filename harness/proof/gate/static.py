@@ -58,7 +58,7 @@ def faults(change: Change) -> Iterator[Finding]:
             line = f"Line {problem.line}: " if problem.line else ""
             message = f"{line}{problem.cause} {problem.fix}".strip()
             check = "budget" if isinstance(problem, OverBudget) else "files"
-            finding = Finding(check, prefix + problem.path, message, problem.severity)
+            finding = Finding(check, repository.outer(problem.path), message, problem.severity)
             yield finding.as_inherited() if key in known else finding
     tokens, budget = standing_tokens(change.after), change.policy.prompt.budget
     if not over_budget and tokens > max(budget, standing_tokens(change.before)):
@@ -182,7 +182,7 @@ class Provenance:
 
 
 def provenance(change: Change) -> Provenance:
-    prefix, hashes = change.repository.prefix, _claimed(change.commits)
+    repository, hashes = change.repository, _claimed(change.commits)
     added: dict[str, Header] = {}
     removed: dict[str, Header] = {}
     findings: list[Finding] = []
@@ -198,7 +198,9 @@ def provenance(change: Change) -> Provenance:
     findings += [*_missing(change), *_abandoned(change, removed)]
     if not change.founding:
         findings += _out_of_bounds(change, added)
-    named = {prefix + name for header in (*added.values(), *removed.values()) for name in header.files}
+    named = {
+        repository.outer(name) for header in (*added.values(), *removed.values()) for name in header.files
+    }
     return Provenance(
         (
             *_described(change, added),
@@ -215,12 +217,12 @@ def provenance(change: Change) -> Provenance:
 
 
 def _authors(change: Change, added: Mapping[str, Header], removed: Mapping[str, Header]) -> dict[str, Author]:
-    prefix = change.repository.prefix
+    repository = change.repository
     authors: dict[str, Author] = dict.fromkeys(change.files, "person")
     for name, made in (item for header in removed.values() for item in header.files.items()):
-        if (now := change.files.get(prefix + name)) and now.after == made.before:
-            authors[prefix + name] = "revert"
-    by_agent = {prefix + name for header in added.values() for name in header.files}
+        if (now := change.files.get(repository.outer(name))) and now.after == made.before:
+            authors[repository.outer(name)] = "revert"
+    by_agent = {repository.outer(name) for header in added.values() for name in header.files}
     by_agent.update(path for commit in change.commits if _edits_of(change, commit) for path in commit.files)
     return authors | dict.fromkeys(by_agent & authors.keys(), "agent")
 
@@ -255,16 +257,17 @@ def _edits_of(change: Change, commit: Commit) -> list[str]:
 
 def _missing(change: Change) -> Iterator[Finding]:
     """An edit that was made and wholly undone within the change needs none."""
-    git, prefix = change.repository.git, change.repository.prefix
+    repository, git = change.repository, change.repository.git
     for commit in change.commits:
         for edit in _edits_of(change, commit):
-            path = prefix + evidence_path(edit)
+            path = repository.outer(evidence_path(edit))
             if path in change.files or git.resolve(f"{change.head}:{path}"):
                 continue
             wrote = set(commit.files)
             with suppress(UsageError):
                 wrote = {
-                    prefix + name for name in read_header(git.blobs([f"{commit.id}:{path}"])[0] or b"").files
+                    repository.outer(name)
+                    for name in read_header(git.blobs([f"{commit.id}:{path}"])[0] or b"").files
                 }
             stays = [p for p in wrote & change.files.keys() if change.files[p].after == _after(commit, p)]
             if stays or (path not in commit.files and wrote & change.files.keys()):
@@ -278,15 +281,19 @@ def _after(commit: Commit, path: str) -> object:
 
 def _abandoned(change: Change, removed: Mapping[str, Header]) -> Iterator[Finding]:
     """A revert deletes evidence rightly, because it takes back what the edit wrote."""
-    git, prefix = change.repository.git, change.repository.prefix
+    repository, git = change.repository, change.repository.git
     for edit, header in removed.items():
-        files = {prefix + name: each for name, each in header.files.items() if change.kind_at(prefix + name)}
+        files = {
+            repository.outer(name): each
+            for name, each in header.files.items()
+            if change.kind_at(repository.outer(name))
+        }
         if files and files.keys().isdisjoint(change.files):
             present = listed(git, change.head, [path for path in files if ".." not in path])
             if any(present.get(path) not in (each.before, None) for path, each in files.items()):
                 cause = f"The evidence is missing: it is deleted, while {header.entry} stays as it was."
                 fix = f"Restore it, or undo the edit with `harness revert {edit}`."
-                yield Finding("evidence", prefix + evidence_path(edit), f"{cause} {fix}")
+                yield Finding("evidence", repository.outer(evidence_path(edit)), f"{cause} {fix}")
 
 
 def _part_in_judging(change: Change, path: str, existed: bool) -> str | None:
@@ -302,9 +309,9 @@ def _part_in_judging(change: Change, path: str, existed: bool) -> str | None:
 
 
 def _out_of_bounds(change: Change, added: Mapping[str, Header]) -> Iterator[Finding]:
-    prefix = change.repository.prefix
+    repository = change.repository
     touched = {
-        prefix + name: (edit, each.before is not None, True)
+        repository.outer(name): (edit, each.before is not None, True)
         for edit, header in added.items()
         for name, each in header.files.items()
     }
@@ -316,7 +323,7 @@ def _out_of_bounds(change: Change, added: Mapping[str, Header]) -> Iterator[Find
             for path, each in commit.files.items():
                 touched[path] = (edits[0], each.before is not None, alone)
             yield from _cases_changed(change, commit, edits[0])
-    existing = listed(change.repository.git, change.base.tip or change.head, [f"{prefix}evals"])
+    existing = listed(change.repository.git, change.base.tip or change.head, [repository.outer("evals")])
     for path, (edit, existed, alone) in touched.items():
         if path in change.files or not change.watches(path):
             existed = path in existing or (
@@ -341,15 +348,15 @@ def _cases_changed(change: Change, commit: Commit, edit: str) -> Iterator[Findin
     )
     for path in (path for path in was if now.get(path) != was[path]):
         cause = f"The self-edit {edit} adds files that change an existing case."
-        yield Finding("bounds", repository.prefix + path, f"{cause} {_BOUNDS}")
+        yield Finding("bounds", repository.outer(path), f"{cause} {_BOUNDS}")
 
 
 def _described(change: Change, added: Mapping[str, Header]) -> Iterator[GatedEdit]:
-    prefix = change.repository.prefix
+    repository = change.repository
     built_on = {(name, each.before) for header in added.values() for name, each in header.files.items()}
     for edit, header in sorted(added.items(), key=lambda item: item[1].time):
         amended = any(
-            (now.after if (now := change.files.get(prefix + name)) else each.before) != each.after
+            (now.after if (now := change.files.get(repository.outer(name))) else each.before) != each.after
             and (name, each.after) not in built_on
             for name, each in header.files.items()
         )

@@ -64,7 +64,10 @@ class Reload(Policy):
         run.record(HarnessChanged(tree=now.tree, layers=now.layers))
         old, new = self._usable(before), self._usable(now.entries)
         changed = {key: entry for key, entry in new.items() if key not in old or old[key].oid != entry.oid}
-        lines = [f"{key} was removed. Disregard it." for key in old if key not in new]
+        # Most guides are for a folder or a path, so only one that an edit has changed is news.
+        edited = {path for path, _ in view.applied}
+        changed = {key: entry for key, entry in changed.items() if not entry.guide or entry.path in edited}
+        lines = [f"{key} was removed. Disregard it." for key in old if key not in new and not old[key].guide]
         lines += [_quote(key, entry) for key, entry in changed.items()]
         if len(lines) > _QUOTED:
             lines[_QUOTED:] = [f"And {len(lines) - _QUOTED} more: use harness.search()."]
