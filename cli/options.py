@@ -26,6 +26,14 @@ class Place:
 
         return find_harness(self.harness, self.workspace)
 
+    def under_test(self, always: bool = False) -> "Repository":
+        """A project with only files for other agents means those, if they have cases or `always`."""
+        from harness.entries.layers import layer_named
+
+        project = layer_named(repository := self.repository(), "project")
+        meant = project.unmade and (always or (project.folder / "evals").is_dir())
+        return project.open(project.folder) if meant else repository
+
     def run(self, reference: str) -> "tuple[Repository, str]":
         """The harness, and the id of the run that an id, a prefix, a name or `last` refers to."""
         from harness.trajectory.store import Store

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.cli.agents import with_agent
 from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say, table, warn
 from harness.cli.values import Count, money
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 @click.option("--limit", type=Count(), default=20, show_default=True, help="Stop at this many new cases.")
 @click.option("--command", metavar="CMD", help="What runs the tests. {tests} stands for the changed files.")
 @click.option("--setup", metavar="CMD", multiple=True, help="What installs the project's packages.")
+@with_agent(attempts=False)
 @with_model
 @with_trust
 @located
@@ -35,7 +37,7 @@ def mine_command(place: Place, as_json: bool, trust: bool, **choices: Any) -> No
 
     if not all(text.strip() for text in (choices["command"], *choices["setup"]) if text is not None):
         raise click.UsageError("--command and --setup cannot be empty.")
-    repository, options = place.repository(), Options(place.workspace, **choices)
+    repository, options = place.under_test(always=True), Options(place.workspace, **choices)
 
     def watch(step: "Step") -> None:
         line = f"[{step.made} of {step.tried}] {step.commit[:10]} {one_line(step.title, 50)}: {step.outcome}"

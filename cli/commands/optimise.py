@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.cli.agents import with_agent
 from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say, table, warn
 from harness.cli.values import Count, Dollars, Duration, money
@@ -33,6 +34,7 @@ _SHOWN = 50
 @click.option("--repeats", type=Count(), default=1, show_default=True, help="Attempts at each case.")
 @click.option("-j", "--jobs", type=Count(), default=4, show_default=True, help="Attempts at a time.")
 @click.option("--max-cost", type=Dollars(), help="Limit for the judge and all attempts [limits.cost].")
+@with_agent()
 @with_model
 @with_trust
 @located
@@ -105,6 +107,7 @@ def _show_findings(pruned: "Pruned") -> None:
 )
 @click.option("--resume", is_flag=True, help="Go on with the search that was interrupted.")
 @click.option("--ray", metavar="ADDRESS", help="Make the attempts on this Ray cluster.")
+@with_agent()
 @with_model
 @with_trust
 @located
@@ -125,7 +128,7 @@ def evolve_command(
     from harness.features.evolve.state import search_lock
     from harness.features.evolve.trials import Exhausted, Resources
 
-    repository = place.repository()
+    repository = place.under_test()
     with search_lock(repository), suites.hosting(repository, trust) as (client, local):
         state = _state(repository, place, resume, flags)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from harness.cli.agents import names_for, with_agent
 from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say, warn
 from harness.cli.values import Count, Dollars
@@ -109,6 +110,13 @@ def pin_command(place: Place, as_json: bool, run: str, **choices: Any) -> None:
 @click.option("-j", "--jobs", type=Count(), default=4, show_default=True, help="Attempts at a time.")
 @click.option("--max-cost", type=Dollars(), help="Limit for all attempts and judges together.")
 @click.option("--model", "models", multiple=True, metavar="NAME", help="Give it twice to compare two models.")
+@click.option(
+    "--with",
+    "agents",
+    multiple=True,
+    metavar="AGENT",
+    help="claude, codex, acp:COMMAND or harness. Give it twice to compare two agents.",
+)
 @click.option("--base-url", metavar="URL", help="An OpenAI-compatible server.")
 @click.option("--resume", is_flag=True, help="Make only the attempts that have no result yet.")
 @click.option("--ray", metavar="ADDRESS", help="Make the attempts on this Ray cluster.")
@@ -121,6 +129,7 @@ def eval_command(
     at: str | None,
     split: "Split | None",
     models: tuple[str, ...],
+    agents: tuple[str, ...],
     base_url: str | None,
     ray: str | None,
     trust: bool,
@@ -138,8 +147,8 @@ def eval_command(
     from harness.proof.statistics import compare
     from harness.proof.suite import Plan, SuiteResult, arms_at, run_suite
 
-    repository = place.repository()
-    arms = arms_at(repository, at, models, base_url)
+    repository = place.under_test()
+    arms = arms_at(repository, at, names_for(agents, models) if agents else models, base_url)
     plan = Plan(_cases(repository, names, split), arms, workspace=place.workspace, **flags)
     with suites.hosting(repository, trust) as (client, local), suites.progress() as watch:
 
@@ -188,6 +197,7 @@ def _cases(repository: "Repository", names: tuple[str, ...], split: "Split | Non
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Write the report to this file, and print it as text.",
 )
+@with_agent()
 @with_model
 @with_trust
 @located
@@ -218,7 +228,7 @@ def gate_command(
     from harness.proof.gate import gate
     from harness.runtime.request import RunRequest
 
-    repository = place.repository()
+    repository = place.repository() if edit else place.under_test(always=True)
     if output and not output.parent.is_dir():
         raise UsageError(f"There is no folder {output.parent} for the report. Make it first.")
     if edit is not None:
@@ -297,6 +307,7 @@ def _write(path: Path, text: str) -> None:
 @click.option("--repeats", type=Count(), default=3, show_default=True, help="Attempts at each commit tried.")
 @click.option("-j", "--jobs", type=Count(), default=4, show_default=True, help="Attempts at a time.")
 @click.option("--max-cost", type=Dollars(), help="Limit for the whole search.")
+@with_agent()
 @with_model
 @with_trust
 @located
@@ -326,7 +337,7 @@ def bisect_command(
     def tell(tally: Tally) -> None:
         note(f"{tally.commit[:10]}: passed {tally.passed} of {tally.attempts}", dim=True)
 
-    repository = place.repository()
+    repository = place.under_test()
     if len(cases := load_cases(repository).select([name])) > 1:
         raise click.UsageError(f"{name!r} fits {len(cases)} cases. Name one, such as {cases[0].name}.")
     plan = Plan(

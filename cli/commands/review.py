@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +10,7 @@ import click
 from harness.base.layer import LAYERS, Layer
 from harness.base.text import as_text
 from harness.cli import edits as view
+from harness.cli.agents import with_agent
 from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say, warn
 from harness.cli.values import Count, Dollars, Duration, spending
@@ -32,9 +33,8 @@ _SHOWN = 5  # pending edits; more are listed
 @click.option(
     "--from",
     "log",
-    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
-    metavar="LOG",
-    help="Learn from a log of Claude Code, Codex or Prime Agent, or from an ATIF document.",
+    metavar="SOURCE",
+    help="`claude` or `codex` for this project's sessions; another agent's log; or a pull request's address.",
 )
 @click.option("--since", type=Duration(), help="Learn from what recurs in the runs of this time, such as 7d.")
 @click.option("--instructions", default="", metavar="TEXT", help="What to look at, or what the lesson is.")
@@ -43,13 +43,14 @@ _SHOWN = 5  # pending edits; more are listed
 @click.option("--max-turns", type=Count(), help="Likewise, model replies [40].")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @click.option("--no-daemon", is_flag=True, help="Host the refiner in this process.")
+@with_agent(attempts=False)
 @with_model
 @with_trust
 @located
 def refine_command(
     place: Place,
     reference: str | None,
-    log: Path | None,
+    log: str | None,
     since: float | None,
     instructions: str,
     **flags: Any,
@@ -61,6 +62,7 @@ def refine_command(
     \b
     Example:
       harness refine last --instructions "Why did the first read fail?"
+      harness refine --from claude --since 7d --with claude
     """
     import msgspec
 
@@ -72,8 +74,13 @@ def refine_command(
 
     if log and reference is not None:
         raise click.UsageError("Name a run or give --from, not both.")
-    if since and (log or reference is not None):
-        raise click.UsageError("--since chooses the runs itself. Give it without a run or --from.")
+    sessions = log in ("claude", "codex")
+    if since and not sessions and (log or reference is not None):
+        raise click.UsageError(
+            "--since chooses the runs itself. Give it alone, or with --from claude or codex."
+        )
+    if log and not (sessions or log.startswith(("http://", "https://"))):
+        log = str(click.Path(exists=True, dir_okay=False, resolve_path=True).convert(log, None, None))
     repository, run = (
         (place.repository(), None) if log or since else place.run("last" if reference is None else reference)
     )
@@ -81,9 +88,10 @@ def refine_command(
     with Session(repository, flags, run) as session:
         request = request_for(repository, place.workspace, **flags)
         if log:
-            started = session.call(ops.StartRefineFrom(request, str(log), instructions=instructions))
+            period = {"seconds": since} if since else {}
+            started = session.call(ops.StartRefineFrom(request, log, instructions=instructions, **period))
             refiner, more = started.refiner, {"source": started.source}
-            _describe(started.source, session.quiet)
+            _describe(started.source, session.quiet or sessions)
         elif since:
             refiner = session.call(ops.StartRefineSince(request, since, instructions=instructions))
         else:

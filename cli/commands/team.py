@@ -11,6 +11,7 @@ import click
 from harness.base.errors import HarnessError
 from harness.cli import asking
 from harness.cli import edits as view
+from harness.cli.agents import with_agent
 from harness.cli.options import Place, located, with_model, with_trust
 from harness.cli.output import note, print_json, say
 
@@ -30,6 +31,7 @@ _GROUPS = ("merged", "adopted", "reverted", "rejected")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before sending.")
 @click.option("--dry-run", is_flag=True, help="Gate and show each request, and send nothing.")
 @click.option("--level", type=click.Choice(["static", "replay", "live"]), help="Gate up to this level.")
+@with_agent()
 @with_model
 @with_trust
 @located

@@ -126,6 +126,8 @@ class RefinerEdits(LiveEdits):
             entry = self._family.view.compiled.find(draft.kind, draft.name)
             if entry and len(entry.body) > _AT_A_GLANCE:
                 raise Refused(f"Read it whole first: await harness.read({draft.kind!r}, {draft.name!r}).")
+        if (reader := self.assignment.subject.reader) and draft.action == "create":
+            draft = dataclasses.replace(draft, reader=reader, layer="project")
         citation = await asyncio.to_thread(self.assignment.cite, run, cited, span)
         async with self._turn:
             usual, self.project = self.project, self.assignment.subject.project_of(citation.run)
@@ -297,7 +299,7 @@ async def start_refiner(
             max_seconds=request.max_seconds,
             layers=request.layers,
             tree=request.tree,
-            system_prompt=_system_prompt(model, subject.focus),
+            system_prompt=_system_prompt(model, subject),
         )
         refinement = Refinement(Assignment(subject, instructions, by_person, model.small, scratch), editing)
         own = _within_means(own, live) if live and not by_person else own
@@ -334,8 +336,9 @@ def _model(config: Config, request: RunRequest, used: ModelSettings | None) -> t
     return key or used.name, request.base_url or (None if same else used.base_url)
 
 
-def _system_prompt(model: ModelInfo, focus: str | None) -> str:
-    names = ["refine-small"] if model.small else ["refine", focus, "fenced" if model.fenced else None]
+def _system_prompt(model: ModelInfo, subject: Subject) -> str:
+    more = [subject.focus, subject.reader and "refine-reader", "fenced" if model.fenced else None]
+    names = ["refine-small"] if model.small else ["refine", *more]
     return "\n\n".join(text.instructions(name) for name in names if name)
 
 

@@ -58,6 +58,7 @@ class Subject:
     title: str = ""  # what to call several runs
     focus: str | None = None  # a further prompt for the refiner, from `instructions/`
     notes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # further sections of its briefing
+    reader: str | None = None  # the other agent that the lessons are for: claude or codex
 
     @property
     def run(self) -> str:
@@ -197,23 +198,26 @@ def subject_since(store: Store, seconds: float) -> Subject:
         raise UsageError(
             f"There is no task or chat of the last {spelled(seconds)}{why}. Try a longer --since."
         )
-    found = recurrences([record for subject in taken for record in subject.records])
-    # The first run is the one that an edit cites by default, and the only one that a small model reads.
-    weight = Counter(root for each in found[:_LISTED] for root in each.places)
-    latest = taken[0]
-    taken.sort(key=lambda subject: -weight[subject.run])
-    records: tuple[Record, ...] = tuple(record for subject in taken for record in subject.records)
     title = f"{count(len(taken), 'run')} of the last {spelled(seconds)}"
     limits = (
         f"past the limit of {MOST_RUNS} runs and {MOST_BYTES >> 20} MB, unreadable, or forked from a holdout"
     )
+    title += f" (and not {left_out:,} more: {limits})" if left_out else ""
+    return dataclasses.replace(with_recurrences(taken, taken[0]), title=title)
+
+
+def with_recurrences(runs: list[Subject], whole: Subject) -> Subject:
+    """`whole`, with the records of all these runs and a list of what recurs in them."""
+    found = recurrences([record for subject in runs for record in subject.records])[:_LISTED]
+    # The first run is the one that an edit cites by default, and the only one that a small model reads.
+    weight = Counter(root for each in found for root in each.places)
+    runs = sorted(runs, key=lambda subject: -weight[subject.run])
     return dataclasses.replace(
-        taken[0],
-        records=records,
-        model=latest.model,
-        title=title + (f" (and not {left_out:,} more: {limits})" if left_out else ""),
+        whole,
+        records=tuple(record for subject in runs for record in subject.records),
+        project=runs[0].project,
         focus="refine-period",
-        notes={"What recurs, as RUN#SEQ": [*map(str, found[:_LISTED])] or ["Matching words found nothing."]},
+        notes={"What recurs, as RUN#SEQ": [*map(str, found)] or ["Matching words found nothing."]},
     )
 
 

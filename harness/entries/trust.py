@@ -166,6 +166,8 @@ def _kernel_powers(config: Config) -> Iterator[_Power]:
 
 
 def _host_powers(config: Config) -> Iterator[_Power]:
+    if config.gate.with_ not in (None, "harness"):
+        yield _Power(f"have the gate launch `{config.gate.with_}` with your login")
     for model in config.models.values():
         if model.base_url:
             key = f"the key in {model.api_key_env}" if model.api_key_env else "any key for the model"

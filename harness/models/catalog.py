@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from harness.base.errors import UsageError
 from harness.base.settings import ModelSettings
-from harness.models import listings, ollama, prices, providers, recorded, through_litellm
+from harness.models import listings, ollama, others, prices, providers, recorded, through_litellm
 from harness.models.direct import Connections, Direct, proxy_for
 from harness.models.formats.anthropic import MESSAGES
 from harness.models.formats.chat import CHAT
@@ -165,6 +165,7 @@ class Models:
     ) -> None:
         self._notice, self._confirm = notice, confirm
         self._connections = Connections()
+        self.other_agent: Callable[[ModelChoice], Model] | None = None  # for a name of `others`
         self._opened: dict[Hashable, tuple[float, asyncio.Task[Model]]] = {}
 
     async def open(self, choice: ModelChoice) -> Model:
@@ -188,6 +189,9 @@ class Models:
 
     async def _open(self, choice: ModelChoice) -> Model:
         settings, because = await self._settings(choice)
+        if settings.name.startswith(others.PREFIX) and self.other_agent:
+            others.require_allowed(settings.name, choice.environ)
+            return self.other_agent(replace(choice, name=settings.name, base_url=settings.base_url))
         if settings.name.startswith(recorded.PREFIX):
             return await asyncio.to_thread(recorded.load, settings)
         if settings.name.partition("/")[0] == "local" and not settings.base_url:

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Protocol, cast
 
 from harness.base.errors import HarnessError
 from harness.base.settings import Config
@@ -15,7 +16,7 @@ from harness.entries import trust
 from harness.entries.cases import Check
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
-from harness.models import locality
+from harness.models import locality, others
 from harness.models.interface import ModelChoice
 from harness.proof import workspaces
 from harness.proof.jobs import Attempt, Finding, Job
@@ -77,6 +78,12 @@ async def of_criterion(judge: Judge, room: int, task: str, criterion: str, answe
     return Finding("judge", criterion, bool(ruling.verdict), ruling.reason)
 
 
+class Worker(Protocol):
+    """The model of a name in `models.others`: an agent that makes the attempt in place of ours."""
+
+    async def work(self, site: Site, request: RunRequest) -> RunResult: ...
+
+
 @dataclass(frozen=True)
 class Local:
     """The executor that needs nothing but a host. `trusted` is `--trust`."""
@@ -115,8 +122,11 @@ class _Trial:
 
     async def _work(self, site: Site) -> None:
         request = await asyncio.to_thread(self._request, site)
+        await asyncio.to_thread(
+            workspaces.put_in_place, self.repository, self.job.arm.tree, self.case, site.top
+        )
         began = time.monotonic()
-        result = await self.host.run(request)
+        result = await self._run(site, request)
         seconds = round(time.monotonic() - began, 3)
         self.note(run=result.run, answer=result.answer, usage=result.usage, seconds=seconds)
         cells, fault = await asyncio.to_thread(self._read_logs, result.run)
@@ -138,6 +148,12 @@ class _Trial:
             gave_up=bool(failed) and result.status in ("done", "blocked") and cells <= 1,
         )
         await asyncio.to_thread(self._log, result.run)
+
+    async def _run(self, site: Site, request: RunRequest) -> RunResult:
+        if not (request.model or "").startswith(others.PREFIX):
+            return await self.host.run(request)
+        agent = await self.host.models.open(ModelChoice(request.model, self.local.environ, request.base_url))
+        return await cast(Worker, agent).work(site, request)
 
     def _settings(self) -> Config:
         referee = compile_tree(self.repository, self.job.referee.tree)

@@ -23,6 +23,7 @@ from harness.entries.repository import CONFIG, Repository
 from harness.git.worktree import uncommitted
 from harness.kernel import sandbox
 from harness.kernel.interface import TemplateSpec
+from harness.models import others
 from harness.models.interface import ModelChoice, ModelError
 from harness.proof.attempt import Local
 from harness.proof.jobs import Arm, Attempt, Executor, Job, Lost
@@ -292,7 +293,10 @@ def _resumed(repository: Repository, plan: Plan, jobs: list[Job]) -> tuple[list[
 
 
 def arms_at(
-    repository: Repository, revision: str | None, models: Sequence[str] = (), base_url: str | None = None
+    repository: Repository,
+    revision: str | None,
+    models: Sequence[str | None] = (),
+    base_url: str | None = None,
 ) -> list[Arm]:
     """An arm for each model, on the harness of a commit or, with no `revision`, the one on disk."""
     tree = trees.snapshot(repository) if revision is None else trees.tree_at(repository, revision)
@@ -302,4 +306,13 @@ def arms_at(
     other_cases = revision is None and uncommitted(repository.git, [f"{repository.prefix}evals"])
     if commit and (other_cases or trees.tree_at(repository, commit) != tree):
         commit = None
-    return [Arm(model or revision or "current", tree, model, base_url, commit) for model in models or (None,)]
+    theirs = [bool(model and model.startswith(others.PREFIX)) for model in models]
+
+    def arm(model: str | None) -> Arm:
+        """Where ours is compared with another agent, the address is for our model."""
+        other = bool(model and model.startswith(others.PREFIX))
+        unnamed = others.OURS if any(theirs) else revision or "current"
+        url = None if other and not all(theirs) else base_url
+        return Arm((model or unnamed).removeprefix(others.PREFIX), tree, model, url, commit)
+
+    return [arm(model) for model in models or (None,)]

@@ -166,6 +166,26 @@ def remove_caches(workspace: Path) -> None:
     remove(home.home() / "cache" / "sandbox" / home.key_of(workspace))
 
 
+def put_in_place(repository: Repository, tree: str, case: Case, top: Path) -> None:
+    """The `CLAUDE.md` and its kin of the harness under test, in place of those that the project had then."""
+    if not repository.beside:
+        return
+    local = case.checkout and on_this_machine(repository, case.checkout)
+    own = bool(local and (found := locate(local)) and found.common_dir == repository.common_dir)
+    if case.checkout and not own:  # They are about another project.
+        return
+    named = repository.outer if own else str
+    for old in (top / named(place) for place in repository.beside if own):
+        if old.parent.resolve() == old.parent and os.path.lexists(old):
+            remove(old)
+    files = listed(repository.git, tree, repository.beside)
+    for (path, (mode, _)), data in zip(
+        files.items(), repository.git.blobs(oid for _, oid in files.values()), strict=True
+    ):
+        if not os.path.lexists(top / named(path)):
+            write(top, named(path), mode, data or b"")
+
+
 def out_of_sight(repository: Repository, checkout: Checkout | None = None) -> tuple[str, ...]:
     """The harness in every worktree, and its history. Other attempts are under the home, which is hidden.
 

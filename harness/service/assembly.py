@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, get_args
 from harness.base.settings import HookSettings
 from harness.edits.self_edits import Refining, SelfEdits
 from harness.models.catalog import Models
+from harness.models.interface import Model, ModelChoice
 from harness.runtime.host import Host, Opening
 from harness.runtime.mcp.servers import Servers
 from harness.runtime.policies.approvals import Approvals, SharedGrants
@@ -254,7 +255,15 @@ class Assembly:
 
 
 def new_host(models: Models) -> Host:
+    models.other_agent = _other_agent
     return Host(Assembly, models)
+
+
+def _other_agent(choice: ModelChoice) -> Model:
+    from harness.features.other_agents.working import OtherAgent
+    from harness.features.sharing.exporting import export
+
+    return OtherAgent(choice, export)
 
 
 def duties(service: "Service") -> "list[Duty]":

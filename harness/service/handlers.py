@@ -252,8 +252,27 @@ async def start_refine_since(service: Service, op: ops.StartRefineSince) -> str:
 
 
 async def start_refine_from(service: Service, op: ops.StartRefineFrom) -> ops.Started:
+    if op.log in ("claude", "codex"):
+        return await _refine_from_sessions(service, op)
     reviewed = op.log.startswith(("http://", "https://"))
     return await (_refine_from_review if reviewed else _refine_from_log)(service, op)
+
+
+async def _refine_from_sessions(service: Service, op: ops.StartRefineFrom) -> ops.Started:
+    from harness.features.other_agents.sessions import unread
+
+    sessions = await asyncio.to_thread(
+        unread, op.log, op.seconds, Path(op.request.workspace), op.request.environ
+    )
+    refiner, records = (
+        await _refiner(service, op.request, sessions.subject, op.instructions),
+        sessions.subject.records,
+    )
+    refiner.remark(f"Reading {sessions.subject.title}.")
+    ended = asyncio.ensure_future(refiner.idle())
+    ended.add_done_callback(lambda _: sessions.remember() if refiner.state.status == "done" else None)
+    events = sum(len(record.events) for record in records)
+    return ops.Started(refiner.id, ops.Source(records[0].origin or op.log, records[0].run, "", events, {}))
 
 
 async def _refine_from_review(service: Service, op: ops.StartRefineFrom) -> ops.Started:

@@ -320,8 +320,9 @@ class Started:
 
 class StartRefineFrom(Operation[Started], tag="start_refine_from"):
     request: RunRequest
-    log: str  # an absolute path
+    log: str  # an absolute path, a pull request's address, `claude` or `codex`
     instructions: str = ""
+    seconds: float = 7 * 86_400  # how far back that agent's sessions are read
 
 
 # Only the daemon answers these.

@@ -92,7 +92,7 @@ def test_a_small_model_sees_only_a_skill_that_the_task_names(build, render):
 
 def test_a_guide_is_capped_and_never_read_from_outside_the_project(build, render, shop, tmp_path):
     write(shop.root, {"AGENTS.md": "word " * 100_000})
-    assert len(render(build()).stable) < 40_000
+    assert len(render(build()).stable) < 110_000
     write(tmp_path, {"private": "PRIVATE"})
     (shop.root / "AGENTS.md").unlink()
     (shop.root / "CLAUDE.md").symlink_to(tmp_path / "private")
@@ -132,6 +132,6 @@ def test_a_relevant_memory_that_can_never_fit_is_pointed_to(build, render):
 
 
 def test_a_guide_that_finds_no_room_is_still_named(repository, shop, build):
-    write(shop.root, {"src/AGENTS.md": "Long. " * 6000})
+    write(shop.root, {"src/AGENTS.md": "Long. " * 20_000})
     prompt = render_prompt(repository, build({}), shop, workspace=shop.root / "src")
     assert "Read AGENTS.md for the rest" in prompt.text

@@ -61,7 +61,7 @@ def test_markup_stays_text_on_every_screen_and_in_a_saved_file(
         expect(page.locator(".row.model")).to_contain_text("Helped.")
 
     page.goto(url)
-    expect(page.locator(".trigger")).to_contain_text("not the user's words")
+    expect(page.locator(".trigger")).to_contain_text("the user's own words")
     stays_text(".edit h1", ".item", "dd", ".diff", ".row.user", ".row.output")
     button(page, "Accept").click()
     expect(page.get_by_role("status")).to_contain_text("Adopted")
@@ -81,9 +81,8 @@ def test_markup_stays_text_on_every_screen_and_in_a_saved_file(
 
 
 def test_stop_and_send_do_not_wait_for_each_other_and_a_stopped_run_resumes(bench, model, page, url):
-    waits = code("print('so far', flush=True); await __import__('asyncio').sleep(600)")
-    model.script(waits)
-    model.otherwise = lambda asked: "Finished." if "Go on." in asked.text else waits
+    sleeps = "print('so far', flush=True); await __import__('asyncio').sleep(600)"
+    model.otherwise = lambda asked: code(sleeps)
     page.goto(f"{url}#/runs")
     expect(page.locator(".empty")).to_contain_text("No runs yet")
     bench.start()

@@ -55,7 +55,7 @@ def test_the_hosts_adoption_during_a_cell_is_not_a_forgery(bench, model):
         commit(bench.folder, {"prompts/note.md": NOTE.format("ADOPTED")})
         item = trees.files(bench.repository, "HEAD")["prompts/note.md"]
         view = bench.client.host.find(run).family.view
-        bench.client.run(view.apply("e-1", {"prompts/note.md": item}))
+        bench.client.run(view.apply(bench.repository, "e-1", {"prompts/note.md": item}))
         bench.client.run(view.withdraw("e-1"))
 
     model.script(PAUSE, "Done.")

@@ -22,8 +22,8 @@ function finder({run, total}) {
   const path = `runs/${run}/find?q=${encodeURIComponent(query)}`;
   const hits = (query && read(path, total).value) || [];
   const step = async (by) => {
-    const {sought = -1} = kept.get(placeName()) ?? {};
     const found = query && !hits.length ? (await get(path).catch(() => ({value: []}))).value : hits;
+    const {sought = -1} = kept.get(placeName()) ?? {}; // only now, since an earlier step may have been waiting too
     const next = by > 0 ? (found.find((hit) => hit > sought) ?? found[0]) : (found.findLast((hit) => hit < sought) ?? found.at(-1));
     if (next !== undefined) jumpTo({position: next, sought: next});
   };

@@ -169,9 +169,10 @@ def _is_codex(record: Record) -> bool:
     return record.get("type") in ("session_meta", "response_item") and isinstance(record.get("payload"), dict)
 
 
-def _read_codex(records: list[Record], into: Translation) -> None:
+def read_codex(records: list[Record], into: Translation) -> None:
     """Codex's lines of `{timestamp, type, payload}`. An `event_msg` repeats what a `response_item` holds."""
     asker: Source = "user"
+    total: Json = None
     for record in records:
         into.at(record.get("timestamp"))
         payload = table(record.get("payload"))
@@ -185,7 +186,15 @@ def _read_codex(records: list[Record], into: Translation) -> None:
             case "compacted":
                 into.add(ev.Compacted(text=string(payload.get("message")), kept=0))
             case "event_msg":
-                pass
+                counted = table(payload.get("info")) if payload.get("type") == "token_count" else {}
+                if (used := table(counted.get("last_token_usage"))) and counted.get(
+                    "total_token_usage"
+                ) != total:
+                    total = counted.get("total_token_usage")  # The same count may be told twice.
+                    read, out, cached = (
+                        number(used.get(f"{k}_tokens")) for k in ("input", "output", "cached_input")
+                    )
+                    into.charge(Usage(read, out, cached, None))
             case other:
                 into.skip(other)
 
@@ -230,7 +239,7 @@ def _is_claude_code(record: Record) -> bool:
     return record.get("type") in ("user", "assistant") and isinstance(record.get("message"), dict)
 
 
-def _read_claude_code(records: list[Record], into: Translation) -> None:
+def read_claude_code(records: list[Record], into: Translation) -> None:
     """Claude Code's JSON lines. One reply spans several, each of which repeats its id and usage."""
     replies: dict[str, list[Record]] = {}
     for record in records:
@@ -240,7 +249,7 @@ def _read_claude_code(records: list[Record], into: Translation) -> None:
         into.at(record.get("timestamp"))
         into.workspace = into.workspace or string(record.get("cwd"))
         match record:
-            case {"type": "assistant", "message": dict(message), "isApiErrorMessage": True}:
+            case {"type": "assistant", "message": dict(message)} if _is_claudes_error(record):
                 into.message("runner", text_of(message.get("content")))
             case {"type": "assistant", "message": dict()}:
                 if parts := replies.pop(_claude_reply_id(record), None):
@@ -254,6 +263,10 @@ def _read_claude_code(records: list[Record], into: Translation) -> None:
                 into.user_turn(typed, _claude_source(record) if theirs else "runner")
             case _:
                 into.skip(record.get("type"))
+
+
+def _is_claudes_error(record: Record) -> bool:
+    return bool(record.get("isApiErrorMessage")) or table(record.get("message")).get("model") == "<synthetic>"
 
 
 def _claude_reply_id(record: Record) -> str:
@@ -300,6 +313,6 @@ READERS = (
     Reader("git-harness", _is_native, _read_native),
     Reader("atif", _is_atif, _read_atif),
     Reader("prime-agent", _is_prime_agent, _read_prime_agent),
-    Reader("codex", _is_codex, _read_codex),
-    Reader("claude-code", _is_claude_code, _read_claude_code),
+    Reader("codex", _is_codex, read_codex),
+    Reader("claude-code", _is_claude_code, read_claude_code),
 )

@@ -161,6 +161,13 @@ class Translation:
         for call in calls:
             self.add(ev.CellStarted(call=call.id, code=call.code))
 
+    def charge(self, usage: Usage) -> None:
+        """To the latest reply."""
+        for place in reversed(range(len(self.events))):
+            if isinstance(event := self.events[place], ev.Reply):
+                self.events[place] = replace(event, usage=event.usage + usage)
+                return
+
     def result(self, call: Json, output: str, failed: bool = False) -> None:
         self.add(ev.CellFinished(call=string(call), status="error" if failed else "ok", output=output))
 

@@ -115,13 +115,22 @@ def _entry(entry: Entry, fields: dict[str, Json]) -> bytes:
 _TARGETS = {"claude": for_claude, "cursor": for_cursor, "agents-md": for_agents_md}
 
 
-def export(repository: Repository, target: str, root: Path, *, check: bool = False) -> Transfer:
+def export(
+    repository: Repository,
+    target: str,
+    root: Path,
+    tree: str | None = None,
+    project: Project | None = None,
+    *,
+    check: bool = False,
+) -> Transfer:
     """The items that are `written` or `removed` are those that were stale. `check` only lists them."""
-    root, compiled = root.resolve(), compile_tree(repository, trees.snapshot(repository))
+    root, compiled = root.resolve(), compile_tree(repository, tree or trees.snapshot(repository))
     if errors := [str(problem) for problem in compiled.problems if problem.severity == "error"]:
         raise UsageError("\n  ".join(["The copy would lack what cannot be read. Mend this first:", *errors]))
     redactor, folder = redactor_for(compiled.config, root, os.environ), root / _FOLDERS[target]
-    entries, items = _entries(compiled, root, redactor)
+    project = project or (Project.at(root) if root.is_dir() else _future_project(root))
+    entries, items = _entries(compiled, project, redactor)
     ours, record = _read_manifest(folder)
     wanted: Files = {}
     for entry in list(entries):
@@ -151,8 +160,8 @@ def export(repository: Repository, target: str, root: Path, *, check: bool = Fal
     return Transfer(items, warnings=[] if check else _write(folder, stale, ours))
 
 
-def _entries(compiled: Compiled, root: Path, redactor: Redactor) -> tuple[list[Entry], list[Item]]:
-    project, kept, items = Project.at(root) if root.is_dir() else _future_project(root), [], []
+def _entries(compiled: Compiled, project: Project, redactor: Redactor) -> tuple[list[Entry], list[Item]]:
+    kept, items = [], []
     rules = "\n".join(f"- {rule}" for rule in compiled.config.rules)
     first = [Entry("prompt", "harness-rules", "The team's rules", rules, "harness.yaml", "")] if rules else []
     for entry in (*first, *(each for each in compiled.entries if not each.in_place)):

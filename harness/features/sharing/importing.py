@@ -57,7 +57,7 @@ def import_path(repository: Repository, path: Path, workspace: Path) -> Transfer
     root, project = path if path.is_dir() else path.parent, project_of(path, workspace)
     only = None if path.is_dir() or path.name.lower() == "skill.md" else path.name
     source = replace(_source(repository, root, only, own), in_project=project is not None)
-    contents = _in_context(recognise(source), root, Path.home() if own else root, project, repository)
+    contents = _in_context(recognise(source), root, Path("/") if own else root, project, repository)
     if not contents.copies and not contents.servers:
         said = f"{path} has no skills, agents, commands, rules, memories or MCP servers to import."
         raise UsageError(

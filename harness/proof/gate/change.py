@@ -226,6 +226,7 @@ class Change:
     def unchanged(self) -> dict[str, str]:
         """The text of the other files of the head's entries and settings, by path from the top."""
         repository, files = self.repository, trees.files(self.repository, self.after.tree)
+        files = {name: item for name, item in files.items() if not place_of(name)}  # They came before it.
         ids = {
             repository.outer(name): oid
             for name, (_, oid) in files.items()

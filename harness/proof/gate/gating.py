@@ -15,9 +15,10 @@ from harness.edits.edit import Edit
 from harness.edits.patches import Conflict
 from harness.edits.reviewing import landing
 from harness.entries.repository import CONFIG, Repository
+from harness.models import others
 from harness.proof.gate import report as records
 from harness.proof.gate import static as contents
-from harness.proof.gate.change import Base, Change, find_base
+from harness.proof.gate.change import Base, Change, find_base, trusted
 from harness.proof.gate.live import Trial, live_level
 from harness.proof.gate.pinned_runs import NO_PINS, replay_level
 from harness.proof.gate.report import (
@@ -137,6 +138,7 @@ async def _levels(
     asked: LevelName | None,
     trial: Trial,
 ) -> Levels:
+    request = await asyncio.to_thread(_with_the_bases_agent, change, request)
     kinds = {kind for path in change.files if (kind := change.kind_at(path))}
     require = {} if change.founding else change.policy.gate.require
     demands = {kind: LEVELS.index(name) for kind, name in require.items() if kind in kinds}
@@ -183,6 +185,16 @@ async def _levels(
         ],
     )
     return Levels(static, replay, demanded(live, 2, [kind for kind in demands if demands[kind] == 2]), rules)
+
+
+def _with_the_bases_agent(change: Change, request: RunRequest) -> RunRequest:
+    """`gate.with`, unless the command has `--with`. Without trust, the levels that use a model do not run."""
+    agent = change.policy.gate.with_
+    if not agent or agent == others.OURS or others.was_given(request.environ):
+        return request
+    name = others.name_for(agent, request.model)
+    allowed = others.allowing([name] if trusted(change, request, change.before) else [])
+    return replace(request, model=name, environ={**request.environ, **allowed})
 
 
 def _unreadable_policy(change: Change) -> bool:

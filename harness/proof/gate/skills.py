@@ -69,7 +69,8 @@ class _Tried:
 async def try_skills(change: Change, origins: Provenance, request: RunRequest) -> list[Finding]:
     """A note for each changed skill that works, and an error for each skill that does not."""
     folders = await asyncio.to_thread(export_skills, change.repository, change.after)
-    skills = [entry for entry in change.after.entries if entry.kind == "skill"]
+    # The tests of another agent's skill are the project's own to run, unless it has a skill.py.
+    skills = [e for e in change.after.entries if e.kind == "skill" and (e.functions or not e.in_place)]
     changed = [e for e in skills if (old := change.before.find("skill", e.name)) is None or old.oid != e.oid]
     earlier = await asyncio.to_thread(export_skills, change.repository, change.before) if changed else {}
     due = [e for e in skills if _has_code(folders[e.name]) or _has_tests(earlier.get(e.name))]

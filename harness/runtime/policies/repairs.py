@@ -1,5 +1,6 @@
 """Telling the model what was wrong with a reply, and ending a run that only repeats itself."""
 
+import re
 import time
 from typing import NamedTuple
 
@@ -12,13 +13,18 @@ _BAD_REPLIES = 4
 _LONGEST_LOOP = 4  # turns
 _A_WAIT = 30  # seconds; a turn that takes so long is watching for a change, and is no loop
 _WAIT = f"If you are waiting for something, wait at least {_A_WAIT} seconds in each cell."
-# Output that differs may be progress, or only a time or an address, so such a loop is given longer.
+# Output that differs only in a time, a long number or an address may yet be progress, so it is given longer.
+_FLEETING = re.compile(r"\d+[.:]\d[\d.:]*|\b(?:0x)?[0-9a-f]{6,}\b")
 _RERUNS_WARNED, _RERUNS_STOPPED = 25, 50
 
 
 class _Turn(NamedTuple):
     code: tuple[str, ...]
     results: tuple[tuple[str, str], ...]  # each cell's status and output
+
+    @property
+    def steady(self) -> tuple[tuple[str, ...], list[str]]:
+        return self.code, [_FLEETING.sub("", output) for _, output in self.results]
 
 
 class Repairs(Policy):
@@ -51,7 +57,7 @@ class Repairs(Policy):
         failing = all(status != "ok" for status, _ in results)
         waited = time.monotonic() - self._began - reply.seconds >= _A_WAIT
         repeated = results and turn in self._recent and (failing or not waited)
-        rerun = results and not waited and any(turn.code == each.code for each in self._recent)
+        rerun = results and not waited and any(turn.steady == each.steady for each in self._recent)
         self._repeats = self._repeats + 1 if repeated else 1
         self._reruns = self._reruns + 1 if rerun else 1
         self._recent = (*self._recent, turn)[-_LONGEST_LOOP:]

@@ -275,7 +275,8 @@ def test_newcomers_follow_one_that_was_renamed(team, them):
     }
     commit(them.folder, files)
     us = team("us", {PATH: SKILL + "own\n", "agents/helper.md": helper})
-    assert "notes.md still uses the old name" in us("add", them.folder, plain=True)
+    assert "now uses the new names" in us("add", them.folder, plain=True)
+    assert us.text("skills/csv-them/notes.md") == "skills.csv_them.read()\n"
     assert us("add", them.folder)["commit"] is None and us("update")["commit"] is None
     commit(us.folder, {"agents/helper-them.md": us.text("agents/helper-them.md").replace("Call", "Use")})
     commit(them.folder, {"agents/helper.md": helper + "c\n"})

@@ -1,0 +1,1 @@
+"""One adapter for each agent whose program we can launch."""
