@@ -86,16 +86,16 @@ class OtherAgent:
             raise HarnessError(
                 f"The case is for the subagent {request.agent}, which only our own agent can be."
             )
-        config = (await asyncio.to_thread(compile_tree, repository, tree)).config
+        compiled = await asyncio.to_thread(compile_tree, repository, tree)
         agreed, project = (
-            terms.for_root(config, None, request),
+            terms.for_root(compiled.config, None, request),
             Project.at(site.top).known_as(request.project),
         )
         inputs = f"\n\nThe input is in {', '.join(request.context)}." if request.context else ""
         errand = replace(self._errand(task + inputs, site.folder, agreed.limits), environ=site.environ)
-        await asyncio.to_thread(
-            self.lay_out, repository, adapter_for(errand.agent).format, site.top, tree, project
-        )
+        if compiled.config.rules or not all(entry.in_place for entry in compiled.entries):
+            form = adapter_for(errand.agent).format
+            await asyncio.to_thread(self.lay_out, repository, form, site.top, tree, project)
         spec = await asyncio.to_thread(
             command_spec, repository, site.config, site.folder, site.environ, site.hide
         )

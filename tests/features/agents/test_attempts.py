@@ -113,4 +113,4 @@ def test_an_agent_serves_as_the_refiners_model(agent, tmp_path, model):
     )
     commit(Path.home() / "state/personal", {"harness.yaml": "format: 1\n"})
     [edit] = shop("refine", "--with", agent.name, "--json").json["edits"]
-    assert edit["state"] == "pending"
+    assert edit["id"] in shop("review").stdout
