@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import agents, checkpoints, many, single
+from benchmarks.speed import agents, checkpoints, many, page, single
 from benchmarks.speed.lab import Lab
 from harness.service.client import shut_down
 
@@ -21,6 +21,7 @@ MEASURES = {
     "thousand": many.thousand,
     "help": single.help_,
     "past": many.past,
+    "page": page.screens,
     "edit": single.edit,
     "replay": single.replay,
     "prompt": single.prompt,

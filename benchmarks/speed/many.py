@@ -125,9 +125,13 @@ def _age(lab: Lab, folder: Path) -> None:
         stream += [f"M 100644 inline memories/note-{number}.md\ndata {len(text)}\n{text}\n"]
     lab.do("git", "-C", folder, "fast-import", "--quiet", stdin="".join(stream).encode())
     lab.do("git", "-C", folder, "reset", "-q", "--hard")
+    copy_the_run(folder, PAST)
+
+
+def copy_the_run(folder: Path, copies: int) -> None:
     (original,) = (folder / "runs").glob("r-*/trajectory.jsonl")
     log = original.read_text()
-    for number in range(PAST):
+    for number in range(copies):
         run = folder / "runs" / f"r-{number:016x}"
         run.mkdir()
         (run / original.name).write_text(log.replace(original.parent.name, run.name))

@@ -70,11 +70,14 @@ def accept(chat: Chat, reference: str) -> None:
 
 def reject(chat: Chat, arguments: str) -> None:
     from harness.edits import decisions
+    from harness.features.team.closing import close_request
 
     reference, reason = first_word(arguments)
     found = _find(chat, reference, "/reject")
     for edit in decisions.reject(_home(chat, found), found, reason, workspace=chat.link.workspace):
         _decided(chat, edit)
+    if said := close_request(_home(chat, found), found.id, reason):
+        chat.say(said)
 
 
 def _roll_back(chat: Chat, reference: str, reason: str) -> None:

@@ -300,7 +300,8 @@ def reject_command(place: Place, as_json: bool, references: tuple[str, ...], rea
             rejected[each.id] = each
             if not as_json:
                 say(f"{each.id} is rejected: {each.header.entry}")
-    for said in dict.fromkeys(filter(None, (close_request(repository, each, reason) for each in rejected))):
+    closed = (close_request(layer_named(repository, e.layer), e.id, reason) for e in rejected.values())
+    for said in dict.fromkeys(filter(None, closed)):
         note(said)
     if as_json:
         print_json([view.as_row(edit) for edit in rejected.values()])

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
+from harness.features.team.closing import close_request
 from harness.base.layer import Layer
 from harness.base.text import printable
 from harness.cli import edits as view
@@ -88,7 +89,8 @@ class Decision:
     def reject(self, reason: str) -> str:
         first, *stacked = decisions.reject(self._repository, self._edit, reason, workspace=self._workspace)
         others = f", with what builds on it: {', '.join(edit.id for edit in stacked)}" if stacked else ""
-        return printable(f"Rejected {first.header.entry}{others}.")
+        closed = close_request(self._repository, first.id, reason)
+        return printable(f"Rejected {first.header.entry}{others}. {closed}".strip())
 
     def revert(self, reason: str) -> str:
         repository, sign = self._repository, view.config_of(self._repository).sign

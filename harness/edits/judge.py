@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from harness.models.recorded import NotRecorded
 from harness.base.conversation import Json, Said, Usage
 from harness.base.errors import HarnessError
 from harness.base.text import byte_length, estimate_tokens, instructions, one_line
@@ -148,6 +149,8 @@ async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
         with run.excused():
             judge = _RunJudge(run, await run.models.model("judge"))
             return await against_rules(judge, rules, prepared.patch, prepared.afterwards)
+    except NotRecorded:  # A person wrote the edit into the recording, and no model is there to ask.
+        return None
     except HarnessError as error:
         return _unchecked(str(error))
     except Ending as ending:

@@ -18,6 +18,10 @@ PREFIX = "recorded/"
 _MOST_BYTES = 50_000_000
 
 
+class NotRecorded(ModelError):
+    """No line fits the request."""
+
+
 @dataclass(frozen=True)
 class Line:
     format: int = 1
@@ -51,7 +55,7 @@ class RecordedModel:
         asked = "\n".join(parts)
         line = next((line for line in self.lines if line.fits(asked, turn, request.tool)), None)
         if line is None:
-            raise ModelError(
+            raise NotRecorded(
                 f"{self.info.name} is a recording, and none of its lines fits turn {turn}, which ends: "
                 f"{printable(one_line(asked[-120:], 120))!r}. Choose a real model with --model."
             )

@@ -13,7 +13,7 @@ from harness.cli.web.server import Access, serving
 from tests.support.shell import wait_for
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
-expect.set_options(timeout=float(__import__("os").environ.get("PAGE_WAIT", 45_000)))
+expect.set_options(timeout=45_000)
 
 
 @pytest.fixture(scope="package")
@@ -28,7 +28,7 @@ def browser():
 def profile(browser):
     """Each server has a port of its own and each tab its own storage, so tests can share this."""
     context = browser.new_context(reduced_motion="reduce")
-    context.set_default_timeout(float(__import__("os").environ.get("PAGE_WAIT", 45_000)))
+    context.set_default_timeout(45_000)
     return context
 
 

@@ -30,7 +30,9 @@ class Web:
             )
             more = read(answer.content, list[shape], self.root)  # type: ignore[valid-type]
             found += more
-            if not more or "next" not in answer.links or len(found) >= MOST:
+            total = answer.headers.get("X-Total-Count", "")  # Some of Gitea's lists have only this.
+            goes_on = "next" in answer.links or (total.isdigit() and len(found) < int(total))
+            if not more or not goes_on or len(found) >= MOST:
                 break
         return found
 
