@@ -17,6 +17,7 @@ from harness.entries.words import telling, words
 
 _GUIDE_BYTES, _SMALL_GUIDE_BYTES = 32_000, 2_000
 _SMALL_SKILLS = 2
+_DESCRIPTION = 1536  # characters; agents written for Claude Code put examples of their use there
 _HEADINGS = {
     "prompt": "# Notes",
     "skill": '# Skills\n`help(skills["name"])` has the instructions.',
@@ -260,11 +261,11 @@ def _skill(entry: Entry) -> str:
     calls = "".join(
         f" `{'await ' * f.startswith('async ')}.{f.removeprefix('async ')}`" for f in entry.functions
     )
-    return f"- `{_reference(entry)}`: {one_line(entry.description, 1024)}{calls}"
+    return f"- `{_reference(entry)}`: {one_line(entry.description, _DESCRIPTION)}{calls}"
 
 
 def _agent(entry: Entry) -> str:
-    return f"- `{_reference(entry)}(task)`: {one_line(entry.description, 400)}"
+    return f"- `{_reference(entry)}(task)`: {one_line(entry.description, _DESCRIPTION)}"
 
 
 def _note(entry: Entry) -> str:
@@ -279,7 +280,7 @@ def _memory(entry: Entry) -> str:
 _RENDER: dict[str, Callable[[Entry], str]] = {
     "prompt": _note,
     "skill": _skill,
-    "command": lambda entry: f"- {entry.name}: {one_line(entry.description, 400)}",
+    "command": lambda entry: f"- {entry.name}: {one_line(entry.description, _DESCRIPTION)}",
     "agent": _agent,
     "memory": _memory,
 }

@@ -62,6 +62,13 @@ def test_skills_commands_and_agents_load_and_code_waits_for_trust(shop, model):
     assert git(shop.top, "status", "--porcelain", "--ignored") == ""
 
 
+def test_an_agents_long_description_reaches_the_model_whole(shop, model):
+    about = "Use it after a change. " * 50 + "Last example."
+    commit(shop.top, {".claude/agents/long.md": f"---\nname: long\ndescription: {about}\n---\nRead.\n"})
+    shop.run()
+    assert about in model.requests[0].system
+
+
 def test_imports_follow_claude_codes_rules_inside_the_project(shop, tmp_path):
     names = [
         "span",
