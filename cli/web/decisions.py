@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.features.team.closing import close_request
 from harness.base.layer import Layer
 from harness.base.text import printable
 from harness.cli import edits as view
@@ -16,6 +15,7 @@ from harness.edits.edit import Edit, Refused
 from harness.edits.moving import redirect
 from harness.entries.project import Project
 from harness.entries.repository import Repository
+from harness.features.team.closing import close_request
 from harness.features.team.requests import unshared
 from harness.runtime.request import RunRequest
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.models.recorded import NotRecorded
 from harness.base.conversation import Json, Said, Usage
 from harness.base.errors import HarnessError
 from harness.base.text import byte_length, estimate_tokens, instructions, one_line
@@ -14,6 +13,7 @@ from harness.edits.edit import NO_VERDICT, Objection
 from harness.edits.preparing import Prepared
 from harness.entries.documents import decode_loosely
 from harness.models.interface import Completion, Model, Request
+from harness.models.recorded import NotRecorded
 from harness.models.replies import retold
 from harness.runtime.answers import fit
 from harness.runtime.ledger import Claim
