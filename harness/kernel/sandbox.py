@@ -146,10 +146,9 @@ def source_of(place: Path, stand_ins: Mapping[Path, Path]) -> Path:
     return stand_ins[above] / place.relative_to(above) if above else place
 
 
-def _bubblewrap_arguments(
-    boundary: Boundary, scratch: Scratch, user: Path, stand_ins: Mapping[Path, Path]
-) -> list[str]:
+def _bubblewrap_arguments(boundary: Boundary, scratch: Scratch, user: Path, spec: TemplateSpec) -> list[str]:
     """An empty root, into which only what a cell may see is mounted."""
+    stand_ins = spec.stand_ins
     words = [*_BWRAP_ISOLATE, *(["--share-net"] if boundary.network else [])]
     # A mount over a path that does not exist would leave a file in the checkout.
     mounts = [*boundary.rules, *(Rule(path, "write") for path in boundary.pinned)]
@@ -164,7 +163,10 @@ def _bubblewrap_arguments(
     for rule in sorted(mounts, key=lambda rule: (len(rule.path.parts), rule.path)):
         path = str(rule.path)
         if rule.access != "hidden":
-            words += ["--bind" if rule.access == "write" else "--ro-bind", str(sources[rule.path]), path]
+            # A job borrows its template's Git service, which may be gone before the job has started.
+            borrowed = spec.git_service and rule.path.is_relative_to(spec.git_service)
+            bind = "--bind" if rule.access == "write" else "--ro-bind"
+            words += [f"{bind}-try" if borrowed else bind, str(sources[rule.path]), path]
         elif path == "/tmp":
             words += ["--bind", str(scratch.tmp), path]
         elif sources.get(rule.path, rule.path).is_dir():
@@ -173,7 +175,7 @@ def _bubblewrap_arguments(
         else:
             words += ["--ro-bind", str(scratch.empty), path]
     if boundary.diverted:
-        words += ["--bind", *map(str, reversed(boundary.diverted))]
+        words += ["--bind-try", *map(str, reversed(boundary.diverted))]
     for link in boundary.links:
         words += ["--symlink", str(link.readlink()), str(link)]
     # Root needs no capability to write under /proc/sys.
@@ -250,9 +252,6 @@ def confine(
     elif isolation == "landlock":
         prefix = landlock.command(boundary, scratch.root, spec.loopback)
     else:
-        words, tmp = (
-            _bubblewrap_arguments(boundary, scratch, user_home(environ), spec.stand_ins),
-            Path("/tmp"),
-        )
+        words, tmp = _bubblewrap_arguments(boundary, scratch, user_home(environ), spec), Path("/tmp")
         prefix = [*_bubblewrap_in(spec.loopback, words), "--chdir", str(folder.resolve()), "--"]
     return Confinement(tuple(prefix), confined_environment(environ, tmp, caches, spec), boundary)

@@ -1,3 +1,6 @@
+import shutil
+
+from harness.kernel import detached
 from harness.kernel.detached import job_state
 from harness.service import operations as ops
 from tests.security.cells import needs_sandbox, play, told, until_file
@@ -23,6 +26,17 @@ def test_a_job_that_is_awaited_or_killed_sends_no_message(bench, model):
     assert cells[1].output.strip() == repr((2, "1\n2\n3\n4\n5\n", "5\n", "4\n5\n"))
     assert "TimeoutError" in cells[2].output and cells[3].output.count("was killed") == 2
     assert "[runner] Job" not in model.requests[-1].text
+
+
+@needs_sandbox
+def test_a_job_starts_though_its_templates_files_have_just_gone(bench, monkeypatch):
+    def late(spec, *rest, supervise=detached._supervise):
+        shutil.rmtree(spec.git_service)
+        supervise(spec, *rest)
+
+    monkeypatch.setattr(detached, "_supervise", late)
+    cell = "(await (await background('echo begun')).wait()).output"
+    assert play(bench, cell)[0].output.startswith(repr("begun\n"))
 
 
 def test_a_headless_run_is_told_once_then_waits_and_is_woken_once(bench, model):
