@@ -41,6 +41,9 @@ _SET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATH
 # Killed half-way, these leave lock files that stop the person's own Git. They run in a session of their own,
 # where a signal to our process group does not reach them.
 _LOCKING = frozenset({"update-ref", "fast-import", "merge", "init"})
+# These put the work tree's files through filters. So does `merge`, which a person asks for as for `git pull`.
+_FILTERING = frozenset({"status", "add", "update-index", "checkout-index", "ls-files", "worktree"})
+_FILTER = re.compile(r"filter\..+\.(?:clean|smudge|process)")
 _BY_ID = re.compile(r"[0-9a-f]{40,64}(:.*)?")
 _REMEMBERED = 256
 _small_blobs: dict[tuple[Path, str], bytes] = {}  # What an object id names never changes.
@@ -82,10 +85,24 @@ class Git:
     def environ(self) -> dict[str, str]:
         return {**without_git_variables(os.environ), **_SET}
 
+    def command_for(self, verb: str) -> list[str]:
+        """A filter whose program a cell can write, such as one in `.venv`, is switched off.
+
+        If it is `required`, Git then refuses to store or write a file that needs it. `status` goes on, and
+        takes such a file for changed.
+        """
+        off = []
+        for key, program in _filters(self).items() if verb in _FILTERING else ():
+            try:
+                programs.require(key, program, self.folder, os.environ)
+            except programs.Rewritable:
+                off += [f"{key}=", *[f"{key.rpartition('.')[0]}.required=false"] * (verb == "status")]
+        return [*self.command, *(word for setting in off for word in ("-c", setting))]
+
     def attempt(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        command, environ = [*self.command, *args], {**self.environ, **(env or {})}
+        command, environ = [*self.command_for(_verb(args)), *args], {**self.environ, **(env or {})}
         alone = _verb(args) in _LOCKING
         if not self.by_gitpython:
             return subprocess.run(
@@ -215,6 +232,33 @@ def _stamps(folder: Path, location: Location) -> list[object]:
             changed = 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns
             stamps.append((path, status.st_ino, status.st_uid, changed))
     return [*stamps, (location.git_dir / "HEAD").exists()]
+
+
+def _filters(git: Git) -> dict[str, str]:
+    """Each filter's commands, by setting. Git is asked again once a file of settings has changed."""
+    if (known := _known_filters.get(git)) and known[1] == _changed_at(known[1]):
+        return known[0]
+    fields = (git.maybe("config", "-z", "--show-origin", "--list") or "").split("\0")
+    settings = dict(field.partition("\n")[::2] for field in fields[1::2])
+    found = {key: value for key, value in settings.items() if value and _FILTER.fullmatch(key)}
+    files = {
+        git.folder / origin.removeprefix("file:") for origin in fields[::2] if origin.startswith("file:")
+    }
+    if len(_known_filters) > _REMEMBERED:
+        _known_filters.clear()
+    _known_filters[git] = found, _changed_at({*files, git.folder / ".git/config", Path.home() / ".gitconfig"})
+    return found
+
+
+_known_filters: dict[Git, tuple[dict[str, str], dict[Path, tuple[int, int]]]] = {}
+
+
+def _changed_at(files: Iterable[Path]) -> dict[Path, tuple[int, int]]:
+    stamps = dict.fromkeys(files, (0, 0))
+    for path in stamps:
+        with suppress(OSError):
+            stamps[path] = (status := path.stat()).st_ino, status.st_ctime_ns
+    return stamps
 
 
 def version() -> tuple[tuple[int, ...], str]:

@@ -171,7 +171,7 @@ class Checkout:
             (kept := scratch / "old" / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(top / path, kept, follow_symlinks=False)
         return {
-            "git": self._git.command,
+            "git": self._git.command_for("add"),
             "top": str(top),
             "index": str(index),
             "scratch": str(scratch),

@@ -65,6 +65,7 @@ def test_a_first_commit_keeps_the_projects_line_endings(bench, tmp_path):
 @needs_sandbox
 def test_no_hook_filter_or_nested_repository_runs_outside_the_sandbox(bench, tmp_path):
     repo, mark = bench.workspace, tmp_path / "ran"
+    play(bench, "'Cells have been here.'")
     script = program(repo / "tool.sh", mark)
     for hook in ("pre-commit", "post-commit", "post-checkout", "reference-transaction", "post-index-change"):
         program(repo / "hooks" / hook, mark)
@@ -83,6 +84,20 @@ def test_no_hook_filter_or_nested_repository_runs_outside_the_sandbox(bench, tmp
     assert not mark.exists()
     git(repo, "add", "--renormalize", "a.txt")
     assert mark.exists()
+
+
+@needs_sandbox
+@pytest.mark.parametrize("writable", [True, False])
+def test_the_runner_starts_a_filter_only_if_no_cell_can_have_written_it(bench, tmp_path, writable):
+    repo, mark = bench.workspace, tmp_path / "ran"
+    commit(repo, {".gitattributes": "*.txt filter=tool\n", "a.txt": "a\n"})
+    play(bench, "'Cells have been here.'")
+    git(repo, "config", "filter.tool.clean", program((repo if writable else tmp_path) / "bin/tool", mark))
+    git(repo, "config", "filter.tool.required", "true")
+    write(repo, {"a.txt": "b\n"})  # Its size is the same, so Git must read it.
+    play(bench, "'And again.'")
+    assert "uncommitted: a.txt" in bench.model.requests[-1].text
+    assert mark.exists() != writable
 
 
 def test_a_link_is_committed_as_a_link_and_is_no_workspace(repo, tmp_path):
