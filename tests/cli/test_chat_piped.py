@@ -114,7 +114,8 @@ def test_the_harnesss_commands_and_skills_are_slash_commands(chat, model, bench)
     model.script("Fixed.", "Tidied.")
     assert "/tidy, /fix" in chat("/help", "/fix 12", "/tidy src").stdout
     assert "Fix bug 12 now." in model.requests[0].last
-    assert "Sort the imports.\n\nsrc" in model.requests[1].last
+    assert "Sort the imports." in model.requests[1].last
+    assert model.requests[1].last.endswith("\n\nsrc")
 
 
 def test_the_cost_limit_covers_the_whole_conversation(chat, model, bench):

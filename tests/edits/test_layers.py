@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -253,6 +254,7 @@ def test_prune_spares_a_team_entry_that_only_a_project_or_a_teammate_uses(ada):
     counts = {"format": 1, "day": "2999-01-01", "runs": 1, "entries": {"memory/mango": {"shown": 1}}}
     commit(ada.home / "theirs", {"use-0.json": json.dumps(counts), "use-1.json": "{broken"})
     git(ada.team, "fetch", "-q", ada.home / "theirs", "main:refs/harness/use/someone")
+    time.sleep(1)  # Git's times are in whole seconds, and the entries must be older than --min-age.
     ada.run("Count the kiwi.")
     found = ada("prune", "-H", ada.team, "--dry-run", "--min-age", "1s", "--min-runs", "1", "--json").json
     assert [each["entry"] for each in found["findings"]] == ["memory/lychee"]
