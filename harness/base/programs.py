@@ -1,5 +1,6 @@
 """The one check on what the host runs unasked and with no sandbox: no cell may have written it."""
 
+import functools
 import os
 import re
 import shlex
@@ -36,7 +37,7 @@ def require(
     """`command` is a shell's line, or its words. `writable` adds to where cells have been able to write."""
     if isinstance(command, str):
         command = [Template(command).safe_substitute(environ)]
-    for given in _code(command, folder, environ):
+    for given in dict.fromkeys(_code(command, folder, environ)):
         # A cell can replace a link as well as what it leads to.
         links = (up.parent.resolve() / up.name for up in (given, *given.parents) if up.is_symlink())
         for path in (*links, given.resolve()):
@@ -46,6 +47,14 @@ def require(
                     f"{what} was not started: it would run code from {path} outside the sandbox, and cells "
                     "can write there. A person must install it outside the workspace, or in the harness."
                 )
+
+
+def is_rewritable(command: str, folder: Path) -> bool:
+    try:
+        require("", command, folder, os.environ)
+    except Rewritable:
+        return True
+    return False
 
 
 def find(name: str) -> str | None:
@@ -67,7 +76,7 @@ def guarded_path(environ: Mapping[str, str]) -> dict[str, str]:
 def _code(command: Sequence[str], folder: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     """Every file that may be run. Any word may be a program, as after `env`, `|` or `sh -c`."""
     search = os.pathsep.join(str(folder / each) for each in os.get_exec_path(environ))
-    before = ""
+    which, before = functools.cache(functools.partial(shutil.which, path=search)), ""
     for word in (part for each in command for part in _words(each)):
         path = folder / re.sub(r"^~(?=/|$)", lambda _: environ.get("HOME", "~"), word)
         if before == "cd":
@@ -78,7 +87,7 @@ def _code(command: Sequence[str], folder: Path, environ: Mapping[str, str]) -> I
             or _INTERPRETER.fullmatch(before.rpartition("/")[2])
         ):
             yield path
-        if "/" not in word and (found := shutil.which(word, path=search)):
+        if "/" not in word and (found := which(word)):
             yield Path(found)
         before = before if word.startswith("-") else word
     if _LAUNCHER.search(" ".join(command)):

@@ -132,7 +132,9 @@ def _excerpt(events: Sequence[Event], redactor: Redactor, room: int) -> list[Jso
     numbered = enumerate(e for e in events if not isinstance(e, ev.RunStarted))
     for place, event in sorted(numbered, key=lambda pair: rank(pair[1])):
         whole = {key: value for key, value in without_images(to_json(event)).items() if key not in _BULK}
-        record = redactor.json(_clipped(redactor.json(whole)))  # first too, or a cut could halve a secret
+        record = redactor.json(whole)  # before the cut, which could halve a secret
+        if (clipped := _clipped(record)) != record:
+            record = redactor.json(clipped)
         if (size := len(_line(record))) <= room:
             kept[place], room, misses = record, room - size, 0
         elif (misses := misses + 1) == _MISSES:

@@ -91,12 +91,12 @@ class Git:
         If it is `required`, Git then refuses to store or write a file that needs it. `status` goes on, and
         takes such a file for changed.
         """
-        off = []
-        for key, program in _filters(self).items() if verb in _FILTERING else ():
-            try:
-                programs.require(key, program, self.folder, os.environ)
-            except programs.Rewritable:
-                off += [f"{key}=", *[f"{key.rpartition('.')[0]}.required=false"] * (verb == "status")]
+        filters = _filters(self) if verb in _FILTERING else {}
+        if not filters or not programs.is_rewritable("; ".join(filters.values()), self.folder):
+            return self.command
+        keys = [key for key, program in filters.items() if programs.is_rewritable(program, self.folder)]
+        off = [f"{key}=" for key in keys]
+        off += [f"{key.rpartition('.')[0]}.required=false" for key in keys if verb == "status"]
         return [*self.command, *(word for setting in off for word in ("-c", setting))]
 
     def attempt(

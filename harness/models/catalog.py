@@ -97,15 +97,15 @@ async def connect(
     server = listings.Server(connections, url, environ, provider, key.value) if url else None
     compatible = provider == "openai" and url != PROVIDERS["openai"].url
     if server and provider == "ollama_chat":
-        listing, cuts = await ollama.listing(server, model), True
+        listing = await ollama.listing(server, model)
     else:
         listing = await listings.completed(listing, settings, provider, model, server, notice)
-        cuts = bool(server and compatible and listing.provider != "openai" and await ollama.is_there(server))
     own_server = compatible and listing.provider != "openai"
     info = describe(settings, listing, local=local, provider="" if own_server else provider)
 
     def served(transport: Transport, format: Format = CHAT) -> ServedModel:
-        transport = ollama.CutCheck(transport, info.context_window) if cuts else transport
+        if server and (own_server or provider == "ollama_chat"):
+            transport = ollama.CutCheck(transport, info.context_window, server if own_server else None)
         return ServedModel(info, transport, key, format, () if settings.price else listing.tiers)
 
     if settings.via == "direct" and provider not in providers.DIRECT:

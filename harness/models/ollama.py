@@ -22,13 +22,19 @@ async def listing(server: Server, model: str) -> Listing:
     return Listing(context_window=min([DEFAULT_WINDOW, *sizes]), vision=vision)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CutCheck:
     inner: Transport
     window: int
+    unknown: Server | None = None  # It is asked what it is after its first reply, so as to hold up no start.
+    applies: bool = True
 
     async def send(self, body: Body, on_text: OnText | None) -> Reply:
         reply = await self.inner.send(body, on_text)
+        if self.unknown:
+            self.applies, self.unknown = await is_there(self.unknown), None
+        if not self.applies:
+            return reply
         read = reply.usage.get("prompt_tokens")
         text = "\n".join(_text(message) for message in body.get("messages", ()))
         sent = estimate_tokens(text)

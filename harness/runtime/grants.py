@@ -129,6 +129,7 @@ def remember(harness: Path, project: Path, grant: AnyGrant) -> None:
         before = _items(record, "grants")
         record |= GrantsRecord(format=1, harness=str(harness), project=str(project), grants=before)
         record[key] = [*_items(record, key), vars(grant)]
+        home.folder("grants")
         write_whole(_path(harness, project), json.dumps(record, indent=2).encode())
 
 
@@ -143,7 +144,7 @@ def revoke(harness: Path, project: Path) -> list[AnyGrant]:
 
 
 def _path(harness: Path, project: Path) -> Path:
-    return home.folder("grants") / f"{home.key_of(harness)}-{home.key_of(project)}.json"
+    return home.home() / "grants" / f"{home.key_of(harness)}-{home.key_of(project)}.json"
 
 
 def _record(harness: Path, project: Path) -> dict[str, Json]:
