@@ -30,7 +30,7 @@ def of_git(project: Project) -> str:
 def of_tools(project: Project, workspace: Path, environ: Mapping[str, str]) -> str:
     folders = [workspace, *(above for above in workspace.parents if above.is_relative_to(project.root))]
     try:
-        python, tests = _python(folders, environ), _test_command(folders)
+        python, tests = _python(folders, environ), _test_command(folders, environ)
     except OSError:  # The run can do without these facts.
         return ""
     return " ".join(filter(None, [python, tests and f"Tests: `{tests}`."]))
@@ -42,15 +42,20 @@ def _python(folders: list[Path], environ: Mapping[str, str]) -> str:
         version = re.search(r"^version\w* *= *(\d+\.\d+)", _text(python.parents[1] / "pyvenv.cfg"), re.M)
         notes = [version[1]] if version else []
         if not python.with_name("pip").exists():
-            notes.append("no pip" + (", so use uv" if shutil.which("uv", path=environ.get("PATH")) else ""))
+            notes.append("no pip" + (", so use uv" if _is_installed("uv", environ) else ""))
         shown = ".venv/bin/python" if python.parents[2] == folders[0] else python
         return f"The shell's `python` is the project's ({', '.join([str(shown), *notes])}), not the kernel's."
     if not (manager := python_manager(folders[0])):
         return ""
-    return f"The project uses {manager} and has no .venv. The shell uses one as soon as you make it."
+    lacking = " (not installed)" if manager != "pip" and not _is_installed(manager, environ) else ""
+    return f"The project uses {manager}{lacking} and has no .venv. The shell uses one as soon as you make it."
 
 
-def _test_command(folders: list[Path]) -> str:
+def _is_installed(program: str, environ: Mapping[str, str]) -> bool:
+    return bool(shutil.which(program, path=environ.get("PATH")))
+
+
+def _test_command(folders: list[Path], environ: Mapping[str, str]) -> str:
     here = folders[0]
     if re.search(r"^test\s*:(?!=)", _text(here / "Makefile"), re.M):
         return "make test"
@@ -62,7 +67,9 @@ def _test_command(folders: list[Path]) -> str:
     if not any("pytest" in _text(here / name) for name in (*_PYTHON, "tox.ini", "pytest.ini")):
         return ""
     manager = None if _nearest(folders, ".venv/bin/python") else python_manager(here)
-    return f"{manager} run pytest" if manager in ("uv", "poetry") else "python -m pytest"
+    if manager in ("uv", "poetry") and _is_installed(manager, environ):
+        return f"{manager} run pytest"
+    return "python -m pytest"
 
 
 def _nearest(folders: list[Path], name: str) -> Path | None:

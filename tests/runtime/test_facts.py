@@ -1,5 +1,8 @@
 """What the prompt tells a model before its first turn."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 from harness.base.text import estimate_tokens
@@ -40,7 +43,15 @@ def test_a_new_harness_tells_of_the_project_in_under_a_thousand_tokens(bench, mo
 )
 def test_the_test_command_comes_from_the_projects_files(tmp_path, files, told):
     write(tmp_path, files)
-    assert of_tools(Project.at(tmp_path), tmp_path, {}) == told
+    assert of_tools(Project.at(tmp_path), tmp_path, {"PATH": str(Path(sys.executable).parent)}) == told
+
+
+def test_a_package_manager_that_is_missing_is_not_offered(tmp_path):
+    write(tmp_path, {"pyproject.toml": "[tool.pytest]", "uv.lock": ""})
+    assert of_tools(Project.at(tmp_path), tmp_path, {"PATH": str(tmp_path)}) == (
+        "The project uses uv (not installed) and has no .venv. The shell uses one as soon as you make it. "
+        "Tests: `python -m pytest`."
+    )
 
 
 def test_an_ordinary_source_file_is_read_whole_and_only_the_root_saves_lessons(bench, model):
