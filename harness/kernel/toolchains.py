@@ -41,7 +41,7 @@ _CACHED = """
 _VARIABLES = """
     JAVA_HOME GOROOT GOMODCACHE DOTNET_ROOT ANDROID_HOME CUDA_HOME CONDA_PREFIX HOMEBREW_PREFIX GEM_HOME
     LD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT
-    PIP_FIND_LINKS PLAYWRIGHT_BROWSERS_PATH
+    PLAYWRIGHT_BROWSERS_PATH
 """.split()  # noqa: SIM905
 _SETTINGS = """
     .config/git/ignore .config/git/attributes .npmrc .yarnrc.yml .config/pip/pip.conf .pip/pip.conf
@@ -52,6 +52,7 @@ _HOLDS_SECRET = re.compile(
     rb"|://[^/\s:@]+:[^/\s@]+@|://[\w-]{20,}@"
 )
 _GIT_POINTER = re.compile(r'(?im)^\s*(?:path|excludesfile|attributesfile)\s*=\s*"?([^"\n]+?)"?\s*$')
+_PIP_SOURCE = re.compile(r"(?m)^(?:(?:extra[-_])?index[-_]url|find[-_]links)\s*[=:](.*(?:\n[ \t]+.*)*)")
 _INSTALLED = ("pyvenv.cfg", "conda-meta", "go.env", "jmods", "Cellar")  # a folder with one is all toolchain
 _PACKAGED = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -110,6 +111,19 @@ def git_settings(environ: Mapping[str, str]) -> list[Path] | None:
             if (named := real(user / name[2:] if name.startswith("~/") else path.parent / name)) not in found:
                 found.append(named)
     return [path for path in found if os.path.isfile(path)]
+
+
+def _local_indexes(environ: Mapping[str, str], user: str) -> list[str]:
+    """The folders that pip is set to take packages from."""
+    files = (
+        "/etc/pip.conf",
+        "/etc/xdg/pip/pip.conf",
+        f"{user}/.pip/pip.conf",
+        f"{user}/.config/pip/pip.conf",
+    )
+    values = [value for file in files for value in _PIP_SOURCE.findall(os.fsdecode(_text(file)))]
+    values += (environ.get(f"PIP_{name}", "") for name in ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS"))
+    return [word.removeprefix("file://").rstrip("/") for value in values for word in value.split()]
 
 
 def _absolute(entries: str) -> list[str]:
@@ -181,6 +195,7 @@ class Toolchains:
         settings = (join(user, name) for name in _SETTINGS)
         named += (path for path in settings if not _HOLDS_SECRET.search(_text(path)))
         named += map(str, git_settings(environ) or ())
+        named += _local_indexes(environ, user)
         self._found.update(filter(os.path.isabs, named))
 
     def _add_programs(self, folder: str) -> None:
