@@ -26,12 +26,16 @@ def start(lab: Lab) -> Iterator[Row]:
         shut_down()
         return lab.cells("ours", 1, key=provider)[1]
 
+    def again() -> float:
+        lab.cells("ours", 1)  # The daemon's spare kernel is for a run like the last one.
+        return lab.cells("ours", 1)[1]
+
     smol, cold, anthropic, openai, warm = lab.medians(
         lambda: lab.cells("smolagents", 1)[1],
         lambda: lab.cells("ours", 1, "--no-daemon")[1],
         lambda: keyed("anthropic"),
         lambda: keyed("openai"),
-        lambda: lab.cells("ours", 1)[1],
+        again,
     )
     mini, cold_litellm, warm_litellm = lab.medians(
         lambda: lab.cells("mini", 1)[1],
