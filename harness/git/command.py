@@ -43,7 +43,7 @@ _SET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATH
 _LOCKING = frozenset({"update-ref", "fast-import", "merge", "init"})
 # These put the work tree's files through filters. So does `merge`, which a person asks for as for `git pull`.
 _FILTERING = frozenset({"status", "add", "update-index", "checkout-index", "ls-files", "worktree"})
-_FILTER = re.compile(r"filter\..+\.(?:clean|smudge|process)")
+_FILTER_COMMANDS = (".clean", ".smudge", ".process")
 _BY_ID = re.compile(r"[0-9a-f]{40,64}(:.*)?")
 _REMEMBERED = 256
 _small_blobs: dict[tuple[Path, str], bytes] = {}  # What an object id names never changes.
@@ -91,10 +91,9 @@ class Git:
         If it is `required`, Git then refuses to store or write a file that needs it. `status` goes on, and
         takes such a file for changed.
         """
-        filters = _filters(self) if verb in _FILTERING else {}
-        if not filters or not programs.is_rewritable("; ".join(filters.values()), self.folder):
-            return self.command
-        keys = [key for key, program in filters.items() if programs.is_rewritable(program, self.folder)]
+        settings = filter_settings(self) if verb in _FILTERING else {}
+        commands = {key: value for key, value in settings.items() if key.endswith(_FILTER_COMMANDS)}
+        keys = [key for key, command in commands.items() if programs.is_rewritable(command, self.folder)]
         off = [f"{key}=" for key in keys]
         off += [f"{key.rpartition('.')[0]}.required=false" for key in keys if verb == "status"]
         return [*self.command, *(word for setting in off for word in ("-c", setting))]
@@ -234,13 +233,13 @@ def _stamps(folder: Path, location: Location) -> list[object]:
     return [*stamps, (location.git_dir / "HEAD").exists()]
 
 
-def _filters(git: Git) -> dict[str, str]:
-    """Each filter's commands, by setting. Git is asked again once a file of settings has changed."""
+def filter_settings(git: Git) -> dict[str, str]:
+    """Each `filter.*` setting. Git is asked again once a file of settings has changed."""
     if (known := _known_filters.get(git)) and known[1] == _changed_at(known[1]):
         return known[0]
     fields = (git.maybe("config", "-z", "--show-origin", "--list") or "").split("\0")
     settings = dict(field.partition("\n")[::2] for field in fields[1::2])
-    found = {key: value for key, value in settings.items() if value and _FILTER.fullmatch(key)}
+    found = {key: value for key, value in settings.items() if key.startswith("filter.")}
     files = {
         git.folder / origin.removeprefix("file:") for origin in fields[::2] if origin.startswith("file:")
     }

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from harness.git.command import NO_HOOKS, Git, records
+from harness.git.command import NO_HOOKS, Git, filter_settings, records
 from harness.git.objects import write_tree
 
 
 class InertGit:
     def __init__(self, root: Path, git_dir: Path) -> None:
         self.root, self.git_dir = root, git_dir
-        keys = Git(root, self._place(root)).fields("config", "-z", "--name-only", "--list")
-        self._filters = {key[7:].rpartition(".")[0] for key in keys if key.startswith("filter.")}
+        keys = filter_settings(Git(root, self._place(root)))
+        self._filters = {key.removeprefix("filter.").rpartition(".")[0] for key in keys}
         off = ("clean=", "smudge=", "process=", "required=false")
         settings = [f"filter.{name}.{setting}" for name in self._filters for setting in off]
         settings += ["submodule.recurse=false", "core.splitIndex=false"]

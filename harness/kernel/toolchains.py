@@ -115,12 +115,8 @@ def git_settings(environ: Mapping[str, str]) -> list[Path] | None:
 
 def _local_indexes(environ: Mapping[str, str], user: str) -> list[str]:
     """The folders that pip is set to take packages from."""
-    files = (
-        "/etc/pip.conf",
-        "/etc/xdg/pip/pip.conf",
-        f"{user}/.pip/pip.conf",
-        f"{user}/.config/pip/pip.conf",
-    )
+    own = (join(user, name) for name in _SETTINGS if name.endswith("pip.conf"))
+    files = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", *own)
     values = [value for file in files for value in _PIP_SOURCE.findall(os.fsdecode(_text(file)))]
     values += (environ.get(f"PIP_{name}", "") for name in ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS"))
     return [word.removeprefix("file://").rstrip("/") for value in values for word in value.split()]
