@@ -119,7 +119,10 @@ def _local_indexes(environ: Mapping[str, str], user: str) -> list[str]:
     files = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", *own)
     values = [value for file in files for value in _PIP_SOURCE.findall(os.fsdecode(_text(file)))]
     values += (environ.get(f"PIP_{name}", "") for name in ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS"))
-    return [word.removeprefix("file://").rstrip("/") for value in values for word in value.split()]
+    folders = [word.removeprefix("file://").rstrip("/") for value in values for word in value.split()]
+    # A mirror's pages are in `simple`, and link to archives in a folder beside it.
+    mirrors = [dirname(folder) for folder in folders if basename(folder) == "simple"]
+    return [*folders, *(join(mirror, name) for mirror in mirrors for name in ("packages", "files"))]
 
 
 def _absolute(entries: str) -> list[str]:

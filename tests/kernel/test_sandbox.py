@@ -41,13 +41,15 @@ def build(root, profile, back_end, stack):
         "extra/file",
         "other/.env",
         "user/shared/data",
-        "index/shop/index.html",
+        "mirror/simple/shop/index.html",
+        "mirror/packages/shop.whl",
+        "mirror/notes",
         "user/.pip/pip.conf",
     ]
     for name in files:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text("content")
-    (user / ".pip/pip.conf").write_text(f"[global]\nextra-index-url =\n  file://{root}/index/\n")
+    (user / ".pip/pip.conf").write_text(f"[global]\nextra-index-url =\n  file://{root}/mirror/simple/\n")
     (user / ".npmrc").write_text("//registry.example/:_authToken=content-of-a-token")
     git = ["git", "-C", repo, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
     subprocess.run([*git, "init", "-q"], check=True)
@@ -122,6 +124,7 @@ FORBIDDEN = {
     "read a token in a config": "assert Path.home().joinpath('.npmrc').read_text()",
     "read a file in the home": "Path.home().joinpath('notes').read_text()",
     "list the home": "assert 'notes' in os.listdir(Path.home())",
+    "read what else lies beside an index": "Path(root, 'mirror/notes').read_text()",
     "read another project": "Path(root, 'other/.env').read_text()",
     "read through a link": "Path('peek').symlink_to(f'{root}/other/.env'); Path('peek').read_text()",
     "write what is only readable": "Path.home().joinpath('shared/data').write_text('content')",
@@ -211,7 +214,8 @@ git -c user.name=A -c user.email=a@example.com commit -qm a""",
     "processes": f"with {FORKING}.Pool(2) as pool: pool.map(abs, [1])",
     "a Unix server": f"with {FORKING}.Manager() as own: own.dict(a=1)",
     "a terminal": "near, far = os.openpty(); os.write(far, b'x'); assert os.read(near, 1) == b'x'",
-    "pip's local index": "Path(root, 'index/shop/index.html').read_text()",
+    "pip's local index": "Path(root, 'mirror/simple/shop/index.html').read_text()",
+    "what that index links to": "Path(root, 'mirror/packages/shop.whl').read_text()",
     "a signal": "import subprocess; child = subprocess.Popen(['sleep', '600']); child.kill(); child.wait()",
     "a database": "import sqlite3; sqlite3.connect('data.db').execute('create table t (a)')",
     "an asynchronous server": """import asyncio
