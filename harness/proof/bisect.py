@@ -176,13 +176,11 @@ class _Runs:
         tree = trees.tree_at(repository, commit)
         compiled = compile_tree(repository, tree, strict=False)
         unreadable = any(p.path == CONFIG and p.severity == "error" for p in compiled.problems)
-        if (
-            unreadable
-            or CONFIG not in trees.files(repository, tree)
-            or (agent and not compiled.find("agent", agent))
-        ):
-            return None
         latest = self._plan.arms[0]
+        # A harness that is only instruction files has no settings at any commit.
+        too_early = CONFIG in trees.files(repository, latest.tree).keys() - trees.files(repository, tree)
+        if unreadable or too_early or (agent and not compiled.find("agent", agent)):
+            return None
         if self._lacks_the_model(compiled.config):
             tree = trees.overlay(repository, tree, {CONFIG: trees.files(repository, latest.tree)[CONFIG]})
         return replace(latest, label=commit, tree=tree, commit=commit)
