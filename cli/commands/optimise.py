@@ -54,7 +54,7 @@ def prune_command(
     from harness.features.prune.findings import Thresholds
     from harness.features.prune.pruning import Options, prune
 
-    repository = place.repository()
+    repository = place.under_test() if flags["ablate"] else place.repository()
     options = Options(thresholds=Thresholds(since, min_age, min_runs), workspace=place.workspace, **flags)
     with (
         suites.interruptible(),

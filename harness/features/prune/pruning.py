@@ -19,6 +19,7 @@ from harness.entries.repository import Repository
 from harness.features.prune import findings as stale
 from harness.features.prune.findings import FOLLOW, Finding, Inventory, inventory_of
 from harness.features.prune.overlaps import Overlaps
+from harness.models import others
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import KEY_VARIABLES
 from harness.proof.attempt import Local
@@ -53,6 +54,8 @@ async def ablate(
         raise HarnessError(f"The whole harness could not be measured, so nothing is proposed: {why}.")
     runs = [(store, store.start(run)) for each in base.attempts if each.run for run in store.family(each.run)]
     uses, due = await asyncio.to_thread(uses_in, runs), {f.entry for f in findings if not f.held}
+    if any(start.model.name.startswith(others.PREFIX) for _, start in runs):
+        uses = {key: Use() for key in inventory.entries}  # It is given all, and its log does not name them.
     met = [key for key in uses if key in inventory.entries and key not in inventory.protected]
     met.sort(key=lambda key: (key not in due, -_weight(uses[key]), key))
     arms = await asyncio.to_thread(lambda: [_without(inventory, whole, key) for key in met[:most]])
