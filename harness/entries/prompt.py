@@ -16,6 +16,7 @@ from harness.entries.repository import Repository
 from harness.entries.words import telling, words
 
 _GUIDE_BYTES, _SMALL_GUIDE_BYTES = 32_000, 2_000
+_SMALL_MEMORIES = 3
 _SMALL_SKILLS = 2
 _DESCRIPTION = 1536  # characters; agents written for Claude Code put examples of their use there
 _HEADINGS = {
@@ -76,6 +77,7 @@ def render_prompt(
         left_out = count(len(index) - len(chosen), "more skill or agent", "more skills and agents")
         index, pointer = [], f"`await harness.search(query)` finds {left_out}."
     memories = _recall(repository, compiled, usable, task, _keys(pinned), fill=not small)
+    memories = _close_to(memories, task) if small else memories
 
     imported = {entry.body.strip() for entry in notes}
     found = [guide for guide in guides.find_guides(project, workspace) if guide.text not in imported]
@@ -189,20 +191,29 @@ def _by_relevance(
     return [*ranked, *rest.values()] if everything else ranked
 
 
+def _close_to(memories: list[Entry], task: str) -> list[Entry]:
+    """A small model copies what it is shown, so one shared word in a long text is not enough."""
+    asked = _subjects(task)
+    own = [(entry, _subjects(f"{entry.name} {entry.description} {entry.body}")) for entry in memories]
+    return [entry for entry, has in own if 3 * len(has & asked) >= min(len(has), len(asked))][
+        :_SMALL_MEMORIES
+    ]
+
+
+def _subjects(text: str) -> set[str]:
+    return {word.removesuffix("s")[:6] for word in telling(words(text))}
+
+
 def _clearly_relevant(
     repository: Repository, compiled: Compiled, skills: list[Entry], task: str
 ) -> list[Entry]:
     """A small model calls whatever it is shown, so it sees a skill only if the task all but names it."""
-
-    def subjects(text: str) -> set[str]:
-        return {word.removesuffix("s")[:6] for word in telling(words(text))}
-
-    asked = subjects(task)
+    asked = _subjects(task)
     named = [
         skill
         for skill in skills
-        if subjects(skill.name) <= asked
-        or (subjects(skill.name) & asked and len(subjects(f"{skill.name} {skill.description}") & asked) > 2)
+        if _subjects(skill.name) <= asked
+        or (_subjects(skill.name) & asked and len(_subjects(f"{skill.name} {skill.description}") & asked) > 2)
     ]
     return _by_relevance(repository, compiled, named, task, everything=True)[:_SMALL_SKILLS]
 

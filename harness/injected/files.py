@@ -158,7 +158,7 @@ class Files(Mapping[str, str | bytes]):
         return f"<{len(self):,} files by name: {names}{', …' if len(self) > 20 else ''}>"
 
 
-def _decode_reversibly(data: bytes) -> tuple[str, str]:
+def decode_reversibly(data: bytes) -> tuple[str, str]:
     """The text and an encoding that gives the same bytes back. A byte order mark stays in the text."""
     marked = [name for mark, name in _MARKS if data.startswith(mark)]
     for encoding in (*marked, "utf-8", "cp1252"):
@@ -227,18 +227,21 @@ def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
         raise TypeError("edit(path, old, new) takes `old` and `new` as strings.")
     if not old or old == new:
         raise ValueError("`old` must be some text, and differ from `new`. For a new file, use write_text.")
-    target = Path(path).expanduser()
-    text, encoding = _decode_reversibly(target.read_bytes())
+    text, encoding = decode_reversibly(Path(path).expanduser().read_bytes())
     match = _find(text, old, path)
     line_end = re.compile(r"\r\n|\r|\n")
     ending = line_end.search(text, match.start()) or line_end.search(text)
     new = re.sub(r"\r?\n", ending[0], new) if ending else new
-    changed = text[: match.start()] + new + text[match.end() :]
+    print(save(path, text, text[: match.start()] + new + text[match.end() :], encoding))
+
+
+def save(path: str | os.PathLike[str], text: str, changed: str, encoding: str) -> str:
+    """Put `changed` in place of the file's `text`, and return the diff."""
     try:
         data = changed.encode(encoding)
     except UnicodeEncodeError as error:
         raise ValueError(f"{path} is in {encoding}, which cannot hold {changed[error.start]!r}.") from None
-    _write(target.resolve(), data)
+    _write(Path(path).expanduser().resolve(), data)
     diff = list(difflib.unified_diff(text.splitlines(), changed.splitlines(), n=2, lineterm=""))[2:]
     more = [f"[… {len(diff) - DIFF_LINES} more lines]"] if len(diff) > DIFF_LINES else []
-    print(f"Edited {path}", *(line[:200] for line in diff[:DIFF_LINES]), *more, sep="\n")
+    return "\n".join([f"Edited {path}", *(line[:200] for line in diff[:DIFF_LINES]), *more])

@@ -88,6 +88,8 @@ def _simpler(value: Any) -> Any:
             return sorted(value)
         except TypeError:
             return sorted(value, key=repr)
+    if inspect.isfunction(value) and value.__code__.co_filename.startswith("<cell"):
+        return inspect.getsource(value)
     if isinstance(value, os.PathLike | uuid.UUID):
         return str(value)
     if isinstance(value, datetime.date | datetime.time):
@@ -124,6 +126,7 @@ def finish(value: object = None) -> NoReturn:
     """End the task with `value` as its answer. Nothing after it in the cell runs.
 
     It is JSON, of 4 MB at most. Sets, tuples, dataclasses, paths, dates and numpy values are converted.
+    A function that a cell defined is given as its source.
     """
     encoded = json.dumps(_plain(value, "value", 0), ensure_ascii=False).encode("utf-8", "replace")
     if len(encoded) > ANSWER_LIMIT:

@@ -24,7 +24,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.text import SList
 from traitlets.config import Config
 
-from . import commands, files, namespace, results
+from . import commands, files, namespace, results, rewriting
 from .namespace import CELL_PREFIX
 
 FIRST_FRAMES, LAST_FRAMES = 4, 5
@@ -230,6 +230,7 @@ def make_shell(folder: str, package_folder: str) -> Shell:
     magics: Any = shell.magics_manager
     magics.register_function(_bash, "cell", "bash")
     magics.register_function(_bash, "cell", "sh")
+    magics.register_function(rewriting.rewrite, "cell", "rewrite")
     magics.register_function(partial(commands.pip_magic, package_folder), "line", "pip")
     magics.register_function(lambda line: None, "line", "matplotlib")  # Figures are always shown.
     shell.ast_transformers.append(files.ShownReads())

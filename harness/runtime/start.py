@@ -127,6 +127,8 @@ def first_messages(new: NewRun) -> list[ev.Message]:
             )
         )
     notes = [f"The input is in the variable `context`: {new.context.shape}."] if new.context else []
+    if new.context and new.model.small:  # In its prompt, this would send it to `context` when there is none.
+        notes.append("It is already loaded. Use `context` as it is.")
     if new.terms.schema is not None:
         notes.append(f"Call finish(value) with a value that fits this schema: {json.dumps(new.terms.schema)}")
     notes += [f"This command must pass before you can finish: {command}" for command in new.terms.until]

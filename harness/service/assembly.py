@@ -29,11 +29,12 @@ from harness.runtime.policies.heartbeats import Heartbeats
 from harness.runtime.policies.history import History
 from harness.runtime.policies.hooks import Hooks
 from harness.runtime.policies.hosts import Hosts
-from harness.runtime.policies.inputs import Inputs, NamedFiles
+from harness.runtime.policies.inputs import Inputs
 from harness.runtime.policies.jobs import Jobs
 from harness.runtime.policies.llm import OtherModels, SharedModelUse
 from harness.runtime.policies.mcp import Mcp
 from harness.runtime.policies.messages import Messages
+from harness.runtime.policies.named_files import NamedFiles
 from harness.runtime.policies.notify import Notifications
 from harness.runtime.policies.pace import Pace, Parking
 from harness.runtime.policies.planning import Planning
@@ -184,7 +185,7 @@ class Assembly:
         if not kind.refiner:
             yield Recall(run, setup, view)  # memories that fit what was just said
             yield FolderGuides(run, setup.project_at(run.workspace), workspace)  # a folder's own AGENTS.md
-            yield NamedFiles(run)  # shows a small model the task's files; last, so that it reads them last
+            yield NamedFiles(run, checks)  # shows a small model the task's files; last, to be read last
         if root and not kind.fixed and "gated" in adopt and self._gating:
             from harness.proof.gate.adopting import Gated
 

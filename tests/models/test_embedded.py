@@ -42,12 +42,13 @@ def checkpoint():
     tokens = ["<|im_start|>", "<|im_end|>", *map(chr, shown), "ab"]
     tokens += [f"t{number}" for number in range(49_152 - len(tokens))]
     model = {"vocab": {token: number for number, token in enumerate(tokens)}, "merges": [["a", "b"]]}
+    added = [{"id": number, "content": tokens[number], "special": True} for number in (0, 1)]
     config = {"model_type": "llama", "vocab_size": 49_152, "hidden_size": 32, "intermediate_size": 32}
     config |= {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1, "rope_theta": 1e4}
     config |= {"max_position_embeddings": 512, "rms_norm_eps": 1e-5, "bos_token_id": 0, "eos_token_id": 1}
     return {
         "config.json": json.dumps(config).encode(),
-        "tokenizer.json": json.dumps({"model": model, "added_tokens": [{"id": 0}, {"id": 1}]}).encode(),
+        "tokenizer.json": json.dumps({"model": model, "added_tokens": added}).encode(),
         "tokenizer_config.json": b"{}",
         "model.safetensors": len(head).to_bytes(8, "little") + head + data,
     }

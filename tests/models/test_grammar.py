@@ -1,7 +1,7 @@
 import pytest
 
 from harness.base.conversation import Answered, Call, Observed, Said
-from harness.models.embedded.model import grammar_for
+from harness.models.embedded.grammar import grammar_for
 
 FAILED = "NameError: name 'n' is not defined"
 
@@ -20,8 +20,11 @@ def rules(*steps):
         ([("print(n)", "7")], "another | ending | words"),
         ([("print(n)", "7"), ("x = n; print(x)", "7")], "ending | words"),
         ([("a = 1", ""), ("b = 2", "")], "another | ending | words"),
-        ([("print(n)", FAILED)], "cell | words"),
-        ([("print(n)", FAILED)] * 2, "another | words"),
+        ([("print(n)", FAILED)], "cell"),
+        ([("print(n)", FAILED)] * 2, "another"),
+        ([("print(n)", FAILED)] * 3, "another | words"),
+        ([("print(n)", "[]")], "another | ending"),
+        ([("print(n)", "[2, 3]"), ("x = n; print(x)", "[2, 3]")], "ending | words"),
     ],
 )
 def test_it_starts_with_code_and_ends_once_a_cell_shows_nothing_new(steps, allowed):

@@ -4,7 +4,7 @@ import pytest
 
 from harness.base.conversation import Said
 from harness.base.text import instructions
-from harness.models.embedded.model import grammar_for
+from harness.models.embedded.grammar import grammar_for
 from tests.support.shell import commit, write
 
 
@@ -30,7 +30,7 @@ def ask(bench, model):
         ("Explain main.py.", "def enter", "words"),
         ('What does "my notes.md" say to buy?', "Buy tea", "words"),
         ("How many lines has cli/main.py?", "def enter", "cell"),
-        ("Fix cli/main.py", "def enter", "cell"),
+        ("Run cli/main.py", "def enter", "cell"),
         ("What is the sum of orders.csv?", "417", "cell"),
     ],
 )

@@ -19,7 +19,9 @@ from harness.models.embedded.weights import stored
 
 _STEP = 250_000_000  # bytes between reports, when the total is not known
 _QUANTS = ("q4_k_m", "q4_0", "q5_k_m", "q8_0", "")
-_CHECKPOINT = re.compile(r"(config|tokenizer|tokenizer_config)\.json|model(-\d+-of-\d+)?\.safetensors")
+_CHECKPOINT = re.compile(
+    r"(config|tokenizer|tokenizer_config)\.json|chat_template\.jinja|model(-\d+-of-\d+)?\.safetensors"
+)
 
 
 class Refused(HarnessError):
@@ -170,7 +172,7 @@ def main(folder: str, *names: str) -> None:
             advice = "Check the name, the network and HF_TOKEN, or give local/PATH.gguf."
             if not following:
                 return tell("error", f"{error} {advice}")
-            tell("notice", f"{error} Falling back to {following}, which is smaller and weaker.")
+            tell("notice", f"{error} Falling back to {following}, which is weaker.")
         except HarnessError as error:
             return tell("error", str(error))
         except Exception as error:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 
-def main(weights: str, window: str, address_file: str, idle_seconds: str) -> None:
+def main(weights: str, window: str, address_file: str, idle_seconds: str, slots: str) -> None:
     import xllamacpp
 
     os.umask(0o077)
@@ -19,8 +19,8 @@ def main(weights: str, window: str, address_file: str, idle_seconds: str) -> Non
     params.hostnames = ["127.0.0.1"]
     params.port = 0
     params.api_keys = [key]
-    params.n_ctx = int(window)
-    params.n_parallel = 1
+    params.n_ctx = int(window) * int(slots)
+    params.n_parallel = int(slots)
     params.cache_ram_mib = 1024  # the prefixes of conversations that wait their turn
     params.endpoint_metrics = True
     params.ui = False

@@ -15,7 +15,8 @@ from harness.base.source import install_command
 from harness.models.interface import ModelError
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
-FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+FALLBACK = "HuggingFaceTB/SmolLM3-3B"
+_SMALLEST = "HuggingFaceTB/SmolLM2-1.7B-Instruct"  # It serves if it is here, which saves a download.
 
 
 def require(*modules: str) -> None:
@@ -46,7 +47,8 @@ async def obtain(
         raise UsageError(f"local/{name} is neither local/OWNER/MODEL on the hub nor local/PATH.gguf.")
     folder = home.models(environ)
     names = [name] if name else [DEFAULT, FALLBACK]
-    found = next((name for name in names if stored(folder, name).exists()), None)
+    usable = names if name else [*names, _SMALLEST]
+    found = next((name for name in usable if stored(folder, name).exists()), None)
     if not found:
         require("huggingface_hub", "gguf", "numpy")
         found = await _fetch(folder, names, environ, notice, confirm)

@@ -52,6 +52,7 @@ class Schema(Policy):
 class Checks(Policy):
     observes = (Checked, CellStarted, GoalClaimed, Message)
     _failed: Checked | None = None
+    _added: tuple[str, ...] = ()
     _worked = False  # a cell has run since that check
     _idle_claims = _idle_pushes = 0
     _claiming = False  # the running cell ends the goal, which is no work
@@ -60,10 +61,14 @@ class Checks(Policy):
         self.run, self._setup, self._guard, self._hooks = run, setup, guard, hooks
 
     @property
-    def _commands(self) -> tuple[str, ...]:
+    def commands(self) -> tuple[str, ...]:
         """A run that cannot write has nothing for a hook to check."""
         terms = self.run.state.terms
-        return (*(() if terms.sandbox == "readonly" else self._hooks), *terms.until)
+        return (*(() if terms.sandbox == "readonly" else self._hooks), *terms.until, *self._added)
+
+    def add(self, command: str) -> None:
+        """It must pass too, until the person next speaks."""
+        self._added += (command,)
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Checked):
@@ -73,7 +78,7 @@ class Checks(Policy):
         elif isinstance(event, GoalClaimed):
             self._claiming = True
         elif isinstance(event, Message) and event.source == "user":
-            self._failed = None
+            self._failed, self._added = None, ()
 
     async def started(self) -> None:
         self._failed, self._idle_claims, self._idle_pushes = None, 0, 0
@@ -106,9 +111,9 @@ class Checks(Policy):
         return state.terms.min_seconds - spent if state.terms.min_seconds else 0.0
 
     async def _commands_pass(self) -> bool:
-        if self._commands and self._failed and await self._unchanged_since(self._failed):
+        if self.commands and self._failed and await self._unchanged_since(self._failed):
             return False
-        for command in self._commands:
+        for command in self.commands:
             if not (check := await self._check(command)).passed:
                 if self._idle_claims >= _IDLE_CLAIMS:
                     await self._give_up(check)
@@ -118,7 +123,7 @@ class Checks(Policy):
         return True
 
     async def recap(self) -> str:
-        return "\n".join(f"This must pass before you finish: {command}" for command in self._commands)
+        return "\n".join(f"This must pass before you finish: {command}" for command in self.commands)
 
     async def _unchanged_since(self, failed: Checked) -> bool:
         if failed.workspace_state is None or failed.workspace_state != await self._workspace_state():
