@@ -207,11 +207,11 @@ class Refiner(Policy):
             await asyncio.to_thread(shutil.rmtree, self._assignment.scratch, ignore_errors=True)
 
     async def _in_one_call(self, told: str) -> str:
-        run, events, lines = self.run, self._assignment.subject.records[0].events, []
+        run, subject, lines = self.run, self._assignment.subject, []
         run.record(ev.Delivered(messages=tuple(message.seq for message in run.state.inbox)))
-        for draft in await drafts(run, self._view.compiled, events, told, self._assignment.instructions):
+        for draft in await drafts(run, self._view.compiled, subject, told, self._assignment.instructions):
             try:
-                made = (await self._edits.make(run, draft)).edit
+                made = (await self._edits.make(run, draft, subject.passed.get(subject.run))).edit
                 lines.append(f"{made.header.entry}: {made.header.reason}")
             except HarnessError as error:
                 lines.append(f"{draft.kind}/{draft.name} was refused: {error}")

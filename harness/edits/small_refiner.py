@@ -1,4 +1,8 @@
-"""Refining with a small model: one call that is held to a schema, and no cells."""
+"""Refining with a small model, which cannot work through a trajectory in cells.
+
+Where an attempt passed the case that another failed, its code is the lesson. Otherwise the model makes one
+call, held to a schema, to copy a fact out of the run.
+"""
 
 import asyncio
 import itertools
@@ -7,10 +11,12 @@ from collections.abc import Sequence
 
 from harness.base.conversation import Json
 from harness.base.redaction import Redactor
-from harness.base.text import clip, estimate_tokens, instructions
+from harness.base.text import as_text, clip, estimate_tokens, instructions
 from harness.edits.edit import Draft, is_users
+from harness.edits.subject import Subject
 from harness.entries.entry import Compiled
-from harness.models.replies import retold
+from harness.entries.words import telling, words
+from harness.models.replies import fence, retold
 from harness.runtime.answers import fit
 from harness.runtime.policy import Ending
 from harness.runtime.run import Run
@@ -29,6 +35,25 @@ _LABELS = {
     ("output", "bad"): "Error",
     ("check", "bad"): "Failed check",
 }
+_LONGEST_EXAMPLE = 900  # characters
+_EXAMPLE = (
+    "An earlier task was:\n{task}\n\nThis code solved it. For a task like it, change only the values.\n{code}"
+)
+_VERDICTS = {
+    "wrong",
+    "answer",
+    "failed",
+    "check",
+    "correct",
+    "incorrect",
+    "result",
+    "task",
+    "exit",
+    "code",
+    "not",
+}
+_SPELLED_OUT = r"""(?m)^(?:answer *=|print\(|finish\() *['"]?{}['"]?\)?$"""
+_EXPECTED = re.compile(r"(?is)\bexpected(:| answer\b| output\b| result\b).*")  # one case's answer
 _TEXT = {"type": "string"}
 _EDIT = {
     "type": "object",
@@ -52,9 +77,57 @@ _USABLE: Json = {
 }
 
 
-async def drafts(
-    run: Run, compiled: Compiled, events: Sequence[Event], briefing: str, asked: str
-) -> list[Draft]:
+async def drafts(run: Run, compiled: Compiled, subject: Subject, briefing: str, asked: str) -> list[Draft]:
+    events, passed = subject.records[0].events, subject.passed.get(subject.run)
+    task = run.redactor.text(first.text if isinstance(first := _task(events), ev.Message) else "")
+    memories = [entry for entry in compiled.entries if entry.kind == "memory"]
+    known = [set(telling(words(e.body))) for e in memories if subject.project.matches(e.repos)]
+    if passed and not asked:
+        code = _working_code(next(record.events for record in subject.records if record.run == passed))
+        topic = list(dict.fromkeys(_topic(task)))
+        has_one = any(2 * len(each.intersection(topic)) >= len(topic) for each in known)
+        example = _EXAMPLE.format(task=clip(task, 400), code=fence(run.redactor.text(code)))
+        lessons = [("-".join(topic[:4]), example)] if code and not has_one else []
+    else:
+        lessons = []
+        for name, body in await _facts(run, events, briefing, asked):
+            if _says_more(body, task, known):
+                lessons.append((name, body))
+                known.append(set(telling(words(body))))
+    reason, taken = run.redactor.text(asked or _trouble(events)), {e.name.casefold() for e in memories}
+    return [Draft("create", "memory", _free_name(name, taken), body, reason=reason) for name, body in lessons]
+
+
+def _working_code(events: Sequence[Event]) -> str:
+    """The cells that ran, as far as the one that gave the answer. Empty if that is too long to show."""
+    ended = {e.call: e for e in events if isinstance(e, ev.CellFinished) and e.status == "ok"}
+    answers = [e.answer for e in events if isinstance(e, ev.StatusChanged) and e.answer is not None]
+    spellings = {form(answer) for answer in answers[-1:] for form in (str, as_text)}
+    cells = []
+    for cell in (e for e in events if isinstance(e, ev.CellStarted) and e.call in ended):
+        if any(re.search(_SPELLED_OUT.format(re.escape(each)), cell.code) for each in spellings):
+            break
+        cells.append(cell.code.strip())
+        if ended[cell.call].output.strip() in spellings:  # So the example shows how to hand it over, too.
+            cells[-1] = re.sub(r"(?m)^print(?=\([^,\n]*(\(.*\))?\)\Z)", "finish", cells[-1])
+            break
+    code = "\n".join(dict.fromkeys(cells))
+    return code if len(code) <= _LONGEST_EXAMPLE else ""
+
+
+def _topic(text: str) -> list[str]:
+    return [word for word in telling(words(text)) if word.isalpha() and word not in _VERDICTS]
+
+
+def _says_more(body: str, task: str, known: Sequence[set[str]]) -> bool:
+    """Left to itself, it saves the task, the check's verdict or a memory over again."""
+    own = set(telling(words(body)))
+    if not set(_topic(_EXPECTED.sub("", body))) - set(words(task)):
+        return False
+    return not any(5 * len(own - each) < len(own) and all(map(str.isalpha, own - each)) for each in known)
+
+
+async def _facts(run: Run, events: Sequence[Event], briefing: str, asked: str) -> list[tuple[str, str]]:
     model, redactor = await run.models.model(), run.redactor
     transcript = await asyncio.to_thread(
         _transcript, events, redactor, min(_TOKENS, model.info.context_window // 3)
@@ -80,12 +153,7 @@ async def drafts(
         raise Ending(
             "failed", f"The model's answer is no list of edits: {retold(problem)}. Try again, or use --model."
         )
-    reason = redactor.text(asked or _trouble(events))
-    taken = {entry.name.casefold() for entry in compiled.entries if entry.kind == "memory"}
-    return [
-        Draft("create", "memory", _free_name(item["name"], taken), item["body"].strip(), reason=reason)
-        for item in answer["edits"][:MOST]
-    ]
+    return [(item["name"], item["body"].strip()) for item in answer["edits"][:MOST]]
 
 
 def _task(events: Sequence[Event]) -> Event | None:
@@ -148,5 +216,5 @@ def _as_text(event: Event, is_task: bool = False) -> str:
     if found.kind == "rating":
         return f"The person rated the run {found.tone}. {found.subject}"
     label = "Task" if is_task and found.kind == "user" else _LABELS.get((found.kind, found.tone))
-    words = "\n".join(filter(None, [found.subject, found.text]))
-    return f"{label}: {words}" if label and words else ""
+    text = "\n".join(filter(None, [found.subject, found.text]))
+    return f"{label}: {text}" if label and text else ""

@@ -59,6 +59,7 @@ class Subject:
     focus: str | None = None  # a further prompt for the refiner, from `instructions/`
     notes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # further sections of its briefing
     reader: str | None = None  # the other agent that the lessons are for: claude or codex
+    passed: Mapping[str, str] = field(default_factory=dict)  # for a failed attempt, one that passed its case
 
     @property
     def run(self) -> str:
@@ -99,7 +100,7 @@ class Subject:
 def subject_of(store: Store, *runs: str) -> Subject:
     """These runs of ours, each with its descendants."""
     for run in runs:
-        _check_not_holdout(store, run)
+        check_not_holdout(store, run)
     projects = {run: _project(store.start(run)) for run in runs}
     members = {member: projects[run] for run in runs for member in store.family(run)}
     records = tuple(Record(run, tuple(store.events(run)), store, project=of) for run, of in members.items())
@@ -112,7 +113,7 @@ def _project(start: ev.RunStarted) -> Project:
     return Project.at(workspace) if workspace.is_dir() else Project(workspace, (), start.project)
 
 
-def _check_not_holdout(store: Store, run: str) -> None:
+def check_not_holdout(store: Store, run: str) -> None:
     """Nor may its children or forks be learned from: they have seen the case too."""
     line = [run]
     for member in line:

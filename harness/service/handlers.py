@@ -230,9 +230,11 @@ async def _refiner(service: Service, request: RunRequest, subject: "Subject", in
 
 
 async def start_refine(service: Service, op: ops.StartRefine | ops.Refine) -> str:
-    from harness.edits.subject import subject_of
+    from harness.proof.contrast import with_passing_attempts
+    from harness.runtime.host import harness_of
 
-    subject = await asyncio.to_thread(subject_of, _store(op.request.harness), op.run)
+    repository = await asyncio.to_thread(harness_of, op.request)
+    subject = await asyncio.to_thread(with_passing_attempts, repository, op.run)
     return (await _refiner(service, op.request, subject, op.instructions)).id
 
 

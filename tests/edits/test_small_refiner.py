@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
+from harness.edits.decisions import accept
 from harness.edits.states import all_edits
 from harness.service import operations as ops
+from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code
 
 
@@ -40,3 +44,46 @@ def test_a_small_refiners_lesson_leaves_a_memory_of_the_same_name_alone(bench, m
     bench.client.call(ops.Refine(bench.request(), bench.run().run, instructions=""))
     made = [(edit.header.action, edit.header.name) for edit in all_edits(bench.repository)]
     assert sorted(made) == [("create", "deploy-2"), ("create", "deploy-3")]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["Sum the rates.", "Wrong answer. Expected: blue", "The answer is 42.", "Here, rates are per hour."],
+)
+def test_a_small_refiner_saves_no_restatement_of_the_task_the_verdict_or_a_memory(bench, model, body):
+    bench.configure(small=True, files={"memories/rates.md": "Rates are per hour.\n"})
+    model.script(code("finish(1)"), json.dumps({"edits": [{"body": body, "name": "lesson"}]}))
+    bench.client.call(ops.Refine(bench.request(), bench.run("Sum the rates.").run))
+    assert all_edits(bench.repository) == []
+
+
+def refined_beside_a_pass(bench, model, passing, *more, **settings):
+    bench.configure(files=case("sum", "Sum the rates 20 and 22.", check={"equals": "42"}), **settings)
+    model.script(code("finish(1)"), *map(code, passing), *more)
+    failed, passed = suite(bench, repeats=2, jobs=1).attempts
+    bench.client.call(ops.Refine(bench.request(), failed.run))
+    return failed.run, passed.run
+
+
+def test_the_code_of_an_attempt_that_passed_becomes_one_example(bench, model):
+    cells = ["oops", "answer = 20 + 22\nprint(answer)", "finish(42)"]
+    failed, passed = refined_beside_a_pass(bench, model, cells, small=True)
+    (edit,) = all_edits(bench.repository)
+    assert edit.header.run == passed
+    accept(bench.repository, edit)
+    example = (bench.folder / "memories" / "sum-rates.md").read_text()
+    assert example.endswith("```python\nanswer = 20 + 22\nfinish(answer)\n```\n")
+    bench.client.call(ops.Refine(bench.request(), failed))
+    assert len(all_edits(bench.repository)) == 1
+
+
+def test_a_lucky_guess_is_no_example(bench, model):
+    refined_beside_a_pass(bench, model, ["answer = 42\nprint(answer)", "finish(answer)"], small=True)
+    assert all_edits(bench.repository) == []
+
+
+def test_a_capable_refiner_is_given_both_attempts(bench, model):
+    look = code("print('20 + 22' in context)")
+    failed, passed = refined_beside_a_pass(bench, model, ["finish(20 + 22)"], look, "Nothing to save.")
+    assert f"{passed} passed the case that {failed} failed" in model.requests[-1].text
+    assert model.requests[-1].last == "True"
