@@ -5,7 +5,7 @@ BIN := .venv/bin
 override TASK := $(value TASK)
 export TASK
 
-.PHONY: help demo run test lint bench install generated pins
+.PHONY: help demo run test lint bench learn install generated pins
 help:
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 16
 
@@ -26,6 +26,10 @@ lint: .venv/dev ## Check style, types and the direction of imports
 
 bench: .venv/dev .venv/peers .venv/agents ## Measure speed and memory beside the peers; ARGS="start turns" picks some
 	$(BIN)/python -m benchmarks.speed --peers .venv/peers/bin/python --agents .venv/agents/node_modules/.bin $(ARGS)
+
+learn: .venv/local ## Measure learning on SUITE=reasoning-gym or another, with MODEL=...; ARGS="--help" says more
+	@$(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt matplotlib
+	@$(BIN)/python -m benchmarks.learning $(SUITE) $(if $(MODEL),--model "$(MODEL)") $(ARGS)
 
 .venv/agents: benchmarks/speed/agents.txt
 	@npm install --silent --prefix $@ $$(cat $<) && touch $@
@@ -53,7 +57,7 @@ $(BIN)/uv:
 
 # uv is several times faster; pip is the fallback, because only pip reads a mirror from pip.conf.
 extras_local := [local]
-extras_dev := [local,dev]
+extras_dev := [local,slack,energy,dev]
 .venv/base .venv/local .venv/dev: pyproject.toml constraints.txt | $(BIN)/uv
 	@echo "Installing git-harness$(extras_$(@F))" >&2
 	@$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".$(extras_$(@F))" \

@@ -1,105 +1,80 @@
-"""The learning benchmark's driver, on a scripted model. None of this is evidence that a model learns."""
+"""The driver of `make learn`, on scripted players. None of this is evidence that a model learns."""
 
-import importlib
 import json
+import os
+import subprocess
 import sys
-import types
-from pathlib import Path
 
 import pytest
 
+from benchmarks.learning import catalog
+from benchmarks.learning.__main__ import main
+from benchmarks.learning.suites import long_context
 from tests.support.scripted import code
 
-FOLDER = Path(__file__).parents[2] / "benchmarks" / "learning"
-LESSON = "The names in a guest list are separated by a bar."
-SOLUTIONS = {
-    "guest": "names = context.split('|'); finish(len(set(names) if 'different' in task else names))",
-    "parking": "finish(15 * (max if 'longest' in task else sum)(map(int, context.split())))",
-    "door": "import desk, re; finish(desk.door_code(re.search('[0-9]+', task)[0]))",
-}
-
 
 @pytest.fixture
-def driver(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    yield importlib.import_module("run")
-    for path in FOLDER.glob("*.py"):
-        sys.modules.pop(path.stem, None)
+def measure(tmp_path, capsys, monkeypatch):
+    """On the long-context suite, without its longest texts."""
+    script = (catalog.SCRIPTS / "long_context.py").read_text()
+    short = 'LENGTHS = {"train": [1000, 1000], "holdout": [1000, 50_000]}\nif __name__'
+    (tmp_path / "long_context.py").write_text(script.replace("if __name__", short))
+    monkeypatch.setattr(catalog, "SCRIPTS", tmp_path)
 
-
-@pytest.fixture
-def measure(driver, model, tmp_path, capsys):
     def run(*flags):
-        served = ["--model", "openai/scripted", "--base-url", model.url, "--jobs", "2"]
-        status = driver.main([str(tmp_path / "learning"), *served, *flags])
+        status = main(["long-context", "--folder", str(tmp_path / "learning"), *flags])
         return status, capsys.readouterr()
 
     return run
 
 
-def pupil(helps):
-    """Right only when it is shown a memory that helps. As a refiner, it always writes the same one."""
-
-    def reply(asked):
-        if "Refine the harness" in asked.task:
-            write = f"await harness.create('memory', 'guests', {LESSON!r}); finish('Saved.')"
-            return code("finish('Known.')" if "memory guests" in asked.text else write)
-        if not any(words in asked.system for words in helps):
-            return code("finish(0)")
-        solution = next(cell for subject, cell in SOLUTIONS.items() if subject in asked.task)
-        return code(f"task = {asked.task!r}; {solution}")
-
-    return reply
-
-
-def passes(output):
-    return {arm: summary["passed"] for arm, summary in json.loads(output.out)["arms"].items()}
-
-
-def test_the_gate_adopts_what_helps_without_seeing_the_holdout_and_nothing_is_run_twice(measure, model):
-    model.otherwise = pupil([LESSON])
-    flags = ("--train", "5", "--holdout", "1", "--arms", "starter", "ungated", "gated")
-    status, output = measure(*flags, "--json")
+def test_every_arm_is_measured_once_and_the_gate_never_sees_the_holdout(measure, tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.learning.experiment.TRIES", 0)
+    flags = ("--model", "scripted", "--train", "5", "--holdout", "1")
+    status, output = measure(*flags)
     assert status == 0, output.err
-    assert passes(output) == {"starter": 0, "ungated": 1, "gated": 1}
-    gated = [case["name"] for case in json.loads(output.out)["gate"]["cases"]]
-    assert len(gated) == 5 and all(name.startswith("train-") for name in gated)
-    asked = len(model.requests)
-    status, output = measure(*flags)
-    assert "| gated | 1 of 1 | 100% (21% to 100%) | +100" in output.out and len(model.requests) == asked
+    assert "a scripted player, which is no model" in output.out
+    assert "| No harness | 0 of 1 |" in output.out
+    assert "| Refined with the gate | 1 of 1 | 100% (21% to 100%) | +100" in output.out
+    folder = tmp_path / "learning"
+    (gated,) = json.loads((folder / "progress.json").read_text())["gated"].values()
+    assert [case["name"][:5] for case in gated["cases"]] == ["train"] * 5
+    assert (folder / "results.png").read_bytes().startswith(b"\x89PNG")
+    runs = sorted((folder / "harness" / "runs").iterdir())
+    assert measure(*flags)[1].out == output.out
+    assert sorted((folder / "harness" / "runs").iterdir()) == runs
 
 
-def test_an_outage_is_resumed_and_edits_that_do_not_help_stay_out_of_the_gated_arm(measure, model):
+def test_an_outage_is_resumed_and_the_gate_keeps_out_what_it_cannot_tell_is_better(measure, model):
+    def pupil(asked):
+        if "You are the refiner" in asked.system:
+            return "Saved." if asked.turn else code("await harness.create('prompt', 'tip', 'TIP')")
+        return (
+            code("import re; finish(re.findall('is (.......)', context))") if "TIP" in asked.system else "No."
+        )
+
+    flags = ("--model", "openai/scripted", "--base-url", model.url, "--train", "1", "--holdout", "1")
     model.otherwise = 401
-    flags = ("--train", "1", "--holdout", "1", "--json")
     status, output = measure(*flags)
-    assert status == 1 and "again" in output.err
-    model.otherwise = pupil(["quarter hours"])
-    status, output = measure(*flags)
-    assert passes(output) == {"starter": 0, "ungated": 0, "gated": 0, "teacher": 1}
-    trees = {arm: summary["tree"] for arm, summary in json.loads(output.out)["arms"].items()}
-    assert trees["gated"] == trees["starter"] != trees["ungated"]
-    status, output = measure(*flags, "--seed", "1")
-    assert status == 2 and "another folder" in output.err
+    assert (status, "Its price is unknown" in output.err, "again" in output.err) == (1, True, True)
+    model.otherwise = pupil
+    assert "| Refined with the gate | 0 of 1 |" in measure(*flags)[1].out
+    assert sum("TIP" in asked.system for asked in model.requests) == 2  # the gate's, and the ungated arm's
+    assert "another folder" in measure(*flags, "--seed", "1")[1].err
 
 
-def test_the_suite_is_seeded_and_its_holdout_has_other_words(driver):
-    files = driver.house.files(0)
-    assert files == driver.house.files(0) != driver.house.files(1)
-    cases = [json.loads(text) for name, text in files.items() if name.endswith(".yaml")]
-    assert len({case["task"] for case in cases}) == len(cases)
-    assert sum(case["split"] == "holdout" for case in cases) == 24
+def test_a_text_that_does_not_fit_is_not_sent_directly(measure, model):
+    model.otherwise = "No."
+    _, output = measure("--model", "openai/scripted", "--base-url", model.url, "--arms", "direct")
+    assert "4 of the texts do not fit" in output.out
+    assert len(model.requests) == 4
 
 
-def test_a_humaneval_answer_passes_only_if_its_tests_run_to_the_end(measure, model, monkeypatch):
-    problem = {
-        "prompt": 'def twice(n):\n    """Double it."""\n',
-        "test": "def check(candidate):\n    assert candidate(2) == 4\n",
-        "entry_point": "twice",
-    }
-    problems = {n: {"task_id": f"Own/{n}", **problem} for n in range(23)}
-    monkeypatch.setitem(sys.modules, "human_eval.data", types.SimpleNamespace(read_problems=lambda: problems))
-    answers = ("```python\ndef twice(n): return 2 * n\n```", "def twice(n): return n", "raise SystemExit")
-    model.script(*(code(f"finish({answer!r})") for answer in answers))
-    status, output = measure("--suite", "humaneval", "--arms", "starter", "--json")
-    assert status == 0 and passes(output) == {"starter": 1}
+@pytest.mark.parametrize(("answer", "status"), [("It is 1234567.", 0), ("1234567 or 7654321", 1), ("", 1)])
+def test_a_long_context_answer_cannot_pass_by_listing_candidates(tmp_path, answer, status):
+    expected = {"all": ["1234567"], "like": long_context.KINDS[long_context.needle]}
+    (tmp_path / "expected.json").write_text(json.dumps(expected))
+    (tmp_path / "answer").write_text(answer)
+    environ = os.environ | {"HARNESS_ANSWER_FILE": "answer"}
+    done = subprocess.run([sys.executable, long_context.__file__, "grade"], cwd=tmp_path, env=environ)
+    assert done.returncode == status

@@ -1,0 +1,1 @@
+"""Does a harness learn? `make learn` runs this."""
