@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from harness.base.text import count, one_line
 from harness.cli import asking
 from harness.cli.output import note, say, table, warn
-from harness.cli.values import money
+from harness.cli.values import joules, money
 
 if TYPE_CHECKING:
     from harness.entries.repository import Repository
@@ -93,7 +93,8 @@ def show_report(report: "SuiteResult", comparisons: "dict[str, Comparison]") -> 
     )
     say()
     rows = [(title, *(shown(arm) for arm in report.arms)) for title, shown in _ROWS]
-    table(("", *labels), [row for row in rows if set(row[1:]) != {"-"}])
+    unmeasured = ("energy", *[joules(None)] * len(labels))
+    table(("", *labels), [row for row in rows if set(row[1:]) != {"-"} and row != unmeasured])
     for label, comparison in comparisons.items():
         say(f"\n{label} against {labels[0]} is {comparison}", bold=True)
     _show_faults(report.attempts)
@@ -148,6 +149,7 @@ _ROWS: "tuple[tuple[str, Callable[[Summary], str]], ...]" = (
     ("best-of-k score", lambda arm: _maybe(_repeated(arm, arm.best_score), ".4g")),
     ("tokens", lambda arm: f"{arm.usage.tokens:,}"),
     ("cost", lambda arm: money(arm.usage.cost_usd)),
+    ("energy", lambda arm: joules(arm.usage.joules)),
     ("median time", lambda arm: _maybe(arm.median_seconds, ".1f", " s")),
     ("denials", lambda arm: str(arm.denials)),
     ("early give-ups", lambda arm: str(arm.gave_up)),

@@ -52,6 +52,10 @@ def money(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:.2f}"
 
 
+def joules(energy: float | None) -> str:
+    return "unknown" if energy is None else f"{energy:,.0f} J"
+
+
 def spending(usage: Usage) -> str:
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     return (

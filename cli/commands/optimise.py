@@ -13,6 +13,7 @@ from harness.cli.values import Count, Dollars, Duration, money
 
 if TYPE_CHECKING:
     from harness.entries.repository import Repository
+    from harness.features.evolve.choosing import Choice
     from harness.features.evolve.search import Evolution
     from harness.features.evolve.state import Candidate, State
     from harness.features.prune.pruning import Pruned
@@ -105,6 +106,13 @@ def _show_findings(pruned: "Pruned") -> None:
 @click.option(
     "--refine-model", metavar="NAME", help="The refiner's model [roles.refine, else the attempts']."
 )
+@click.option(
+    "--try",
+    "also",
+    multiple=True,
+    metavar="MODEL",
+    help="Also see if this model, or key of `models`, will do.",
+)
 @click.option("--resume", is_flag=True, help="Go on with the search that was interrupted.")
 @click.option("--ray", metavar="ADDRESS", help="Make the attempts on this Ray cluster.")
 @with_agent()
@@ -122,6 +130,7 @@ def evolve_command(
     \b
     Example:
       harness evolve --max-cost 5 --rounds 4
+      harness evolve --try local --try anthropic/claude-haiku-4-5
     """
     from harness.cli import asking, suites
     from harness.features.evolve.search import Evolution, evolve_and_gate
@@ -147,6 +156,8 @@ def evolve_command(
         print_json(outcome)
     else:
         _show_search(outcome)
+        if outcome.models:
+            _show_models(outcome.models)
     sys.exit(0 if outcome.sound else 1)
 
 
@@ -156,7 +167,9 @@ def _state(repository: "Repository", place: Place, resume: bool, flags: dict[str
     from harness.features.evolve.state import Budget, Setup
 
     def given(kind: type[Budget | Setup]) -> dict[str, Any]:
-        return {f.name: flags[f.name] for f in dataclasses.fields(kind) if flags.get(f.name) is not None}
+        return {
+            f.name: flags[f.name] for f in dataclasses.fields(kind) if flags.get(f.name) not in (None, ())
+        }
 
     if resume:
         return resumed(repository, given(Setup), given(Budget))
@@ -192,6 +205,24 @@ def _show_search(outcome: "Evolution") -> None:
     for error in outcome.gate.errors:
         say(f"  {error}", "red")
     note(f"Read it with `git log -p ..{outcome.branch}`. Merging it adopts its edits.", dim=True)
+
+
+def _show_models(choice: "Choice") -> None:
+    from harness.features.evolve.choosing import cells
+
+    say()
+    table(("MODEL", "LESSONS", "TRAIN (95%)", "COST", "TIME", "ENERGY"), [*map(cells, choice.options)])
+    if not choice.chosen:
+        say("No other model passes as many cases for less.", bold=True)
+        return
+    say("{}, with {}, passes as many train cases for less.".format(*cells(choice.chosen)), bold=True)
+    say(
+        f"On the holdout it is {choice.holdout}"
+        if choice.holdout
+        else "There is no holdout case to try it on."
+    )
+    if choice.branch:
+        say(f"The branch {choice.branch} makes that change, if you merge it.")
 
 
 def _origin(candidate: "Candidate") -> str:

@@ -15,7 +15,7 @@ from harness.base.text import one_line
 from harness.cli.lines import lines_of, undo_lines
 from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, table
-from harness.cli.values import Duration, ago, money, spending
+from harness.cli.values import Duration, ago, joules, money, spending
 from harness.features import formats
 from harness.trajectory.event import moment
 from harness.trajectory.outputs import made_whole
@@ -150,13 +150,15 @@ def usage_command(
     if as_json:
         print_json({"by": by, "rows": rows, "total": total})
         return
-    header = (by.upper(), "CALLS", "INPUT", "CACHED", "OUTPUT", "COST", "MEDIAN", "")
-    table(header, [_usage_cells(row) for row in (*rows, total)])
+    energy = any(row.joules is not None for row in rows)
+    header = (by.upper(), "CALLS", "INPUT", "CACHED", "OUTPUT", "COST", "MEDIAN", *["ENERGY"] * energy, "")
+    table(header, [_usage_cells(row, energy) for row in (*rows, total)])
 
 
-def _usage_cells(row: "Row") -> tuple[str, ...]:
+def _usage_cells(row: "Row", energy: bool) -> tuple[str, ...]:
     counts = (f"{number:,}" for number in (row.calls, row.input_tokens, row.cached_tokens, row.output_tokens))
-    return (row.key, *counts, money(row.cost_usd), f"{row.median_seconds:.2f}s", one_line(row.label, 40))
+    spent = money(row.cost_usd), f"{row.median_seconds:.2f}s", *[joules(row.joules)] * energy
+    return (row.key, *counts, *spent, one_line(row.label, 40))
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The commands that serve a harness to a browser, an editor or another agent, and `login` to a server."""
+"""The commands that serve a harness to a browser, an editor, Slack or another agent, and `login`."""
 
 from typing import Any
 
@@ -106,6 +106,49 @@ def mcp_command(place: Place, as_json: bool) -> None:
     if attended():
         note(f"Serving {repository.folder} on stdin and stdout, for an MCP client. Ctrl-D ends it.")
     server_for(repository, place.workspace).run()
+
+
+@click.command()
+@click.option("--manifest", is_flag=True, help="Print the manifest from which Slack makes the app, and exit.")
+@click.option("--agent", metavar="NAME", help="Work as this agent of the harness.")
+@click.option("--no-daemon", is_flag=True, help="Host the runs in this process.")
+@with_terms
+@located
+def slack_command(place: Place, as_json: bool, manifest: bool, no_daemon: bool, **flags: Any) -> None:
+    """Answer mentions and direct messages in Slack, with a run for each thread, until Ctrl-C.
+
+    It needs SLACK_BOT_TOKEN, SLACK_APP_TOKEN, and `slack.people` in harness.yaml.
+
+    \b
+    Example:
+      harness slack --max-cost 5
+    """
+    import contextlib
+    import signal
+    import threading
+    from importlib.resources import files
+
+    from harness.base.marker import require_person
+    from harness.entries import layers
+    from harness.service.client import connect
+    from harness.service.slack.readiness import for_the_team
+
+    if manifest:
+        say(files("harness.service.slack").joinpath("manifest.json").read_text().strip())
+        return
+    require_person("connect a harness to Slack")
+    repository, ended = for_the_team(place.repository(), place.workspace), threading.Event()
+    parts = layers.parts_of(repository, layers.on_disk(repository).trees)
+    trusting(repository, lambda: layers.require_trust(parts, flags["trust"]))
+
+    from harness.service.slack.bot import Bot
+
+    flags["approvals"] = "deny" if flags["approvals"] == "deny" else "wait"
+    request = request_for(repository, place.workspace, purpose="chat", **flags)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: ended.set())
+    with contextlib.closing(connect(note, lambda _: False, daemon=not no_daemon)) as host:
+        Bot(repository, host, request, note).serve(ended)
 
 
 @click.command()

@@ -187,21 +187,34 @@ def import_command(place: Place, as_json: bool, path: str) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="PATH", type=click.Path(path_type=Path))
 @click.option(
-    "--to", "target", required=True, type=click.Choice(["claude", "agents-md", "cursor"]), help="The tool."
+    "--to",
+    "target",
+    required=True,
+    type=click.Choice(["claude", "agents-md", "cursor", "sft"]),
+    help="The tool or format.",
 )
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the copy is stale.")
 @located
 def export_command(place: Place, as_json: bool, folder: Path, target: str, check: bool) -> None:
-    """Write the harness for another tool into the project at DIR.
+    """Write the harness for another tool into the project at PATH, or good runs into a file.
 
     Secrets are redacted. A file that no export wrote is never replaced, and AGENTS.md keeps its own text.
+    `sft` writes the runs that passed their checks or were rated good, as chats to fine-tune a model on.
 
     \b
     Example:
       harness export --to claude . --check
+      harness export --to sft good-runs.jsonl
     """
+    if target == "sft":
+        if check:
+            raise click.UsageError("--check is for a copy of the harness, so it cannot go with --to sft.")
+        _export_runs(place, as_json, place.workspace / folder.expanduser())
+        return
+    if (place.workspace / folder.expanduser()).is_file():
+        raise click.UsageError(f"{folder} is a file. Name the project's folder.")
     from harness.features.sharing.exporting import export
 
     report = export(place.repository(), target, place.workspace / folder.expanduser(), check=check)
@@ -215,3 +228,19 @@ def export_command(place: Place, as_json: bool, folder: Path, target: str, check
     if check and stale:
         note(f"Run `harness export --to {target} {folder}`.")
         raise SystemExit(1)
+
+
+def _export_runs(place: Place, as_json: bool, file: Path) -> None:
+    from harness.base.text import count
+    from harness.features.formats import sft
+    from harness.service.past import redactor_of_run
+    from harness.trajectory.store import Store
+
+    repository = place.repository()
+    runs, problems = sft.export(Store(repository.runs), file, lambda run: redactor_of_run(repository, run))
+    for problem in problems:
+        warn(problem)
+    if as_json:
+        print_json({"file": str(file), "runs": runs, "warnings": problems})
+    else:
+        say(f"Wrote {count(len(runs), 'run')} to {file}.")

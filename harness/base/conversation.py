@@ -10,19 +10,22 @@ Json: TypeAlias = Any  # A value that JSON can hold, whose shape a model or a ce
 
 @dataclass(frozen=True)
 class Usage:
-    """`input_tokens` includes the cached ones. An unknown cost is None, and stays None in any sum."""
+    """`input_tokens` includes the cached ones. An unknown cost or energy is None, also in any sum."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     cost_usd: float | None = 0.0
+    joules: float | None = None  # measured only for a local model, on a machine with a counter
 
     def __add__(self, other: "Usage") -> "Usage":
+        energy = [each.joules for each in (self, other) if each.tokens or each.joules is not None]
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd,
+            sum(each or 0 for each in energy) if energy and None not in energy else None,
         )
 
     @property

@@ -165,6 +165,11 @@ class Notify:
 
 
 @dataclass(frozen=True)
+class SlackSettings:
+    people: tuple[str, ...] = ()  # the ids of the members who may start runs, approve and accept
+
+
+@dataclass(frozen=True)
 class Config:
     format: int = 1
     model: str | None = None  # a litellm name, `local`, or a key of `models`
@@ -187,6 +192,7 @@ class Config:
     mcp: dict[str, McpServer] = field(default_factory=dict)  # by name
     schedules: dict[str, ScheduleSettings] = field(default_factory=dict)
     notify: tuple[Notify, ...] = ()  # where to say that a run ended or needs approval
+    slack: SlackSettings = SlackSettings()  # for `harness slack`
 
     @property
     def key_variables(self) -> frozenset[str]:

@@ -50,11 +50,11 @@ async def when_made(
 
 
 def when_accepted(
-    repository: Repository, config: Config, edit: Edit, reword: Reword | None = None
+    repository: Repository, config: Config, edit: Edit, reword: Reword | None = None, by: str = ""
 ) -> Decision:
     if config.adopt.get(edit.header.kind) == "pr":
         return _only_by_request(edit)
-    adopted = accept(repository, edit, sign=config.sign, reword=reword)
+    adopted = accept(repository, edit, sign=config.sign, reword=reword, by=by)
     finish_promotions(repository)
     return Decision(adopted)
 

@@ -68,11 +68,18 @@ class _Checked:
     own: OwnCommits
     tip: str
     changes: dict[str, Change]
+    by: str = ""
 
 
-def accept(repository: Repository, edit: Edit, *, sign: bool = False, reword: Reword | None = None) -> Edit:
-    """Adopt the edit, whatever the policy. If it cannot be, it stays pending and `Refused` says why."""
-    result = _land(repository, [_checked(repository, edit, reword)], sign)[edit.id]
+def accept(
+    repository: Repository, edit: Edit, *, sign: bool = False, reword: Reword | None = None, by: str = ""
+) -> Edit:
+    """Adopt the edit, whatever the policy. If it cannot be, it stays pending and `Refused` says why.
+
+    `by` names whoever decided, where that is not the committer.
+    """
+    checked = dataclasses.replace(_checked(repository, edit, reword), by=by)
+    result = _land(repository, [checked], sign)[edit.id]
     if isinstance(result, Refused):
         raise result
     return result
@@ -130,11 +137,12 @@ def _chain(
             continue
         try:
             _check_ready(edit, edits)
-            if (own.base, own.first) == (head, each.tip):
+            if (own.base, own.first) == (head, each.tip) and not each.by:
                 head = each.tip
             else:
                 files = merged(git, head, each.changes)
-                head = write_commit(git, head, files, own.message, sign=sign, author=own.author)
+                message = f"{own.message.rstrip()}\nAccepted-By: {each.by}\n" if each.by else own.message
+                head = write_commit(git, head, files, message, sign=sign, author=own.author)
         except Refused as error:
             refused[edit.id] = _stays_pending(edit, error)
         else:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from harness.base.errors import UsageError
 from harness.base.settings import ModelSettings
-from harness.models import listings, ollama, others, prices, providers, recorded, through_litellm
+from harness.models import energy, listings, ollama, others, prices, providers, recorded, through_litellm
 from harness.models.direct import Connections, Direct, proxy_for
 from harness.models.formats.anthropic import MESSAGES
 from harness.models.formats.chat import CHAT
@@ -164,7 +164,7 @@ class Models:
         confirm: Callable[[str], bool] | None = None,
     ) -> None:
         self._notice, self._confirm = notice, confirm
-        self._connections = Connections()
+        self._connections, self._meter = Connections(), energy.Meter()
         self.other_agent: Callable[[ModelChoice], Model] | None = None  # for a name of `others`
         self._opened: dict[Hashable, tuple[float, asyncio.Task[Model]]] = {}
 
@@ -185,6 +185,7 @@ class Models:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._connections.close()
+        await self._meter.close()
         await through_litellm.release(self)
 
     async def _open(self, choice: ModelChoice) -> Model:
@@ -203,7 +204,9 @@ class Models:
         else:
             model = await connect(settings, choice.environ, self._connections, self._notice)
         fallback = partial(self.open, _fallback(choice, settings.fallback)) if settings.fallback else None
-        return replace(model, info=replace(model.info, chosen_because=because), fallback=fallback)
+        model = replace(model, info=replace(model.info, chosen_because=because), fallback=fallback)
+        measured = model.info.local and energy.is_measurable(choice.environ)
+        return energy.Metered(model, self._meter) if measured else model
 
     async def _settings(self, choice: ModelChoice) -> tuple[ModelSettings, str | None]:
         because = None

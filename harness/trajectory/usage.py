@@ -25,6 +25,7 @@ class Row:
     output_tokens: int
     cost_usd: float | None
     median_seconds: float
+    joules: float | None = None
 
 
 def usage_by(store: Store, runs: Iterable[str], by: Grouping, since: float = 0.0) -> tuple[list[Row], Row]:
@@ -60,4 +61,5 @@ def _row(key: str, label: str, calls: list[tuple[Usage, float]]) -> Row:
         used.output_tokens,
         used.cost_usd,
         latency,
+        used.joules,
     )

@@ -16,7 +16,7 @@ from harness.features.evolve.state import Budget, Candidate, Result, Setup, save
 from harness.features.evolve.trials import Exhausted, Resources
 from tests.proof.evals.rig import case, local_of
 from tests.support.scripted import code
-from tests.support.shell import git, harness
+from tests.support.shell import commit, git, harness
 
 LESSONS = {"units": "Weights are in stones.", "dates": "The day comes before the month."}
 CASES = case("units", "Mind the units.") | case("dates", "Mind the dates.")
@@ -170,3 +170,43 @@ def test_the_frontier_keeps_a_weak_candidate_that_is_best_on_one_case():
     ]
     assert [each.number for each in search.frontier(candidates)] == [1, 2]
     assert search.best_of(candidates).number == 1
+
+
+def with_models(bench, model, **prices):
+    """The harness's own model knows the lessons already. The others need them, and `useless` never passes."""
+    known = {name: {"name": f"openai/{name}", "base_url": model.url} for name in prices}
+    known = {name: each | {"price": {"input": prices[name], "output": 0}} for name, each in known.items()}
+    settings = f"format: 1\n# Ours.\nmodel: dear\nmodels: {json.dumps(known)}\n"
+    commit(bench.folder, {"harness.yaml": settings, **CASES})
+    taught = school()
+    fixed = {"dear": "yes", "useless": "no"}
+    model.otherwise = lambda asked: (
+        taught(asked) if is_refiner(asked) else fixed.get(asked["model"]) or taught(asked)
+    )
+
+
+def test_a_cheaper_model_that_will_do_with_the_lessons_comes_as_a_commit(bench, model):
+    with_models(bench, model, dear=10, cheap=1, useless=0)
+    flags = ("--model", "cheap", "--try", "useless", "-H", bench.folder, "--trust", "--json")
+    choice = harness("evolve", *flags, cwd=bench.workspace).json["models"]
+    rates = {(each["model"], bool(each["candidate"])): each["pass_rate"] for each in choice["options"]}
+    assert rates == {
+        ("dear", False): 1,
+        ("cheap", False): 0,
+        ("useless", False): 0,
+        ("dear", True): 1,
+        ("cheap", True): 1,
+        ("useless", True): 0,
+    }
+    assert (choice["chosen"]["model"], choice["holdout"]["head"]) == ("cheap", 1)
+    changed = git(bench.folder, "show", "--format=", "-U0", choice["branch"]).splitlines()
+    assert changed[-2:] == ["-model: dear", "+model: cheap"]
+    assert "stones" in git(bench.folder, "show", f"{choice['branch']}:memories/units.md")
+    assert "model: dear" in (bench.folder / "harness.yaml").read_text()
+
+
+def test_no_model_is_chosen_that_passes_fewer_cases(bench, model):
+    with_models(bench, model, dear=10, cheap=1)
+    said = harness("evolve", "--try", "cheap", "-H", bench.folder, "--trust", cwd=bench.workspace).stdout
+    assert "No other model passes as many cases for less." in said
+    assert git(bench.folder, "branch", "--list", "evolve/*") == ""

@@ -19,6 +19,7 @@ from harness.entries.cases import Case, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.repository import Repository
 from harness.entries.trust import Untrusted
+from harness.features.evolve.choosing import Choice, choose
 from harness.features.evolve.state import (
     Budget,
     Candidate,
@@ -109,6 +110,7 @@ def begin(repository: Repository, setup: Setup, budget: Budget) -> State:
         raise UsageError(f"{repository.top} has no commit to start from. Commit the harness first.")
     train, holdout = cases_at(repository, head)
     least = (2 * len(train) + 2 * len(holdout)) * setup.repeats
+    least += len(setup.also) * (2 * len(train) + len(holdout)) * setup.repeats
     if budget.max_attempts is not None and budget.max_attempts < least:
         raise UsageError(
             f"The base and one candidate take {least} attempts at these cases. Raise --max-attempts."
@@ -133,8 +135,8 @@ def resumed(repository: Repository, setup: Mapping[str, Any], budget: Mapping[st
         != state.setup
     ):
         raise UsageError(
-            f"The search {state.id} began with another model, server or --repeats, and its results would not "
-            "compare. Leave those out, or start a new search."
+            f"The search {state.id} began with another model, server, --try or --repeats, and its results "
+            "would not compare. Leave those out, or start a new search."
         )
     if "…" in (now_set.base_url or ""):
         raise UsageError("The search's --base-url may hold a key, so it was not saved. Give it again.")
@@ -150,10 +152,12 @@ def cases_at(repository: Repository, commit: str) -> tuple[list[Case], list[Case
     return train, found.select(split="holdout")
 
 
-async def evolve(resources: Resources, state: State, resumed: bool = False) -> None:
+async def evolve(resources: Resources, state: State, resumed: bool = False) -> Choice | None:
     """Carry `state` as far as its branch and the holdout. Hold `search_lock` meanwhile."""
     train, holdout = await asyncio.to_thread(cases_at, resources.local.repository, state.base)
-    search = _Search(resources, state, train, Trials(resources, state, len(holdout), resumed))
+    trials = Trials(resources, state, len(holdout), resumed)
+    trials.reserved += len(state.setup.also) * (2 * len(train) + len(holdout)) * state.setup.repeats
+    search = _Search(resources, state, train, trials)
     try:
         if not state.stopped:
             state.stopped = await search.explore()
@@ -161,6 +165,10 @@ async def evolve(resources: Resources, state: State, resumed: bool = False) -> N
             save(resources.local.repository, state)
         if state.winner:
             await search.conclude(state.candidates[state.winner], holdout)
+        if state.setup.also:
+            resources.say(f"Trying {', '.join(state.setup.also)}.")
+            return await choose(resources.local.repository, state, trials, train, holdout)
+        return None
     except Stalled as error:
         raise HarnessError(f"{str(error).rstrip('.')}. Mend that, then add --resume.") from error
     except Exhausted as error:
@@ -288,6 +296,7 @@ class Evolution:
     holdout: Comparison | None = None
     gate: GateReport | None = None
     report: str | None = None  # the path of a Markdown file
+    models: Choice | None = None  # if the person listed any
 
     @property
     def sound(self) -> bool:
@@ -309,7 +318,7 @@ def holdout_line(holdout: Comparison | None) -> str:
 async def evolve_and_gate(resources: Resources, state: State, resumed: bool = False) -> Evolution:
     """Search, then gate. Hold `search_lock` meanwhile."""
     local, repository = resources.local, resources.local.repository
-    await evolve(resources, state, resumed)
+    choice = await evolve(resources, state, resumed)
     cost = None if state.unpriced else state.cost_usd
     facts = (state.id, state.base, state.stopped, state.rounds, state.attempts, cost, tuple(state.candidates))
     outcome = Evolution(*facts)
@@ -328,7 +337,7 @@ async def evolve_and_gate(resources: Resources, state: State, resumed: bool = Fa
         )
     state.finished = True
     save(repository, state)
-    return outcome
+    return replace(outcome, models=choice)
 
 
 def _summary(state: State, winner: Candidate) -> str:

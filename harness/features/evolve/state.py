@@ -39,6 +39,7 @@ class Setup:
     base_url: str | None = None  # on disk, without a password or a query: either may be a key
     refine_model: str | None = None
     repeats: int = 1
+    also: tuple[str, ...] = ()  # further models to try afterwards, by name or as keys of `models`
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from harness.edits.making import commit_edit
 from harness.edits.preparing import Author, Prepared, prepare_edit
 from harness.edits.refiner import Assignment, RefinerEdits, start_refiner
 from harness.edits.small_refiner import MOST
-from harness.edits.subject import Subject, subject_of
+from harness.edits.subject import Subject
 from harness.entries import trees
 from harness.entries.cases import Case
 from harness.entries.entry import root_of
@@ -32,6 +32,7 @@ from harness.git.history import log
 from harness.git.objects import merged_tree
 from harness.git.refs import RefUpdate, update_refs
 from harness.proof.attempt import Local
+from harness.proof.contrast import with_passing_attempts
 from harness.proof.jobs import Arm, Attempt, Executor
 from harness.proof.statistics import by_case, scores
 from harness.proof.suite import Plan, SuiteResult, run_suite
@@ -156,6 +157,33 @@ class Trials:
     async def attempt(
         self, candidates: Sequence[Candidate], cases: Sequence[Case], free: float | None
     ) -> SuiteResult:
+        arms = [await asyncio.to_thread(self._arm, candidate) for candidate in candidates]
+        return await self._run(arms, cases, free, self._resumed)
+
+    async def attempt_on(self, model: str | None, candidate: Candidate, cases: Sequence[Case]) -> SuiteResult:
+        """On another model, or for None the search's own. What this search has measured is used again."""
+        arm = await asyncio.to_thread(self._arm, candidate)
+        if model:
+            arm = replace(arm, label=f"{arm.label} on {model}", model=model, base_url=None)
+        return await self._run(
+            [arm],
+            cases,
+            self.afford(0 if arm.model == self._state.setup.model else len(cases)),
+            False,
+            self._is_own,
+        )
+
+    def _is_own(self, attempt: Attempt) -> bool:
+        return attempt.time[:19] >= self._state.time[:19]  # Both are in UTC, to the second.
+
+    async def _run(
+        self,
+        arms: Sequence[Arm],
+        cases: Sequence[Case],
+        free: float | None,
+        resume: bool,
+        reusable: Callable[[Attempt], bool] | None = None,
+    ) -> SuiteResult:
         resources, state, counted = self._resources, self._state, Usage()
 
         def watch(done: int, planned: int, attempt: Attempt | None) -> None:
@@ -165,12 +193,9 @@ class Trials:
                 counted += (usage := attempt.usage + attempt.judge_usage)
                 self._charge(usage.cost_usd)
 
-        arms = [await asyncio.to_thread(self._arm, candidate) for candidate in candidates]
         setup = state.setup
-        plan = Plan(
-            cases, arms, setup.repeats, resources.jobs, free, self._resumed, Path(setup.workspace), False
-        )
-        report = await run_suite(resources.local, plan, resources.executor, watch)
+        plan = Plan(cases, arms, setup.repeats, resources.jobs, free, resume, Path(setup.workspace), False)
+        report = await run_suite(resources.local, replace(plan, reusable=reusable), resources.executor, watch)
         cut_short = max((report.spent_usd or 0) - (counted.cost_usd or 0), 0)  # `watch` never sees those
         self._charge(cut_short)
         for warning in report.warnings:
@@ -224,7 +249,8 @@ class Trials:
         runs = [r.run for r in results.values() if r.run and store.path(r.run).exists()]
         if not runs:
             return None
-        subject, here = subject_of(store, *runs), Project.at(Path(self._state.setup.workspace))
+        subject = with_passing_attempts(self._repository, *runs)
+        here = Project.at(Path(self._state.setup.workspace))
         # An attempt's folder is gone, and only bore the project's name.
         records = (
             replace(r, project=here) if r.project and here.matches([r.project.name]) else r
@@ -232,12 +258,13 @@ class Trials:
         )
         dropped = [each for each in self._state.candidates if each.kept is False and each.edits]
         notes = {
+            **subject.notes,
             "The attempts": [
                 f"{r.run}: the case {case}, with the result {r.value:g}" for case, r in results.items()
             ],
             "Edits that were tried": [f"{'; '.join(c.edits)}: {c.why}" for c in dropped[::-1][:_TRIED]],
         }
-        return replace(subject, records=tuple(records), focus="refine-cases", notes=notes)
+        return replace(subject, records=tuple(records), notes=notes)
 
     def _arm(self, candidate: Candidate) -> Arm:
         label = f"candidate {candidate.number}" if candidate.number else "base"
