@@ -5,7 +5,7 @@ if TYPE_CHECKING:
     from harness.api import Harness, RunResult
     from harness.base.errors import HarnessError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Harness", "HarnessError", "RunResult", "__version__"]
 
 _MODULES = {"Harness": "harness.api", "RunResult": "harness.api", "HarnessError": "harness.base.errors"}

@@ -1,18 +1,25 @@
-"""What a released version stored must open whole. The fixture's replies are a recording."""
+"""What a released version stored must open whole. The fixtures' replies are a recording."""
 
 import json
 import shutil
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import pytest
 
 from harness.entries.lock import read_lock
+from harness.entries.repository import Repository
+from harness.features.evolve.state import State
+from harness.proof import suite
+from harness.proof.jobs import Attempt
 from harness.trajectory.event import Unknown
 from harness.trajectory.store import Store
+from tests.support.scripted import code
 from tests.support.shell import commit, git, harness
 
 FIXTURE = Path(__file__).with_name("fixtures") / "format-1"
+NEWER = FIXTURE.with_name("version-0.2")
 SCHEMAS = Path(__file__).parent.parent / "harness" / "schemas"
 ROOT, CHILD, EDIT = "r-fe6e30516ab8b004", "r-6471de8c275f21b4", "e-d79af23971319a87"
 
@@ -66,3 +73,42 @@ def test_the_run_resumes(stored, model, tmp_path):
 def test_the_pinned_run_replays(stored):
     report = harness("replay", "recordings/sum", "-H", stored, "--trust", "--json").json
     assert report["status"] == "identical"
+
+
+@pytest.fixture
+def newer(tmp_path, isolated):
+    """A harness, a project and checkpoints as version 0.2 left them, after a run that wrote total.txt."""
+    folder, shop = tmp_path / "harness", tmp_path / "shop"
+    commit(folder, {"README.md": "A harness.\n", "runs/.gitignore": "/r-*/\n"})
+    shutil.copytree(NEWER / "harness", folder, dirs_exist_ok=True)
+    shutil.copytree(NEWER / "checkpoints", isolated / "state" / "checkpoints")
+    for log in folder.glob("runs/r-*/trajectory.jsonl"):
+        log.write_text(log.read_text().replace("/tmp/version-0.2", str(tmp_path)))
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "Bring in version 0.2")
+    commit(shop, {"prices.txt": "3\n4\n"})
+    (shop / "total.txt").write_text("7\n")
+    return folder
+
+
+def test_the_harness_evidence_results_and_search_of_0_2_open(newer):
+    assert harness("check", "-H", newer, "--json").json["problems"] == []
+    assert [edit["state"] for edit in harness("log", "-H", newer, "--json").json] == ["adopted"]
+    assert [attempt.outcome for attempt in suite.read(Repository.open(newer), Attempt)] == ["passed"]
+    assert msgspec.json.decode((newer / "runs/evolve/state.json").read_bytes(), type=State).finished
+    store = Store(newer / "runs")
+    assert not [event for run in store.ids() for event in store.events(run) if isinstance(event, Unknown)]
+
+
+def test_the_pin_of_0_2_replays(newer):
+    assert (
+        harness("replay", "recordings/total", "-H", newer, "--trust", "--json").json["status"] == "identical"
+    )
+
+
+def test_a_run_of_0_2_is_undone_and_resumes_with_its_variables(newer, model, tmp_path):
+    harness("undo", "total", "-H", newer)
+    assert not (tmp_path / "shop" / "total.txt").exists()
+    model.script(code("open('total.txt', 'w'); finish(total)"))
+    served = ("--model", "openai/scripted", "--base-url", model.url, "--trust")
+    assert harness("resume", "total", "Again?", *served, "-H", newer).stdout == "7\n"
