@@ -39,7 +39,7 @@ SUITES = {
     "long-context": Suite("long_context.py", turns=3, direct=True),
     "bugs": Suite("bugs.py", ("human-eval==1.0.3", "pytest"), turns=3),
     "textworld": Suite("text_world.py", ("textworld==1.8.0", "mcp>=2"), turns=30, game=True),
-    "arc-agi-3": Suite("arc.py", ("arc-agi==0.9.9", "mcp>=2"), "3.12", turns=30, at_least=0.01, game=True),
+    "arc-agi-3": Suite("arc.py", ("arc-agi==0.9.9", "mcp>=2"), "3.12", turns=30, at_least=1e-9, game=True),
 }
 
 

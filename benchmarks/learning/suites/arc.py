@@ -37,10 +37,8 @@ for _ in range(300):
 
 
 def _arcade(games: Path) -> arc_agi.Arcade:
-    quiet = logging.Logger("arc", logging.ERROR)  # Its own writes to standard output, which MCP needs.
-    return arc_agi.Arcade(
-        operation_mode=arc_agi.OperationMode.OFFLINE, environments_dir=str(games), logger=quiet
-    )
+    logging.disable()  # The library logs to standard output, which carries our own messages.
+    return arc_agi.Arcade(operation_mode=arc_agi.OperationMode.OFFLINE, environments_dir=str(games))
 
 
 class Game:

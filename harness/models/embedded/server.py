@@ -21,6 +21,8 @@ def main(weights: str, window: str, address_file: str, idle_seconds: str, slots:
     params.api_keys = [key]
     params.n_ctx = int(window) * int(slots)
     params.n_parallel = int(slots)
+    if params.n_parallel > 1:  # With a cache each, an idle slot between two busy ones splits their batch.
+        params.kv_unified, params.kv_unified_per_slot, params.cache_idle_slots = True, int(window), False
     params.cache_ram_mib = 1024  # the prefixes of conversations that wait their turn
     params.endpoint_metrics = True
     params.ui = False
