@@ -10,6 +10,7 @@ Run the same command again to go on after an interruption.
 
 import argparse
 import contextlib
+import dataclasses
 import functools
 import os
 import re
@@ -108,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--arms", nargs="+", choices=ARMS, help="by default, all that the suite has")
     add("--split", choices=["holdout", "train"], default="holdout", help="tune on `train` only")
     add("--cases", type=_count, metavar="N", help="for games and history, which are slow to make: only N")
+    add("--turns", type=_count, metavar="N", help="for one attempt, in place of the suite's limit")
     add("--train", type=_count, metavar="N", help="only the first N train cases")
     add("--holdout", type=_count, metavar="N", help="only the first N holdout cases")
     add("--jobs", type=_count, default=4, metavar="N", help="attempts at a time (4)")
@@ -125,8 +127,9 @@ def _run(given: argparse.Namespace) -> None:
     name = re.sub(r"[^\w.]+", "-", f"{source}-{given.model}-{given.seed}")[-200:]
     folder = (given.folder or home.folder("learning") / name).resolve()
     model_name = f"{PREFIX}{folder / catalog.PLAYER}" if given.model == SCRIPTED else given.model
-    setup = Setup(source, given.seed, model_name, given.base_url, given.train, given.cases)
+    setup = Setup(source, given.seed, model_name, given.base_url, given.train, given.cases, given.turns)
     if suite:
+        suite = dataclasses.replace(suite, turns=given.turns or suite.turns)
         write = functools.partial(catalog.write_cases, suite, folder, seed=given.seed, most=given.cases)
     else:
         write = functools.partial(history.write_cases, given.project, setup, folder, most=given.cases)

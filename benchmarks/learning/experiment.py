@@ -43,6 +43,7 @@ class Setup:
     base_url: str | None
     train: int | None
     cases: int | None = None
+    turns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def prepare(folder: Path, setup: Setup, write_cases: Callable[[Path], dict[str, 
         return progress
     sampled = {"name": setup.model, "temperature": _TEMPERATURE}
     settings = {"format": 1, "gate": {"repeats": 1}, "models": {SAMPLED: sampled}}
+    settings |= {"limits": {"turns": setup.turns}} if setup.turns else {}
     (harness / CONFIG).write_text(json.dumps(settings))
     (harness / CONFIG).write_text(json.dumps(settings | write_cases(harness), indent=1))
     # The gate runs every case of its base, so of the cases only those for training are committed.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from harness.base.conversation import Json
 from harness.base.redaction import Redactor
-from harness.base.text import as_text, clip, estimate_tokens, instructions
+from harness.base.text import as_text, clip, estimate_tokens, instructions, one_line
 from harness.edits.edit import Draft, is_users
 from harness.edits.subject import Subject
 from harness.entries.entry import Compiled
@@ -82,7 +82,9 @@ async def drafts(run: Run, compiled: Compiled, subject: Subject, briefing: str, 
     task = run.redactor.text(first.text if isinstance(first := _task(events), ev.Message) else "")
     memories = [entry for entry in compiled.entries if entry.kind == "memory"]
     known = [set(telling(words(e.body))) for e in memories if subject.project.matches(e.repos)]
+    about = None
     if passed and not asked:
+        about = one_line(task.strip().partition("\n")[0])
         code = _working_code(next(record.events for record in subject.records if record.run == passed))
         topic = list(dict.fromkeys(_topic(task)))
         has_one = any(2 * len(each.intersection(topic)) >= len(topic) for each in known)
@@ -95,7 +97,10 @@ async def drafts(run: Run, compiled: Compiled, subject: Subject, briefing: str, 
                 lessons.append((name, body))
                 known.append(set(telling(words(body))))
     reason, taken = run.redactor.text(asked or _trouble(events)), {e.name.casefold() for e in memories}
-    return [Draft("create", "memory", _free_name(name, taken), body, reason=reason) for name, body in lessons]
+    return [
+        Draft("create", "memory", _free_name(name, taken), body, about, reason=reason)
+        for name, body in lessons
+    ]
 
 
 def _working_code(events: Sequence[Event]) -> str:

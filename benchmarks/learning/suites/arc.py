@@ -24,7 +24,7 @@ _TASK = """\
 Play game {name}, whose rules you must find out. Finish its levels in as few moves as you can. \
 `await mcp.game.look()` returns the state, the actions, and the screen as 64 rows of hexadecimal colours. \
 `await mcp.game.act("ACTION1")` makes a move and returns the same. "ACTION6 X Y" clicks, and "RESET" \
-starts a level again. You have {moves} moves."""
+starts a level again. You have {moves} moves. `mcp` needs no import."""
 # The scripted player knows no game, and only presses keys.
 _PRESS = """\
 import contextlib, random

@@ -9,7 +9,8 @@ import textworld
 _MOVES = 50
 _TASK = """\
 Win text adventure {name}. `print(await mcp.game.look())` shows your goal, the room and the commands that \
-work there. `print(await mcp.game.act("go north"))` makes a move. You have {moves} moves."""
+work there. `print(await mcp.game.act("go north"))` makes a move. You have {moves} moves. \
+`mcp` needs no import."""
 
 
 class Game:

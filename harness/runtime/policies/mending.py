@@ -21,6 +21,7 @@ _TEST = re.compile(r"(^|/)(test_[^/]*|conftest\.py|[^/]*[_.](test|spec)\.\w+)$|(
 _PYTEST = "python3 -m pytest -x -q --tb=short --no-header -p no:cacheprovider"
 _GREP = "grep -rlE --include='*.py' --exclude-dir='.?*' --exclude-dir={node_modules,site-packages,build}"
 _NOISE = re.compile(r"^([=_!-]{3,}|FAILED |\d+ failed|[.FEsx]+ +\[|E +(\+ +where|Use -v|$)|\s*\^+$)")
+_CAUSE = re.compile(r"^([>E] |\S+\.py:\d+: )")  # in a long report of pytest's
 _ROOM, _OUTPUT = 4000, 800  # characters of code, and of the check's output
 _WHOLE = 1200  # A longer file would not fit in a reply, and would hide the function that matters.
 _MOST_NAMES, _MOST_FILES, _LARGEST = 40, 4, 1_000_000
@@ -70,7 +71,10 @@ async def _failing(run: Run, checks: Checks, names: Sequence[str]) -> tuple[str,
 
 def _brief(output: str) -> str:
     """Without pytest's rules and summaries, each of which takes a small model seconds to read."""
-    return clip("\n".join(line for line in output.splitlines() if not _NOISE.search(line)).strip(), _OUTPUT)
+    lines = [line for line in output.splitlines() if not _NOISE.search(line)]
+    if len("\n".join(lines)) > _OUTPUT:
+        lines = [line for line in lines if _CAUSE.search(line)] or lines
+    return clip("\n".join(lines).strip(), _OUTPUT)
 
 
 def _tests(workspace: Path, names: Sequence[str]) -> list[str]:
