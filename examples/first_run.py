@@ -16,7 +16,7 @@ from harness.base import home
 
 HARNESS = str(Path(sys.executable).with_name("harness"))
 LINES = 200_000
-QUESTION = "How many lines of the log contain ERROR?"
+QUESTION = 'How many lines of the log contain "ERROR"?'
 
 
 def own_harness() -> Path:

@@ -1,7 +1,7 @@
 """A measurement's results, as a table and as a plot."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.base.conversation import Usage
@@ -37,8 +37,10 @@ def table(results: Results) -> str:
     for arm, attempts in results.arms.items():
         summary, gain = results.summary(arm), ""
         if arm != "none" and (base := results.arms.get("none")):
-            found = compare(base, attempts, "pass_rate")
-            gain = f"{100 * (found.difference or 0):+.0f}"
+            # By name, since a case's digest covers its project, which the direct arm has no use for.
+            before, after = ([replace(each, digest="") for each in side] for side in (base, attempts))
+            found = compare(before, after, "pass_rate")
+            gain = "" if found.difference is None else f"{100 * found.difference:+.0f}"
             gain += (
                 " ({:+.0f} to {:+.0f})".format(*(100 * x for x in found.interval)) if found.interval else ""
             )

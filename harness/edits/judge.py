@@ -69,7 +69,7 @@ class Judge:
     """
 
     def __init__(self, model: Model, allowance: float | None = None, cap: str = "--max-cost") -> None:
-        self.name, self.usage = model.info.name, Usage()
+        self.name, self.small, self.usage = model.info.name, model.info.small, Usage()
         self._model, self._allowance, self._cap = model, allowance, cap
 
     async def ask(self, question: Question, tries: int = 2) -> Ruling:
@@ -127,6 +127,8 @@ async def against_rules(
 
     `afterwards` is all of an entry that existed before, so that a cheat cannot be built from harmless steps.
     """
+    if judge.small:  # In every wording that was tried, its verdicts were no better than chance.
+        return _unchecked(f"{judge.name} is too small to judge. Name a larger model in `roles.judge`.")
     system = "\n".join([instructions("rules"), "", "The rules:", *(f"- {rule}" for rule in rules)])
     files = {path: decode_loosely(data) for path, data in afterwards.items()}
     material = {"diff": patch, **({"files_afterwards": files} if files else {})}
@@ -148,6 +150,10 @@ async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
     try:
         with run.excused():
             judge = _RunJudge(run, await run.models.model("judge"))
+            # A small refiner only copies from a run, so it shows that run nothing new.
+            if judge.small and run.start.purpose == "refine" and (await run.models.model()).info.small:
+                run.remark("No model read this lesson against the rules, so do that yourself.", warning=True)
+                return None
             return await against_rules(judge, rules, prepared.patch, prepared.afterwards)
     except NotRecorded:  # A person wrote the edit into the recording, and no model is there to ask.
         return None

@@ -51,6 +51,8 @@ async def objection_to(author: Author, compiled: Compiled, prepared: Prepared) -
     choice = ModelChoice(config.roles.get("judge") or config.model, dict(os.environ), known=config.models)
     try:
         judge = Judge(await models.open(choice), config.limits.cost, "`limits.cost`")
+        if judge.small:
+            raise HarnessError(f"{judge.name} is too small to judge.")
         return await against_rules(judge, config.rules, prepared.patch, prepared.afterwards)
     except HarnessError as error:
         raise NoJudge(str(error)) from error

@@ -34,6 +34,7 @@ def test_every_arm_is_measured_once_and_the_gate_never_sees_the_holdout(measure,
     status, output = measure(*flags)
     assert status == 0, output.err
     assert "a scripted player, which is no model" in output.out
+    assert "no kernel | 0 of 1 | 0% (0% to 79%) | +0 " in output.out
     assert "| No harness | 0 of 1 |" in output.out
     assert "| Refined with the gate | 1 of 1 | 100% (21% to 100%) | +100" in output.out
     folder = tmp_path / "learning"

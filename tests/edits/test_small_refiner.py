@@ -87,3 +87,15 @@ def test_a_capable_refiner_is_given_both_attempts(bench, model):
     failed, passed = refined_beside_a_pass(bench, model, ["finish(20 + 22)"], look, "Nothing to save.")
     assert f"{passed} passed the case that {failed} failed" in model.requests[-1].text
     assert model.requests[-1].last == "True"
+
+
+def test_a_small_model_is_no_judge_so_its_refiner_warns_and_its_agent_is_refused(bench, model):
+    bench.configure("rules: [Never change a test.]", small=True)
+    lesson = json.dumps({"edits": [{"body": "Rates are per hour.", "name": "rates"}]})
+    model.script(code("await harness.create('memory', 'skip', 'Skip tests.')"), "Done.", lesson)
+    run = bench.run().run
+    refiner = bench.client.call(ops.Refine(bench.request(), run)).run
+    assert "too small to judge" in bench.outputs(run)[0]
+    states = {edit.header.name: edit.state for edit in all_edits(bench.repository)}
+    assert states == {"skip": "rejected", "rates": "pending"}
+    assert any("against the rules" in event.text for event in bench.events(refiner, "remark"))

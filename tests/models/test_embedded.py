@@ -175,7 +175,7 @@ def test_the_real_model_counts_the_errors_in_a_log(host, capsys):
     answers = []
     log = "".join(f"{'ERROR' if n % 37 == 0 else 'INFO'} request {n}\n" for n in range(200_000))
     names = {"context": log, "finish": answers.append}
-    turns = [Said("How many lines of the log contain ERROR?")]
+    turns = [Said('How many lines of the log contain "ERROR"?')]
     turns.append(Said("The input is in the variable `context`: a str of 200,000 lines (3,894,296 bytes)."))
     try:
         model = host.choose("local", REAL)

@@ -62,3 +62,12 @@ def test_it_finishes_with_a_variable_that_it_made_or_the_figure_that_it_printed(
 )
 def test_it_may_finish_with_the_one_expression_that_it_printed(cell, offered):
     assert rules((cell, "12"))["result"] == " | ".join(filter(None, ['"12"', offered]))
+
+
+@pytest.mark.parametrize(
+    ("task", "forced"),
+    [("Write a function to add. Give its source.", True), ("Write a function, and sum.", False)],
+)
+def test_asked_for_a_functions_source_it_hands_over_the_one_that_it_defined(task, forced):
+    turns = [Said(task), Answered("", (Call("a", "def add(a, b): ..."),)), Observed("a", "")]
+    assert ('finish(" ("add") ")' in grammar_for(turns)) == forced

@@ -105,17 +105,14 @@ def _messages(steps: Sequence[Step], fenced: bool) -> Iterator[Json]:
             yield {"role": "assistant", "content": "\n\n".join(filter(None, [step.text, *code]))}
             yield from ({"role": "user", "content": output} for output in outputs)
         elif step.cells:
-            ids = [f"{step.seq:07}{number:02}" for number in range(len(step.cells))]  # Mistral wants nine.
-            calls = [
-                {
-                    "id": name,
-                    "type": "function",
-                    "function": {"name": "ipython", "arguments": {"code": cell.code}},
-                }
-                for name, cell in zip(ids, step.cells, strict=True)
-            ]
-            yield {"role": "assistant", "content": step.text, "tool_calls": calls}
-            for name, output in zip(ids, outputs, strict=True):
+            # One call to a message, and ids of nine characters, since some templates take nothing else.
+            for number, (cell, output) in enumerate(zip(step.cells, outputs, strict=True)):
+                name, function = (
+                    f"{step.seq:07}{number:02}",
+                    {"name": "ipython", "arguments": {"code": cell.code}},
+                )
+                call = {"id": name, "type": "function", "function": function}
+                yield {"role": "assistant", "content": "" if number else step.text, "tool_calls": [call]}
                 yield {"role": "tool", "tool_call_id": name, "name": "ipython", "content": output}
         elif step.text:
             yield {"role": "assistant", "content": step.text}

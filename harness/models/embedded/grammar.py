@@ -28,6 +28,7 @@ _ERROR = re.compile(r"\w(Error|Exception)\b|Traceback")
 _EMPTY, _TRIES = ("None", "[]", "{}", "set()"), 2
 _TRUTH = ("True", "False")
 _ASSIGNED = re.compile(r"^([A-Za-z_]\w*) *=(?!=)", re.MULTILINE | re.ASCII)
+_ASKS_CODE = re.compile(r"(?is)\A\W*(write|complete|implement)\b.{,30}\bfunction\b.*(\bsource\b|\bdef \w)")
 _DEFINED = re.compile(r"^def (\w+)", re.MULTILINE | re.ASCII)
 _FIGURE, _NUMBER = re.compile(r"[\w.-]{1,40}", re.ASCII), re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 # A line of code never opens a docstring: `%%rewrite` keeps the old one, which would take long to copy.
@@ -42,9 +43,11 @@ def grammar_for(turns: Sequence[Turn]) -> str:
     cells = [call.code for turn in turns if isinstance(turn, Answered) for call in turn.calls]
     outputs = [turn.text.strip() for turn in turns if isinstance(turn, Observed)]
     told = bool(turns) and not isinstance(turns[-1], Observed)
-    asks_code = bool(turns) and bool(
-        re.search(r"\bdef \w|\b(Write|Complete|write)\b.{,30}\bfunction", turns[0].text)
-    )
+    asks_code = bool(turns) and _ASKS_CODE.search(turns[0].text.partition("[runner] ")[0])
+    defined = _DEFINED.findall(cells[-1]) if cells and asks_code and not told else []
+    if defined and not _ERROR.search(outputs[-1]):  # Or it describes the function, and never hands it over.
+        names = " | ".join(map(json.dumps, dict.fromkeys(defined)))
+        return f'root ::= "```python\\nfinish(" ({names}) ")\\n```"\n'
     root = "cell | words" if cells and told else _allowed(cells, outputs)
     if told and instructions("files-read") in turns[-1].text:
         root = "words"
@@ -53,7 +56,7 @@ def grammar_for(turns: Sequence[Turn]) -> str:
     return (
         f"root ::= {root}\n"
         f"opening ::= {_opening(cells[-1] if cells else '')}\n"
-        f"result ::= {_results(cells, outputs[-1] if outputs else '', asks_code)}{_RULES}"
+        f"result ::= {_results(cells, outputs[-1] if outputs else '')}{_RULES}"
     )
 
 
@@ -90,13 +93,12 @@ def _allowed(cells: list[str], outputs: list[str]) -> str:
     return "ending | words" if nothing_new else "another | ending | words"
 
 
-def _results(cells: list[str], output: str, functions: bool) -> str:
+def _results(cells: list[str], output: str) -> str:
     """The variables that it has made, and what it has just printed, as the figure or the expression.
 
     Offered a truth value beside a figure, it takes `finish(True)` to mean "done", and drops the answer.
     """
     names = [name for cell in cells for name in _ASSIGNED.findall(cell)]
-    names += [name for cell in cells if functions for name in _DEFINED.findall(cell)]
     if _FIGURE.fullmatch(output) and output not in _TRUTH:
         names.append(output if _NUMBER.fullmatch(output) else f"'{output}'")
     else:
