@@ -59,3 +59,10 @@ def test_of_a_long_file_it_sees_the_function_that_fails_and_what_that_calls(benc
 def test_a_function_is_handed_over_as_its_source(bench, model, project):
     model.script(f"```python\n{BUG}```", "```python\nfinish(add)\n```")
     assert bench.run("Write a function that adds.").answer == BUG
+
+
+def test_a_file_that_it_could_not_write_whole_is_not_offered(bench, model, project):
+    commit(project, {"notes.md": "Run:\n```sh\nmkae\n```\n"})
+    model.script("Done.")
+    bench.run("Fix the typo in notes.md.")
+    assert "%%rewrite" not in model.requests[0].task

@@ -99,8 +99,9 @@ async def _part(run: Run, name: str, words: Sequence[str], room: int) -> str | N
     """A short file whole, and of a longer Python file the functions that were named."""
     if (start := await read_start(run, name, min(_WHOLE, room))) is None:
         return None
-    if start[1]:
-        return quoted(name, *start)
+    if start[1]:  # The grammar lets no line begin so, and a file that is replaced whole would lose it.
+        lossy = not name.endswith(".py") and re.search(r"""(?m)^\s*(`|""|'')""", start[0])
+        return None if lossy else quoted(name, *start)
     code = (
         await asyncio.to_thread(_functions, run.workspace, name, words, room) if name.endswith(".py") else ""
     )
