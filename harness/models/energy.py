@@ -16,16 +16,16 @@ from pathlib import Path
 
 from harness.models.interface import Completion, Model, ModelInfo, Request
 
+_RAPL = Path("/sys/class/powercap/intel-rapl")
+
 
 def is_measurable(environ: Mapping[str, str]) -> bool:
-    counters = Path("/sys/class/powercap/intel-rapl").exists() or shutil.which(
-        "nvidia-smi", path=environ.get("PATH")
-    )
-    return bool(counters and find_spec("zeus"))
+    counters = _RAPL.exists() or shutil.which("nvidia-smi", path=environ.get("PATH"))
+    return bool(counters and find_spec("pynvml"))
 
 
 class Meter:
-    """The counters are read in a process of their own, since Zeus starts more and imports the main module."""
+    """The counters are read in a process of their own, so that a driver's fault cannot end the host."""
 
     def __init__(self) -> None:
         self._reader: asyncio.subprocess.Process | None = None
@@ -94,20 +94,24 @@ class Metered:
 
 def _answer_with_readings() -> None:
     """In joules, one for each line of input. It ends at once if there is no counter that it may read."""
-    readings = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # The libraries print.
-    from zeus.device import get_cpus, get_gpus
-    from zeus.exception import ZeusBaseError
+    import pynvml
 
-    cpus, gpus = [], []
-    with contextlib.suppress(ZeusBaseError):
-        cpus = list(get_cpus().cpus)
-    with contextlib.suppress(ZeusBaseError):
-        gpus = [gpu for gpu in get_gpus().gpus if gpu.supports_get_total_energy_consumption()]
-    for _ in sys.stdin if cpus or gpus else ():
-        packages = [cpu.get_total_energy_consumption() for cpu in cpus]
-        millijoules = sum(each.cpu_mj + (each.dram_mj or 0) for each in packages)
-        print((millijoules + sum(gpu.get_total_energy_consumption() for gpu in gpus)) / 1000, file=readings)
+    cards = []
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        cards = [pynvml.nvmlDeviceGetHandleByIndex(n) for n in range(pynvml.nvmlDeviceGetCount())]
+    zones = [zone for zone in _RAPL.glob("intel-rapl:*") if os.access(zone / "energy_uj", os.R_OK)]
+    # Other zones, such as `psys`, include the packages.
+    last = {zone: 0 for zone in zones if (zone / "name").read_text().startswith("package")}
+    microjoules = 0
+    for _ in sys.stdin if cards or last else ():
+        for zone in last:
+            now, most = (int((zone / name).read_text()) for name in ("energy_uj", "max_energy_range_uj"))
+            microjoules += (now - last[zone]) % most  # It wraps round, at most every several minutes.
+            last[zone] = now
+        print(
+            microjoules / 1e6 + sum(map(pynvml.nvmlDeviceGetTotalEnergyConsumption, cards)) / 1e3, flush=True
+        )
 
 
 if __name__ == "__main__":

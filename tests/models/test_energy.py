@@ -1,4 +1,4 @@
-"""Joules through the real Zeus, from a scripted NVML that counts what a file says."""
+"""Joules, from scripted counters."""
 
 import asyncio
 import os
@@ -7,24 +7,20 @@ from pathlib import Path
 import pytest
 
 from harness.base.conversation import Usage
+from harness.models import energy
 from harness.models.energy import Meter
 from tests.proof.evals.rig import case
 from tests.support.shell import harness, write
 
 NVML = """\
-import pathlib, unittest.mock
+import pathlib
 
 class NVMLError(Exception): ...
 
 def nvmlDeviceGetCount(): return 1
-def nvmlDeviceGetArchitecture(handle): return 9
+def nvmlInit(): ...
+def nvmlDeviceGetHandleByIndex(number): return number
 def nvmlDeviceGetTotalEnergyConsumption(_): return int(pathlib.Path(__file__).with_name("mj").read_text())
-NVML_DEVICE_ARCH_VOLTA = 5
-
-def __getattr__(name):
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return unittest.mock.MagicMock()
 """
 pytestmark = pytest.mark.skipif(
     Path("/sys/class/powercap/intel-rapl").exists(), reason="a real counter would add"
@@ -37,7 +33,6 @@ def spend(tmp_path, monkeypatch):
     (folder / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PYTHONPATH", str(folder))
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return lambda joules: (folder / "mj").write_text(str(int((folder / "mj").read_text()) + 1000 * joules))
 
 
@@ -70,3 +65,20 @@ def test_a_counter_that_cannot_be_read_gives_unknown_and_not_zero(bench, model, 
 def test_a_sum_with_an_unmeasured_call_is_unknown():
     assert (Usage() + Usage(1, joules=2) + Usage(1, joules=3)).joules == 5
     assert (Usage(1, joules=2) + Usage(1)).joules is None
+
+
+def test_a_processors_counter_may_wrap_round(tmp_path, monkeypatch, capsys):
+    zone = {"name": "package-0", "energy_uj": "9000000", "max_energy_range_uj": "10000000"}
+    write(tmp_path, {f"intel-rapl:0/{name}": text for name, text in zone.items()})
+
+    def asking():
+        yield "\n"
+        (tmp_path / "intel-rapl:0/energy_uj").write_text("2000000")
+        yield "\n"
+
+    monkeypatch.setattr(energy, "_RAPL", tmp_path)
+    monkeypatch.setattr("sys.stdin", asking())
+    monkeypatch.setattr("pynvml.nvmlInit", lambda: None)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetCount", lambda: 0)
+    energy._answer_with_readings()
+    assert capsys.readouterr().out.split() == ["9.0", "12.0"]
