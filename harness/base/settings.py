@@ -43,6 +43,11 @@ class ModelSettings:
     retries: int = 5
     local: bool | None = None  # whether its requests stay on this machine; unset, its address decides
 
+    @property
+    def fenced(self) -> bool:
+        """Whether it writes its code in fences, and not in tool calls."""
+        return self.actions == "fenced" if self.actions else bool(self.small)
+
 
 @dataclass(frozen=True)
 class Limits:

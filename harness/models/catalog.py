@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from harness.base.errors import UsageError
 from harness.base.settings import ModelSettings
-from harness.models import energy, listings, ollama, others, prices, providers, recorded, through_litellm
+from harness.models import listings, ollama, others, prices, providers, recorded, through_litellm
 from harness.models.direct import Connections, Direct, proxy_for
 from harness.models.formats.anthropic import MESSAGES
 from harness.models.formats.chat import CHAT
@@ -21,6 +23,9 @@ from harness.models.providers import PROVIDERS, Key
 from harness.models.served import ServedModel
 from harness.models.through_litellm import ThroughLitellm
 from harness.models.wire import Format, Transport
+
+if TYPE_CHECKING:
+    from harness.models.energy import Meter
 
 # Ollama, llama.cpp, LM Studio, vLLM
 USUAL_SERVERS = ",".join(f"http://127.0.0.1:{port}/v1" for port in (11434, 8080, 1234, 8000))
@@ -164,7 +169,8 @@ class Models:
         confirm: Callable[[str], bool] | None = None,
     ) -> None:
         self._notice, self._confirm = notice, confirm
-        self._connections, self._meter = Connections(), energy.Meter()
+        self._connections = Connections()
+        self._meter: Meter | None = None
         self.other_agent: Callable[[ModelChoice], Model] | None = None  # for a name of `others`
         self._opened: dict[Hashable, tuple[float, asyncio.Task[Model]]] = {}
 
@@ -185,7 +191,8 @@ class Models:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._connections.close()
-        await self._meter.close()
+        if self._meter:
+            await self._meter.close()
         await through_litellm.release(self)
 
     async def _open(self, choice: ModelChoice) -> Model:
@@ -205,8 +212,12 @@ class Models:
             model = await connect(settings, choice.environ, self._connections, self._notice)
         fallback = partial(self.open, _fallback(choice, settings.fallback)) if settings.fallback else None
         model = replace(model, info=replace(model.info, chosen_because=because), fallback=fallback)
-        measured = model.info.local and energy.is_measurable(choice.environ)
-        return energy.Metered(model, self._meter) if measured else model
+        if not (model.info.local and find_spec("pynvml")):  # which the `energy` extra brings
+            return model
+        from harness.models import energy
+
+        self._meter = self._meter or energy.Meter()
+        return energy.Metered(model, self._meter) if energy.has_counter(choice.environ) else model
 
     async def _settings(self, choice: ModelChoice) -> tuple[ModelSettings, str | None]:
         because = None

@@ -11,7 +11,6 @@ import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from harness.models.interface import Completion, Model, ModelInfo, Request
@@ -19,9 +18,8 @@ from harness.models.interface import Completion, Model, ModelInfo, Request
 _RAPL = Path("/sys/class/powercap/intel-rapl")
 
 
-def is_measurable(environ: Mapping[str, str]) -> bool:
-    counters = _RAPL.exists() or shutil.which("nvidia-smi", path=environ.get("PATH"))
-    return bool(counters and find_spec("pynvml"))
+def has_counter(environ: Mapping[str, str]) -> bool:
+    return _RAPL.exists() or bool(shutil.which("nvidia-smi", path=environ.get("PATH")))
 
 
 class Meter:

@@ -128,7 +128,7 @@ def describe(settings: ModelSettings, listing: Listing, *, local: bool, provider
         settings=replace(settings, local=local),
         context_window=window,
         max_output_tokens=settings.max_output_tokens or output,
-        fenced=settings.actions == "fenced" or (settings.actions is None and bool(settings.small)),
+        fenced=settings.fenced,
         small=bool(settings.small),
         vision=listing.vision if settings.vision is None else settings.vision,
         local=local,

@@ -11,17 +11,13 @@ from harness.base.redaction import Redactor
 from harness.base.text import instructions
 from harness.edits.subject import check_not_holdout
 from harness.features.formats.transcript import Step, transcript_of
+from harness.models.formats.exchanges import PARAMETERS
 from harness.models.replies import fence
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.store import Store
 
 _START = '{"messages":'
-_CODE = {
-    "type": "object",
-    "properties": {"code": {"type": "string", "description": "Python"}},
-    "required": ["code"],
-}
 
 
 def export(store: Store, target: Path, redactor_of: Callable[[str], Redactor]) -> tuple[list[str], list[str]]:
@@ -60,9 +56,8 @@ def _chat(store: Store, run: str, redactor_of: Callable[[str], Redactor]) -> Jso
         check_not_holdout(store, run)
     except UsageError:
         return None
-    transcript, model = transcript_of(store, run, redactor_of(run)), start.model
+    transcript, fenced = transcript_of(store, run, redactor_of(run)), start.model.fenced
     steps = [step for step in transcript.steps if step.seq <= end and step.speaker != "note"]
-    fenced = model.actions == "fenced" or (model.actions is None and bool(model.small))
     messages = [{"role": "system", "content": transcript.system_prompt}]
     for message in _messages(steps, fenced):
         if (
@@ -73,7 +68,7 @@ def _chat(store: Store, run: str, redactor_of: Callable[[str], Redactor]) -> Jso
             messages.append(message)
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
-    tool = {"name": "ipython", "description": instructions("ipython-tool"), "parameters": _CODE}
+    tool = {"name": "ipython", "description": instructions("ipython-tool"), "parameters": PARAMETERS}
     tools = {} if fenced else {"tools": [{"type": "function", "function": tool}]}
     return messages and {"messages": messages, **tools, "run": run, "model": transcript.model}
 

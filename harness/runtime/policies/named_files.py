@@ -4,7 +4,6 @@ import asyncio
 import re
 
 from harness.base.text import instructions
-from harness.runtime.policies import mending
 from harness.runtime.policies.checks import Checks
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.run import Run
@@ -37,6 +36,8 @@ class NamedFiles(Policy):
         self._seen = run.log.seq
         if not fresh or not (model := (await run.models.model()).info).small:
             return
+        from harness.runtime.policies import mending  # Only a small model needs it.
+
         task = fresh[-1].text
         names, unknown = await asyncio.to_thread(named, task, run.workspace)
         key, terms = f"files:{fresh[-1].seq}", run.state.terms
