@@ -141,3 +141,16 @@ def test_what_is_too_long_to_read_can_only_be_refused():
 )
 def test_a_message_reads_as_it_was_typed(sent, typed):
     assert messages.heard(f"{CALL} {sent}", BOT) == typed
+
+
+def test_a_thread_starts_afresh_once_its_run_has_been_freed(slack, bench, model):
+    model.script("One.", "Two.")
+    slack.start()
+    thread = slack.say(MEMBER, f"{CALL} Count.")
+    slack.post(0)
+    slack.stop()
+    harness("gc", "--older-than", "0", "-H", bench.folder)
+    assert bench.store.ids() == []
+    slack.start()
+    slack.say(MEMBER, f"{CALL} Again.", thread)
+    assert words(slack.post(1)) == "Two."

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from harness.base import home
 from harness.base.errors import UsageError
+from harness.base.ids import new_id
 from harness.base.text import as_text, fenced
 from harness.edits.adoption import FOR_A_PERSON
 from harness.edits.edit import Edit
@@ -51,6 +52,7 @@ class Thread:
         with self._hearing:
             if not self.exists:
                 request = replace(self._base, workspace=str(self._worktree()), name=self.name)
+                self._follower = Follower(self._store, self.run)
                 self._host.call(ops.Start(request, _LINGER, self.run))
             self._client.call(ops.Send(self.run, text, key=f"slack:{ts}", request=self._base))
 
@@ -111,8 +113,8 @@ class Thread:
         """From the last commit, so that it has none of the uncommitted files of whoever runs the bot."""
         workspace, folder = Path(self._base.workspace), home.folder("worktrees") / self.run
         project = Project.at(workspace)
-        if not folder.exists():
-            add_worktree(inert_git(project).for_worktrees, folder, f"agent/slack-{self.run[2:10]}")
+        if not folder.exists():  # After `gc`, the thread's earlier branch is still there, so the name is new.
+            add_worktree(inert_git(project).for_worktrees, folder, f"agent/slack-{new_id('b')[2:10]}")
         return folder / workspace.relative_to(project.root)
 
     def _mark(self, key: str) -> Path:
