@@ -16,7 +16,7 @@ run: .venv/local ## Do TASK="..." here, or a sample task; ARGS="..." adds flags
 	@$(BIN)/python examples/first_run.py $(ARGS)
 
 test: .venv/dev ## Run the tests; ARGS="-m slow" runs the slow ones
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -q -rs $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal -q -rs $(ARGS)
 
 lint: .venv/dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

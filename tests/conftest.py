@@ -28,6 +28,7 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # What has been imported lives for good, so the collector need not search it again.
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -20,9 +20,10 @@ SKILLS = sorted((Path(__file__).parents[2] / "harness/starter/skills").iterdir()
 
 
 @pytest.mark.parametrize("folder", SKILLS, ids=lambda folder: folder.name)
-def test_a_starter_skill_passes_its_own_tests(folder):
+def test_a_starter_skill_passes_its_own_tests(folder, tmp_path):
     environ = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider", "tests"]
+    command += [f"--basetemp={tmp_path}/own"]  # Otherwise it stops to delete the folders of earlier runs.
     done = subprocess.run(command, cwd=folder, env=environ, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
