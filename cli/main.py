@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns any error into a message and an exit code."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -14,6 +15,7 @@ from harness.cli.catalogue import COMMANDS, FIRST_WEEK, GROUPS, MODULES
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+_YOUNG_OBJECTS = 20_000  # between collections; what the imports make lives for good
 _OWN_OPTIONS = ("--help", "-h", "--version")
 _SHARED_OPTIONS = {"-H": 2, "--harness": 2, "-C": 2, "--workspace": 2, "--json": 1}  # the words each takes
 
@@ -86,6 +88,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         cli(prog_name="harness")
     except HarnessError as error:
@@ -96,6 +99,8 @@ def main() -> None:
         if os.environ.get("HARNESS_DEBUG"):
             raise
         _fail(unexpected(error), 1)
+    finally:
+        gc.freeze()  # Python would search every object for cycles as it exits.
 
 
 def unexpected(error: Exception) -> str:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from harness.base.errors import HarnessError
-from harness.base.settings import PROFILES
+from harness.base.run_settings import PROFILES
 from harness.base.text import as_text, one_line
 from harness.cli import asking
 from harness.cli.lines import lines_of

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from harness.base.conversation import Json
-from harness.base.settings import Profile, Thinking
+from harness.base.run_settings import Profile, Thinking
 from harness.entries import trees
 from harness.entries.discovery import find_harness
 from harness.entries.repository import Repository

@@ -20,7 +20,7 @@ from harness.edits.making import make_edit
 from harness.edits.preparing import Author
 from harness.entries import starter, trees
 from harness.entries.compile import compile_tree
-from harness.entries.entry import FOLDERS
+from harness.entries.names import FOLDERS
 from harness.entries.repository import Repository
 from harness.proof.gate import GateReport
 from harness.proof.pin import pin

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rich.console import RenderableType
 
 from harness.base.conversation import Usage
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.base.text import count, one_line
 from harness.cli.chat import blocks
 from harness.cli.chat.blocks import Prose

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from harness.base.settings import KINDS
+from harness.base.run_settings import KINDS
 from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, table, warn
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import threading
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,7 +98,7 @@ class Catalogue:
         with contextlib.suppress(UsageError):  # Its log was deleted.
             parent = self.heading(self.start(start.parent)) if start.parent else None
         return {
-            **asdict(pending),
+            **msgspec.structs.asdict(pending),
             "question": QUESTIONS[pending.kind],
             "allows": allowed_by(pending.kind, pending.subject),
             "subject": spelled_out(pending.subject),

@@ -8,8 +8,10 @@ import itertools
 import re
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from harness.base.conversation import Json, Usage
 from harness.base.errors import HarnessError, UsageError
@@ -123,7 +125,7 @@ def undo_plan(repository: Repository, run: str, to: int) -> dict[str, Json]:
     """What an undo would do. `plan` names just that, at this point of the run."""
     from harness.service.undo import undo
 
-    would = asdict(undo(repository, ops.Undo(run, to or None, dry_run=True)))
+    would = msgspec.to_builtins(undo(repository, ops.Undo(run, to or None, dry_run=True)))
     changed = [e.seq for e in Store(repository.runs).events(run) if isinstance(e, ev.WorkspaceChanged)]
     what = [would[key] for key in ("to", "restored", "removed", "clashes")]
     return {**would, "plan": hashlib.sha256(ascii((what, changed)).encode()).hexdigest()[:16]}

@@ -4,8 +4,7 @@ import functools
 import os
 import re
 import shlex
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from string import Template
@@ -38,9 +37,7 @@ def require(
     if isinstance(command, str):
         command = [Template(command).safe_substitute(environ)]
     for given in dict.fromkeys(_code(command, folder, environ)):
-        # A cell can replace a link as well as what it leads to.
-        links = (up.parent.resolve() / up.name for up in (given, *given.parents) if up.is_symlink())
-        for path in (*links, given.resolve()):
+        for path in _ways_to(given):
             exposed = any(map(path.is_relative_to, writable)) or _was_open(path)
             if exposed and not any(map(path.is_relative_to, guarded)):
                 raise Rewritable(
@@ -49,19 +46,24 @@ def require(
                 )
 
 
-def is_rewritable(command: str, folder: Path) -> bool:
-    try:
-        require("", command, folder, os.environ)
-    except Rewritable:
-        return True
-    return False
+def rewritable(commands: Mapping[str, str], folder: Path) -> list[str]:
+    """The keys of those shell lines that `require` would refuse."""
+    exposed = functools.cache(lambda given: any(map(_was_open, _ways_to(given))))
+    lines = {key: Template(command).safe_substitute(os.environ) for key, command in commands.items()}
+    return [key for key, line in lines.items() if any(map(exposed, _code([line], folder, os.environ)))]
+
+
+def _ways_to(given: Path) -> list[Path]:
+    """A cell can replace a link as well as what it leads to."""
+    links = (up.parent.resolve() / up.name for up in (given, *given.parents) if up.is_symlink())
+    return [*links, given.resolve()]
 
 
 def find(name: str) -> str | None:
     """A program of the host's own, such as Git. An active `.venv` puts a cell's folder first on the PATH."""
-    for folder in filter(os.path.isabs, os.get_exec_path()):
-        found = shutil.which(name, path=folder)
-        if found and (folder in os.defpath.split(os.pathsep) or not _was_open(Path(folder).resolve() / name)):
+    for found in _programs(name, filter(os.path.isabs, os.get_exec_path())):
+        folder = found.rpartition("/")[0]
+        if folder in os.defpath.split(os.pathsep) or not _was_open(Path(folder).resolve() / name):
             return found
     return None
 
@@ -75,8 +77,7 @@ def guarded_path(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _code(command: Sequence[str], folder: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     """Every file that may be run. Any word may be a program, as after `env`, `|` or `sh -c`."""
-    search = os.pathsep.join(str(folder / each) for each in os.get_exec_path(environ))
-    which, before = functools.cache(functools.partial(shutil.which, path=search)), ""
+    search, before = [os.path.join(folder, each) for each in os.get_exec_path(environ)], ""  # noqa: PTH118
     for word in (part for each in command for part in _words(each)):
         path = folder / re.sub(r"^~(?=/|$)", lambda _: environ.get("HOME", "~"), word)
         if before == "cd":
@@ -87,11 +88,17 @@ def _code(command: Sequence[str], folder: Path, environ: Mapping[str, str]) -> I
             or _INTERPRETER.fullmatch(before.rpartition("/")[2])
         ):
             yield path
-        if "/" not in word and (found := which(word)):
+        if "/" not in word and (found := next(_programs(word, search), None)):
             yield Path(found)
         before = before if word.startswith("-") else word
     if _LAUNCHER.search(" ".join(command)):
         yield folder
+
+
+def _programs(name: str, folders: Iterable[str]) -> Iterator[str]:
+    """Each one on a PATH, where `shutil.which` gives the first. This is asked at every call of Git."""
+    paths = (f"{folder.rstrip('/')}/{name}" for folder in folders if "\0" not in name)
+    return (path for path in paths if os.access(path, os.X_OK) and not Path(path).is_dir())
 
 
 def _words(text: str) -> Iterator[str]:
@@ -102,7 +109,7 @@ def _words(text: str) -> Iterator[str]:
 
 
 def _was_open(path: Path) -> bool:
-    """Whether cells of any run could write there, by the records that `repo.unreviewed` keeps."""
+    """Whether cells of any run could write there, by the records that `entries.unreviewed` keeps."""
     state, user = home.home(), Path.home().resolve()
     for folder in (path, *path.parents):
         with suppress(OSError):

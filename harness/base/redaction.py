@@ -79,6 +79,7 @@ _TOKENS = {
     "a JSON web token": r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",
 }
 _WHAT = list(_TOKENS)
+_SHORTEST_TOKEN = 15
 _TOKEN = re.compile(f"{_START}(?:{'|'.join(f'({shape})' for shape in _TOKENS.values())})", re.ASCII)
 # Up to its end line, or as far as it looks like a key if the output was cut short.
 _PRIVATE_KEY = re.compile(
@@ -165,6 +166,7 @@ class Redactor:
             else:
                 self._names = dict.fromkeys(_forms(secret.value), secret.name) | self._names
         self.masks = {_mask(name) for name in (*self._names.values(), *(s.name for s, _ in self._common))}
+        self._key = functools.lru_cache(1024)(self.text)  # The keys of JSON come again and again.
         home = home.rstrip("/")
         self._home = re.compile(rf"{_START}{re.escape(home)}(?![\w-]|\.\w)") if len(home) > 1 else None
 
@@ -205,7 +207,7 @@ class Redactor:
         if isinstance(value, list | tuple):
             return [self.json(item) for item in value]
         if isinstance(value, dict):
-            return {self.text(str(key)): self._field(str(key), item) for key, item in value.items()}
+            return {self._key(str(key)): self._field(str(key), item) for key, item in value.items()}
         return value
 
     def holds_secret(self, text: str) -> str | None:
@@ -474,6 +476,8 @@ def _is_variable(word: str) -> bool:
 
 
 def _suspected(text: str) -> Iterator[tuple[int, int, str]]:
+    if len(text) < _SHORTEST_TOKEN and ":" not in text and "=" not in text:  # such as most keys of JSON
+        return
     for found in _TOKEN.finditer(text):
         if not _PLACEHOLDER.search(found[0]):
             yield found.start(), found.end(), _WHAT[(found.lastindex or 1) - 1]

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from harness.base.errors import UsageError
-from harness.base.settings import PROFILES, Config
+from harness.base.run_settings import PROFILES
+from harness.base.settings import Config
 from harness.base.text import encodable
 from harness.edits.edit import Draft, Refused
 from harness.entries.cases import CaseFile, File, may_be_case
 from harness.entries.compile import signatures
 from harness.entries.documents import MAX_BYTES, Unreadable
-from harness.entries.entry import GUIDES, Compiled, Entry, check_name, kind_of, name_of, place_of, python_name
+from harness.entries.entry import Compiled, Entry
 from harness.entries.frontmatter import KEYS, read_entry
+from harness.entries.names import GUIDES, check_name, kind_of, name_of, place_of, python_name
 from harness.entries.repository import Repository
 from harness.entries.splice import new_entry, splice
 from harness.git.objects import blob_id, listed

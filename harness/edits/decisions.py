@@ -16,8 +16,8 @@ from harness.edits.patches import Conflict, between, merged
 from harness.edits.states import all_edits, find_edit
 from harness.entries.compile import compile_tree
 from harness.entries.documents import decode_loosely
-from harness.entries.entry import kind_of
 from harness.entries.frontmatter import read_entry
+from harness.entries.names import kind_of
 from harness.entries.repository import Repository
 from harness.entries.trees import snapshot
 from harness.git.commits import Content, write_commit

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.base.layer import Layer
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.entries.words import telling, words
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event

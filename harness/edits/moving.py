@@ -17,9 +17,10 @@ from harness.edits.making import make_edit
 from harness.edits.preparing import Author, prepare_edit
 from harness.edits.states import all_edits, pending_edits
 from harness.entries import trees
-from harness.entries.entry import Entry, kind_of, root_of
+from harness.entries.entry import Entry
 from harness.entries.frontmatter import read_entry
 from harness.entries.layers import layers_of, on_disk, parts_of, to_write_in
+from harness.entries.names import kind_of, root_of
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.entries.splice import splice

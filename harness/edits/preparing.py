@@ -16,16 +16,17 @@ from harness.edits.contents import check_new_cases
 from harness.edits.edit import Blob, Change, Draft, Edit, Refused
 from harness.edits.patches import added_text, patch_of
 from harness.edits.states import all_edits
-from harness.entries.entry import Compiled, Entry, entry_path, kind_of, name_of, root_of
+from harness.entries.entry import Compiled, Entry
 from harness.entries.frontmatter import read_entry
 from harness.entries.layers import layer_named, layers_of, to_write_in
 from harness.entries.lock import added_entries
+from harness.entries.names import entry_path, kind_of, name_of, root_of
 from harness.entries.project import Project, applies, without_id
 from harness.entries.repository import Repository
 from harness.entries.words import telling, words
 from harness.git import lfs
 from harness.git.objects import blob_id, listed
-from harness.git.worktree import uncommitted
+from harness.git.worktree import is_known, uncommitted
 from harness.runtime.secrets import redactor_for
 
 _NEAR = 0.6  # of their words in common
@@ -134,7 +135,6 @@ def prepare_edit(author: Author, draft: Draft) -> Prepared:
     own = (e for e in reversed(edits) if e.state == "pending" and e.id in author.pending)
     follows = next((e for e in own if e.header.entry == f"{draft.kind}/{draft.name}"), None)
     parent = follows.commit if follows else head
-    _check_clean(repository, root)
     blobs, present = _present(repository, parent, root, draft, entry, follows)
     before = read_entry(draft.kind, path, present[path])[0] if entry else None
     if before and before.locked:
@@ -299,6 +299,9 @@ def _present(
 ) -> tuple[dict[str, Blob], dict[str, bytes]]:
     """The entry's files in `parent`, which must be what the author read."""
     git = repository.git
+    if not (entry or os.path.lexists(repository.file(root)) or is_known(git, parent, repository.outer(root))):
+        return {}, {}
+    _check_clean(repository, root)
     found = {
         repository.inner(path): blob
         for path, blob in listed(git, parent, [repository.outer(root)], folders=True).items()

@@ -19,7 +19,8 @@ import msgspec
 from harness.base import text
 from harness.base.errors import HarnessError, UsageError
 from harness.base.files import write_whole
-from harness.base.settings import Config, ModelSettings
+from harness.base.run_settings import ModelSettings
+from harness.base.settings import Config
 from harness.edits.adoption import Decision
 from harness.edits.briefing import briefing
 from harness.edits.edit import Citation, Draft, Refused

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError
 from harness.base.layer import Layer
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.base.text import count, one_line
 from harness.edits.edit import Action, Draft
 from harness.entries import trees

@@ -13,7 +13,7 @@ from typing import Literal
 from harness.base.durations import spelled
 from harness.base.errors import UsageError
 from harness.base.redaction import Redactor
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.base.text import count, one_line
 from harness.edits.edit import Citation, cite_events, cite_run
 from harness.entries.project import Project

@@ -15,8 +15,8 @@ from harness.edits.edit import Edit
 from harness.edits.states import all_edits
 from harness.edits.usage import Counts, Logged, latest_first, runs_with, shared_counts
 from harness.entries import trees
-from harness.entries.entry import kind_of, name_of, root_of
 from harness.entries.layers import layers_of, on_disk
+from harness.entries.names import kind_of, name_of, root_of
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.git.history import log, shallow_boundary

@@ -11,9 +11,10 @@ from harness.base.text import estimate_tokens
 from harness.entries.compile import compile_tree
 from harness.entries.config import Values
 from harness.entries.documents import Document, Unreadable, load_yaml, read_text
-from harness.entries.entry import FOLDERS, Compiled, Entry, Problem
+from harness.entries.entry import Compiled, Entry, Problem
 from harness.entries.frontmatter import KEYS, read_parts
 from harness.entries.lock import LOCK, parse_lock
+from harness.entries.names import FOLDERS
 from harness.entries.prompt import standing_tokens
 from harness.entries.repository import CONFIG, Repository
 from harness.entries.validation import misfits

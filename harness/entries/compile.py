@@ -14,22 +14,14 @@ import msgspec
 from harness.base import syntax
 from harness.base.errors import UsageError
 from harness.base.files import newest_first, trim, write_whole
-from harness.base.settings import KINDS, Config, Kind
+from harness.base.run_settings import KINDS, Kind
+from harness.base.settings import Config
 from harness.base.text import encodable
 from harness.entries import exported, foreign
 from harness.entries.documents import MAX_BYTES, Unreadable, too_large
-from harness.entries.entry import (
-    Compiled,
-    Entry,
-    Problem,
-    kind_of,
-    kind_under,
-    name_of,
-    place_of,
-    python_name,
-    root_of,
-)
+from harness.entries.entry import Compiled, Entry, Problem
 from harness.entries.frontmatter import read_entry
+from harness.entries.names import kind_of, kind_under, name_of, place_of, python_name, root_of
 from harness.entries.repository import CONFIG, MANIFESTS, MCP_FILE, Repository, cache_folder
 from harness.git.command import Git
 from harness.git.objects import sized

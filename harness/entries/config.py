@@ -13,7 +13,8 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from harness.base.conversation import Json
 from harness.base.hosts import PRESETS, read_host
-from harness.base.settings import Config, Hook, KernelSettings, McpServer, ModelSettings, SandboxSettings
+from harness.base.run_settings import McpServer, ModelSettings
+from harness.base.settings import Config, Hook, KernelSettings, SandboxSettings
 from harness.base.source import upgrade_advice
 from harness.base.text import one_line
 from harness.entries.documents import Document, Unreadable, Where, load_yaml, read_text

@@ -14,8 +14,6 @@ from harness.base.files import write_whole
 from harness.base.layer import Layer
 from harness.base.source import upgrade_advice
 from harness.entries import unreviewed
-from harness.entries.authorship import may_be_a_cells
-from harness.entries.project import Project
 from harness.entries.repository import CONFIG, NESTED, Repository, has_files_in_place, personal_folder
 
 _DEFAULT = "default.json"
@@ -65,6 +63,9 @@ def _unmade(workspace: Path, taken: Collection[Path | None]) -> Path | None:
     top = next((folder for folder in (start, *start.parents) if os.path.lexists(folder / ".git")), None)
     if top is None or top in (*taken, Path.home()) or not has_files_in_place(top):
         return None
+    from harness.entries.authorship import may_be_a_cells
+    from harness.entries.project import Project
+
     project = Project.at(top)
     if project.root != top or not project.git_dirs or (top / NESTED).is_symlink():
         return None

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from harness.base.errors import HarnessError
 from harness.base.layer import Layer
-from harness.entries.entry import Compiled, Entry, root_of
+from harness.entries.entry import Compiled, Entry
 from harness.entries.layers import repositories_of
+from harness.entries.names import root_of
 from harness.entries.repository import Repository, cache_folder
 from harness.entries.trees import files
 from harness.git import lfs

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 
 from harness.base.conversation import Json
-from harness.entries.entry import Entry, place_of
+from harness.entries.entry import Entry
+from harness.entries.names import place_of
 
 _READING_TOOLS = frozenset({"read", "grep", "glob", "ls", "list"})
 

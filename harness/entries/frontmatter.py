@@ -11,11 +11,12 @@ from typing import Annotated, Any, Literal, Required, TypedDict
 from msgspec import Meta
 
 from harness.base.conversation import Json
-from harness.base.settings import Kind, Limits, Profile
+from harness.base.run_settings import Kind, Limits, Profile
 from harness.base.text import encodable, one_line
 from harness.entries.config import Values, suggestion
 from harness.entries.documents import Document, NotYaml, Unreadable, Where, load_yaml, read_text
-from harness.entries.entry import MAX_NAME, Entry, Problem, name_of
+from harness.entries.entry import Entry, Problem
+from harness.entries.names import MAX_NAME, name_of
 
 _OPENING = re.compile(r"\A[\s\ufeff]*?^\ufeff*[ \t]*---[ \t\xa0]*(?:\r?\n|\Z)", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*(?:\r?\n|\Z)", re.MULTILINE)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from harness.entries import authorship, trees, trust
 from harness.entries.compile import compile_tree
-from harness.entries.entry import IN_PLACE, Problem, place_of, root_of
+from harness.entries.entry import Problem
 from harness.entries.guides import NAMES, RULES, find_guides
+from harness.entries.names import IN_PLACE, place_of, root_of
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.git.objects import LINK, Blob, blob_id, write_blob

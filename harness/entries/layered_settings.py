@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from harness.base.layer import LAYERS, Layer
-from harness.base.settings import KINDS, PROFILES, Config
+from harness.base.run_settings import KINDS, PROFILES
+from harness.base.settings import Config
 from harness.entries.entry import Compiled, Problem
 from harness.entries.repository import CONFIG
 

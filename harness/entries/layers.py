@@ -11,10 +11,12 @@ from pathlib import Path
 
 from harness.base.errors import UsageError
 from harness.base.layer import LAYERS, Layer, LayerTree, Trees
-from harness.base.settings import KINDS, Config
+from harness.base.run_settings import KINDS
+from harness.base.settings import Config
 from harness.entries import in_place, layered_settings, trust
 from harness.entries.compile import compile_tree
-from harness.entries.entry import Compiled, Entry, Problem, python_name
+from harness.entries.entry import Compiled, Entry, Problem
+from harness.entries.names import python_name
 from harness.entries.project import Project
 from harness.entries.repository import CONFIG, Repository
 from harness.entries.trees import snapshot

@@ -12,7 +12,7 @@ import msgspec
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.base.source import upgrade_advice
 from harness.entries.documents import Unreadable, load_yaml, read_text
 from harness.entries.repository import Repository

@@ -6,11 +6,13 @@ from datetime import date
 from keyword import iskeyword
 from pathlib import Path
 
-from harness.base.settings import Adoption, Kind
+from harness.base.run_settings import Kind
+from harness.base.settings import Adoption
 from harness.base.text import count, estimate_tokens, instructions, one_line
 from harness.entries import guides
-from harness.entries.entry import FOLDERS, Compiled, Entry, python_name
+from harness.entries.entry import Compiled, Entry
 from harness.entries.foreign import is_only_for_people
+from harness.entries.names import FOLDERS, python_name
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.entries.words import telling, words

@@ -8,8 +8,8 @@ from pathlib import Path
 from harness.base import home
 from harness.base.errors import UsageError
 from harness.base.layer import Layer
-from harness.entries.entry import FOLDERS, IN_PLACE, place_of
 from harness.entries.exported import MANIFEST
+from harness.entries.names import FOLDERS, IN_PLACE, place_of
 from harness.git.command import Git, locate
 from harness.git.worktree import exclude_folders
 

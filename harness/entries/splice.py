@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.base.text import encodable, one_line
 from harness.entries.documents import Unreadable, decode, dump_yaml, encode_like, read_text
-from harness.entries.entry import Problem, check_name, entry_path
+from harness.entries.entry import Problem
 from harness.entries.frontmatter import (
     BODY_KEYS,
     KEYS,
@@ -21,6 +21,7 @@ from harness.entries.frontmatter import (
     read_header,
     split,
 )
+from harness.entries.names import check_name, entry_path
 
 _SKILL_KEYS = tuple(SkillHeader.__annotations__)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.base.errors import UsageError
 from harness.entries.compile import compile_tree
-from harness.entries.entry import FOLDERS
+from harness.entries.names import FOLDERS
 from harness.entries.repository import CONFIG, NESTED, Repository, personal_folder
 from harness.entries.trees import snapshot
 from harness.entries.trust import grant

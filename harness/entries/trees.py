@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.base.env_files import is_env_file
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
-from harness.entries.entry import place_of
+from harness.entries.names import place_of
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository, cache_folder
 from harness.git import objects
 from harness.git.command import GitError
@@ -163,7 +163,7 @@ def _walk(top: Path, roots: Sequence[str], skipped: Sequence[str]) -> Iterator[t
     folders = [""] if roots else []
     while folders:
         parent = folders.pop()
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(top / parent) as items:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{top}/{parent}") as items:
             for item in items:
                 path, is_folder = parent + item.name, item.is_dir(follow_symlinks=False)
                 wanted = parent not in ways or path in roots or (is_folder and f"{path}/" in ways)

@@ -12,7 +12,8 @@ from harness.base import home
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
 from harness.base.hosts import PRESETS
-from harness.base.settings import Config, OAuth
+from harness.base.run_settings import OAuth
+from harness.base.settings import Config
 from harness.entries import unreviewed
 from harness.entries.entry import Compiled
 from harness.entries.repository import CONFIG, MCP_FILE, Repository

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from harness.base import home
 from harness.base.files import write_whole
-from harness.entries import trees
 from harness.entries.repository import COMPILED_PATHS, NESTED, Repository
 from harness.git.worktree import points_back
 
@@ -88,6 +87,8 @@ def files(repository: Repository, tree: str) -> dict[str, tuple[str, str]]:
         " " in name or os.path.lexists(repository.folder / name) for name in record.exposed
     ):
         return {}
+    from harness.entries import trees  # Every command imports this module, and few get here.
+
     on_disk = trees.files(repository, trees.snapshot(repository))
     committed = trees.files(repository, trees.tree_at(repository, "HEAD")) if repository.head() else {}
     return {
@@ -106,6 +107,8 @@ def expose(folder: Path, names: Iterable[str]) -> None:
 
 def start_afresh(repository: Repository) -> None:
     """Forget what earlier runs left exposed, if nothing came of it."""
+    from harness.entries import trees
+
     record = _read(_path(repository.folder))
     if record is None or (record.exposed and not files(repository, trees.snapshot(repository))):
         _change(repository.folder, lambda record: record.exposed.clear())

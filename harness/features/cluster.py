@@ -20,6 +20,7 @@ from harness.entries.repository import CONFIG, Repository
 from harness.git.command import Git
 from harness.git.scratch import bundle, init_own, unbundle
 from harness.kernel.sandbox import availability
+from harness.kernel.scratch import remove
 from harness.models.catalog import Models
 from harness.models.providers import KEY_VARIABLES, PROVIDERS
 from harness.proof import workspaces
@@ -59,7 +60,7 @@ def work(order: Order, keys: Mapping[str, str], *parts: bytes) -> tuple[Attempt,
     for run in store.family(attempt.run) if attempt.run else ():
         kept = (path for path in (store.folder / run).iterdir() if path.is_file() and path.name != ADDRESS)
         files[run] = {path.name: path.read_bytes() for path in kept}
-        workspaces.remove(store.folder / run)
+        remove(store.folder / run)
     return replace(attempt, digest=order.digest), files
 
 

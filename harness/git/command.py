@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,6 +44,7 @@ _LOCKING = frozenset({"update-ref", "fast-import", "merge", "init"})
 # These put the work tree's files through filters. So does `merge`, which a person asks for as for `git pull`.
 _FILTERING = frozenset({"status", "add", "update-index", "checkout-index", "ls-files", "worktree"})
 _FILTER_COMMANDS = (".clean", ".smudge", ".process")
+_CONFIGURING = ("GIT_CONFIG_", "HOME", "XDG_CONFIG_HOME")
 _BY_ID = re.compile(r"[0-9a-f]{40,64}(:.*)?")
 _REMEMBERED = 256
 _small_blobs: dict[tuple[Path, str], bytes] = {}  # What an object id names never changes.
@@ -93,7 +94,7 @@ class Git:
         """
         settings = filter_settings(self) if verb in _FILTERING else {}
         commands = {key: value for key, value in settings.items() if key.endswith(_FILTER_COMMANDS)}
-        keys = [key for key, command in commands.items() if programs.is_rewritable(command, self.folder)]
+        keys = programs.rewritable(commands, self.folder)
         off = [f"{key}=" for key in keys]
         off += [f"{key.rpartition('.')[0]}.required=false" for key in keys if verb == "status"]
         return [*self.command, *(word for setting in off for word in ("-c", setting))]
@@ -101,8 +102,10 @@ class Git:
     def attempt(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        command, environ = [*self.command_for(_verb(args)), *args], {**self.environ, **(env or {})}
-        alone = _verb(args) in _LOCKING
+        verb = _verb(args)
+        only_lists = verb == "ls-files" and "--modified" not in args  # so it puts no file through a filter
+        command = [*(self.command if only_lists else self.command_for(verb)), *args]
+        environ, alone = {**self.environ, **(env or {})}, verb in _LOCKING
         if not self.by_gitpython:
             return subprocess.run(
                 command, input=stdin, capture_output=True, env=environ, start_new_session=alone, check=False
@@ -178,9 +181,14 @@ class Git:
                 found.append(None)
         return found
 
+    def committer(self) -> str | None:
+        """The person, as `Name <address>`, if they have set both."""
+        variables = tuple(os.environ.get(f"GIT_COMMITTER_{key}") for key in ("NAME", "EMAIL"))
+        return _committer(self, *variables, *settings_like(self, r"^(user|committer)\."))
+
     def identity(self) -> dict[str, str]:
         """Variables that let a commit be made where the person has set no name or address."""
-        if self.maybe("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT"):
+        if self.committer():
             return {}
         fallback = {"NAME": "Git Harness", "EMAIL": "harness@localhost"}
         return {
@@ -233,23 +241,44 @@ def _stamps(folder: Path, location: Location) -> list[object]:
     return [*stamps, (location.git_dir / "HEAD").exists()]
 
 
-def filter_settings(git: Git) -> dict[str, str]:
-    """Each `filter.*` setting. Git is asked again once a file of settings has changed."""
-    if (known := _known_filters.get(git)) and known[1] == _changed_at(known[1]):
+def settings_like(git: Git, pattern: str) -> list[tuple[str, str]]:
+    """The name and value of each setting whose name has the pattern. A name may come twice."""
+    return [each for each in _settings(git) if re.search(pattern, each[0])]
+
+
+def _settings(git: Git) -> list[tuple[str, str]]:
+    """Git is asked again once a file of settings has changed, or a variable that it goes by."""
+    key = git, *((name, os.environ[name]) for name in os.environ if name.startswith(_CONFIGURING))
+    if (known := _known_settings.get(key)) and known[1] == _changed_at(known[1]):
         return known[0]
     fields = (git.maybe("config", "-z", "--show-origin", "--list") or "").split("\0")
-    settings = dict(field.partition("\n")[::2] for field in fields[1::2])
-    found = {key: value for key, value in settings.items() if key.startswith("filter.")}
-    files = {
-        git.folder / origin.removeprefix("file:") for origin in fields[::2] if origin.startswith("file:")
-    }
-    if len(_known_filters) > _REMEMBERED:
-        _known_filters.clear()
-    _known_filters[git] = found, _changed_at({*files, git.folder / ".git/config", Path.home() / ".gitconfig"})
+    found = [field.partition("\n")[::2] for field in fields[1::2]]
+    files = [origin.removeprefix("file:") for origin in fields[::2] if origin.startswith("file:")]
+    xdg = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    usual = (
+        ".git/config",
+        os.environ.get("GIT_CONFIG_GLOBAL", Path.home() / ".gitconfig"),
+        f"{xdg}/git/config",
+    )
+    if len(_known_settings) > _REMEMBERED:
+        _known_settings.clear()
+    # These bring in other files, of which Git names only those that apply and hold something just now.
+    if found and not any(name.startswith(("include", "extensions.worktreeconfig")) for name, _ in found):
+        _known_settings[key] = found, _changed_at({git.folder / file for file in (*files, *usual)})
     return found
 
 
-_known_filters: dict[Git, tuple[dict[str, str], dict[Path, tuple[int, int]]]] = {}
+_known_settings: dict[object, tuple[list[tuple[str, str]], dict[Path, tuple[int, int]]]] = {}
+
+
+@lru_cache(_REMEMBERED)
+def _committer(git: Git, *_what_it_depends_on: object) -> str | None:
+    said = git.maybe("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")
+    return said and said.rsplit(" ", 2)[0]
+
+
+def filter_settings(git: Git) -> dict[str, str]:
+    return dict(settings_like(git, r"^filter\."))
 
 
 def _changed_at(files: Iterable[Path]) -> dict[Path, tuple[int, int]]:

@@ -54,8 +54,8 @@ def write_commit(
         if ref:
             update_refs(git, RefUpdate(ref, commit, ""))
         return commit
-    committer = committer or git.maybe("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")
-    committer = committer or f"Git Harness <harness@localhost> {int(time.time())} +0000"
+    now = f"{int(time.time())} {time.strftime('%z')}"
+    committer = committer or f"{git.committer() or 'Git Harness <harness@localhost>'} {now}"
     stream = [
         os.fsencode(f"commit {ref or _UNNAMED}\nmark :1\nauthor {author or committer}\n"),
         os.fsencode(f"committer {committer}\n"),

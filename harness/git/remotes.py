@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from harness.git.command import NO_HOOKS, Git, GitError, complaint
+from harness.git.command import NO_HOOKS, Git, GitError, complaint, settings_like
 from harness.git.refs import HEADS
 
 Depth: TypeAlias = int | Literal["all"]
@@ -37,14 +37,13 @@ def remote_names(git: Git) -> list[str]:
 
 def remote_urls(git: Git) -> list[str]:
     """That of `origin` comes first."""
-    lines = (git.maybe("config", "--get-regexp", r"^remote\..*\.url$") or "").splitlines()
-    lines.sort(key=lambda line: not line.startswith("remote.origin.url "))
-    return [line.partition(" ")[2].strip() for line in lines]
+    found = sorted(settings_like(git, r"^remote\..*\.url$"), key=lambda each: each[0] != "remote.origin.url")
+    return [url.strip() for _, url in found]
 
 
 def login_settings(git: Git) -> list[str]:
     """Each setting that may hold a password or a token, with its value."""
-    return (git.maybe("config", "--get-regexp", r"\.(url|pushurl|extraheader)$") or "").splitlines()
+    return [" ".join(each) for each in settings_like(git, r"\.(url|pushurl|extraheader)$")]
 
 
 def set_url(git: Git, remote: str, url: str) -> None:

@@ -36,6 +36,11 @@ def project_files(git: Git, paths: Iterable[str] = (), *, ignored: bool = False)
     return _files(git, "--cached", "--others", *([] if ignored else ["--exclude-standard"]), "--", *paths)
 
 
+def is_known(git: Git, commit: str, path: str) -> bool:
+    """Whether the index or the commit holds anything at or under the path."""
+    return bool(git.raw("ls-files", "-z", f"--with-tree={commit}", "--", path))
+
+
 def _files(git: Git, *options: str) -> list[str] | None:
     found = git.maybe("ls-files", "-z", *options)
     return None if found is None else found.split("\0")[:-1]

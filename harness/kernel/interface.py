@@ -184,6 +184,9 @@ class Template(Protocol):
     def share(self, path: Path) -> Path:
         """Give kernels a read-only view of a host file, and return where they find it."""
 
+    def has(self, name: str) -> bool:
+        """Whether a kernel has put anything of that name in its outbox."""
+
     def take(self, name: str, destination: Path) -> None:
         """Move out a regular file that a kernel put in its outbox. Never follows a link."""
 

@@ -15,7 +15,7 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.text import clip, printable
 from harness.kernel.access import INJECTED, named_readable
 from harness.kernel.interface import Isolation, TemplateSpec
-from harness.kernel.sandbox import confine, interpreter
+from harness.kernel.sandbox import confine, interpreter, remove_caches
 from harness.kernel.scratch import Scratch, remove_tree
 
 
@@ -92,7 +92,7 @@ async def _install(spec: TemplateSpec, isolation: Isolation, python: str, target
                 os.killpg(process.pid, signal.SIGKILL)
     finally:
         scratch.remove()
-        remove_tree(home.home() / "cache" / "sandbox" / home.key_of(target))
+        remove_caches(target)
     if process.returncode:
         said = clip(printable(output.decode(errors="replace")).strip(), 2000)
         raise HarnessError(f"The `requirements` of harness.yaml could not be installed:\n{said}")

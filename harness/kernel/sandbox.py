@@ -16,7 +16,7 @@ from harness.kernel.access import INJECTED, Boundary, Rule, boundary_for
 from harness.kernel.environment import cell_environment, confined_environment
 from harness.kernel.interface import Isolation, TemplateSpec
 from harness.kernel.repository import Places
-from harness.kernel.scratch import Scratch
+from harness.kernel.scratch import Scratch, remove_tree
 from harness.kernel.toolchains import exists, git_settings, real, user_home
 
 CHOICE = "HARNESS_SANDBOX"
@@ -255,3 +255,8 @@ def confine(
         words, tmp = _bubblewrap_arguments(boundary, scratch, user_home(environ), spec), Path("/tmp")
         prefix = [*_bubblewrap_in(spec.loopback, words), "--chdir", str(folder.resolve()), "--"]
     return Confinement(tuple(prefix), confined_environment(environ, tmp, caches, spec), boundary)
+
+
+def remove_caches(workspace: Path) -> None:
+    """A sandbox keeps tools' caches for each project, which a scratch workspace never needs again."""
+    remove_tree(home.home() / "cache" / "sandbox" / home.key_of(workspace))

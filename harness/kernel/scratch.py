@@ -30,6 +30,15 @@ def remove_tree(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
+def remove(path: Path) -> None:
+    """Whatever is there, even a folder that was made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(0o700)
+    remove_tree(path)
+
+
 def sweep(parent: Path) -> None:
     """Remove the folders of hosts that were killed: nobody holds their lock."""
     for path in parent.glob(f"{_PREFIX}*"):

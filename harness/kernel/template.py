@@ -134,6 +134,9 @@ class WarmTemplate:
     def share(self, path: Path) -> Path:
         return self._scratch.share(path)
 
+    def has(self, name: str) -> bool:
+        return os.path.lexists(self._scratch.outbox / name)
+
     def take(self, name: str, destination: Path) -> None:
         self._scratch.take(name, destination)
 

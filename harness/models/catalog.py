@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from harness.base.errors import UsageError
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.models import listings, ollama, others, prices, providers, recorded, through_litellm
 from harness.models.direct import Connections, Direct, proxy_for
 from harness.models.formats.anthropic import MESSAGES

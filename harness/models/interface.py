@@ -6,7 +6,7 @@ from typing import Protocol
 
 from harness.base.conversation import Answered, Json, Turn, Usage
 from harness.base.errors import HarnessError
-from harness.base.settings import ModelSettings, Price, Thinking
+from harness.base.run_settings import ModelSettings, Price, Thinking
 
 
 class ModelError(HarnessError):

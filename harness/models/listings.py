@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from harness.base.conversation import Json
-from harness.base.settings import ModelSettings, Price
+from harness.base.run_settings import ModelSettings, Price
 from harness.models import prices
 from harness.models.direct import Connections, proxy_for
 from harness.models.formats import anthropic

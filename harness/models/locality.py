@@ -6,7 +6,7 @@ Whoever picks a model that nobody named for its job asks `would_leave` first.
 from collections.abc import Sequence
 
 from harness.base.errors import UsageError
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.models.direct import is_loopback
 from harness.models.interface import ModelError, ModelInfo
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from harness.base.conversation import Json, Usage
-from harness.base.settings import ModelSettings, Price
+from harness.base.run_settings import ModelSettings, Price
 from harness.models.interface import ModelInfo
 
 DEFAULT_WINDOW = 32_768

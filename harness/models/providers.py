@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from harness.base import programs
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.models.interface import MissingKey
 
 _COMMAND_SECONDS = 60

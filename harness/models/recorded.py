@@ -8,7 +8,7 @@ import msgspec
 
 from harness.base.conversation import Answered, Call, Usage
 from harness.base.errors import UsageError
-from harness.base.settings import ModelSettings, Price
+from harness.base.run_settings import ModelSettings, Price
 from harness.base.text import estimate_tokens, one_line, printable
 from harness.models.interface import Completion, ModelError, ModelInfo, Request
 from harness.models.prices import Listing, describe

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.base.conversation import Json, Usage
 from harness.base.errors import HarnessError
-from harness.base.settings import Price
+from harness.base.run_settings import Price
 from harness.base.text import count, estimate_tokens, one_line, printable
 from harness.models import prices, replies
 from harness.models.formats import exchanges

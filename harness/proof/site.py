@@ -15,6 +15,8 @@ from harness.base.text import clip
 from harness.entries.cases import Case, Check
 from harness.entries.repository import Repository
 from harness.kernel.interface import CommandResult
+from harness.kernel.sandbox import remove_caches
+from harness.kernel.scratch import remove
 from harness.kernel.template import start_template
 from harness.proof import workspaces
 from harness.proof.furnishing import command_spec, furnish, without_project
@@ -46,7 +48,7 @@ class Site:
             if item:
                 workspaces.write(self.top, path, *item)
             elif (target := self.top / path).parent.resolve() == target.parent and target.parent.is_dir():
-                workspaces.remove(target)
+                remove(target)
 
     async def check(self, checks: Iterable[Check], answer: str = "") -> list[Finding]:
         """Put in the hidden files, and run these `command` and `score` checks.
@@ -87,8 +89,8 @@ async def site_for(
         )
         yield Site(repository, config, case, scratch, top, {**environ, **variables}, hide)
     finally:
-        await asyncio.to_thread(workspaces.remove, scratch)
-        await asyncio.to_thread(workspaces.remove_caches, top)
+        await asyncio.to_thread(remove, scratch)
+        await asyncio.to_thread(remove_caches, top)
 
 
 def of_command(check: Check, done: CommandResult) -> Finding:

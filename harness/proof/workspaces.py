@@ -16,7 +16,7 @@ from harness.git.objects import OBJECT_ID, listed, overlay, with_patch, write_tr
 from harness.git.remotes import BRANCHES_AND_TAGS, TransferFailed
 from harness.git.scratch import commit_everything, init_own
 from harness.git.worktree import worktrees
-from harness.kernel.scratch import remove_tree
+from harness.kernel.scratch import remove
 
 _BATCH = 200  # files in memory at once
 _COMMITTER = "Git Harness <harness@localhost> 946684800 +0000"  # fixed, so that every attempt starts alike
@@ -150,20 +150,6 @@ def write(folder: Path, path: str, mode: str, data: bytes) -> None:
     with target.open("xb") as file:
         file.write(data)
         os.fchmod(file.fileno(), 0o755 if mode == "100755" else 0o644)
-
-
-def remove(path: Path) -> None:
-    """Whatever is there, even a folder that was made read-only."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    path.chmod(0o700)
-    remove_tree(path)
-
-
-def remove_caches(workspace: Path) -> None:
-    """A sandbox keeps tools' caches for each project, which a scratch workspace never needs again."""
-    remove(home.home() / "cache" / "sandbox" / home.key_of(workspace))
 
 
 def put_in_place(repository: Repository, tree: str, case: Case, top: Path) -> None:

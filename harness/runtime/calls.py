@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -13,8 +13,10 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.text import clip
 from harness.kernel.interface import Refusal
 from harness.runtime.policy import Ending, Policy, Record
-from harness.runtime.setup import Setup
 from harness.trajectory.events import HostAnswered, HostCalled
+
+if TYPE_CHECKING:  # A replay needs no model.
+    from harness.runtime.setup import Setup
 
 _LOGGED_CHARACTERS = 4000
 
@@ -33,7 +35,7 @@ def as_logged(value: Json) -> Json:
 class Calls:
     """The host calls of one run."""
 
-    def __init__(self, policies: Sequence[Policy], record: Record, setup: Setup) -> None:
+    def __init__(self, policies: Sequence[Policy], record: Record, setup: "Setup") -> None:
         self._policies, self._record, self._setup = policies, record, setup
 
     async def answer(self, name: str, args: dict[str, Json]) -> Json:

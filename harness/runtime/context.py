@@ -15,6 +15,7 @@ from harness.kernel.interface import ContextFiles, Template
 from harness.trajectory.events import Context, ContextFile
 
 OWN_COPY = "context"  # in the run's folder
+INHERITED = "inherited.pickle"  # in a fork's folder: the variables that it began with
 MAX_FILES = 50_000
 _SKIPPED = {".git", ".harness", "__pycache__", "node_modules", ".venv"}
 _MOUNTS = 64  # With more files than this, a sandbox shows whole folders where it can.

@@ -16,7 +16,7 @@ from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
 from harness.base.hosts import read_host
-from harness.base.settings import PROFILES, Profile
+from harness.base.run_settings import PROFILES, Profile
 
 # One program and its arguments, of which the shell makes nothing more.
 _PLAIN = re.compile(r"""(?:[\w@%+=:,./ -]|'[^']*'|"[^"$`\\!]*")+""")
@@ -106,7 +106,11 @@ def denied_by(command: str, prefixes: Iterable[str]) -> str | None:
 
 
 def standing(harness: Path, project: Path) -> list[AnyGrant]:
-    record, found = _record(harness, project), list[AnyGrant]()
+    return stored_at(path_for(harness, project))
+
+
+def stored_at(path: Path) -> list[AnyGrant]:
+    record, found = _record(path), list[AnyGrant]()
     for kind, key in _LISTS.items():
         for item in _items(record, key):
             with suppress(msgspec.ValidationError):
@@ -116,7 +120,7 @@ def standing(harness: Path, project: Path) -> list[AnyGrant]:
 
 def listed(harness: Path, project: Path) -> list[AnyGrant]:
     """For a person, who should hear of a damaged record. To a run it only grants less."""
-    found, path, record = standing(harness, project), _path(harness, project), _record(harness, project)
+    found, record = stored_at(path := path_for(harness, project)), _record(path)
     stored = sum(len(_items(record, key)) for key in _LISTS.values())
     if path.exists() and not (isinstance(record.get("grants"), list) and stored == len(found)):
         raise UsageError(f"{path} is not a valid record of grants. Clear it: `harness approve --revoke`.")
@@ -125,12 +129,12 @@ def listed(harness: Path, project: Path) -> list[AnyGrant]:
 
 def remember(harness: Path, project: Path, grant: AnyGrant) -> None:
     if grant not in standing(harness, project):
-        record, key = _record(harness, project), _LISTS[type(grant)]
+        record, key = _record(path_for(harness, project)), _LISTS[type(grant)]
         before = _items(record, "grants")
         record |= GrantsRecord(format=1, harness=str(harness), project=str(project), grants=before)
         record[key] = [*_items(record, key), vars(grant)]
         home.folder("grants")
-        write_whole(_path(harness, project), json.dumps(record, indent=2).encode())
+        write_whole(path_for(harness, project), json.dumps(record, indent=2).encode())
 
 
 def _items(record: dict[str, Json], key: str) -> list[Json]:
@@ -139,18 +143,18 @@ def _items(record: dict[str, Json], key: str) -> list[Json]:
 
 def revoke(harness: Path, project: Path) -> list[AnyGrant]:
     revoked = standing(harness, project)
-    _path(harness, project).unlink(missing_ok=True)
+    path_for(harness, project).unlink(missing_ok=True)
     return revoked
 
 
-def _path(harness: Path, project: Path) -> Path:
+def path_for(harness: Path, project: Path) -> Path:
     return home.home() / "grants" / f"{home.key_of(harness)}-{home.key_of(project)}.json"
 
 
-def _record(harness: Path, project: Path) -> dict[str, Json]:
+def _record(path: Path) -> dict[str, Json]:
     """A record that cannot be read grants nothing."""
     try:
-        record = json.loads(_path(harness, project).read_bytes())
+        record = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
     return record if isinstance(record, dict) and record.get("format") == 1 else {}

@@ -11,7 +11,7 @@ from secrets import randbelow
 from harness.base.errors import UsageError
 from harness.base.ids import new_id
 from harness.base.layer import Layer, Trees
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.entries import in_place, layers, trees
 from harness.entries.entry import Compiled
 from harness.entries.guides import find_guides

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import msgspec
+
 from harness.base.conversation import Image, Json, Usage
 from harness.base.layer import Layer
-from harness.base.settings import Profile, Thinking
+from harness.base.run_settings import Profile, Thinking
 from harness.trajectory.events import EditMade, Owner, Purpose, Status
 from harness.trajectory.store import Store
 
@@ -77,8 +79,7 @@ class RunResult:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(msgspec.Struct, frozen=True):
     text: str
     status: Literal["open", "complete", "blocked"]
     tokens: int  # spent by the run and its descendants

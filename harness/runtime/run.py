@@ -14,7 +14,7 @@ import msgspec
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError
 from harness.base.redaction import Redactor
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.entries.project import Project
 from harness.kernel.interface import Template, TemplateSpec
 from harness.models.interface import MissingKey, ModelError, Outage

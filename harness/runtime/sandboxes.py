@@ -8,7 +8,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from harness.base import home
 from harness.base.marker import marked
@@ -28,10 +28,12 @@ from harness.kernel.interface import BUILT_IN, Isolation, Template, TemplateSpec
 from harness.kernel.output import Outputs
 from harness.runtime import context
 from harness.runtime.secrets import Secrets
-from harness.runtime.setup import Setup
 from harness.trajectory.events import Context, RunStarted, Terms
 from harness.trajectory.outputs import FOLDER, shown_folder
 from harness.trajectory.state import State
+
+if TYPE_CHECKING:  # A replay needs no model.
+    from harness.runtime.setup import Setup
 
 
 class Mounts:
@@ -148,7 +150,7 @@ def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:
     return project.git_dirs if config.sandbox.git == "writable" else ()
 
 
-def require_sandbox(setup: Setup, terms: Terms) -> None:
+def require_sandbox(setup: "Setup", terms: Terms) -> None:
     """Refuse a run that nothing can confine, before any model call is paid for."""
     settings = dataclasses.replace(setup.config.sandbox, profile=terms.sandbox)
     sandbox.choose(TemplateSpec(setup.project.root, setup.environ, settings))
@@ -159,7 +161,7 @@ class Sandboxes:
 
     def __init__(
         self,
-        setup: Setup,
+        setup: "Setup",
         root: RunStarted,
         start_template: Callable[[TemplateSpec], Awaitable[Template]],
         warn: Callable[[str], None],

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from harness.base import env_files
 from harness.base.redaction import Redactor, Secret, is_words, looks_random, secrets_among, secrets_written_in
-from harness.base.settings import Config, McpServer
+from harness.base.run_settings import McpServer
+from harness.base.settings import Config
 from harness.entries.documents import decode_loosely
 from harness.git.command import Git
 from harness.git.remotes import login_settings
@@ -107,8 +108,8 @@ def _named(config: Config, environ: Mapping[str, str]) -> set[str]:
     given = variables_in(text for server in servers for text in server.env.values())
     given = frozenset(name for name in given if not _SETTING.fullmatch(environ.get(name, "")))
     # A pattern such as `AWS_*` also fits the region, which needs no pass.
-    withheld = environ.keys() - without_secrets(TemplateSpec(Path(), environ)).keys()
-    passed = {name for name in withheld for pattern in config.sandbox.env if fnmatchcase(name, pattern)}
+    asked = {name for name in environ for pattern in config.sandbox.env if fnmatchcase(name, pattern)}
+    passed = asked and asked - without_secrets(TemplateSpec(Path(), environ)).keys()
     named = {*KEY_VARIABLES, *config.key_variables, *config.sandbox.env, *secret_variables(servers)}
     # `${HOME}` or a key's file, which would take every path under it along
     paths = {name for name in named | given if _is_path(environ.get(name, ""))}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from harness.base.layer import LAYERS
 from harness.base.redaction import Redactor
-from harness.base.settings import Adoption, Config, ModelSettings
+from harness.base.run_settings import ModelSettings
+from harness.base.settings import Adoption, Config
 from harness.entries.entry import Compiled
 from harness.entries.project import Project
 from harness.entries.repository import Repository

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.base.errors import UsageError
-from harness.base.settings import PROFILES, Config, Limits, Profile
+from harness.base.run_settings import PROFILES, Limits, Profile
+from harness.base.settings import Config
 from harness.entries.entry import Compiled, Entry
 from harness.runtime.request import RunRequest
 from harness.trajectory.events import Terms

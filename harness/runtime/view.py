@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from harness.base.layer import Trees
 from harness.entries import trees
@@ -12,13 +12,15 @@ from harness.entries.layers import compile_layers, trees_of
 from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.kernel.interface import Bindings
-from harness.runtime.setup import Setup
+
+if TYPE_CHECKING:  # A replay needs no model.
+    from harness.runtime.setup import Setup
 
 Changes: TypeAlias = Mapping[str, tuple[str, str] | None]  # path -> (mode, blob), or None to delete
 
 
 class View:
-    def __init__(self, setup: Setup, root: str, compiled: Compiled) -> None:
+    def __init__(self, setup: "Setup", root: str, compiled: Compiled) -> None:
         self._repository, self._project, self._root = setup.repository, setup.project, root
         self.bases = {layer: part.tree for layer, part in setup.parts.items()}  # without the edits
         self.compiled = compiled

@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field
 from harness import __version__
 from harness.base.errors import HarnessError, UsageError
 from harness.base.ids import new_id
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.base.text import instructions, one_line
 from harness.edits.edit import Action, Draft, Objection, cite_events
 from harness.edits.judge import Judge, against_rules

@@ -12,7 +12,7 @@ import msgspec
 
 from harness.base.conversation import Image, Json
 from harness.base.errors import UsageError
-from harness.base.settings import McpServer
+from harness.base.run_settings import McpServer
 from harness.runtime.request import Goal, Heartbeat, RunRequest, RunResult
 
 PROTOCOL = 1
@@ -243,16 +243,14 @@ class Rate(Operation[bool], tag="rate"):
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Kept:
+class Kept(msgspec.Struct, frozen=True):
     """A file that an undo left as it was."""
 
     path: str
     reason: str
 
 
-@dataclass(frozen=True)
-class Undone:
+class Undone(msgspec.Struct, frozen=True):
     """Paths are from `root`."""
 
     run: str
@@ -301,8 +299,7 @@ class StartRefineSince(Operation[str], tag="start_refine_since"):
     instructions: str = ""
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(msgspec.Struct, frozen=True):
     """Another agent's log, as it was read."""
 
     agent: str
@@ -312,8 +309,7 @@ class Source:
     skipped: dict[str, int]
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(msgspec.Struct, frozen=True):
     refiner: str
     source: Source
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from harness.base.conversation import Call, Image, Json, Usage
 from harness.base.layer import Layer, LayerTree
-from harness.base.settings import Kind, Limits, ModelSettings, Profile
+from harness.base.run_settings import Kind, Limits, ModelSettings, Profile
 from harness.trajectory.event import Event
 
 Status = Literal["running", "waiting", "interrupted", "done", "failed", "blocked", "limit", "stopped"]

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from harness.base import home
 from harness.base.conversation import Json, Usage
 from harness.base.errors import HarnessError, UsageError
@@ -19,8 +21,7 @@ ADDRESS = "host"  # a file in a root run's folder: the socket of the process tha
 FLAG = "asking"  # an empty file in the folder of a run that may be waiting; the log decides
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(msgspec.Struct, frozen=True):
     run: str
     name: str | None
     status: ev.Status
@@ -208,8 +209,7 @@ def _last_status(path: Path) -> ev.StatusChanged | None:
     return next((e for e, _ in backwards(path, b'"status"') if isinstance(e, ev.StatusChanged)), None)
 
 
-@dataclass(frozen=True)
-class Pending:
+class Pending(msgspec.Struct, frozen=True):
     id: str
     run: str
     name: str | None

@@ -98,6 +98,14 @@ def test_refusals_name_the_cause_and_leave_no_ref(desk, draft, fields, cause):
     assert all_edits(desk.repository) == []
 
 
+def test_a_name_that_a_person_has_only_staged_is_refused(desk):
+    write(desk.top, {"memories/new.md": "Mine.\n"})
+    desk.git("add", "memories/new.md")
+    (desk.top / "memories/new.md").unlink()
+    with pytest.raises(HarnessError, match="uncommitted"):
+        desk.make("create", "memory", "new", "Theirs.")
+
+
 def test_a_persons_uncommitted_change_a_link_and_an_unborn_head_are_refused(desk, tmp_path):
     write(desk.top, {"memories/notes.md": NOTES + "mine\n"})
     with pytest.raises(HarnessError, match="uncommitted"):

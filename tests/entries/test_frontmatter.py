@@ -1,7 +1,7 @@
 import pytest
 
-from harness.entries.entry import kind_of
 from harness.entries.frontmatter import read_entry
+from harness.entries.names import kind_of
 
 
 def read(text, path="memories/m.md"):

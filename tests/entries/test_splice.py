@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from harness.base.errors import UsageError
-from harness.entries.entry import check_name
 from harness.entries.frontmatter import read_entry
+from harness.entries.names import check_name
 from harness.entries.splice import new_entry, splice
 
 PATH = "memories/m.md"

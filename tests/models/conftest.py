@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from harness.base.conversation import Said
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.models import served
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice, Request

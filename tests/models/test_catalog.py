@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from harness.base.errors import UsageError
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.models import prices, through_litellm
 from harness.models.catalog import discover
 from harness.models.direct import Connections, proxy_for

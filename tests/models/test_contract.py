@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from harness.base.conversation import Answered, Call, Image, Observed, Said
-from harness.base.settings import Price
+from harness.base.run_settings import Price
 from harness.models.interface import ContextOverflow, ModelError, Outage, Request
 from tests.support.providers import VLLM, Anthropic, Gemini, Ollama, Responses
 from tests.support.wire import DROP, SILENCE, THOUGHT, Say, events

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import harness
 from harness.base.errors import UsageError
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.trajectory import events as ev
 from harness.trajectory.log import Lock, Log, RunBusy, read
 from harness.trajectory.state import fold

@@ -23,7 +23,7 @@ from harness.edits.small_refiner import MOST
 from harness.edits.subject import Subject
 from harness.entries import trees
 from harness.entries.cases import Case
-from harness.entries.entry import root_of
+from harness.entries.names import root_of
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.features.evolve.state import Candidate, Result, State, save

@@ -17,16 +17,15 @@ from harness.base.conversation import Usage
 from harness.base.errors import HarnessError
 from harness.base.hosts import PRESETS
 from harness.base.ids import new_id
-from harness.base.settings import Limits
+from harness.base.run_settings import Limits
 from harness.base.text import one_line
 from harness.features.other_agents.adapters.interface import Adapter, Errand, Launch, Progress
 from harness.kernel import sandbox
 from harness.kernel.interface import TemplateSpec
-from harness.kernel.scratch import Scratch
+from harness.kernel.scratch import Scratch, remove
 from harness.kernel.template import start_template
 from harness.kernel.toolchains import user_home
 from harness.models import prices
-from harness.proof.workspaces import remove
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 

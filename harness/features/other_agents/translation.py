@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from harness.base.conversation import Call, Json, Usage
 from harness.base.errors import UsageError
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.base.text import as_text, encodable, one_line
 from harness.trajectory import events as ev
 from harness.trajectory.event import FORMAT, Event, moment

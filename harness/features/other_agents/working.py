@@ -14,7 +14,7 @@ from harness import __version__
 from harness.base.conversation import Answered, Observed, Turn
 from harness.base.errors import HarnessError
 from harness.base.ids import new_id
-from harness.base.settings import Limits, ModelSettings, Price
+from harness.base.run_settings import Limits, ModelSettings, Price
 from harness.base.text import as_text, instructions, one_line
 from harness.entries.compile import compile_tree
 from harness.entries.project import Project
@@ -22,13 +22,13 @@ from harness.entries.repository import Repository
 from harness.features.other_agents.adapters.interface import Errand
 from harness.features.other_agents.launching import Outcome, adapter_for, carry_out
 from harness.kernel.interface import TemplateSpec
+from harness.kernel.sandbox import remove_caches
 from harness.models import locality, others
 from harness.models.interface import Completion, ModelChoice, ModelError, ModelInfo, Request
 from harness.models.replies import fence, interpret
 from harness.models.wire import Reply
 from harness.proof.furnishing import command_spec
 from harness.proof.site import Site
-from harness.proof.workspaces import remove_caches
 from harness.runtime import terms
 from harness.runtime.request import RunRequest, RunResult
 from harness.runtime.secrets import redactor_for

@@ -17,8 +17,9 @@ from harness.edits.usage import Counts, Use, runs_with, shared_counts, uses_in
 from harness.entries import trees
 from harness.entries.cases import load_cases
 from harness.entries.compile import compile_tree
-from harness.entries.entry import Compiled, Entry, python_name, root_of
+from harness.entries.entry import Compiled, Entry
 from harness.entries.lock import added_entries
+from harness.entries.names import python_name, root_of
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.git.history import log

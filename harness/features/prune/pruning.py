@@ -14,7 +14,7 @@ from harness.edits.preparing import Author
 from harness.edits.usage import Use, uses_in
 from harness.entries import trees, trust
 from harness.entries.cases import Case, load_cases
-from harness.entries.entry import root_of
+from harness.entries.names import root_of
 from harness.entries.repository import Repository
 from harness.features.prune import findings as stale
 from harness.features.prune.findings import FOLLOW, Finding, Inventory, inventory_of

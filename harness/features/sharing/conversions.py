@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.base.text import encodable, one_line
 from harness.entries.compile import signatures
 from harness.entries.documents import NotYaml, Unreadable, load_yaml, read_text
-from harness.entries.entry import Entry, entry_path
+from harness.entries.entry import Entry
 from harness.entries.foreign import only_reads
 from harness.entries.frontmatter import MAX_SKILL_DESCRIPTION, read_entry, split
+from harness.entries.names import entry_path
 from harness.entries.splice import new_entry
 from harness.features.sharing.copies import Copy, Files, Item, left_out, slug
 from harness.features.sharing.source import Source

@@ -11,10 +11,10 @@ from typing import Literal
 
 from harness.base.conversation import Json
 from harness.base.redaction import Redactor
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.entries.documents import Unreadable, decode, decode_loosely, encode_like, load_yaml, read_text
-from harness.entries.entry import FOLDERS, MAX_NAME, entry_path, python_name
 from harness.entries.frontmatter import read_entry
+from harness.entries.names import FOLDERS, MAX_NAME, entry_path, python_name
 from harness.entries.splice import splice
 from harness.git.commits import File
 

@@ -19,8 +19,9 @@ from harness.entries import trust
 from harness.entries.check import check_tree
 from harness.entries.compile import compile_tree
 from harness.entries.documents import Unreadable
-from harness.entries.entry import Compiled, Problem, kind_of, python_name
+from harness.entries.entry import Compiled, Problem
 from harness.entries.lock import LOCK, Lock, Pin, lock_at, parse_lock, write_lock
+from harness.entries.names import kind_of, python_name
 from harness.entries.repository import COMPILED_PATHS, Repository
 from harness.entries.trees import tree_at
 from harness.features.sharing.copies import Copy, Files, Item, Transfer, roots, slug

@@ -9,14 +9,14 @@ from pathlib import PurePosixPath
 
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.base.text import one_line
 from harness.entries.cases import File, may_be_case
 from harness.entries.compile import signatures
 from harness.entries.documents import Unreadable, decode_loosely, read_text
-from harness.entries.entry import check_name, kind_of, name_of, place_of, python_name
 from harness.entries.exported import BLOCK
 from harness.entries.frontmatter import read_header, split
+from harness.entries.names import check_name, kind_of, name_of, place_of, python_name
 from harness.entries.repository import CONFIG
 from harness.features.sharing import conversions
 from harness.features.sharing.belongings import merged, with_plugin_files

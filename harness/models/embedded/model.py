@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.home import folder, key_of
-from harness.base.settings import ModelSettings, Price
+from harness.base.run_settings import ModelSettings, Price
 from harness.base.text import printable
 from harness.models.direct import Connections, Direct
 from harness.models.embedded import weights

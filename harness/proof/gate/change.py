@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from harness.base.errors import UsageError
-from harness.base.settings import Config, KernelSettings, Kind, SandboxSettings
+from harness.base.run_settings import Kind
+from harness.base.settings import Config, KernelSettings, SandboxSettings
 from harness.base.text import one_line
 from harness.edits.edit import Blob
 from harness.entries import trees, trust
 from harness.entries.cases import Cases, load_cases
 from harness.entries.compile import compile_tree
 from harness.entries.documents import decode_loosely
-from harness.entries.entry import Compiled, Entry, kind_under, place_of, root_of
+from harness.entries.entry import Compiled, Entry
+from harness.entries.names import kind_under, place_of, root_of
 from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
 from harness.git import remotes
 from harness.git.history import (

@@ -9,7 +9,7 @@ import msgspec
 
 from harness.base.errors import UsageError
 from harness.base.redaction import Redactor
-from harness.base.settings import Kind
+from harness.base.run_settings import Kind
 from harness.base.text import count, encodable
 from harness.edits.edit import Edit
 from harness.edits.patches import Conflict

@@ -8,7 +8,7 @@ from harness.base.text import count, one_line
 from harness.edits.edit import NO_VERDICT
 from harness.edits.judge import Judge, against_rules
 from harness.edits.patches import patch_of
-from harness.entries.entry import root_of
+from harness.entries.names import root_of
 from harness.git.objects import listed
 from harness.models.interface import ModelChoice, ModelError
 from harness.models.providers import PROVIDERS

@@ -21,17 +21,20 @@ from harness.base.conversation import Json
 from harness.base.files import write_whole
 from harness.base.settings import Config
 from harness.base.text import clip, count, one_line
-from harness.entries.entry import Entry, root_of
+from harness.entries.entry import Entry
 from harness.entries.exports import export_skills
+from harness.entries.names import root_of
 from harness.entries.project import Project
 from harness.entries.repository import cache_folder
 from harness.kernel.interface import Bindings, CellResult, Kernel, KernelSetup, Refusal
+from harness.kernel.sandbox import remove_caches
+from harness.kernel.scratch import remove
 from harness.kernel.template import start_template
 from harness.proof.gate.change import Change, packages_hint, strictest
 from harness.proof.gate.report import WEAKENED, Finding
 from harness.proof.gate.static import Author, Provenance
 from harness.proof.replay.replaying import scratch_folder
-from harness.proof.workspaces import out_of_sight, remove, remove_caches
+from harness.proof.workspaces import out_of_sight
 from harness.runtime.request import RunRequest
 from harness.runtime.sandboxes import template_spec
 from harness.trajectory.events import Terms

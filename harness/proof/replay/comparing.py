@@ -94,6 +94,8 @@ def compare(recorded: str, replayed: str, variant: str | None = None) -> Compare
 
 
 def unified(recorded: str, replayed: str) -> str:
+    if recorded == replayed:
+        return ""
     lines = difflib.unified_diff(
         recorded.split("\n"), replayed.split("\n"), "recorded", "replayed", lineterm=""
     )

@@ -13,8 +13,8 @@ from harness.git.command import Git
 from harness.git.scratch import StandIn, commit_everything
 from harness.kernel.access import INJECTED
 from harness.kernel.interface import BUILT_IN, Isolation, TemplateSpec
+from harness.kernel.scratch import remove
 from harness.proof.replay.recording import NotReplayable
-from harness.proof.workspaces import remove
 from harness.workspace.snapshots import EXECUTABLE, LINK, Snapshot, survey
 from harness.workspace.store import Blobs, is_linked
 

@@ -17,7 +17,7 @@ from harness.proof.replay.outcome import Aspect, Divergence
 from harness.proof.replay.recording import NotReplayable, rewritten
 from harness.proof.replay.stage import Stage
 from harness.runtime.calls import as_logged
-from harness.runtime.policies.recording import INHERITED
+from harness.runtime.context import INHERITED
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event, moment
 
@@ -232,7 +232,9 @@ class Player:
         if not cell.task.done():
             raise self._diverged(cell, "status", event.status, f"still running after {patience:.0f} s")
         result, name = cell.task.result(), f"{self._start.run}#{cell.started.seq}"
-        recorded, replayed = self._stage.masking.comparable(event.output), self._as_recorded(result.output)
+        recorded = self._stage.masking.comparable(event.output)
+        same = self._stage.to_recorded(result.output) == event.output
+        replayed = recorded if same else self._as_recorded(result.output)
         if result.status != event.status:
             raise self._diverged(
                 cell, "status", f"{event.status}\n{recorded}", f"{result.status}\n{replayed}"

@@ -9,7 +9,7 @@ import msgspec
 
 from harness.base.env_files import is_env_file
 from harness.base.redaction import Redactor, without_images
-from harness.base.settings import ModelSettings
+from harness.base.run_settings import ModelSettings
 from harness.entries.repository import NESTED, Repository
 from harness.git.command import Git
 from harness.git.history import differences, merge_base

@@ -13,7 +13,7 @@ from harness.base.errors import UsageError
 from harness.base.layer import LayerTree
 from harness.base.source import upgrade_advice
 from harness.entries import trees
-from harness.entries.entry import FOLDERS
+from harness.entries.names import FOLDERS
 from harness.entries.repository import Repository
 from harness.git import objects
 from harness.git.objects import listed, write_blob

@@ -108,7 +108,7 @@ def replay(
         if not trust:
             layers.require_trust(layers.parts_of(repository, first))
         with scratch_folder() as folder:
-            stage = Stage(repository, recording, config or compiled.config, trees, folder, environ)
+            stage = Stage(repository, recording, config or compiled.config, trees, folder, dict(environ))
             return asyncio.run(_walk(stage, "learning" if learn else "loose" if loose else "strict"))
     except trusting.Untrusted:
         raise

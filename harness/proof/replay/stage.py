@@ -23,19 +23,17 @@ from harness.kernel.interface import (
     Template,
     TemplateSpec,
 )
+from harness.kernel.sandbox import remove_caches
 from harness.kernel.template import start_template
-from harness.proof.furnishing import furnish, without_project
 from harness.proof.replay import guard
 from harness.proof.replay.copies import Copy
 from harness.proof.replay.masking import Masking
 from harness.proof.replay.recording import HOME, NotReplayable, Recording, mover
-from harness.proof.workspaces import remove_caches
 from harness.runtime import context
 from harness.runtime.sandboxes import template_spec
 from harness.runtime.view import bindings_of
 from harness.trajectory import events as ev
 from harness.trajectory.events import WorkspaceRecorded
-from harness.workspace.environments import SetupFailed
 from harness.workspace.snapshots import Snapshot
 
 
@@ -52,8 +50,11 @@ class Stage:
         """`trees` gives the harness tree to use in place of each recorded one."""
         self._repository, self.recording, self.folder = repository, recording, folder
         self._trees = trees
-        # A pinned run has an environment of its own, whatever is active in this checkout.
-        self._environ = without_project(environ, repository.top) if recording.pinned else environ
+        self._environ = environ
+        if recording.pinned:  # It has an environment of its own, whatever is active in this checkout.
+            from harness.proof.furnishing import without_project
+
+            self._environ = without_project(environ, repository.top)
         narrowed = dataclasses.replace(config.sandbox, profile="workspace", writable=())
         self._config = dataclasses.replace(config, sandbox=narrowed)
         self._isolation, self.warning = sandbox.choose(TemplateSpec(folder, environ, narrowed))
@@ -99,6 +100,9 @@ class Stage:
         self._ahead.add(copy)
         root = self.recording.root
         if self.recording.pinned and (workspace := Path(root.workspace)).is_relative_to(copy.root):
+            from harness.proof.furnishing import furnish
+            from harness.workspace.environments import SetupFailed
+
             inside = workspace.relative_to(copy.root).as_posix().removesuffix(".")
             try:
                 self._variables[copy] = await furnish(

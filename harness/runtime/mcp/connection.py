@@ -24,7 +24,7 @@ from mcp_types import Implementation
 from harness import __version__
 from harness.base.conversation import Json
 from harness.base.redaction import secrets_among
-from harness.base.settings import McpServer
+from harness.base.run_settings import McpServer
 from harness.kernel.interface import Refusal
 from harness.runtime.mcp import tools
 from harness.runtime.mcp.oauth import auth_for

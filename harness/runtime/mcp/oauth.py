@@ -15,7 +15,7 @@ from mcp.client.oauth import (
 
 from harness.base import home
 from harness.base.errors import HarnessError, UsageError
-from harness.base.settings import McpServer
+from harness.base.run_settings import McpServer
 
 
 def auth_for(server: McpServer) -> UserAuth | None:

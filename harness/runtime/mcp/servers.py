@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from harness.base import programs
 from harness.base.errors import HarnessError
-from harness.base.settings import McpServer
+from harness.base.run_settings import McpServer
 from harness.base.text import count
 from harness.kernel.environment import without_secrets
 from harness.kernel.interface import Refusal, TemplateSpec

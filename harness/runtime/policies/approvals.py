@@ -6,10 +6,19 @@ from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.hosts import Host, read_host
 from harness.base.ids import new_id
-from harness.base.settings import Profile
+from harness.base.run_settings import Profile
 from harness.base.text import one_line
 from harness.kernel.interface import Refusal
-from harness.runtime.grants import AnyGrant, CommandGrant, Grant, HostGrant, is_covered, remember, standing
+from harness.runtime.grants import (
+    AnyGrant,
+    CommandGrant,
+    Grant,
+    HostGrant,
+    is_covered,
+    path_for,
+    remember,
+    stored_at,
+)
 from harness.runtime.policies.checkpoints import Checkpoints
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.run import Run
@@ -37,7 +46,8 @@ class Approvals(Policy):
         self, run: Run, setup: Setup, shared: SharedGrants, checkpoints: Checkpoints, *, standing_grants: bool
     ) -> None:
         self.run, self._setup, self._shared = run, setup, shared
-        self._checkpoints, self._standing_grants = checkpoints, standing_grants
+        self._checkpoints = checkpoints
+        self._stored = path_for(setup.repository.folder, setup.project.root) if standing_grants else None
         self.pending: dict[str, ApprovalAsked] = {}
         self._decided: dict[str, ApprovalDecided] = {}
         self._wanted: dict[str, AnyGrant] = {}
@@ -207,9 +217,7 @@ class Approvals(Policy):
         return [asked for asked in self.pending.values() if asked.id not in self._awaited]
 
     def _standing(self) -> list[AnyGrant]:
-        return (
-            standing(self._setup.repository.folder, self._setup.project.root) if self._standing_grants else []
-        )
+        return stored_at(self._stored) if self._stored else []
 
 
 def _nobody_there(instead: str) -> str:

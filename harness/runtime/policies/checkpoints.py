@@ -94,13 +94,21 @@ class Workspace:
                 await self._record(run, begin, lambda: True)
                 self._beat()
 
+    def glance(self) -> bool:
+        """Does the work of a `look` at once if nothing has changed, and says whether it did."""
+        if quiet := bool(self._tracker and not self.lock.locked() and self._tracker.quiet()):
+            self.stirred = self._stirring()
+        return quiet
+
+    def _stirring(self) -> bool:
+        return bool(self.jobs) or any(each.state.status != "waiting" for each in +self.acting)
+
     async def look(self, run: Run, cell: int | None = None) -> None:
         """What has changed is logged if it may be the agent's work. A run that waits changes nothing."""
         if self._tracker is None:
             await self.open(run)
         async with self.lock:
-            stirred = self.stirred
-            self.stirred = bool(self.jobs) or any(each.state.status != "waiting" for each in +self.acting)
+            stirred, self.stirred = self.stirred, self._stirring()
             if self._tracker and not self._tracker.quiet():
                 author = run if cell or self.acting[run] else next(iter(+self.acting), run)
                 await self._record(author, self._tracker.look, lambda: stirred or self.stirred, cell)
@@ -215,7 +223,8 @@ class Checkpoints(Policy):
     async def look(self, cell: int | None = None) -> None:
         if self._opening and self.run in (workspace := self._workspace).working:
             await asyncio.shield(self._opening)
-            await asyncio.shield(workspace.look(self.run, cell))
+            if not workspace.glance():
+                await asyncio.shield(workspace.look(self.run, cell))
 
     @contextlib.asynccontextmanager
     async def acting(self) -> AsyncIterator[None]:

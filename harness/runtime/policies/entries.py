@@ -141,10 +141,9 @@ class SkillUse(Policy):
 
     async def after_cell(self, cell: CellFinished) -> None:
         run = self.run
-        if not run.kernel.live or not (
-            lines := await asyncio.to_thread(self._take, await run.kernel.template())
-        ):
-            return
+        if not run.kernel.live or not (template := await run.kernel.template()).has(f"uses-{self._seed}"):
+            return  # Most cells leave none.
+        lines = await asyncio.to_thread(self._take, template)
         # A cell can write the file too, so only the names of real skills get into the log.
         skills = [entry.name for entry in self._view.compiled.entries if entry.kind == "skill"]
         read, called = (
@@ -156,7 +155,7 @@ class SkillUse(Policy):
 
     def _take(self, template: Template) -> set[bytes]:
         taken = self.run.folder / "uses"
-        with contextlib.suppress(HarnessError, OSError):  # Most cells leave none.
+        with contextlib.suppress(HarnessError, OSError):  # A cell may have put anything there.
             template.take(f"uses-{self._seed}", taken)
             with taken.open("rb") as file:
                 taken.unlink()

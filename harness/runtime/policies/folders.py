@@ -44,7 +44,8 @@ class FolderGuides(Policy):
     async def after_turn(self, reply: Reply) -> None:
         run, words, changes = self.run, self._words, self._changes
         self._words, self._changes = {}, []
-        named = self._new(run.workspace / word for word in islice(words, 5 * _MOST))
+        top = str(run.workspace)
+        named = self._new(os.path.join(top, word) for word in islice(words, 5 * _MOST))  # noqa: PTH118
         if not (named or changes):
             return
         found = await asyncio.to_thread(self._guides, named, changes)
@@ -66,9 +67,9 @@ class FolderGuides(Policy):
         found = guides.find_guides(self._project, self.run.workspace, paths)
         return [guide for guide in found if guide.name not in standing]
 
-    def _new(self, paths: Iterable[Path]) -> list[Path]:
+    def _new(self, paths: Iterable[Path | str]) -> list[Path]:
         """Those that no earlier turn worked on. An installed package's instructions are not the project's."""
-        there = (path.resolve() for path in paths if os.path.exists(path))  # noqa: PTH110 (it never raises)
+        there = (Path(path).resolve() for path in paths if os.access(path, os.F_OK))
         inside = (path for path in there if self._project.root in path.parents and path not in self._tried)
         own = (path for path in inside if _FOREIGN.isdisjoint(path.relative_to(self._project.root).parts))
         self._tried.update(found := list(islice(own, _MOST)))

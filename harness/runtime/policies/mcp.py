@@ -5,7 +5,7 @@ import difflib
 import json
 
 from harness.base.conversation import Json
-from harness.base.settings import Permission
+from harness.base.run_settings import Permission
 from harness.base.text import instructions
 from harness.entries.repository import MCP_FILE
 from harness.kernel.interface import Refusal

@@ -5,6 +5,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from harness.base.errors import HarnessError
+from harness.runtime.context import INHERITED
 from harness.runtime.policies.checkpoints import Checkpoints, Workspace, uncovered
 from harness.runtime.policy import Ending, Policy
 from harness.runtime.run import Run
@@ -13,7 +14,6 @@ from harness.trajectory.event import Event
 from harness.trajectory.events import HostCalled, KernelStarted, WorkspaceRecorded
 from harness.workspace import snapshots, store
 
-INHERITED = "inherited.pickle"  # in a fork's folder: the variables that it began with
 # Replay answers these from the log, so the log must also hold what they did to the workspace.
 _WRITING_CALLS = ("commit", "request_approval", "job.wait")
 

@@ -10,7 +10,7 @@ from typing import cast
 
 from harness.base import programs
 from harness.base.conversation import Json
-from harness.base.settings import PROFILES, Profile
+from harness.base.run_settings import PROFILES, Profile
 from harness.base.text import clip, one_line
 from harness.injected.capture import SPILL_LIMIT, WINDOW, clean
 from harness.kernel.environment import UNATTENDED, without_secrets

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from harness.base.conversation import Json
 from harness.base.ids import new_id
-from harness.base.settings import Profile
+from harness.base.run_settings import Profile
 from harness.base.text import one_line
 from harness.kernel import access
 from harness.kernel.interface import Refusal

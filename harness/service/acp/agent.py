@@ -15,7 +15,7 @@ from acp import schema
 from harness import __version__
 from harness.base.conversation import Image
 from harness.base.errors import HarnessError, UsageError
-from harness.base.settings import McpServer
+from harness.base.run_settings import McpServer
 from harness.base.text import one_line, spelled_out
 from harness.entries.commands import commands_in, expand_task
 from harness.entries.repository import Repository

@@ -9,7 +9,7 @@ from acp import schema
 
 from harness.base.conversation import Image
 from harness.base.errors import UsageError
-from harness.base.settings import McpServer
+from harness.base.run_settings import McpServer
 from harness.base.text import encodable, fenced, one_line
 from harness.trajectory import events as ev
 from harness.trajectory.descriptions import describe

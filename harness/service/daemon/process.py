@@ -80,6 +80,7 @@ class Spare:
     def __init__(self) -> None:
         self.used = 0
         self._held: tuple[TemplateSpec, asyncio.Task[tuple[object, Template]]] | None = None
+        self._ahead: tuple[asyncio.Future[object], float] | None = None  # its mounts now, and since when
         self._scratch: Scratch | None = None  # stands for the template's own when mounts are compared
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -94,14 +95,23 @@ class Spare:
         spec = dataclasses.replace(spec, environ=dict(spec.environ))
         self._held = spec, asyncio.create_task(self._start(spec))
 
+    def look_ahead(self, workspace: Path) -> None:
+        """A run is being prepared, which mostly waits for Git. The mounts can be looked at meanwhile."""
+        if self._held and self.ready and self._held[0].workspace == workspace:
+            looking = asyncio.get_running_loop().run_in_executor(None, self._mounts, self._held[0])
+            looking.add_done_callback(asyncio.Future.exception)  # Nobody may ever ask for its result.
+            self._ahead = looking, time.monotonic()
+
     async def take(self, spec: TemplateSpec) -> Template:
         """The spare if it is exactly what starting one now would give, else a new one."""
         if self._held and self._held[0] == spec:
-            (_, starting), self._held = self._held, None
+            (_, starting), ahead = self._held, self._ahead
+            self._held = self._ahead = None
             try:
                 with contextlib.suppress(HarnessError, OSError):  # A new one gives the cause.
                     mounts, template = await asyncio.shield(starting)
-                    if template.alive and mounts == await asyncio.to_thread(self._mounts, spec):
+                    fresh = ahead and time.monotonic() - ahead[1] < _LOOK_SECONDS and ahead[0]
+                    if mounts == await (fresh or asyncio.to_thread(self._mounts, spec)) and template.alive:
                         self.used += 1
                         template.outputs = spec.outputs
                         return template
@@ -131,7 +141,7 @@ class Spare:
     def _drop(self) -> None:
         if self._held:
             self._discard(self._held[1])
-        self._held = None
+        self._held = self._ahead = None
 
     def _discard(self, starting: "asyncio.Task[tuple[object, Template]]") -> None:
         async def close() -> None:
@@ -194,6 +204,7 @@ class DaemonService(Service):
         try:
             if isinstance(op, ops.Start):
                 self._starting[op.run] = asyncio.current_task()
+                self.spare.look_ahead(Path(op.request.workspace))
             is_new = isinstance(op, ops.Start) and not (op.run and hosted.path_of(op.run).exists())
             if self._recovery and not is_new:
                 await asyncio.shield(self._recovery)

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from socketserver import UnixStreamServer
 from urllib.parse import parse_qs
 
@@ -62,7 +63,7 @@ def github(isolated):
 
 
 def forge(url, environ, fork=None):
-    return forge_at(Git("."), address_of(url, environ), environ, fork and address_of(fork, environ))
+    return forge_at(Git(Path.cwd()), address_of(url, environ), environ, fork and address_of(fork, environ))
 
 
 @needs_gh

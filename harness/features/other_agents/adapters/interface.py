@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from harness.base.conversation import Usage
 from harness.base.hosts import Host
-from harness.base.settings import Limits
+from harness.base.run_settings import Limits
 from harness.features.other_agents.translation import Record, Translation
 
 
