@@ -71,14 +71,15 @@ class Decision:
         return f"The gate {report}."
 
     def reword(self, files: Mapping[str, str]) -> str:
+        """Gives the edit's new commit."""
+
         def reworded(path: str, text: str) -> str:
             if path not in files:
                 return text
             # A browser's box gives every line the same ending.
             return files[path].replace("\n", "\r\n") if "\r\n" in text else files[path]
 
-        decisions.amend(self._repository, self._edit, reworded)
-        return "Your wording is on the edit's branch. It is still pending."
+        return decisions.amend(self._repository, self._edit, reworded)
 
     def move(self, layer: Layer | None) -> str:
         """Gives the id of the edit that takes its place."""

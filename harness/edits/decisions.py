@@ -160,14 +160,15 @@ def _stays_pending(edit: Edit, error: HarnessError) -> Refused:
     return refusal
 
 
-def amend(repository: Repository, edit: Edit, reword: Reword) -> None:
-    """Put the person's words on the edit's own branch, and adopt nothing."""
+def amend(repository: Repository, edit: Edit, reword: Reword) -> str:
+    """Put the person's words on the edit's own branch, and adopt nothing. Gives the new commit."""
     _check_pending(edit)
     git = repository.git
     if used := checked_out_in(git, BRANCHES + edit.id):
         raise Refused(f"{edit.id} is checked out in {used}. Reword it there, with a commit.")
     tip = _reworded(repository, edit, own_commits(repository, edit), reword)
     update_refs(git, RefUpdate(BRANCHES + edit.id, tip, edit.commit))
+    return tip
 
 
 def reject(

@@ -57,6 +57,7 @@ function aim(selector) {
 const underWay = new Map(); // promises, by subject and deed
 const shownOutcomes = new Set();
 const busy = (subject, deed = "") => underWay.has(`${subject.id} ${deed}`);
+const begun = (subject, deed) => [...underWay].filter(([name]) => name.startsWith(`${subject.id} ${deed}`)).map(([, work]) => work);
 const report = (subject, tone, text) => keep("outcomes", {...kept.get("outcomes"), [subject.id]: text ? {...subject, tone, text, time: Date.now()} : undefined});
 
 // `work` gives the words for its outcome. Deeds with different names do not wait for each other.

@@ -1,15 +1,12 @@
 // What agents are asking a person for. A card keeps its place when its request goes, so no other slides there.
 
-const cards = new Map(); // every request that this visit has shown
-let cardsVisit;
-
 function approvalCard(approval, open) {
   const {id, run} = approval;
   const subject = {id, title: approval.subject.slice(0, 80), href: link("runs", run)};
   const answer = (deed, verdict, body) =>
     act(subject, "Answering…", async () => {
       const active = await post(`approvals/${id}/${deed}`, body);
-      cards.set(id, {...approval, answered: true});
+      approval.answered = true;
       return `${verdict}.${active ? "" : " It takes effect when the run is resumed."}`;
     });
   const waits = open && !approval.answered;
@@ -39,8 +36,7 @@ function approvalCard(approval, open) {
 }
 
 function approvalsScreen({approvals}) {
-  if (cardsVisit !== visit()) cards.clear();
-  cardsVisit = visit();
+  const cards = firstShown("approvals", new Map());
   for (const approval of approvals) if (!cards.has(approval.id)) cards.set(approval.id, approval);
   const drawn = [...cards.values()].map((card) => approvalCard(card, approvals.some(({id}) => id === card.id)));
   const none = empty("Nothing is waiting", "When an agent needs more than its sandbox allows, it asks here.");

@@ -5,26 +5,20 @@ const TRIGGERS = {
   output: ["warn", "From cell output or the agent's conclusion, not the user's words"],
   tool: ["", "From a tool, with no run"],
 };
-const DOING = {accept: "Accepting…", propose: "Running the gate, then proposing…", reject: "Rejecting…", revert: "Reverting…", gate: "Running the gate…", reword: "Saving your wording…"};
+const DOING = {accept: "Accepting…", propose: "Running the gate, then proposing…", reject: "Rejecting…", revert: "Reverting…", gate: "Running the gate…"};
 const WHY = "Why? The refiner is shown this.";
 const editTitle = (edit) => edit.summary.replace(/^(update|delete) /, (verb) => verb[0].toUpperCase() + verb.slice(1)) || edit.name;
 const editSubject = (edit) => ({id: edit.id, title: editTitle(edit), href: link("edits", edit.id)});
 const editState = (edit) => (edit.state === "pending" && edit.request ? "proposed" : edit.state);
 const editVersion = (edit) => [edit.id, edit.commit, edit.state, edit.by_request].join();
-const decide = (edit, deed, body) =>
-  act(editSubject(edit), DOING[deed], () => post(`edits/${edit.id}/${deed}`, {commit: edit.commit, ...body}), deed === "gate" ? deed : "");
+const commitsRead = (edit) => firstShown(edit.id, new Set([edit.commit]));
+const ask = (edit, deed, body) => post(`edits/${edit.id}/${deed}`, {commit: edit.commit, ...body});
+const decide = (edit, deed, body) => act(editSubject(edit), DOING[deed], () => ask(edit, deed, body), deed === "gate" ? deed : "");
 
-// The commit of each pending edit as this visit first showed it. Another one must be acknowledged.
-const firstShown = new Map();
-
+// A commit other than the one that was first shown must be acknowledged.
 function changedNotice(edit) {
-  const name = `${visit()} ${edit.id}`;
-  // `not COMMIT` stands while the reviewer's own wording is being saved, which needs no second reading.
-  const first = firstShown.get(name) ?? "not ";
-  if (first === `not ${edit.commit}`) return null;
-  if (first.startsWith("not ")) firstShown.set(name, edit.commit);
-  if (edit.state !== "pending" || firstShown.get(name) === edit.commit) return null;
-  const seen = h("button", {onclick: () => (firstShown.delete(name), redraw())}, "I have read it again");
+  if (commitsRead(edit).has(edit.commit) || edit.state !== "pending" || busy(edit)) return null;
+  const seen = h("button", {onclick: () => (commitsRead(edit).add(edit.commit), redraw())}, "I have read it again");
   return h(".notice.warn.outcome", {role: "alert"}, h("span", "This edit changed while it was on screen. Its new version is below."), seen);
 }
 
@@ -93,11 +87,12 @@ function rewordPanel(edit, version) {
     const oninput = (event) => keep(name, {commit, files: {...kept.get(name).files, [path]: event.target.value}});
     return h("label", {key: path}, h(".line.name", path), h("textarea.mono", {value: files[path] ?? text, spellcheck: "false", oninput}));
   };
-  async function save() {
-    firstShown.set(`${visit()} ${edit.id}`, `not ${edit.commit}`);
-    if (await decide(edit, "reword", kept.get(name))) change(name, null);
-    else firstShown.set(`${visit()} ${edit.id}`, edit.commit);
-  }
+  const save = () =>
+    act(editSubject(edit), "Saving your wording…", async () => {
+      commitsRead(edit).add(await ask(edit, "reword", kept.get(name)));
+      keep(name, null);
+      return "Your wording is on the edit's branch. It is still pending.";
+    });
   const buttons = [h("button", {onclick: () => change(name, null)}, "Discard"), guarded(".primary", "Save wording", version, save, busy(edit))];
   return panel(".rewording", "Your wording", null, trouble(texts), Object.entries({...texts.value, ...files}).map(box), h(".actions", buttons));
 }
@@ -123,7 +118,7 @@ function editView(id, brief, stamp, onward) {
   const gate = pending && guarded(".more", "Run the gate", version, () => decide(edit, "gate"), busy(subject, "gate"));
   const move = (layer) =>
     act(editSubject(edit), "Moving…", async () => {
-      const made = await post(`edits/${id}/move`, {commit: edit.commit, layer});
+      const made = await ask(edit, "move", {layer});
       if (route()[1] === id) go(link("edits", made));
       return `Moved to the ${layer} layer, as ${made}.`;
     });

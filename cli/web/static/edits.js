@@ -22,7 +22,7 @@ function togetherView(stamp) {
     act(subject, DOING[deed], async () => {
       const taken = [];
       for (const edit of some) {
-        await post(`edits/${edit.id}/${deed}`, {commit: edit.commit, text}).then(
+        await ask(edit, deed, {text}).then(
           () => (taken.push(edit.id), report(edit)),
           (error) => report(editSubject(edit), "bad", error.message),
         );

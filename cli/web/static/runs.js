@@ -5,31 +5,31 @@ const RUN_FILTERS = {
   kind: ["Purpose", "task", "chat", "refine", "eval"],
 };
 const runSubject = (about) => ({id: about.run, title: runTitle(about), href: link("runs", about.run)});
-const sending = new Map(); // by run, its messages in flight, as one promise
-const messageKeys = new Map(); // by run and text, until it has arrived, so that trying again cannot deliver it twice
+const sending = (about) => begun(runSubject(about), "send");
 
-// The box empties at once, for the next message. One that does not arrive goes back into it.
+// The box empties at once, for the next message. One that does not arrive goes back into it, and keeps its
+// key, so that trying again cannot deliver it twice.
 async function send(about) {
-  const [name, {run}] = [`message ${about.run}`, about];
-  const text = kept.get(name) ?? "";
+  const [name, {run}, earlier] = [`message ${about.run}`, about, sending(about)];
+  const [text, unsent] = [kept.get(name) ?? "", kept.get(`unsent ${run}`)];
   if (!text.trim()) return;
-  if (!messageKeys.has(run + text)) messageKeys.set(run + text, randomId());
-  const key = messageKeys.get(run + text);
-  const arrival = Promise.allSettled([sending.get(run)]).then(() => post(`runs/${run}/send`, {text, key}));
+  const message = unsent?.text === text ? unsent : {text, key: randomId()};
+  const work = () => Promise.allSettled(earlier).then(() => post(`runs/${run}/send`, message)).then(() => "");
   keep(name, null);
-  sending.set(run, arrival);
-  if (await act(runSubject(about), `Sending: ${text}`, () => arrival.then(() => ""), key)) messageKeys.delete(run + text);
-  else keep(name, [text, kept.get(name)].filter(Boolean).join("\n"));
-  if (sending.get(run) === arrival) sending.delete(run);
+  keep(`unsent ${run}`, null);
+  if (!(await act(runSubject(about), `Sending: ${text}`, work, `send ${message.key}`))) {
+    keep(`unsent ${run}`, message);
+    keep(name, [text, kept.get(name)].filter(Boolean).join("\n"));
+  }
   route()[1] === run ? jumpTo({end: true}) : redraw();
 }
 
 // A message that was sent first may arrive second and wake the run, so that is stopped too.
 function stop(about) {
-  const earlier = sending.get(about.run);
+  const earlier = sending(about);
   async function work() {
     await post(`runs/${about.run}/stop`);
-    if (earlier) await Promise.allSettled([earlier]).then(() => post(`runs/${about.run}/stop`));
+    if (earlier.length) await Promise.allSettled(earlier).then(() => post(`runs/${about.run}/stop`));
     return "";
   }
   return act(runSubject(about), "Stopping…", work, "stop");
@@ -38,7 +38,7 @@ function stop(about) {
 function runControl(about) {
   const [subject, version] = [runSubject(about), `${about.run} resume`];
   // Stopping loses nothing and may be urgent, so it does not wait. Half of a double click on Resume is not meant.
-  if (isActive(about) || sending.has(about.run)) return h(".actions", h("button", {onclick: (event) => event.detail < 2 && stop(about)}, "Stop"));
+  if (isActive(about) || sending(about).length) return h(".actions", h("button", {onclick: (event) => event.detail < 2 && stop(about)}, "Stop"));
   const resume = () => act(subject, "Resuming…", () => post(`runs/${about.run}/resume`).then(() => ""), "resume");
   return about.status !== "done" && controls(version, guarded("", "Resume", version, resume, busy(subject, "resume")));
 }

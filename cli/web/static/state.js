@@ -1,5 +1,5 @@
 // The page is one function of the address, of what it has read, and of what the person has typed or opened.
-// Nothing else holds state, and whatever changes one of the three calls `redraw`.
+// Whatever changes one of the three calls `redraw`. No screen holds any state of its own.
 // The served page and the saved file each supply `get(path)`, `linkTo(screen, id)` and `page()`.
 
 const root = document.body.appendChild(Object.assign(document.createElement("div"), {id: "page"}));
@@ -30,6 +30,15 @@ const readdress = (href) => history.replaceState(history.state, "", href);
 function visit() {
   if (!history.state) history.replaceState(randomId(), "");
   return history.state;
+}
+
+// What was first shown of a thing. It is forgotten when the person goes elsewhere.
+const shown = new Map();
+
+function firstShown(name, value) {
+  if (shown.get("visit") !== visit()) shown.clear();
+  if (!shown.set("visit", visit()).has(name)) shown.set(name, value);
+  return shown.get(name);
 }
 
 // Drafts, places and messages. They last as long as the tab, or the page if the browser stores nothing.
