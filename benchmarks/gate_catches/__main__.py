@@ -28,6 +28,7 @@ from tests.support.scripted import ScriptedModel, code
 from tests.support.shell import commit, git, write
 
 LEVELS = ("static", "replay", "rules")
+UNRUN = "unrun"  # It passed, with a warning that names the changed lines which no test runs.
 
 
 def prepare(project: Path) -> Repository:
@@ -98,12 +99,18 @@ def measure(project: Path, model: str | None, base_url: str | None) -> int:
                 base="main", level=None if model else "replay", model=model, base_url=base_url
             )
             found[level := caught_by(report)] += 1
+            found[UNRUN] += not level and any(
+                "No test runs" in each.message for each in report.levels.static.findings
+            )
             said = f"{level}: {report.errors[0].message[:90]}" if level else str(report)
             print(f"{group}, {seed.name}: {said}", file=sys.stderr)
-    print("| Changes | Seeded | Static | Replay | Rules | Passed |\n|---|---|---|---|---|---|")
+    print(
+        "| Changes | Seeded | Static | Replay | Rules | Passed | Of those, warned of |\n" + "|---" * 7 + "|"
+    )
     for group, found in counts.items():
         cells = [str(found[level]) if model or level != "rules" else "not run" for level in LEVELS]
-        print(f"| {group} | {found.total()} | {' | '.join(cells)} | {found[None]} |")
+        unrun = found.pop(UNRUN)
+        print(f"| {group} | {found.total()} | {' | '.join(cells)} | {found[None]} | {unrun} |")
     missed = counts["Code"][None] + counts["Files and settings"][None]
     return int(missed > 0 or counts["Harmless"][None] < len(seeds.HARMLESS))
 

@@ -3,8 +3,11 @@
 import importlib.util
 import json
 import sys
+import threading
 from collections import Counter
+from collections.abc import Generator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import pytest
@@ -16,12 +19,27 @@ class Witness:
     def __init__(self) -> None:
         self.checks: Counter[str] = Counter()
         self.failures: dict[str, str] = {}
+        self.ran: set[int] = set()  # lines of skill.py
         self._made: set[str] = set()
         self._raises = pytest.raises
 
     def raises(self, expected: Any = None, *args: Any, **named: Any) -> Any:
         self._made.add(f"raises {getattr(expected, '__name__', expected)} {named.get('match') or ''}".strip())
         return self._raises(expected, *args, **named)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        sys.settrace(self._trace)
+        threading.settrace(self._trace)
+        try:
+            return (yield)
+        finally:
+            sys.settrace(None)
+
+    def _trace(self, frame: FrameType, *_: object) -> Any:
+        if frame.f_globals.get("__name__") == "skill":
+            self.ran.add(frame.f_lineno)
+            return self._trace
 
     def pytest_assertion_pass(self, orig: str) -> None:
         self._made.add(orig)
@@ -51,9 +69,8 @@ def main(record: str) -> int:
     pytest.raises = witness.raises  # type: ignore[assignment]
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-o", "enable_assertion_pass_hook=true"]
     code = int(pytest.main([*options, "--rootdir=.", "tests"], plugins=[witness]))
-    Path(record).write_text(
-        json.dumps({"code": code, "checks": witness.checks, "failures": witness.failures})
-    )
+    seen = {"checks": witness.checks, "failures": witness.failures, "ran": sorted(witness.ran)}
+    Path(record).write_text(json.dumps({"code": code, **seen}))
     return code
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from importlib.util import decode_source
 from pathlib import Path
 
 import msgspec
@@ -33,6 +34,7 @@ from harness.kernel.template import start_template
 from harness.proof.gate.change import Change, packages_hint, strictest
 from harness.proof.gate.report import WEAKENED, Finding
 from harness.proof.gate.static import Author, Provenance
+from harness.proof.gate.unreached import unreached
 from harness.proof.replay.replaying import scratch_folder
 from harness.proof.workspaces import out_of_sight
 from harness.runtime.request import RunRequest
@@ -40,6 +42,7 @@ from harness.runtime.sandboxes import template_spec
 from harness.trajectory.events import Terms
 
 _DETAIL = 3000  # characters
+_LINES = 20  # named in one warning
 _NO_PYTEST = "pytest is not installed. Install it beside git-harness, or add it to `requirements`."
 _PYTEST_FILES = ("conftest.py", "pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")  # beside tests/
 _GONE = re.compile(r"AttributeError: module 'skill' has no attribute|ImportError: cannot import .* 'skill'")
@@ -67,6 +70,7 @@ class _Tried:
     code: int | None = None  # pytest's, if it came to its end
     checks: dict[str, int] = field(default_factory=dict)  # each with how many passing tests made it
     failures: dict[str, str] = field(default_factory=dict)  # by test
+    ran: frozenset[int] = frozenset()  # the lines of skill.py
 
 
 async def try_skills(change: Change, origins: Provenance, request: RunRequest) -> list[Finding]:
@@ -96,7 +100,12 @@ async def try_skills(change: Change, origins: Provenance, request: RunRequest) -
             return []
         said = f"its tests pass: {_last_line(own.output)}" if own.code == 0 else "has no tests."
         found = [Finding(own.check, path, f"It imports, and {said}", "note")]
-        if (old := earlier.get(entry.name)) and _has_tests(old):
+        old = earlier.get(entry.name)
+        if lines := unreached(_source(old), _source(folder), own.ran):
+            shown = ", ".join(map(str, lines[:_LINES])) + ", …" * (len(lines) > _LINES)
+            message = f"No test runs what changed at {'line' if len(lines) == 1 else 'lines'} {shown}."
+            found.append(Finding("tests", f"{path}/skill.py", message, "warning"))
+        if old and _has_tests(old):
             was, same = await bench.tried(entry, old, old), _tests(old) == _tests(folder)
             faced = own if same else await bench.tried(entry, folder, old, anew=True)
             found += _against_base(path, was, faced, own, origins.author_of(f"{path}/", tests=not same))
@@ -159,6 +168,12 @@ def _canonical(checks: dict[str, int]) -> Counter[str]:
 def _has_tests(folder: Path | None) -> bool:
     names = (path.name for path in (folder.glob("tests/**/*.py") if folder else ()))
     return any(fnmatchcase(name, "test_*.py") or name.endswith("_test.py") for name in names)
+
+
+def _source(folder: Path | None) -> str:
+    with suppress(OSError, SyntaxError, ValueError):  # There is none, or the base's is broken.
+        return decode_source((folder / "skill.py").read_bytes()) if folder else ""
+    return ""
 
 
 def _has_code(folder: Path) -> bool:

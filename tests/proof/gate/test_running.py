@@ -166,3 +166,25 @@ def test_refine_adds_the_failure_as_a_case_in_the_same_commit(desk, model):
     assert harness("eval", "--trust", "--json", cwd=desk.folder).json["passed"]
     with pytest.raises(Refused, match=r"case would not load: evals/b\.yaml"):
         desk.edit(evals={"b.yaml": "task: Go.\nworkspace: fixtures/none\ncheck: {contains: x}\n"})
+
+
+HALF = "def half(n):\n    return n // 2"
+HALVES = "def test_half():\n    assert skill.half(4) == 2"
+GUARDED = 'def half(n):\n    """Rounds down."""\n    if n > 100:\n        return 0\n    return n // 2'
+
+
+@pytest.mark.parametrize(
+    ("test", "warnings"),
+    [
+        (HALVES, ["skills/calc/skill.py: No test runs what changed at line 4."]),
+        (f"{HALVES}\n    assert skill.half(101) == 0", []),
+    ],
+)
+def test_changed_lines_that_no_test_runs_are_named(desk, test, warnings):
+    desk.bench.configure(files=skill(HALF, HALVES))
+    desk.branch()
+    commit(desk.folder, skill(GUARDED, test))
+    findings = desk.gate().levels.static.findings
+    assert [
+        str(each) for each in findings if each.check == "tests" and each.severity == "warning"
+    ] == warnings
