@@ -1,7 +1,6 @@
 """What goes along with a message: the files that it names, and the output of the person's own `!command`."""
 
 import base64
-import codecs
 import contextlib
 import os
 import re
@@ -17,6 +16,7 @@ from harness.base.errors import UsageError
 from harness.base.text import clip, count
 from harness.cli.chat.blocks import Gutter, plain
 from harness.cli.lines import folded
+from harness.entries.documents import Unreadable, decode
 from harness.runtime.secrets import redactor_for
 
 if TYPE_CHECKING:
@@ -50,13 +50,16 @@ def named_in(text: str, workspace: Path) -> Attached:
         if path.suffix.lower() in _SUFFIXES:
             images.append(_image(name, data))
             labels.append(f"Attached the image {name}")
-        elif len(data) <= _MOST_TEXT and (content := _text(data)) is not None:
+        elif len(data) > _MOST_TEXT:
+            labels.append(f"{name} is over {_MOST_TEXT // 1000} kB, so the agent gets only its name")
+        else:
+            try:
+                content = re.sub(r"\r\n?", "\n", decode(data))
+            except Unreadable:
+                labels.append(f"{name} is not UTF-8 text, so the agent gets only its name, and can read it")
+                continue
             asides.append(f"The user attached the file {name}:\n{content}")
             labels.append(f"Attached {name} ({count(len(content.splitlines()), 'line')})")
-        else:
-            labels.append(
-                f"{name} is binary or over {_MOST_TEXT // 1000} kB, so the agent gets only its name"
-            )
     return Attached(tuple(images), tuple(asides), tuple(labels))
 
 
@@ -80,17 +83,6 @@ def _image(name: str, data: bytes) -> Image:
     if not (kind := next((kind for mark, kind in _IMAGES.items() if data.startswith(mark)), None)):
         raise UsageError(f"{name} holds no PNG, JPEG, GIF or WebP image, so nothing was sent.")
     return Image(f"image/{kind}", base64.b64encode(data).decode())
-
-
-def _text(data: bytes) -> str | None:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        return None if "\0" in text else re.sub(r"\r\n?", "\n", text)
-    return None
 
 
 def run_for(chat: "Chat", command: str) -> None:

@@ -1,6 +1,5 @@
 """A chat from start to end, on whatever stdin and stdout are: its first lines, its loop and its last line."""
 
-import codecs
 import contextlib
 import io
 import json
@@ -161,7 +160,6 @@ def _lines() -> Iterator[str]:
     stream: Iterable[str] = sys.stdin
     if not sys.stdin.isatty():
         raw = sys.stdin.buffer
-        head = raw.peek(2) if isinstance(raw, io.BufferedReader) else b""
-        wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        stream = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", errors="replace")
+        head = raw.peek(4) if isinstance(raw, io.BufferedReader) else b""
+        stream = io.TextIOWrapper(raw, json.detect_encoding(head), errors="replace")
     yield from filter(None, map(str.strip, stream))

@@ -1,5 +1,6 @@
 """`recorded/<path.jsonl>`: not a model but a file of replies, of which the request selects one."""
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -84,7 +85,7 @@ def _text(path: Path) -> str:
         if path.stat().st_size > _MOST_BYTES:
             raise UsageError(f"{path} is over the 50 MB that a recording may take. Shorten it.")
         data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise UsageError(f"Cannot read the recording {path}: {error.strerror}. Check --model.") from error
     except UnicodeError as error:

@@ -22,7 +22,6 @@ from harness.trajectory.event import FORMAT, Event, moment
 Record: TypeAlias = dict[str, Json]
 LARGEST = 256 << 20
 _LINE = re.compile(r"[^\r\n]+")  # Not `splitlines`: JSON strings may hold U+2028 as it is.
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 Source = Literal["user", "agent", "runner"]
 UNCOUNTED = Usage(cost_usd=None)
 # Agents put context of their own into the user's turn, between these tags.
@@ -92,8 +91,7 @@ def stringified(value: Json) -> str:
 def _decoded(data: bytes, path: Path) -> str:
     if data.startswith(b"\x1f\x8b"):
         raise UsageError(f"{path} is compressed. Unpack it first.")
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    encoding = encoding or json.detect_encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         # As a part of a stream, since a log that is being written may end inside a character.
         return codecs.getincrementaldecoder(encoding)().decode(data)
