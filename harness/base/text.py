@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from pathlib import Path
 
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -62,6 +63,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+@cache
 def instructions(name: str) -> str:
     """One of the package's own prompts, from `instructions/<name>.md`."""
     return (Path(__file__).parents[1] / "instructions" / f"{name}.md").read_text(encoding="utf-8").strip()

@@ -160,26 +160,28 @@ def _bubblewrap_arguments(boundary: Boundary, scratch: Scratch, user: Path, spec
         if exists(place) and boundary.access_at(place) == "hidden":  # Programs expect these to be there.
             mounts.append(Rule(place, "hidden"))
     sealed = [] if boundary.access_at(Path("/")) == "write" else ["--remount-ro", "/"]
+    late: list[str] = []  # The new /dev would cover a project in /dev/shm.
     for rule in sorted(mounts, key=lambda rule: (len(rule.path.parts), rule.path)):
         path = str(rule.path)
+        into = late if path.startswith("/dev/shm/") else words
         if rule.access != "hidden":
             # A job borrows its template's Git service, which may be gone before the job has started.
             borrowed = spec.git_service and rule.path.is_relative_to(spec.git_service)
             bind = "--bind" if rule.access == "write" else "--ro-bind"
-            words += [f"{bind}-try" if borrowed else bind, str(sources[rule.path]), path]
+            into += [f"{bind}-try" if borrowed else bind, str(sources[rule.path]), path]
         elif path == "/tmp":
-            words += ["--bind", str(scratch.tmp), path]
+            into += ["--bind", str(scratch.tmp), path]
         elif sources.get(rule.path, rule.path).is_dir():
-            words += ["--tmpfs", path]
+            into += ["--tmpfs", path]
             sealed += [] if path == "/var/tmp" else ["--remount-ro", path]
         else:
-            words += ["--ro-bind", str(scratch.empty), path]
-    if boundary.diverted:
-        words += ["--bind-try", *map(str, reversed(boundary.diverted))]
+            into += ["--ro-bind", str(scratch.empty), path]
     for link in boundary.links:
         words += ["--symlink", str(link.readlink()), str(link)]
     # Root needs no capability to write under /proc/sys.
-    words += [*_BWRAP_SYSTEM, "--ro-bind-try", "/proc/sys", "/proc/sys"]
+    words += [*_BWRAP_SYSTEM, "--ro-bind-try", "/proc/sys", "/proc/sys", *late]
+    if boundary.diverted:
+        words += ["--bind-try", *map(str, reversed(boundary.diverted))]
     for device in map(str, boundary.devices):
         words += ["--dev-bind", device, device]
     return [*words, *sealed]

@@ -301,6 +301,21 @@ def test_working_in_the_home_does_not_show_its_logins(start, isolated, back_end)
     assert rig.out("!cat notes .ssh/id 2> /dev/null; true") == "mine"
 
 
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no /dev/shm")
+def test_a_project_may_lie_in_shared_memory_and_changes_nothing_else_there(start, back_end):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as top:
+        project = Path(top, "project")
+        for path in (project / "kept", Path(top, "other")):
+            program(path, "old")
+        rig = start(project, environ={"HARNESS_SANDBOX": back_end}, protected=(project / "kept",))
+        rig.out(f"!for name in new kept ../other; do echo new > {project}/$name; done 2> /dev/null; true")
+        assert [(project / name).read_text().strip() for name in ("new", "kept", "../other")] == [
+            "new",
+            "old",
+            "old",
+        ]
+
+
 def test_a_process_that_leaves_its_session_ends_with_the_sandbox(tmp_path, back_end):
     rig = Rig(spec_for(tmp_path, environ={"HARNESS_SANDBOX": back_end})).fresh()
     with (tmp_path / "lock").open("w") as lock:

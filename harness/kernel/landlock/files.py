@@ -52,6 +52,9 @@ class Rules:
                 return f"{self._diverted[1]}/{name}"
         return path
 
+    def speak_of(self, folder: str) -> bool:
+        return any(f"{path}/".startswith(f"{folder}/") for path in self.rules)
+
     def is_fixed(self, path: str) -> bool:
         return path.casefold() in self._fixed
 
@@ -72,7 +75,8 @@ class Files(ExitStack):
         for name, own in _OWN.items():
             if f"{path}/".startswith(f"{name}/"):
                 return proc + own + path.removeprefix(name)
-        if path.startswith("/dev/shm/"):  # Locks between processes live here, and so do other programs' data.
+        # Locks between processes live here, and so do other programs' data. So may the project.
+        if path.startswith("/dev/shm/") and not self._rules.speak_of("/".join(path.split("/")[:4])):
             return f"{self._rules.scratch}/tmp/.shm-{path.removeprefix('/dev/shm/')}"
         return path
 
