@@ -33,6 +33,7 @@ class Setup:
         self.store = Store(self.repository.runs)
         self.key_variables = frozenset[str]()  # of the models that its runs have used
         self.left_out: list[str] = []  # a warning for each file in place that waits for a person
+        self.tools: dict[Path, tuple[object, str]] = {}  # what was last said of a workspace's, and for whom
         self._models: dict[ModelSettings | str, Model] = {}
         self._projects = {self.workspace: self.project}
 

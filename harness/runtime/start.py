@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import functools
 import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunSt
     shown: tuple[str, ...] = ()
     if new.system_prompt is None:
         root = parent.root.start if parent else new
-        prompt = await asyncio.to_thread(
+        render = functools.partial(
             render_prompt,
             setup.repository,
             compiled,
@@ -78,8 +79,8 @@ async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunSt
             learns=not (root.fixed_tree or root.purpose == "eval"),
             subagent=parent is not None,
             window=new.model.context_window,
-            facts="" if new.model.small else await asyncio.to_thread(_facts, setup, new),
         )
+        prompt = await asyncio.to_thread(lambda: render(facts="" if new.model.small else _facts(setup, new)))
         system, shown = tuple(filter(None, (prompt.stable, prompt.changing))), prompt.shown
     else:
         system = (new.system_prompt,)
@@ -142,7 +143,7 @@ def _facts(setup: Setup, new: NewRun) -> str:
     facts = [
         f"Workspace: {new.workspace}. Today: {datetime.date.today()}.",
         "" if new.parent else of_git(project),  # A thousand children must not each ask Git.
-        of_tools(project, new.workspace, setup.environ),
+        _tools(setup, new.workspace, (new.parent.id, new.parent.state.turns) if new.parent else new.run),
         f"You see {output_limit_for(new.model.context_window):,} characters of a cell's output.",
         _SANDBOXES[new.terms.plan or new.terms.sandbox].format(network=_network(setup, new)),
     ]
@@ -153,6 +154,17 @@ def _facts(setup: Setup, new: NewRun) -> str:
     if new.branch:
         facts.append(f"This is your own Git worktree. Your changes are committed to {new.branch}.")
     return " ".join(filter(None, facts))
+
+
+def _tools(setup: Setup, workspace: Path, occasion: object) -> str:
+    """The children that one turn starts are told the same."""
+    known = setup.tools.get(workspace)
+    if not known or known[0] != occasion:
+        known = setup.tools[workspace] = (
+            occasion,
+            of_tools(setup.project_at(workspace), workspace, setup.environ),
+        )
+    return known[1]
 
 
 def _network(setup: Setup, new: NewRun) -> str:
