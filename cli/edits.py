@@ -74,7 +74,7 @@ def in_full(repository: "Repository", edit: "Edit") -> "dict[str, Json]":
 def show_list(repository: "Repository", edits: "list[Edit]") -> None:
     from harness.base.text import one_line
     from harness.edits.reviewing import conflicts
-    from harness.entries.layers import layers_of
+    from harness.entries.repository import layers_of
 
     layers = layers_of(repository)
     stuck = {

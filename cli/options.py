@@ -28,7 +28,7 @@ class Place:
 
     def under_test(self, always: bool = False) -> "Repository":
         """A project with only files for other agents means those, if they have cases or `always`."""
-        from harness.entries.layers import layer_named
+        from harness.entries.repository import layer_named
 
         project = layer_named(repository := self.repository(), "project")
         meant = project.unmade and (always or (project.folder / "evals").is_dir())

@@ -15,8 +15,7 @@ from harness.cli.chat.screen import Question
 from harness.cli.edits import config_of, facts_of, state_of
 from harness.edits.edit import Edit
 from harness.edits.states import every_edit, find_edit
-from harness.entries.layers import layer_named
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layer_named
 from harness.runtime.request import RunResult
 from harness.service import operations as ops
 from harness.trajectory import events as ev

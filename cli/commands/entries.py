@@ -84,8 +84,8 @@ def trust_command(place: Place, as_json: bool, revoke: bool) -> None:
     from harness.entries import authorship, in_place, trust
     from harness.entries.compile import compile_tree
     from harness.entries.guides import find_guides
-    from harness.entries.layers import layers_of
     from harness.entries.project import Project
+    from harness.entries.repository import layers_of
     from harness.entries.trees import snapshot
 
     require_person("trust a harness")
@@ -174,9 +174,10 @@ def compile_command(place: Place, as_json: bool, agent: str | None, task: str, r
     from harness.base.errors import UsageError
     from harness.base.text import count, estimate_tokens, one_line
     from harness.entries import in_place
-    from harness.entries.layers import hidden_entries, layers_of, on_disk
+    from harness.entries.layers import hidden_entries, on_disk
     from harness.entries.project import Project
     from harness.entries.prompt import render_prompt
+    from harness.entries.repository import layers_of
     from harness.entries.trees import tree_at
 
     repository, project = place.repository(), Project.at(place.workspace)

@@ -95,7 +95,7 @@ def _counted(outcomes: "list[RunRecord]") -> dict[str, object]:
 
 
 def _as_row(repository: "Repository", step: "Step") -> dict[str, object]:
-    from harness.entries.layers import layer_named
+    from harness.entries.repository import layer_named
 
     edit = step.edit
     return {
@@ -111,7 +111,7 @@ def _as_row(repository: "Repository", step: "Step") -> dict[str, object]:
 def _show(repository: "Repository", step: "Step") -> None:
     from harness.base.text import one_line
     from harness.edits.reviewing import review_of
-    from harness.entries.layers import layer_named
+    from harness.entries.repository import layer_named
     from harness.trajectory.descriptions import quoted
 
     repository, stamp = (

@@ -23,8 +23,8 @@ def promote_command(place: Place, as_json: bool, entry: str, to: Layer) -> None:
     """
     from harness.base.marker import require_person
     from harness.edits.moving import promote
-    from harness.entries.layers import layer_named
     from harness.entries.project import Project
+    from harness.entries.repository import layer_named
 
     require_person("promote an entry")
     repository = place.repository()

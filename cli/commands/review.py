@@ -68,7 +68,7 @@ def refine_command(
 
     from harness.cli.working import Progress
     from harness.edits.states import every_edit
-    from harness.entries.layers import layer_named
+    from harness.entries.repository import layer_named
     from harness.runtime.request import EXIT_CODES
     from harness.service import operations as ops
 
@@ -140,7 +140,7 @@ def review_command(place: Place, as_json: bool, reference: str | None) -> None:
       harness review e-7f3a
     """
     from harness.edits.states import every_pending, locate_edit
-    from harness.entries.layers import layer_named
+    from harness.entries.repository import layer_named
 
     repository = place.repository()
     edits = every_pending(repository) if reference is None else [locate_edit(repository, reference)[1]]
@@ -184,8 +184,8 @@ def accept_command(
     from harness.base.marker import require_person
     from harness.edits.moving import finish_promotions, redirect
     from harness.edits.states import every_edit, find_edit
-    from harness.entries.layers import layer_named, layers_of
     from harness.entries.project import Project
+    from harness.entries.repository import layer_named, layers_of
 
     require_person("accept an edit")
     if bool(references) == everything:
@@ -286,7 +286,7 @@ def reject_command(place: Place, as_json: bool, references: tuple[str, ...], rea
     from harness.base.marker import require_person
     from harness.edits.decisions import reject
     from harness.edits.states import every_edit, find_edit
-    from harness.entries.layers import layer_named
+    from harness.entries.repository import layer_named
     from harness.features.team.closing import close_request
 
     require_person("reject an edit")

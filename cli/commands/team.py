@@ -100,7 +100,7 @@ def sync_command(place: Place, as_json: bool) -> None:
 
 def _with_remotes(repository: "Repository") -> "list[Repository]":
     """With none, the nearest, whose error then says what to do."""
-    from harness.entries.layers import layers_of
+    from harness.entries.repository import layers_of
     from harness.git.remotes import remote_names
 
     return [each for each in layers_of(repository) if remote_names(each.git)] or [repository]

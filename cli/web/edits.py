@@ -14,8 +14,7 @@ from harness.edits.decisions import stacked_on
 from harness.edits.edit import Edit
 from harness.edits.reviewing import conflicts, review_of
 from harness.edits.states import every_edit, find_edit, stamp
-from harness.entries.layers import layer_named, layers_of
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layer_named, layers_of
 from harness.features.team.requests import offered, unshared
 from harness.proof.gate import outdated, recorded
 

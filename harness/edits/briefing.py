@@ -10,8 +10,7 @@ from harness.edits.patches import added_text
 from harness.edits.states import every_edit
 from harness.edits.subject import Subject
 from harness.entries.entry import Compiled, Entry
-from harness.entries.layers import layer_named
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layer_named
 from harness.entries.search import search
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event

@@ -11,8 +11,9 @@ from harness.edits.making import commit_edit
 from harness.edits.preparing import Author, Prepared, layer_for, prepare_edit
 from harness.edits.states import every_edit, every_pending, stamp
 from harness.entries import trees
-from harness.entries.layers import layer_named, settings_for_edits
+from harness.entries.layers import settings_for_edits
 from harness.entries.project import Project
+from harness.entries.repository import layer_named
 from harness.runtime.run import Family, Run
 from harness.runtime.watch import Watch
 from harness.trajectory.events import EditMade

@@ -21,7 +21,7 @@ from harness.edits.edit import (
 from harness.edits.evidence import read_header, write_evidence
 from harness.edits.preparing import Author, Prepared, prepare_edit
 from harness.edits.states import remember
-from harness.entries.layers import layers_of
+from harness.entries.repository import layers_of
 from harness.git.commits import Content, write_commit
 from harness.git.objects import blob_id
 from harness.trajectory import events as ev

@@ -19,10 +19,10 @@ from harness.edits.states import all_edits, pending_edits
 from harness.entries import trees
 from harness.entries.entry import Entry
 from harness.entries.frontmatter import read_entry
-from harness.entries.layers import layers_of, on_disk, parts_of, to_write_in
+from harness.entries.layers import on_disk, parts_of, to_write_in
 from harness.entries.names import kind_of, root_of
 from harness.entries.project import Project
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layers_of
 from harness.entries.splice import splice
 from harness.git.objects import Blob, listed
 

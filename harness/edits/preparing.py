@@ -18,11 +18,11 @@ from harness.edits.patches import added_text, patch_of
 from harness.edits.states import all_edits
 from harness.entries.entry import Compiled, Entry
 from harness.entries.frontmatter import read_entry
-from harness.entries.layers import layer_named, layers_of, to_write_in
+from harness.entries.layers import to_write_in
 from harness.entries.lock import added_entries
 from harness.entries.names import entry_path, kind_of, name_of, root_of
 from harness.entries.project import Project, applies, without_id
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layer_named, layers_of
 from harness.entries.words import telling, words
 from harness.git import lfs
 from harness.git.objects import blob_id, listed

@@ -12,7 +12,7 @@ from harness.base.text import count, one_line
 from harness.edits.edit import Action, Draft
 from harness.entries import trees
 from harness.entries.entry import Entry
-from harness.entries.layers import layer_named
+from harness.entries.repository import layer_named
 from harness.kernel.interface import Refusal
 from harness.runtime.host import Host
 from harness.runtime.policy import Policy, host_call

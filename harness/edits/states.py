@@ -27,8 +27,7 @@ from harness.edits.edit import (
     evidence_path,
 )
 from harness.edits.evidence import read_header
-from harness.entries.layers import layer_named, layers_of
-from harness.entries.repository import Repository, cache_folder
+from harness.entries.repository import Repository, cache_folder, layer_named, layers_of
 from harness.git.command import GitError
 from harness.git.history import differences, is_ancestor, log, shallow_boundary
 from harness.git.objects import blob_id, listed

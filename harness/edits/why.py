@@ -15,10 +15,10 @@ from harness.edits.edit import Edit
 from harness.edits.states import all_edits
 from harness.edits.usage import Counts, Logged, latest_first, runs_with, shared_counts
 from harness.entries import trees
-from harness.entries.layers import layers_of, on_disk
+from harness.entries.layers import on_disk
 from harness.entries.names import kind_of, name_of, root_of
 from harness.entries.project import Project
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layers_of
 from harness.git.history import log, shallow_boundary
 from harness.git.objects import object_ids
 from harness.trajectory import events as ev

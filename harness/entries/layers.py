@@ -7,9 +7,7 @@ one that a command finds: it keeps the run's log. No layer's files are copied in
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
-from harness.base.errors import UsageError
 from harness.base.layer import LAYERS, Layer, LayerTree, Trees
 from harness.base.run_settings import KINDS
 from harness.base.settings import Config
@@ -18,29 +16,8 @@ from harness.entries.compile import compile_tree
 from harness.entries.entry import Compiled, Entry, Problem
 from harness.entries.names import python_name
 from harness.entries.project import Project
-from harness.entries.repository import CONFIG, Repository
+from harness.entries.repository import Repository, layer_named, layers_of
 from harness.entries.trees import snapshot
-
-
-def layers_of(repository: Repository) -> list[Repository]:
-    """This harness, then those beside it. The personal one is absent until it has been made."""
-    others = (
-        layer_named(repository, layer)
-        for layer, folder in repository.layers.items()
-        if layer != repository.layer and (layer != "personal" or Path(folder, CONFIG).is_file())
-    )
-    return [repository, *others]
-
-
-def layer_named(repository: Repository, layer: Layer | None) -> Repository:
-    """Where an entry or an edit of that layer is. With no such layer beside it, that is this harness."""
-    if layer is None or layer == repository.layer or layer not in repository.layers:
-        return repository
-    try:
-        return Repository.open(repository.layers[layer], repository.layers)
-    except UsageError as error:
-        advice = " Or choose another with `harness use`." if layer == "team" else ""
-        raise UsageError(f"The {layer} layer: {error}{advice}") from error
 
 
 def to_write_in(repository: Repository, layer: Layer | None) -> Repository:

@@ -16,6 +16,7 @@ IN_PLACE: dict[str, Kind] = {
     ".claude/skills": "skill",
     ".agents/skills": "skill",
 }
+_PLACES = tuple(IN_PLACE)
 MAX_NAME = 64
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _KIND_OF = {folder: kind for kind, folder in FOLDERS.items()}
@@ -50,6 +51,8 @@ def entry_path(kind: Kind, name: str) -> str:
 
 def place_of(path: str) -> str | None:
     """The key of `IN_PLACE` that the path is or lies under."""
+    if not path.startswith(_PLACES):  # This is asked of every entry as a run starts.
+        return None
     return next((place for place in (path, "/".join(path.split("/")[:2])) if place in IN_PLACE), None)
 
 

@@ -121,6 +121,27 @@ class Repository:
         return self.git.commit_of("HEAD")
 
 
+def layers_of(repository: Repository) -> list[Repository]:
+    """This harness, then those beside it. The personal one is absent until it has been made."""
+    others = (
+        layer_named(repository, layer)
+        for layer, folder in repository.layers.items()
+        if layer != repository.layer and (layer != "personal" or Path(folder, CONFIG).is_file())
+    )
+    return [repository, *others]
+
+
+def layer_named(repository: Repository, layer: Layer | None) -> Repository:
+    """Where an entry or an edit of that layer is. With no such layer beside it, that is this harness."""
+    if layer is None or layer == repository.layer or layer not in repository.layers:
+        return repository
+    try:
+        return Repository.open(repository.layers[layer], repository.layers)
+    except UsageError as error:
+        advice = " Or choose another with `harness use`." if layer == "team" else ""
+        raise UsageError(f"The {layer} layer: {error}{advice}") from error
+
+
 def cache_folder(repository: Repository, purpose: str) -> Path:
     """For files that can be made again."""
     return home.folder("cache", purpose, home.key_of(repository.folder))

@@ -2,12 +2,13 @@
 
 import functools
 import hashlib
+import marshal
 import os
 import stat
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -160,27 +161,36 @@ def _on_disk(repository: Repository) -> dict[str, os.stat_result]:
 def _walk(top: Path, roots: Sequence[str], skipped: Sequence[str]) -> Iterator[tuple[str, os.stat_result]]:
     """The files at or under `roots`."""
     ways = {"", *(root[: root.rfind("/") + 1] for root in roots)}  # folders in which only the roots count
-    folders = [""] if roots else []
+    folders, named = [""] if roots else [], {*roots, *(way.rstrip("/") for way in ways)}
     while folders:
         parent = folders.pop()
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{top}/{parent}") as items:
-            for item in items:
-                path, is_folder = parent + item.name, item.is_dir(follow_symlinks=False)
-                wanted = parent not in ways or path in roots or (is_folder and f"{path}/" in ways)
-                if item.name in skipped or not wanted:
-                    continue
-                if is_folder:
-                    folders.append(f"{path}/")
-                elif item.is_file(follow_symlinks=False) or item.is_symlink():
-                    with suppress(FileNotFoundError):
-                        yield path, item.stat(follow_symlinks=False)
+        only = named if parent in ways else None
+        for path, status in _listing(top, parent, only, skipped):
+            if stat.S_ISDIR(mode := status.st_mode):
+                folders.append(f"{path}/")
+            elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and (only is None or path in roots):
+                yield path, status
+
+
+def _listing(
+    top: Path, parent: str, only: set[str] | None, skipped: Sequence[str]
+) -> list[tuple[str, os.stat_result]]:
+    """By the open folder, so that the system need not follow the whole path for each of 10,000 files."""
+    found = []
+    with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as stack:
+        stack.callback(os.close, opened := os.open(f"{top}/{parent}", os.O_RDONLY | os.O_DIRECTORY))
+        for name in os.listdir(opened):  # noqa: PTH208
+            try:
+                if name not in skipped and (only is None or parent + name in only):
+                    found.append((parent + name, os.lstat(name, dir_fd=opened)))
+            except FileNotFoundError:
+                continue
+    return found
 
 
 def _digest(found: Mapping[str, os.stat_result]) -> str:
-    lines = sorted(
-        f"{path} {s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}" for path, s in found.items()
-    )
-    return hashlib.sha256(os.fsencode("\0".join(lines))).hexdigest()
+    facts = [(path, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in found.items()]
+    return hashlib.sha256(marshal.dumps(facts, 2)).hexdigest()  # In version 2, equal values give equal bytes.
 
 
 def _not_ignored(repository: Repository, present: Iterable[str]) -> set[str]:

@@ -16,7 +16,7 @@ from harness.entries import in_place, layers, trees
 from harness.entries.entry import Compiled
 from harness.entries.guides import find_guides
 from harness.entries.project import Project
-from harness.entries.repository import Repository, personal_folder
+from harness.entries.repository import Repository, layers_of, personal_folder
 from harness.kernel.interface import Template, TemplateSpec
 from harness.kernel.template import start_template
 from harness.models.catalog import Models
@@ -232,7 +232,7 @@ class Host:
         self, request: RunRequest, workspace: Path, secrets: Secrets | None = None
     ) -> tuple[Setup, Compiled, dict[Repository, trees.Scan]]:
         repository = harness_of(request)
-        scans = {} if request.tree else {each: trees.scan(each) for each in layers.layers_of(repository)}
+        scans = {} if request.tree else {each: trees.scan(each) for each in layers_of(repository)}
         found, warnings = {}, []
         for each, scan in scans.items():
             found[each], left_out = in_place.vetted(each, trees.snapshot(each, scan), request.trust)

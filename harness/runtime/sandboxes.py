@@ -16,9 +16,8 @@ from harness.base.settings import Config
 from harness.entries import authorship, unreviewed
 from harness.entries.exports import exports_folder
 from harness.entries.guides import find_guides
-from harness.entries.layers import layers_of
 from harness.entries.project import Project
-from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository
+from harness.entries.repository import COMPILED_PATHS, CONFIG, Repository, layers_of
 from harness.git.command import Location
 from harness.git.worktree import submodule_links
 from harness.kernel import sandbox

@@ -13,7 +13,7 @@ from harness.base.errors import HarnessError
 from harness.base.settings import Config
 from harness.entries import in_place, layers
 from harness.entries.project import Project
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layers_of
 from harness.git.command import version
 from harness.kernel import sandbox
 from harness.kernel.interface import KernelSetup
@@ -53,7 +53,7 @@ def examine(
     found = [_check("git", _git), _check("harness", harness)]
     if usable:
         repository, config = usable[0]
-        unused = in_place.not_loaded(layers.layers_of(repository), Project.at(workspace), workspace)
+        unused = in_place.not_loaded(layers_of(repository), Project.at(workspace), workspace)
         found += [Finding("instructions", "warning", each) for each in unused]
         found += asyncio.run(_model(config, model, base_url))
         found.append(_check("kernel", lambda: asyncio.run(_kernel(repository, config, workspace))))

@@ -25,9 +25,9 @@ from harness.edits.making import commit_edit
 from harness.edits.preparing import Author, Prepared, layer_for, prepare_edit
 from harness.entries import trust
 from harness.entries.entry import Compiled
-from harness.entries.layers import layer_named, on_disk, parts_of
+from harness.entries.layers import on_disk, parts_of
 from harness.entries.project import Project, applies
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layer_named
 from harness.entries.search import search
 from harness.models.catalog import Models
 from harness.models.interface import ModelChoice

@@ -14,8 +14,8 @@ from harness.base.text import count, one_line
 from harness.edits.decisions import accept, reject
 from harness.edits.edit import Edit
 from harness.edits.states import every_pending
-from harness.entries.layers import layer_named, settings_for_edits
-from harness.entries.repository import Repository
+from harness.entries.layers import settings_for_edits
+from harness.entries.repository import Repository, layer_named
 from harness.proof.gate.gating import gate
 from harness.proof.gate.report import GateReport, folder_of
 from harness.proof.gate.static import sound

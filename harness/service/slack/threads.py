@@ -17,9 +17,8 @@ from harness.edits.adoption import FOR_A_PERSON
 from harness.edits.edit import Edit
 from harness.edits.reviewing import review_of
 from harness.edits.states import every_pending
-from harness.entries.layers import layer_named
 from harness.entries.project import Project
-from harness.entries.repository import Repository
+from harness.entries.repository import Repository, layer_named
 from harness.git.worktree import add_worktree
 from harness.runtime.request import RunRequest
 from harness.runtime.worktrees import inert_git
