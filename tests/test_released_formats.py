@@ -81,7 +81,10 @@ def newer(tmp_path, isolated):
     folder, shop = tmp_path / "harness", tmp_path / "shop"
     commit(folder, {"README.md": "A harness.\n", "runs/.gitignore": "/r-*/\n"})
     shutil.copytree(NEWER / "harness", folder, dirs_exist_ok=True)
-    shutil.copytree(NEWER / "checkpoints", isolated / "state" / "checkpoints")
+    shutil.copytree(NEWER / "checkpoints", isolated / "state" / "checkpoints", symlinks=True)
+    for kept in isolated.glob("state/checkpoints/runs/*"):
+        (kept / "logs").unlink()
+        (kept / "logs").symlink_to(folder / "runs" / kept.name)
     for log in folder.glob("runs/r-*/trajectory.jsonl"):
         log.write_text(log.read_text().replace("/tmp/version-0.2", str(tmp_path)))
     git(folder, "add", "-A")

@@ -46,3 +46,10 @@ def test_no_message_or_page_advises_the_bare_name():
         *TOP.glob("cli/**/*.py"),
     ]
     assert [str(file) for file in files if bare.search(file.read_text())] == []
+
+
+def test_no_pattern_has_a_possessive_group():
+    """Python before 3.11.5 mismatches them, which left secrets unmasked. An atomic group does the same job."""
+    possessive = re.compile(r"\)(?:[*+?]|\{+[\d,]+\}+)\+")
+    files = (path for package in ("harness", "cli") for path in (TOP / package).rglob("*.py"))
+    assert [path for path in files if possessive.search(path.read_text())] == []

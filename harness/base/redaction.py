@@ -2,6 +2,8 @@
 
 `mask` is for what enters a trajectory. It takes out known values only, so that source code reads as it is.
 `text` and `json` are for what is shared, and also take out whatever has a secret's shape or name.
+
+A repeated group is atomic, and never possessive. Python before 3.11.5, as on Debian 12, mismatches those.
 """
 
 import functools
@@ -56,9 +58,9 @@ _RANDOM = re.compile(r"[A-Za-z]\d++[A-Za-z]++\d|\d[A-Za-z]++\d++[A-Za-z]")
 _VAGUE_NAME = re.compile(r"token|pass|\w*auth|cookie|creds?|credentials?|pat|pw|salt|pepper|webhook|bearer")
 _PLAIN_KEY = re.compile(r"(?!.*(?:api|access|private|secret|master|sign|crypt|license|auth|app)).*keys?\d*")
 _COMMON = re.compile(
-    r"(?is).{0,5}|[\d.]{1,7}|(?:pass(?:word)?|secret|change|replace|me|this|it|test(?:ing)?|dev(?:elopment)?"
+    r"(?is).{0,5}|[\d.]{1,7}|(?>(?:pass(?:word)?|secret|change|replace|me|this|it|test(?:ing)?|dev(?:elopment)?"
     r"|local|example|dummy|fake|your|my|super|admin|api|key|token|here|in|production|not|so|a|abc|root|x|default"
-    r"|postgres|sql|redis|mongo|minio|db|user|guest|ollama|needed|unused|placeholder|[-_. ])++"
+    r"|postgres|sql|redis|mongo|minio|db|user|guest|ollama|needed|unused|placeholder|[-_. ])+)"
     r"(?:1|123\d{0,5})?!?"
 )
 _WORDS = re.compile(r"(?=.{0,24}$)(?:(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})(?:[-_. ]|$))+")
@@ -84,7 +86,7 @@ _TOKEN = re.compile(f"{_START}(?:{'|'.join(f'({shape})' for shape in _TOKENS.val
 # Up to its end line, or as far as it looks like a key if the output was cut short.
 _PRIVATE_KEY = re.compile(
     r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
-    r"(?:(?:\s|\\[nr])*+(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))++"
+    r"(?>(?:(?>(?:\s|\\[nr])*)(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))+)"
     r"(?:[\sA-Za-z0-9+/=\\]{0,80}-----END [A-Z ]{0,50}-----)?)"
 )
 _URL_PASSWORD = re.compile(r"://[^\s/:@]{0,200}+:(?![$<{\[*%])([^\s/\"']{1,400})@")
@@ -115,11 +117,12 @@ _NAME_AND_SIGN = re.compile(
 )
 _VALUE = re.compile(
     r"\\\"(?P<escaped>[^\"\n]{0,4000}?)\\\""
-    r"|[br]?(?P<quote>\"\"\"|\'\'\'|[\"'`])(?P<quoted>(?:\\.|(?!(?P=quote))[^\\\n]){0,4000}+)(?P=quote)"
+    r"|[br]?(?P<quote>\"\"\"|\'\'\'|[\"'`])"
+    r"(?P<quoted>(?>(?:\\.|(?!(?P=quote))[^\\\n]){0,4000}))(?P=quote)"
     r"|[\"']?(?P<bare>[^\s`]{1,200}+)"
 )
-_BARE = re.compile(r"(?:[^\s\\`]++|\\(?![nrt\"]))*+")  # up to an escaped line end or quote
-_REST_OF_LINE = re.compile(r"(?: ++(?![#\\]|\w+=)[^\s\\]++){0,20}+")
+_BARE = re.compile(r"(?>(?:[^\s\\`]++|\\(?![nrt\"]))*)")  # up to an escaped line end or quote
+_REST_OF_LINE = re.compile(r"(?>(?: ++(?![#\\]|\w+=)[^\s\\]++){0,20})")
 _LINE_END = re.compile(r"[ \t]*+(?:$|[\r\n#`]|\\[nr\"])")
 _STANDS_FOR_ONE = re.compile(
     r"(?i)\$[{(].*|\$(?-i:[A-Z_][A-Z0-9_]*|[a-z_]+|\d)(?:[\"'`;,)/\s].*|\.)?"
@@ -140,7 +143,7 @@ _BINARY = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f\ufffd\ud800-\udfff]"
 # UTF-16 that was printed as if it were UTF-8 has a zero byte, in some spelling, beside each letter.
 _ZEROS = ("\0", "\ufffd", r"\x00", r"\u0000")
 _PADDING = re.compile("|".join(map(re.escape, (*_ZEROS, r"\xff\xfe", r"\xfe\xff"))))
-_PADDED = re.compile(rf"(?s)(?:(?:{_PADDING.pattern}){{1,5}}+(?:\\x..|\\?.|$)){{4,}}+")
+_PADDED = re.compile(rf"(?s)(?>(?:(?>(?:{_PADDING.pattern}){{1,5}})(?:\\x..|\\?.|$)){{4,}})")
 _MASK = r"\[redacted [^\s\]]{1,200}\]"
 _CUT_AFTER, _CUT_BEFORE = ("…", "...", "\n[…"), ("…", "...", "…]\n")
 _SHORTEST_PART = 6

@@ -76,7 +76,8 @@ def test_the_refiner_sees_the_log_and_past_rejections_but_not_the_repository(ben
     model.script(code(SAVE), "Done.")
     subject = bench.run("Sum the orders.").run
     reject(bench.repository, all_edits(bench.repository)[0], "They use commas.")
-    look = f"import os\nprint('Sum the orders.' in context, os.path.exists('{bench.folder}/harness.yaml'))"
+    read = f"cat {bench.folder}/harness.yaml > /dev/null 2>&1"
+    look = f"import os\nprint('Sum the orders.' in context, not os.system('{read}'))"
     four = "for n in range(4): await harness.create('memory', f'm{n}', f'Port {n}.', span=(2, 4))"
     model.script(code(look, four), "Done.")
     result = refined(bench, subject)

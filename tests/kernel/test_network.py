@@ -1,6 +1,7 @@
 """Every connection here goes to a server that the test has started on loopback."""
 
 import asyncio
+import shutil
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from tests.support.web import serving
 
 GET = "from urllib.request import urlopen\nprint(urlopen({!r}).read().decode())"
 PROXIED = "!curl -sS --noproxy '' "
+needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 PRIVATE = """
     127.0.0.1 127.8.8.8 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 198.18.0.1 224.0.0.1
     255.255.255.255 ::1 :: fe80::1 fd00::1 fec0::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1:: ::10.0.0.1
@@ -152,11 +154,13 @@ def test_a_listed_port_is_reached_directly(box):
     assert box.rig.out(GET.format(box.listed.url)) == "served"
 
 
+@needs_curl
 @pytest.mark.parametrize("option", ["", "--proxytunnel "])
 def test_a_listed_host_is_reached_through_the_proxy(box, option):
     assert box.rig.out(PROXIED + option + box.listed.url) == "served"
 
 
+@needs_curl
 @pytest.mark.parametrize("cell", [GET, PROXIED + "{}", PROXIED + "--proxytunnel {}"])
 def test_another_host_is_refused_by_name(box, cell):
     output = box.rig.run(cell.format(box.other.url)).output

@@ -56,7 +56,7 @@ def checkpoint():
 
 @pytest.fixture
 def hub(serve, tmp_path):
-    pytest.importorskip("xllamacpp")
+    pytest.importorskip("xllamacpp", exc_type=ImportError)
     server = serve(Wire)
     server.environ = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub"), "HF_HUB_DISABLE_XET": "1"}
     server.environ |= {"HARNESS_MODELS": str(tmp_path / "models"), "HF_HUB_DISABLE_TELEMETRY": "1"}

@@ -2,13 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness.base.conversation import Answered, Observed, Said
 from harness.models.embedded.grammar import grammar_for, is_retry
-from tests.support.shell import commit
+from tests.support.shell import commit, write
 
 BUG = "def add(a, b):\n    return a - b\n"
 TEST = "from shop.sums import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -19,8 +18,12 @@ def rewriting(expression):
 
 
 @pytest.fixture
-def project(bench, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+def project(bench, monkeypatch, tmp_path):
+    """A cell's PATH leaves out the runner's own folder, and the system's Python may have no pytest."""
+    for name in ("python", "python3"):
+        write(tmp_path, {f"tools/{name}": f'#!/bin/sh\nexec "{sys.executable}" "$@"\n'})
+        (tmp_path / "tools" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'tools'}:{os.environ['PATH']}")
     bench.configure(small=True)
     commit(bench.workspace, {"shop/sums.py": BUG, "tests/test_sums.py": TEST})
     return bench.workspace

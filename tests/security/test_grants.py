@@ -1,5 +1,7 @@
 """Hosts and commands that a person grants. Every host here is a server that the test starts."""
 
+import shutil
+
 import pytest
 
 from harness.entries.config import read_config
@@ -13,6 +15,8 @@ from tests.support.web import serving
 
 @pytest.fixture
 def server():
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
     with serving() as server:
         server.proxied = f"!curl -sS --noproxy '' {server.url}"
         server.direct = (

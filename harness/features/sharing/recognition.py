@@ -34,7 +34,7 @@ _FOLDERS = {
 }
 _GUIDES = ("CLAUDE.md", "AGENTS.md")
 _SETTINGS = ("hooks.json", "settings.json", "settings.local.json")
-_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_STRING = r'("(?>(?:[^"\\]|\\.)*)"?)'
 _INDEX_LINE = re.compile(r"\s*(#.*|[-*] *\[[^\]]*\]\([^)]*\.md\).*)?")
 
 

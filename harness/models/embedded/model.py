@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from harness.base.conversation import Json
@@ -113,6 +114,7 @@ async def connect(
     confirm: Callable[[str], bool] | None,
 ) -> ServedModel:
     weights.require("xllamacpp")
+    await asyncio.to_thread(_require_loadable)
     name, path = await weights.obtain(settings.name.partition("/")[2], environ, notice, confirm)
     settings = replace(
         settings,
@@ -127,6 +129,21 @@ async def connect(
     return ServedModel(
         info, _Embedded(connections, path, info.context_window, key, environ), key, replace(CHAT, build=_body)
     )
+
+
+@cache
+def _require_loadable() -> None:
+    """Before gigabytes are downloaded. Its wheel relies on a library that a minimal Linux lacks."""
+    tried = subprocess.run([sys.executable, "-P", "-c", "import xllamacpp"], capture_output=True, check=False)
+    if tried.returncode:
+        said = tried.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit {tried.returncode}"
+        package = "Install OpenMP: `sudo apt install libgomp1`, or `libgomp` elsewhere. " * (
+            "libgomp" in said
+        )
+        raise ModelError(
+            f"llama.cpp cannot be loaded on this machine ({printable(said)}). {package}"
+            "A provider's key, or --base-url, works without it."
+        )
 
 
 def _body(request: Request, info: ModelInfo) -> Body:

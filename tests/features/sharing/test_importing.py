@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from skills_ref import validate
@@ -101,7 +102,7 @@ def test_a_prime_skill_becomes_callable_without_being_run(us, tmp_path):
     code = "open('ran', 'w').close()\nasync def run(x):\n    return x + 1\n"
     write(tmp_path / "add-one", {"SKILL.md": "Adds.", "src/add_one/__init__.py": code})
     assert us("import", tmp_path / "add-one")["untrusted"]
-    assert not list(tmp_path.parent.rglob("ran"))
+    assert not [*tmp_path.rglob("ran"), *Path.home().rglob("ran")]
     call = [sys.executable, "-c", "import asyncio, skill; print(asyncio.run(skill.run(1)))"]
     assert subprocess.check_output(call, cwd=us.folder / "skills/add-one") == b"2\n"
 

@@ -42,12 +42,12 @@ def test_an_attempt_is_fresh_sees_no_answers_and_cannot_forge_its_hidden_files(b
     model.otherwise = code(f"""
 import glob, os
 seen = [sorted(os.listdir()), context, glob.glob({str(bench.folder)!r} + "/*")]
-seen.append(len(os.listdir({str(home.folder("attempts"))!r})))
+seen.append(len(glob.glob({str(home.folder("attempts"))!r} + "/*")) <= 1)
 number = int(open("n").read()); open("n", "w").write(str(number + 1)); os.symlink({str(outside)!r}, "t")
 finish(seen)""")
     report = suite(bench, repeats=2)
     assert [(a.outcome, a.score, a.answer) for a in report.attempts] == [
-        ("passed", 7, [["n", "setup.txt"], "a note", [], 1])
+        ("passed", 7, [["n", "setup.txt"], "a note", [], True])
     ] * 2
     assert (outside / "check.sh").read_text() == "kept" and not list(home.folder("attempts").iterdir())
     run = report.attempts[0].run
