@@ -49,7 +49,7 @@ def test_no_message_or_page_advises_the_bare_name():
 
 
 def test_no_pattern_has_a_possessive_group():
-    """Python before 3.11.5 mismatches them, which left secrets unmasked. An atomic group does the same job."""
+    """Python before 3.11.5 mismatches them, which left secrets unmasked. An atomic group does as well."""
     possessive = re.compile(r"\)(?:[*+?]|\{+[\d,]+\}+)\+")
     files = (path for package in ("harness", "cli") for path in (TOP / package).rglob("*.py"))
     assert [path for path in files if possessive.search(path.read_text())] == []

@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 SAMPLE = 2**20
@@ -200,10 +201,20 @@ def _find(text: str, old: str, path: object) -> re.Match[str]:
     return found[0]
 
 
+def _forget_bytecode(source: Path) -> None:
+    """Python would go on with the old code after a change that keeps a file's size, within one second."""
+    with suppress(OSError):
+        for cached in (source.parent / "__pycache__").iterdir():
+            if cached.name.startswith(f"{source.stem}."):
+                cached.unlink()
+
+
 def _write(path: Path, data: bytes) -> None:
     """Through a new file where that changes nothing else, so that a full disk cannot empty the old one."""
     with path.open("r+b") as original:
         status = os.fstat(original.fileno())
+        if path.suffix == ".py" and status.st_size == len(data):
+            _forget_bytecode(path)
         if status.st_nlink > 1 or status.st_uid != os.getuid() or not os.access(path.parent, os.W_OK):
             original.write(data)
             original.truncate()

@@ -1,4 +1,6 @@
 import codecs
+import os
+import py_compile
 
 import pytest
 
@@ -93,6 +95,15 @@ def test_edit_keeps_encoding_line_ends_and_mode(rig, name):
     assert path.read_bytes() != SAVED[name]
     rig.out(r"edit('file', 'new\nthird', 'second')")
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (SAVED[name], 0o751)
+
+
+def test_a_quick_edit_of_the_same_size_is_not_hidden_by_old_bytecode(rig):
+    (source := rig.folder / "quick.py").write_text("N = 1\n")
+    py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    written = source.stat().st_mtime
+    rig.out("edit('quick.py', '1', '2')")
+    os.utime(source, (written, written))
+    assert rig.out("import quick; print(quick.N)") == "2"
 
 
 def test_edit_explains_a_miss_and_changes_nothing(rig):

@@ -28,7 +28,7 @@ def holding(text, *folders):
     for folder in folders:
         for path in (Path(top, name) for top, _, names in os.walk(folder) for name in names):
             with contextlib.suppress(FileNotFoundError):
-                if path.is_file() and os.access(path, os.R_OK) and text.encode() in path.read_bytes():
+                if os.access(path, os.R_OK) and path.is_file() and text.encode() in path.read_bytes():
                     found.append(path)
     return found
 
