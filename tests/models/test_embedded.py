@@ -16,6 +16,7 @@ from harness.base.home import home
 from harness.base.source import install_command
 from harness.base.text import estimate_tokens, instructions
 from harness.models.catalog import Models
+from harness.models.embedded import model as embedded
 from harness.models.embedded import weights
 from harness.models.interface import ContextOverflow, ModelError
 from harness.models.wire import bearer
@@ -156,6 +157,17 @@ def test_a_damaged_file_gets_its_cause(host, hub):
     Path("cut.gguf").write_text("GGUF")
     with pytest.raises(ModelError, match="could not serve"):
         host.choose("local/cut.gguf")
+
+
+def test_a_missing_openmp_is_named_before_any_download(host, hub, monkeypatch, tmp_path):
+    (tmp_path / "xllamacpp.py").write_text(
+        "raise ImportError('libgomp.so.1: cannot open shared object file')"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    embedded._require_loadable.cache_clear()
+    with pytest.raises(ModelError, match="apt install libgomp1"):
+        host.choose("local", hub.environ)
+    assert hub.requests == []
 
 
 def test_a_missing_extra_gets_the_install_command(host, monkeypatch):
