@@ -1,6 +1,7 @@
 """What a process printed, as the model gets it: masked first, then cut, with the whole kept in a file."""
 
 import asyncio
+import codecs
 import collections
 import hashlib
 import io
@@ -17,6 +18,7 @@ from harness.injected.capture import SPILL_LIMIT, clean
 MOST_KEPT = 512 * 2**20  # bytes in one folder; the oldest files make room
 _OF_A_FLOOD = 10_000  # characters shown of an output far past the limit, where more would tell no more
 _BLOCK = 2**19  # bytes read at a time, so that the host does not grow with the output
+_LINE = 2**17  # bytes more that are read to reach the end of a line
 _OVERLAP = 2**16  # characters, which is more than any secret has
 
 
@@ -103,10 +105,16 @@ class Outputs:
 
 
 def _lines(start: BinaryIO | bytes) -> Iterator[str]:
-    """Many whole lines at a time, so that no character or escape code is split."""
+    """Many whole lines at a time, so that no escape code is split. A huge line comes in parts."""
+    decoder, held = codecs.getincrementaldecoder("utf-8")("replace"), b""
     with io.BytesIO(start) if isinstance(start, bytes) else start as file:
-        while lines := file.read(_BLOCK) + file.readline():
-            yield clean(lines)
+        while part := file.read(_BLOCK) + file.readline(_LINE):
+            lines, end, rest = (held + part).rpartition(b"\n")
+            # Of a progress bar that is still being redrawn, only the last state can count.
+            redrawn = rest.rstrip(b"\r").rfind(b"\r")
+            held, rest = (rest[redrawn:], b"") if redrawn > 0 else (b"", rest)
+            yield clean(decoder.decode(lines + end + rest).encode())
+    yield clean(decoder.decode(held, final=True).encode())
 
 
 def _masked(texts: Iterable[str], mask: Callable[[str], str], cut: bool) -> Iterator[str]:

@@ -33,5 +33,6 @@ def test_the_end_is_shown_though_the_whole_cannot_be_kept(tmp_path):
     assert shown(tmp_path / "no/folder", b"line\n" * 200 + b"last").endswith("line\nlast")
 
 
-def test_what_shrinks_to_the_limit_is_not_cut(tmp_path):
-    assert shown(tmp_path, b"working\r" * 200 + b"done\n") == "done\n"
+@pytest.mark.parametrize("times", [200, 200_000])
+def test_what_shrinks_to_the_limit_is_not_cut(tmp_path, times):
+    assert shown(tmp_path, b"working\r" * times + b"done\n") == "done\n"
