@@ -103,7 +103,7 @@ class Git:
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
         verb = _verb(args)
-        only_lists = verb == "ls-files" and "--modified" not in args  # so it puts no file through a filter
+        only_lists = verb == "ls-files" and {"-m", "--modified"}.isdisjoint(args)  # so no filter runs
         command = [*(self.command if only_lists else self.command_for(verb)), *args]
         environ, alone = {**self.environ, **(env or {})}, verb in _LOCKING
         if not self.by_gitpython:
