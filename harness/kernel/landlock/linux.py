@@ -19,7 +19,7 @@ _NUMBERS = """
     connect:42:203 sendto:44:206 sendmsg:46:211 sendmmsg:307:269 ioctl:16:29 kill:62:129 tkill:200:130
     tgkill:234:131 rt_sigqueueinfo:129:138 rt_tgsigqueueinfo:297:240 prlimit64:302:261 add_key:248:217
     request_key:249:218 keyctl:250:219 seccomp:317:277 capset:126:91 pidfd_send_signal:424:424
-    io_uring_setup:425:425 openat2:437:437
+    io_uring_setup:425:425 openat2:437:437 memfd_create:319:279
 """
 _FIRST_UNKNOWN = 452  # Later calls include new ways to change a file, and programs can do without them.
 
@@ -47,6 +47,11 @@ def call(number: int, *args: int | bytes | None) -> int:
     if result < 0:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return result
+
+
+def memory_file() -> int:
+    """`os.memfd_create` is missing where Python was built for an old C library, as conda's is."""
+    return call(numbers()["memfd_create"], b"harness", 1)  # MFD_CLOEXEC
 
 
 def landlock_version() -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .files import HERE, Files, Rules, refusal
-from .linux import Request, signed
+from .linux import Request, memory_file, signed
 
 _LOOPBACK = {socket.AF_INET: ("127.", "0.0.0.0"), socket.AF_INET6: ("::1 ", ":: ", "::ffff:127.")}
 _NETLINK, _BIND_TO_DEVICE = 16, 25
@@ -69,7 +69,7 @@ class Ledger:
     """
 
     def __init__(self, path: str | None) -> None:
-        self._file = os.open(path, os.O_RDWR | os.O_APPEND) if path else os.memfd_create("ledger")
+        self._file = os.open(path, os.O_RDWR | os.O_APPEND) if path else memory_file()
         self._read = 0
         self._ports: dict[int, int] = {}  # by inode
 
