@@ -164,10 +164,9 @@ def definitions(*shapes: type) -> tuple[list[Schema], dict[str, Schema]]:
     references, defined = msgspec.json.schema_components(shapes)
     for record in {record for shape in shapes for record in records(shape)}:
         properties = defined[record.__name__]["properties"]
-        for base in (record, *getattr(record, "__orig_bases__", ())):
-            for above, name, beside in FIELD.findall(source_of(base)):
-                if name in properties and (above or beside):
-                    properties[name]["description"] = above or beside
+        for above, name, beside in FIELD.findall(source_of(record)):
+            if name in properties and (above or beside):
+                properties[name]["description"] = above or beside
         # A key that is a word of Python's has a field with an underscore.
         defined[record.__name__]["properties"] = {name.rstrip("_"): each for name, each in properties.items()}
     return list(references), defined
