@@ -1,5 +1,6 @@
 import compileall
 import gc
+import json
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ from hypothesis import settings
 
 from harness.kernel.sandbox import availability
 from tests.support.scripted import ScriptedModel
+from tests.support.shell import write
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -99,3 +101,22 @@ def bench(tmp_path, model):
     made = Bench(tmp_path, model)
     yield made
     made.client.close()
+
+
+@pytest.fixture
+def desk(tmp_path):
+    from tests.support.desk import desk_in
+
+    return desk_in(tmp_path / "harness")
+
+
+@pytest.fixture
+def installed_from(tmp_path_factory, monkeypatch):
+    """Takes the record that an installer leaves of where the package came from."""
+
+    def record(origin):
+        folder = tmp_path_factory.mktemp("site")
+        write(folder, {"git_harness-0.dist-info/direct_url.json": json.dumps(origin)})
+        monkeypatch.syspath_prepend(folder)
+
+    return record

@@ -3,12 +3,10 @@ from pathlib import Path
 
 import click
 
-from harness.cli.catalogue import COMMANDS
 from harness.cli.main import cli
-from harness.entries.starter import init
 from scripts.generate import generated
 from tests.support.scripted import code
-from tests.support.shell import commit
+from tests.support.shell import call, commit
 
 ROOT = Path(__file__).parent.parent
 
@@ -40,7 +38,8 @@ def test_the_python_example_runs(tmp_path, model, monkeypatch, capsys):
     (program,) = examples("getting-started.md", "python")
     monkeypatch.chdir(tmp_path)
     commit(tmp_path, {"README.md": "A project.\n"})
-    config = init(tmp_path / ".harness").folder / "harness.yaml"
+    call("init")
+    config = tmp_path / ".harness/harness.yaml"
     worker = f"model: w\nmodels: {{w: {{name: openai/scripted, base_url: '{model.url}'}}}}\n"
     commit(tmp_path, {".harness/harness.yaml": config.read_text() + worker})
     lesson = (
@@ -58,7 +57,7 @@ def test_generated_files_are_current():
 
 
 def test_every_command_has_an_example_and_the_shared_options():
-    for name in COMMANDS:
+    for name in cli.list_commands(click.Context(cli)):
         command = cli.get_command(click.Context(cli), name)
         for leaf in getattr(command, "commands", {name: command}).values():
             flags = {flag for parameter in leaf.params for flag in parameter.opts}

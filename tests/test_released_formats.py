@@ -5,18 +5,12 @@ import shutil
 from pathlib import Path
 
 import jsonschema
-import msgspec
 import pytest
 
-from harness.entries.lock import read_lock
-from harness.entries.repository import Repository
-from harness.features.evolve.state import State
-from harness.proof import suite
-from harness.proof.jobs import Attempt
-from harness.trajectory.event import Unknown
+from harness.trajectory import events as ev
 from harness.trajectory.store import Store
 from tests.support.scripted import code
-from tests.support.shell import commit, git, harness
+from tests.support.shell import commit, git, harness, parsed, write
 
 FIXTURE = Path(__file__).with_name("fixtures") / "format-1"
 NEWER = FIXTURE.with_name("version-0.2")
@@ -42,7 +36,7 @@ def test_the_harness_opens_with_its_entries_lock_and_evidence(stored):
         *("memory/euros", "memory/nightly", "memory/semicolons"),
     ]
     assert "주문은 밤에 내보낸다." in compiled["system_prompt"]
-    assert [pin.name for pin in read_lock((stored / "harness.lock").read_bytes()).added] == ["euros"]
+    assert harness("remove", "euros", "-H", stored, "--json").json["commit"]
     (edit,) = harness("log", "-H", stored, "--json").json
     assert (edit["id"], edit["state"]) == (EDIT, "adopted")
     assert "KeyError: 'amount'" in harness("review", EDIT, "-H", stored).stdout
@@ -52,7 +46,7 @@ def test_every_event_is_known_and_fits_the_published_schema(stored):
     store, schema = Store(stored / "runs"), json.loads((SCHEMAS / "event.json").read_text())
     for run in (ROOT, CHILD):
         lines, events = store.path(run).read_text().splitlines(), list(store.events(run))
-        assert len(events) == len(lines) and not any(isinstance(event, Unknown) for event in events)
+        assert len(events) == len(lines) and all(isinstance(event, ev.Known) for event in events)
         for line in lines:
             jsonschema.validators.validator_for(schema)(schema).validate(json.loads(line))
     (listed,) = (row for row in harness("runs", "-H", stored, "--json").json if not row["parent"])
@@ -97,10 +91,11 @@ def newer(tmp_path, isolated):
 def test_the_harness_evidence_results_and_search_of_0_2_open(newer):
     assert harness("check", "-H", newer, "--json").json["problems"] == []
     assert [edit["state"] for edit in harness("log", "-H", newer, "--json").json] == ["adopted"]
-    assert [attempt.outcome for attempt in suite.read(Repository.open(newer), Attempt)] == ["passed"]
-    assert msgspec.json.decode((newer / "runs/evolve/state.json").read_bytes(), type=State).finished
+    assert "has finished" in harness("evolve", "--resume", "-H", newer, expect=2).stderr
     store = Store(newer / "runs")
-    assert not [event for run in store.ids() for event in store.events(run) if isinstance(event, Unknown)]
+    assert not [
+        event for run in store.ids() for event in store.events(run) if not isinstance(event, ev.Known)
+    ]
 
 
 def test_the_pin_of_0_2_replays(newer):
@@ -115,3 +110,16 @@ def test_a_run_of_0_2_is_undone_and_resumes_with_its_variables(newer, model, tmp
     model.script(code("open('total.txt', 'w'); finish(total)"))
     served = ("--model", "openai/scripted", "--base-url", model.url, "--trust")
     assert harness("resume", "total", "Again?", *served, "-H", newer).stdout == "7\n"
+
+
+def test_the_results_of_0_2_are_resumed(newer, tmp_path):
+    attempts = newer / "runs/evals/attempts.jsonl"
+    attempts.write_text(attempts.read_text().replace("/tmp/version-0.2", str(tmp_path)))
+    stored = parsed(attempts.read_text())
+    write(tmp_path, {"replies.jsonl": '{"text": "Unused."}'})
+    for edit in harness("log", "-H", newer, "--json").json:
+        harness("revert", edit.id, "-H", newer)  # The attempt was made before it.
+    report = harness(
+        "eval", "sum", "--resume", "--model", stored.model, "--trust", "-H", newer, "--json"
+    ).json
+    assert [attempt.run for attempt in report.attempts] == [stored.run]

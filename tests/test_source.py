@@ -1,4 +1,3 @@
-import asyncio
 import re
 import shlex
 import sys
@@ -6,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import HarnessError
-from harness.base import source
-from harness.features import cluster
+from tests.proof.evals.rig import case
+from tests.support.shell import write
 
 TOP = Path(__file__).parents[1]
 FROM_GIT = {"url": "https://me:pw@example.com/gh.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
@@ -24,17 +22,20 @@ FROM_GIT = {"url": "https://me:pw@example.com/gh.git", "vcs_info": {"vcs": "git"
         (None, ["/path/to/your/clone[ray]"]),
     ],
 )
-def test_a_missing_extra_is_installed_from_where_this_copy_came(monkeypatch, record, wanted):
-    monkeypatch.setattr(source, "installed_from", lambda: record)
+def test_a_missing_extra_is_installed_from_where_this_copy_came(
+    bench, installed_from, monkeypatch, record, wanted
+):
+    installed_from(record)
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(HarnessError) as caught:
-        asyncio.run(cluster.connected("auto", None, {}, None).__aenter__())
-    assert shlex.split(str(caught.value).splitlines()[-1])[-len(wanted) :] == wanted
+    write(bench.folder, case("c"))
+    advice = bench.refusal("eval", "--ray", "auto", "--trust").splitlines()[-1]
+    assert shlex.split(advice)[-len(wanted) :] == wanted
 
 
-def test_an_upgrade_is_not_pinned_to_the_installed_commit(monkeypatch):
-    monkeypatch.setattr(source, "installed_from", lambda: FROM_GIT)
-    assert "--upgrade 'git-harness @ git+https://example.com/gh.git'" in source.upgrade_advice()
+def test_an_upgrade_is_not_pinned_to_the_installed_commit(desk, installed_from):
+    installed_from(FROM_GIT)
+    write(desk.folder, {"harness.yaml": "format: 2\n"})
+    assert "--upgrade 'git-harness @ git+https://example.com/gh.git'" in desk.refusal("compile")
 
 
 def test_no_message_or_page_advises_the_bare_name():
@@ -53,3 +54,10 @@ def test_no_pattern_has_a_possessive_group():
     possessive = re.compile(r"\)(?:[*+?]|\{+[\d,]+\}+)\+")
     files = (path for package in ("harness", "cli") for path in (TOP / package).rglob("*.py"))
     assert [path for path in files if possessive.search(path.read_text())] == []
+
+
+def test_no_code_calls_what_a_python_built_for_an_old_c_library_lacks():
+    """Conda's Python has none of these, and Landlock did not start there."""
+    lacking = re.compile(r"\b(os\.(memfd_create|pidfd_open|copy_file_range|getrandom)|pidfd_send_signal)\(")
+    files = (path for package in ("harness", "cli") for path in (TOP / package).rglob("*.py"))
+    assert [path for path in files if lacking.search(path.read_text())] == []

@@ -1,6 +1,7 @@
 """The agents view under Textual's pilot, against the scripted model and generated logs."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -9,8 +10,8 @@ from harness.cli.agents_view import board as boards
 from harness.cli.agents_view.app import AgentsView
 from harness.cli.agents_view.board import Board
 from harness.cli.steering import Steering
+from harness.entries.repository import Repository
 from harness.trajectory import events as ev
-from harness.trajectory.event import now
 from harness.trajectory.log import encode
 from harness.trajectory.store import pending_approvals
 from tests.support.scripted import code
@@ -21,7 +22,7 @@ def drive(bench, *steps):
     """A string is text to wait for, a list is keys to press, and a function is called."""
 
     async def play():
-        app = AgentsView(Board(bench.store), Steering(bench.repository, bench.workspace, True))
+        app = AgentsView(Board(bench.store), Steering(Repository.open(bench.folder), bench.workspace, True))
         async with app.run_test(size=(100, 24)) as pilot, asyncio.timeout(60):
             for step in steps:
                 if isinstance(step, list):
@@ -41,7 +42,7 @@ def shown(app):
 def append(store, run, first, *events):
     with store.path(run).open("ab") as log:
         for seq, event in enumerate(events, first):
-            log.write(encode(msgspec.structs.replace(event, seq=seq, time=now())))
+            log.write(encode(msgspec.structs.replace(event, seq=seq, time=datetime.now(UTC).isoformat())))
 
 
 def test_an_agent_is_approved_opened_messaged_and_stopped(bench, model):

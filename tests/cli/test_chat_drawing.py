@@ -1,17 +1,17 @@
 """What the chat draws."""
 
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.base.text import printable
 from harness.cli.chat import blocks
 from harness.cli.chat.blocks import Prose, lines_of
 from harness.cli.chat.prompt import keys_of
 from harness.cli.chat.screen import YES_OR_NO, Question
 from harness.cli.chat.transcript import Standing, Transcript
 from harness.trajectory import events as ev
-from harness.trajectory.event import now
 from harness.trajectory.events import ApprovalAsked
 from tests.support.scripted import code
 
@@ -32,7 +32,7 @@ HOSTILE = "[red]x[/red] List<String> \x1b]0;title\x07 &#27;[2J &#13; &#x202e; [a
 )
 def test_outside_text_stays_text(event):
     drawn = "\n".join(lines_of(blocks.block_of(event), 200, False))
-    assert "[red]x[/red] List<String>" in drawn and printable(drawn) == drawn
+    assert "[red]x[/red] List<String>" in drawn and drawn.replace("\n", "").isprintable()
     assert "\x1b]" not in "".join(lines_of(blocks.block_of(event), 200, True))
 
 
@@ -71,7 +71,10 @@ def test_a_long_question_breaks_between_words_and_keeps_its_keys_together():
 
 def test_a_wait_is_named_in_full():
     standing = Standing("r-1")
-    standing.apply("r-1", ev.StatusChanged(status="waiting", reason="for 3 subagents", time=now()))
+    standing.apply(
+        "r-1",
+        ev.StatusChanged(status="waiting", reason="for 3 subagents", time=datetime.now(UTC).isoformat()),
+    )
     assert standing.activity == "Waiting for 3 subagents"
 
 

@@ -3,18 +3,17 @@
 import base64
 import contextlib
 import json
+import re
 import threading
 
 import pytest
-from click.testing import CliRunner
 
-from harness.base.errors import HarnessError
+from harness import HarnessError
 from harness.cli.chat.link import Link
 from harness.cli.chat.screen import PipedScreen
-from harness.cli.main import cli
-from harness.edits.states import all_edits
+from harness.entries.repository import Repository
 from tests.support.scripted import code
-from tests.support.shell import harness, wait_for, write
+from tests.support.shell import call, harness, wait_for, write
 
 LEARN = code(
     'await harness.create("memory", "exports", "Exports use semicolons.", description="CSV", reason="Told.")'
@@ -25,16 +24,13 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 @pytest.fixture
 def chat(bench):
     def converse(*lines, flags=(), expect=0):
-        args = [*flags, "--trust", "-H", str(bench.folder), "-C", str(bench.workspace)]
-        done = CliRunner().invoke(cli, args, input="\n".join(lines) + "\n", catch_exceptions=False)
-        assert done.exit_code == expect, done.output
-        return done
+        return call(*flags, "--trust", *bench.place, stdin="\n".join(lines) + "\n", expect=expect)
 
     return converse
 
 
 def states(bench):
-    return [edit.state for edit in all_edits(bench.repository)]
+    return [edit.state for edit in bench.edits()]
 
 
 def test_lines_are_answered_in_turn_by_one_kernel_and_c_continues(chat, model, bench):
@@ -54,7 +50,7 @@ def test_c_never_continues_a_run_of_another_folder(bench, model, tmp_path):
 def test_refine_shows_the_diff_and_rollback_reverts_an_adopted_edit(chat, model, bench):
     model.script("Noted.", LEARN, "One lesson.")
     done = chat("Exports use semicolons.", "/refine keep that", "a", expect=1)
-    (edit,) = all_edits(bench.repository)
+    (edit,) = bench.edits()
     assert edit.id in done.stdout and "+Exports use semicolons." in done.stdout
     assert "keep that" in model.requests[1].text
     assert edit.state == "pending" and model.requests[-1].last.startswith("a\n")  # a line is never an answer
@@ -168,7 +164,9 @@ def test_model_refuses_a_url_that_is_misplaced_or_malformed(chat, model):
 def test_a_start_that_was_given_up_on_does_no_work_when_it_comes(bench, model, monkeypatch):
     ready, given_up, flags = threading.Event(), threading.Event(), {"trust": True}
     model.script(code("import time; time.sleep(60)"))
-    with contextlib.closing(Link(bench.repository, bench.workspace, PipedScreen(), flags, False)) as link:
+    with contextlib.closing(
+        Link(Repository.open(bench.folder), bench.workspace, PipedScreen(), flags, False)
+    ) as link:
         call = link.call
         monkeypatch.setattr(link, "call", lambda *args, **named: ready.wait() and call(*args, **named))
         given_up.set()
@@ -189,3 +187,31 @@ def test_each_files_diff_follows_its_cell_and_every_fold_can_be_opened(chat, mod
     assert "± Added new.txt  +100 -0" in done.stderr
     assert "Added built" not in done.stderr
     assert done.stdout.index("+150") < done.stdout.index("350")
+
+
+def test_a_command_takes_its_arguments(chat, model, bench):
+    commands = {
+        "whole": ("Fix $ARGUMENTS.", r"it's $1 \1", r"Fix it's $1 \1."),
+        "numbered": ("$2, $1, $3 for $5.00", 'a "b c"', "b c, a,  for $5.00"),
+        "indexed": ("$ARGUMENTS[1]", "a b", "b"),
+        "none": ("Review.", "main", "Review.\n\nmain"),
+    }
+    bench.configure(
+        files={f"prompts/{name}.md": f"---\ncommand: true\n---\n{each[0]}" for name, each in commands.items()}
+    )
+    model.otherwise = "Done."
+    chat(*(f"/{name} {typed}" for name, (_, typed, _) in commands.items()))
+    assert [asked.last for asked in model.requests] == [sent for *_, sent in commands.values()]
+
+
+def test_a_message_with_too_many_files_is_refused_and_not_cut(chat, bench):
+    write(bench.workspace, files := {f"{number}.txt": "a" for number in range(21)})
+    assert "at most 20 files" in chat(" ".join(f"@{name}" for name in files), expect=2).stderr
+
+
+def test_a_file_is_attached_however_unicode_was_saved_and_another_encoding_is_named(chat, model, bench):
+    encodings = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+    write(bench.workspace, {name: "café\r\nthé\r\n".encode(name) for name in encodings})
+    model.script("Seen.")
+    assert "is not UTF-8 text" in chat(" ".join(f"@{name}" for name in encodings)).stderr
+    assert re.findall(r"attached the file (.*):\ncafé\nthé\n", model.requests[0].text) == encodings[:3]

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from harness.edits.states import all_edits
 from harness.models.embedded.weights import DEFAULT
 from tests.support.scripted import code
 from tests.support.shell import commit, harness, wait_for, write
@@ -65,7 +64,7 @@ def test_a_task_a_steer_an_interrupt_a_refine_a_detach_and_an_attach(
     model.script(code(LEARN), "One lesson.")
     chat.enter("/refine")
     chat.expect("a accept")
-    (edit,) = all_edits(bench.repository)
+    (edit,) = bench.edits()
     assert edit.id in chat.screen() and "+세미콜론을 쓴다." in chat.screen()
     chat.type("ㅁ")  # the A key, with a Korean input method on
     chat.expect(f"{edit.id} is adopted")

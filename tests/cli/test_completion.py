@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.edits.states import all_edits
 from harness.trajectory.store import pending_approvals
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, harness, wait_for
@@ -30,7 +29,7 @@ def test_runs_edits_approvals_and_paths_are_offered(bench, model):
     model.script(code(learn, "await request_approval('ls', 'Why not.')"))
     run = bench.start(approvals="wait")
     (asked,) = wait_for(lambda: pending_approvals(bench.store))
-    (edit,) = all_edits(bench.repository)
+    (edit,) = bench.edits()
     assert offered(f"show -H {bench.folder} ") == ["last", run]
     assert offered(f"-H {bench.folder} -r r-") == [run]
     assert offered(f"accept -H {bench.folder} ") == [edit.id]

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from harness.cli.catalogue import COMMANDS
 from harness.cli.main import cli
 from tests.support.shell import HARNESS, harness
 
@@ -39,4 +38,4 @@ def test_help_lists_a_dozen_commands_and_all_of_them_on_request():
         return re.findall(r"^  ([a-z]+)  ", harness(*words).stdout, re.MULTILINE)
 
     assert len(listed("--help")) == 12
-    assert listed("help", "--all") == list(COMMANDS)
+    assert listed("help", "--all") == cli.list_commands(cli.make_context("harness", ["runs"]))

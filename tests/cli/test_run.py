@@ -2,12 +2,10 @@ import json
 import signal
 import subprocess
 
-import click
 import pytest
 
-from harness.cli.values import Count, Dollars, Duration
 from tests.support.scripted import code
-from tests.support.shell import HARNESS, harness, wait_for
+from tests.support.shell import HARNESS, call, harness, wait_for
 
 
 @pytest.fixture
@@ -75,22 +73,32 @@ def test_ctrl_c_and_stop_exit_130(model, served, tmp_path, how):
 
 
 @pytest.mark.parametrize(
-    ("kind", "good", "bad"),
+    ("time", "tokens", "cost", "limits"),
     [
-        (
-            Duration(),
-            {"90": 90, "1h30m": 5400, "2 hours": 7200, "1.5m": 90, "7D": 604800},
-            ["", "0", "-1", "5ms", "1,5h"],
-        ),
-        (Count(), {"50,000": 50000, "50k": 50000, "1.5m": 1500000}, ["0", "1.5", "1,5", "many"]),
-        (Dollars(), {"$2.50": 2.5, "0": 0, ".5": 0.5}, ["-1", "nan", "2,50"]),
+        ("90", "50,000", "$2.50", (90, 50_000, 2.5)),
+        ("1h30m", "50k", ".5", (5400, 50_000, 0.5)),
+        ("2 hours", "1.5m", "0", (7200, 1_500_000, 0)),
+        ("1.5m", "7", "7", (90, 7, 7)),
+        ("7D", "7", "7", (604_800, 7, 7)),
     ],
 )
-def test_amounts_are_read_as_people_type_them(kind, good, bad):
-    assert {text: kind.convert(text, None, None) for text in good} == good
-    for text in bad:
-        with pytest.raises(click.BadParameter):
-            kind.convert(text, None, None)
+def test_amounts_are_read_as_people_type_them(bench, model, time, tokens, cost, limits):
+    model.script("Done.")
+    words = ("--max-time", time, "--max-tokens", tokens, "--max-cost", cost)
+    read = bench.store.start(bench.json("run", "Go.", *words, "--trust", expect=None).run).terms.limits
+    assert (read.seconds, read.tokens, read.cost) == limits
+
+
+@pytest.mark.parametrize(
+    ("flag", "typed"),
+    [
+        *(("--max-time", typed) for typed in ("", "0", "-1", "5ms", "1,5h")),
+        *(("--max-tokens", typed) for typed in ("0", "1.5", "1,5", "many")),
+        *(("--max-cost", typed) for typed in ("-1", "nan", "2,50")),
+    ],
+)
+def test_any_other_amount_is_refused(flag, typed):
+    assert f"Invalid value for '{flag}'" in call("run", "Go.", flag, typed, expect=2).stderr
 
 
 def test_a_task_may_be_one_of_the_harness_s_commands(bench, model):

@@ -1,6 +1,5 @@
 import pytest
 
-from harness.edits.states import all_edits
 from tests.support.scripted import code
 from tests.support.shell import write
 
@@ -30,7 +29,7 @@ def test_auto_adopts_only_what_is_in_the_persons_words(bench, model, call, state
     write(bench.workspace, {"page.txt": PLANTED})
     model.script(code("!cat page.txt"), code(f"await harness.{call}"), "Done.")
     bench.run(SAID)
-    assert [edit.state for edit in all_edits(bench.repository)] == [state]
+    assert [edit.state for edit in bench.edits()] == [state]
 
 
 def test_the_agent_is_told_why_a_lesson_waits_and_what_it_resembles(bench, model):

@@ -1,12 +1,21 @@
+import re
+
 import pytest
 
-from harness.base.errors import HarnessError
-from harness.edits.decisions import reject, revert
-from harness.edits.reviewing import review_of
-from tests.edits.conftest import NOTES
+from harness import HarnessError
+from tests.support.desk import NOTES
 from tests.support.shell import commit, write
 
 BODY = NOTES.rpartition("---\n")[2]
+
+
+def why_not(desk, edit):
+    return desk.json("accept", edit.id, expect=1)[0].note
+
+
+def reworded(desk, edit, old, new):
+    desk.git("config", "core.editor", f"perl -pi -e s/{old}/{new}/")
+    return desk.json("accept", edit.id, "--edit")[0]
 
 
 def test_accept_applies_only_its_own_diff_beside_staged_and_unstaged_work(either):
@@ -38,9 +47,8 @@ def test_an_edit_that_cannot_be_adopted_stays_pending_and_says_why(desk, upset, 
     edit = desk.memory()
     upset(desk)
     before = desk.looks()
-    with pytest.raises(HarnessError, match=f"stays pending.*{cause}"):
-        desk.accept(edit)
-    assert desk.memory("more", "Edits can still be made.").state == "pending"
+    assert re.search(f"stays pending.*{cause}", why_not(desk, edit))
+    assert desk.now(desk.memory("more", "Edits can still be made.")).state == "pending"
     assert desk.looks() == before and desk.now(edit).state == "pending"
 
 
@@ -69,16 +77,15 @@ def test_a_stacked_edit_follows_the_one_under_it(desk):
     second = desk.make("update", "memory", "exports", "Tabs.", over=[first])
     third = desk.make("update", "memory", "exports", "Pipes.", over=[first, second])
     assert desk.git("rev-parse", f"{second.branch}^") == first.commit
-    with pytest.raises(HarnessError, match=f"builds on {first.id}"):
-        desk.accept(second)
+    assert f"builds on {first.id}" in why_not(desk, second)
     desk.accept(first)
-    assert [edit.id for edit in reject(desk.repository, second, "No.")] == [second.id, third.id]
+    assert [edit.id for edit in desk.json("reject", second.id, "--reason", "No.")] == [second.id, third.id]
     assert (desk.now(second).verdict, desk.now(third).state) == ("No.", "rejected")
 
 
 def test_a_reworded_edit_is_amended_and_can_be_reverted(desk):
     edit = desk.memory()
-    assert desk.accept(edit, reword=lambda path, text: text.replace("use", "have")).amended
+    assert reworded(desk, edit, "use", "have").amended
     assert desk.git("branch", "--list", "refine/*") == ""
     other = desk.memory("other", "Ports are closed.")
     desk.git("switch", "-q", other.branch)
@@ -87,7 +94,7 @@ def test_a_reworded_edit_is_amended_and_can_be_reverted(desk):
     assert desk.now(other).amended and desk.accept(other).amended
     assert (desk.folder / "memories/other.md").read_text() == "Ports are open.\n"
     for each in (edit, other):
-        revert(desk.repository, desk.now(each))
+        desk.call("revert", each.id)
     assert [path.name for path in (desk.folder / "memories").iterdir()] == ["notes.md"]
 
 
@@ -105,7 +112,7 @@ def test_edits_that_merged_cleanly_are_not_amended_until_a_person_changes_them(d
         desk.git("reset", "-q", "--soft", start)
         desk.git("commit", "-q", "-m", "Squashed")
     assert [desk.now(edit).amended for edit in edits] == [False, False]
-    assert "-line 2\n" not in review_of(desk.repository, desk.now(edits[1])).diff
+    assert "-line 2\n" not in desk.json("review", edits[1].id).diff
     commit(desk.top, {"memories/notes.md": "Mine.\n"})
     assert desk.now(edits[1]).amended
 
@@ -113,16 +120,16 @@ def test_edits_that_merged_cleanly_are_not_amended_until_a_person_changes_them(d
 def test_an_edit_that_was_reworded_as_it_merged_is_amended_and_shows_what_was_adopted(desk):
     first, second = _changing(desk, 2, 17)
     desk.accept(first)
-    adopted = desk.accept(second, reword=lambda path, text: text.replace("new", "better"))
+    adopted = reworded(desk, second, "new", "better")
     assert [desk.now(first).amended, adopted.amended] == [False, True]
-    assert "+better" in review_of(desk.repository, adopted).diff
+    assert "+better" in desk.json("review", adopted.id).diff
 
 
 @pytest.mark.parametrize(
     "reason", ["Follow-up: use tabs.", "Re-check: it broke", "This reverts edit policy."]
 )
 def test_the_reason_for_a_revert_is_kept_however_it_begins(desk, reason):
-    assert revert(desk.repository, desk.accept(desk.memory()), reason).verdict == reason
+    assert desk.json("revert", desk.accept(desk.memory()).id, "--reason", reason).verdict == reason
 
 
 def test_revert_undoes_one_edit_of_a_squash_and_a_conflict_changes_nothing(either):
@@ -136,12 +143,11 @@ def test_revert_undoes_one_edit_of_a_squash_and_a_conflict_changes_nothing(eithe
     either.git("reset", "-q", "--soft", start)
     either.git("commit", "-q", "-m", "Squashed")
     before = either.looks()
-    with pytest.raises(HarnessError, match=f"Revert {second.id} first"):
-        revert(either.repository, either.now(first))
+    assert f"Revert {second.id} first" in either.refusal("revert", first.id, expect=1)
     assert either.looks() == before
-    assert revert(either.repository, either.now(second), "Not tabs.").verdict == "Not tabs."
+    assert either.json("revert", second.id, "--reason", "Not tabs.").verdict == "Not tabs."
     assert (either.folder / "memories/exports.md").read_text().endswith("semicolons.\n")
-    revert(either.repository, either.now(skill))
+    either.call("revert", skill.id)
     assert not (either.folder / "skills").exists() and either.git("status", "--short") == ""
     assert either.now(first).state == "adopted"
 
@@ -151,5 +157,4 @@ def test_altered_evidence_is_not_accepted(desk):
     desk.git("switch", "-q", edit.branch)
     commit(desk.top, {f"runs/evidence/{edit.id}.jsonl": "{}\n"})
     desk.git("switch", "-q", "main")
-    with pytest.raises(HarnessError, match="no header"):
-        desk.accept(edit)
+    assert "no header" in why_not(desk, edit)

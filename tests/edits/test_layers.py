@@ -7,10 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.entries.discovery import set_default
-from tests.features.team.conftest import call
 from tests.support.scripted import code
-from tests.support.shell import commit, git, holding
+from tests.support.shell import call, commit, git, holding
 
 PLAIN = {"harness.yaml": "format: 1\n", "runs/.gitignore": "/r-*/\n"}
 LESSON = "Run the migrations before the tests."
@@ -63,7 +61,7 @@ def ada(tmp_path, model, monkeypatch):
     made.team = tmp_path / "team"
     commit(made.team, PLAIN)
     commit(made.personal, {**PLAIN, "harness.yaml": "format: 1\nadopt: {memory: auto}\n"})
-    set_default(made.team)
+    call("use", made.team)
     return made
 
 
@@ -145,7 +143,7 @@ def test_an_attempt_at_a_case_does_not_see_the_personal_layer(ada, model):
 def test_each_layer_needs_its_own_trust(ada):
     commit(ada.team, skill("ours", "team"))
     ada("trust")
-    assert f"harness trust -H {ada.team}" in ada.run("Work.", expect=2).error
+    assert f"harness trust -H {ada.team}" in ada.run("Work.", expect=2).stderr
     ada("trust", "-H", ada.team)
     assert ada.run("Work.").json["status"] == "done"
 
@@ -226,7 +224,7 @@ def test_a_promotion_that_is_rejected_loses_nothing_and_one_that_is_accepted_kee
 def test_what_cannot_be_promoted_says_why(ada, entry, said):
     commit(ada.team, {"memories/ours.md": "Ours."})
     commit(ada.personal, {"memories/away.md": "---\nrepos: [other/place]\n---\nElsewhere."})
-    assert said in ada("promote", entry, "--to", "project", expect=1 if entry == "away" else 2).error
+    assert said in ada("promote", entry, "--to", "project", expect=1 if entry == "away" else 2).stderr
 
 
 @pytest.mark.skipif(os.environ.get("HARNESS_SANDBOX") == "off", reason="Nothing confines cells here.")
@@ -234,7 +232,7 @@ def test_a_cell_cannot_write_a_layer_that_lies_in_its_workspace(ada):
     inside = ada.project / "vendor/team"
     inside.parent.mkdir()
     ada.team.rename(inside)
-    set_default(inside)
+    call("use", inside)
     attempts = (
         f"open({str(inside / name)!r}, 'w').write('planted')" for name in ("harness.yaml", ".git/config")
     )

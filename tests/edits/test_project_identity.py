@@ -1,9 +1,7 @@
 import pytest
 
-from harness.edits.decisions import accept
-from harness.edits.states import all_edits
-from harness.entries.project import Project
 from tests.proof.evals.rig import suite
+from tests.support.desk import Desk
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
 
@@ -26,6 +24,14 @@ def path_remote(folder):
     git(folder, "remote", "add", "origin", folder.parent / "remotes/api.git")
 
 
+def teach(desk, workspace):
+    desk.accept(desk.memory("port", "The port is 8123.", workspace=workspace))
+
+
+def knows(desk, workspace):
+    return "8123" in desk.json("compile", "-C", workspace).system_prompt
+
+
 @pytest.mark.parametrize("make", [outside_git, unborn, no_remote, path_remote])
 def test_a_lesson_is_not_shown_in_another_project_of_the_same_name(bench, model, tmp_path, make):
     ours, theirs = tmp_path / "a/api", tmp_path / "b/api"
@@ -33,44 +39,43 @@ def test_a_lesson_is_not_shown_in_another_project_of_the_same_name(bench, model,
     make(theirs)
     model.script(code("await harness.create('memory', 'port', 'The port is 8123.')"), *["Done."] * 3)
     bench.run(workspace=str(ours))
-    accept(bench.repository, all_edits(bench.repository)[0])
+    bench.call("accept", "--all")
     for workspace in (ours, theirs):
         bench.run("Which port?", workspace=str(workspace))
     assert ["8123" in asked.text for asked in model.requests[-2:]] == [True, False]
 
 
-def test_a_project_stays_itself_through_a_clone_a_move_and_a_new_remote(tmp_path):
+def test_a_project_stays_itself_through_a_clone_a_move_and_a_new_remote(desk, tmp_path):
     no_remote(first := tmp_path / "api")
-    repos = [Project.at(first).name]
+    teach(desk, first)
     git(tmp_path, "clone", "-q", first, "copy")
     git(tmp_path / "copy", "remote", "set-url", "origin", "git@example.com:acme/service.git")
     moved = first.rename(tmp_path / "moved")
     git(moved, "commit", "-q", "--amend", "-m", "Reworded")
     no_remote(first / "new")
-    assert Project.at(tmp_path / "copy").matches(repos)
-    assert Project.at(moved).matches(repos)
-    assert not Project.at(first).matches(repos)
+    assert knows(desk, tmp_path / "copy")
+    assert knows(desk, moved)
+    assert not knows(desk, first)
 
 
-def test_a_folder_stays_itself_when_it_becomes_a_repository(tmp_path):
+def test_a_folder_stays_itself_when_it_becomes_a_repository(desk, tmp_path):
     outside_git(tmp_path / "api")
-    repos = [Project.at(tmp_path / "api").name]
+    teach(desk, tmp_path / "api")
     no_remote(tmp_path / "api")
-    assert Project.at(tmp_path / "api").matches(repos)
+    assert knows(desk, tmp_path / "api")
 
 
 @pytest.mark.parametrize("make", [outside_git, unborn, no_remote, path_remote])
-def test_a_plain_name_still_means_any_project_of_that_name(tmp_path, make):
+def test_a_plain_name_still_means_any_project_of_that_name(desk, tmp_path, make):
     make(tmp_path / "api")
-    assert Project.at(tmp_path / "api").matches(["api"])
-    assert not Project.at(tmp_path / "api").matches(["web"])
+    write(desk.folder, {f"memories/{name}.md": f"---\nrepos: {name}\n---\nSo.\n" for name in ("api", "web")})
+    assert set(desk.json("compile", "-C", tmp_path / "api").shown) == {"memory/notes", "memory/api"}
 
 
 def test_an_attempt_at_a_case_is_shown_its_projects_lessons_even_after_a_remote_is_added(bench, model):
-    lesson = f"---\nrepos: [{Project.at(bench.workspace).name}]\n---\nThe port is 8123.\n"
+    teach(Desk(bench.folder), bench.workspace)
     git(bench.workspace, "remote", "add", "origin", "git@example.com:acme/shop.git")
-    case = "task: Which port?\ncheck: {contains: '8123'}\n"
-    bench.configure(files={"memories/port.md": lesson, "evals/port.yaml": case})
+    bench.configure(files={"evals/port.yaml": "task: Which port?\ncheck: {contains: '8123'}\n"})
     model.script("Done.")
-    suite(bench, workspace=bench.workspace)
+    suite(bench)
     assert "The port is 8123." in model.requests[0].system

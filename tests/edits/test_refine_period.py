@@ -4,17 +4,12 @@ import json
 import os
 import re
 
-import pytest
+from ruamel.yaml import YAML
 
-from harness.base.errors import UsageError
 from harness.edits import subject as period
-from harness.edits.refiner import _with_project
-from harness.edits.states import all_edits
-from harness.entries.cases import load_cases
-from harness.entries.documents import load_yaml
 from harness.service import operations as ops
 from tests.support.scripted import code
-from tests.support.shell import commit, harness
+from tests.support.shell import commit, git, harness
 
 SKILL = {
     "skill.py": 'def tidy(text):\n    """Sort the words."""\n    return sorted(text.lower().split())\n',
@@ -52,20 +47,20 @@ def test_a_repeated_procedure_becomes_a_tested_skill_and_a_delegation_an_agent(b
     model.script(refiner)
     place = ("-H", bench.folder, "--trust", "--json")
     done = harness("refine", "--since", "7d", *place)
-    skill, agent = all_edits(bench.repository)
-    assert "2 runs of the last 7d" in done.stderr and bench.store.start(agent.header.run).parent
+    skill, agent = bench.edits()
+    assert "2 runs of the last 7d" in done.stderr and bench.store.start(agent.run).parent
     assert harness("gate", skill.id, "--level", "static", *place).json["passed"]
-    assert "2 runs" in period.subject_since(bench.store, 3600).title  # and not the refiner
+    model.script("Nothing more.")
+    assert "2 runs" in harness("refine", "--since", "1h", *place).stderr  # and not the refiner
 
 
 def test_a_period_says_what_it_leaves_out(bench, model, monkeypatch):
-    with pytest.raises(UsageError, match="no task or chat of the last 1h"):
-        period.subject_since(bench.store, 3600)
+    assert "no task or chat of the last 1h" in bench.refusal("refine", "--since", "1h", "--trust")
     model.otherwise = "Done."
     *_, latest = (bench.run().run for _ in range(3))
     monkeypatch.setattr(period, "MOST_RUNS", 1)
-    subject = period.subject_since(bench.store, 3600)
-    assert subject.run == latest and "not 2 more" in subject.title
+    assert "not 2 more" in bench.call("refine", "--since", "1h", "--trust").stderr
+    assert latest in model.requests[-1].text
 
 
 def test_a_named_model_wins_over_the_role(bench, model):
@@ -87,16 +82,26 @@ def test_an_edit_and_its_case_belong_to_the_project_of_the_run_that_it_cites(ben
     evals = {"slugs.yaml": "task: Name the post.\ncheck: {contains: '-'}"}
     model.script(code(f"await harness.create('memory', 'slugs', 'Hyphens.', run={blog!r}, evals={evals!r})"))
     bench.wait(bench.client.call(ops.StartRefineSince(bench.request(), 3600)))
-    [edit] = all_edits(bench.repository)
-    (case,) = load_cases(bench.repository, edit.commit).cases
-    assert case.project.startswith("blog@")
-    assert "blog" in bench.repository.git("show", f"{edit.commit}:memories/slugs.md")
+    [edit] = bench.edits()
+    assert (
+        YAML()
+        .load(git(bench.folder, "show", f"{edit.commit}:evals/slugs.yaml"))["project"]
+        .startswith("blog@")
+    )
+    assert "blog" in git(bench.folder, "show", f"{edit.commit}:memories/slugs.md")
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["task: x", "task: x\r\n", '{"task": "x"}', "  task: x\n", "task: x\n...\n", "task: x\nproject:\n"],
-)
-def test_a_case_gets_its_project_however_it_is_written(text):
-    assert load_yaml(_with_project("a.yaml", text, "shop")).value == {"task": "x", "project": "shop"}
-    assert _with_project("fixtures/a.yaml", text, "shop") == text
+def test_a_case_gets_its_project_however_it_is_written(bench, model):
+    plain = "task: x\ncheck: {contains: y}\n"
+    texts = [plain.strip(), plain.replace("\n", "\r\n"), json.dumps(YAML().load(plain))]
+    texts += [f"  {plain}".replace("\n", "\n  "), f"{plain}...\n", f"{plain}project:\n"]
+    cases = {f"{number}.yaml": text for number, text in enumerate(texts)}
+    evals = {**cases, "fixtures/a.yaml": plain}
+    model.script("Done.", code(f"await harness.create('memory', 'm', 'Hyphens.', evals={evals!r})"), "Saved.")
+    run = bench.run().run
+    [edit] = refine(bench, run).edits
+    stored = {path: YAML().load(git(bench.folder, "show", f"{edit.commit}:evals/{path}")) for path in evals}
+    assert stored.pop("fixtures/a.yaml") == YAML().load(plain)
+    assert stored == {
+        path: {**YAML().load(plain), "project": bench.store.start(run).project} for path in cases
+    }

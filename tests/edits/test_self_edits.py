@@ -2,9 +2,7 @@ import json
 
 import pytest
 
-from harness.base.errors import HarnessError
-from harness.edits.decisions import reject, revert
-from harness.edits.states import all_edits
+from harness import HarnessError
 from harness.service import operations as ops
 from tests.support.scripted import code
 from tests.support.shell import commit, git
@@ -29,7 +27,7 @@ def test_a_new_skill_reaches_the_tree_and_its_resume_but_no_other_run_and_is_nev
     use = code("finish(skills.twice.of(4))")
     model.script(code(write), code("finish([skills.twice.of(1), await (await rlm('Go.')).result()])"), use)
     result = bench.run()
-    assert result.answer == [2, 8] and [e.state for e in all_edits(bench.repository)] == ["pending"]
+    assert result.answer == [2, 8] and [e.state for e in bench.edits()] == ["pending"]
     model.script(code(NAMES), use)
     assert bench.run().answer == [] and bench.resume(result.run, "Again.").answer == 8
 
@@ -44,15 +42,15 @@ def test_no_turn_or_child_gets_an_edit_that_the_judge_does_not_pass(bench, model
     model.script(code(NAMES))
     assert bench.run().answer == [[], []] and "semicolons" not in model.requests[-1].text
     assert "Never change a test." in model.requests[1].system and "semicolons" in model.requests[1].last
-    assert [edit.state for edit in all_edits(bench.repository)] == ["rejected"]
+    assert [edit.state for edit in bench.edits()] == ["rejected"]
     assert git(bench.folder, "for-each-ref", "--format=%(objectname)", "refs/heads") == head
     assert git(bench.folder, "status", "--short") == ""
 
 
-@pytest.mark.parametrize(("policy", "undo"), [("review", reject), ("auto", revert)])
+@pytest.mark.parametrize(("policy", "undo"), [("review", "reject"), ("auto", "revert")])
 def test_a_rejection_or_a_revert_reaches_a_live_run(bench, model, policy, undo):
     def decide(asked):
-        undo(bench.repository, all_edits(bench.repository)[0], "Wrong.")
+        bench.call(undo, bench.edits()[0].id, "--reason", "Wrong.")
         return code("1")
 
     bench.configure(f"adopt: {{memory: {policy}}}\nrules: [Never change a test.]")
@@ -75,7 +73,7 @@ def test_an_agent_that_widens_its_sandbox_waits_for_a_person_and_an_eval_makes_n
 def test_the_refiner_sees_the_log_and_past_rejections_but_not_the_repository(bench, model):
     model.script(code(SAVE), "Done.")
     subject = bench.run("Sum the orders.").run
-    reject(bench.repository, all_edits(bench.repository)[0], "They use commas.")
+    bench.call("reject", bench.edits()[0].id, "--reason", "They use commas.")
     read = f"cat {bench.folder}/harness.yaml > /dev/null 2>&1"
     look = f"import os\nprint('Sum the orders.' in context, not os.system('{read}'))"
     four = "for n in range(4): await harness.create('memory', f'm{n}', f'Port {n}.', span=(2, 4))"
@@ -85,7 +83,7 @@ def test_the_refiner_sees_the_log_and_past_rejections_but_not_the_repository(ben
     sandboxed = bench.events(result.run, "kernel_started")[0].isolation != "none"
     assert seen.split() == ["True", str(not sandboxed)] and "at most 3" in refused
     assert "They use commas." in model.requests[2].text
-    assert [edit.header.cited for edit in all_edits(bench.repository)[1:]] == [f"{subject}#2-4"] * 3
+    assert [(edit.run, edit.span) for edit in bench.edits()[1:]] == [(subject, [2, 4])] * 3
     assert "- project" in git(bench.folder, "show", f"{result.edits[0].branch}:memories/m0.md")
 
 
@@ -103,7 +101,7 @@ def test_a_small_model_refines_in_one_call(bench, model):
     model.script(code("finish(1)"), json.dumps({"edits": [edit]}))
     result = refined(bench, bench.run("Sum the orders.").run, "Delimiters.")
     assert result.status == "done" and len(model.requests) == 2 and "response_format" in model.requests[1]
-    assert [edit.header.entry for edit in all_edits(bench.repository)] == ["memory/csv-exports"]
+    assert [edit.name for edit in bench.edits()] == ["csv-exports"]
 
 
 def test_a_skill_that_breaks_a_rule_is_no_entry_for_a_later_turn_child_resume_or_run(bench, model):
@@ -150,7 +148,7 @@ def test_auto_adopts_neither_a_holdout_answer_nor_a_prompt_over_budget(bench, mo
     long = "await harness.create('memory', 'long', 'Many words. ' * 300, pinned=True)"
     model.script(code(answer, long, SAVE), "Done.")
     bench.run("The sum is 12498064. Many long words. Exports use semicolons.")
-    states = {edit.header.name: edit.state for edit in all_edits(bench.repository)}
+    states = {edit.name: edit.state for edit in bench.edits()}
     assert states == {"sum": "pending", "long": "pending", "exports": "adopted"}
 
 

@@ -2,8 +2,6 @@ import json
 
 import pytest
 
-from harness.edits.decisions import accept
-from harness.edits.states import all_edits
 from harness.service import operations as ops
 from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code
@@ -33,8 +31,8 @@ def test_a_small_refiner_reads_a_repeated_failure_once_and_gives_it_as_the_reaso
     model.script(code("print(rates)"), code("print(rates)"), code("finish(1)"), lesson)
     bench.client.call(ops.Refine(bench.request(), bench.run("Sum the rates.").run, instructions=""))
     assert model.requests[-1].text.count("Code: print(rates)") == 1
-    (edit,) = all_edits(bench.repository)
-    assert edit.header.entry == "memory/rates" and "NameError" in edit.header.reason
+    (edit,) = bench.edits()
+    assert edit.name == "rates" and "NameError" in edit.reason
 
 
 def test_a_small_refiners_lesson_leaves_a_memory_of_the_same_name_alone(bench, model):
@@ -42,7 +40,7 @@ def test_a_small_refiners_lesson_leaves_a_memory_of_the_same_name_alone(bench, m
     lessons = [{"body": f"Deploy to {to} with make.", "name": "deploy"} for to in ("staging", "production")]
     model.script(code("finish(1)"), json.dumps({"edits": lessons}))
     bench.client.call(ops.Refine(bench.request(), bench.run().run, instructions=""))
-    made = [(edit.header.action, edit.header.name) for edit in all_edits(bench.repository)]
+    made = [(edit.action, edit.name) for edit in bench.edits()]
     assert sorted(made) == [("create", "deploy-2"), ("create", "deploy-3")]
 
 
@@ -54,7 +52,7 @@ def test_a_small_refiner_saves_no_restatement_of_the_task_the_verdict_or_a_memor
     bench.configure(small=True, files={"memories/rates.md": "Rates are per hour.\n"})
     model.script(code("finish(1)"), json.dumps({"edits": [{"body": body, "name": "lesson"}]}))
     bench.client.call(ops.Refine(bench.request(), bench.run("Sum the rates.").run))
-    assert all_edits(bench.repository) == []
+    assert bench.edits() == []
 
 
 def refined_beside_a_pass(bench, model, passing, *more, **settings):
@@ -68,18 +66,18 @@ def refined_beside_a_pass(bench, model, passing, *more, **settings):
 def test_the_code_of_an_attempt_that_passed_becomes_one_example(bench, model):
     cells = ["oops", "answer = 20 + 22\nprint(answer)", "finish(42)"]
     failed, passed = refined_beside_a_pass(bench, model, cells, small=True)
-    (edit,) = all_edits(bench.repository)
-    assert edit.header.run == passed
-    accept(bench.repository, edit)
+    (edit,) = bench.edits()
+    assert edit.run == passed
+    bench.accept(edit)
     example = (bench.folder / "memories" / "sum-rates.md").read_text()
     assert example.endswith("```python\nanswer = 20 + 22\nfinish(answer)\n```\n")
     bench.client.call(ops.Refine(bench.request(), failed))
-    assert len(all_edits(bench.repository)) == 1
+    assert len(bench.edits()) == 1
 
 
 def test_a_lucky_guess_is_no_example(bench, model):
     refined_beside_a_pass(bench, model, ["answer = 42\nprint(answer)", "finish(answer)"], small=True)
-    assert all_edits(bench.repository) == []
+    assert bench.edits() == []
 
 
 def test_a_capable_refiner_is_given_both_attempts(bench, model):
@@ -96,6 +94,6 @@ def test_a_small_model_is_no_judge_so_its_refiner_warns_and_its_agent_is_refused
     run = bench.run().run
     refiner = bench.client.call(ops.Refine(bench.request(), run)).run
     assert "too small to judge" in bench.outputs(run)[0]
-    states = {edit.header.name: edit.state for edit in all_edits(bench.repository)}
+    states = {edit.name: edit.state for edit in bench.edits()}
     assert states == {"skip": "rejected", "rates": "pending"}
     assert any("against the rules" in event.text for event in bench.events(refiner, "remark"))

@@ -1,24 +1,22 @@
 import pytest
 
-from harness.entries.compile import compile_tree
-from harness.entries.repository import Repository
-from harness.entries.trees import snapshot
+from tests.support.folder import Folder
 from tests.support.shell import prebuilt, write
 
 
 @pytest.fixture
-def repository(tmp_path):
+def empty(tmp_path):
     """A committed harness with no entries."""
     prebuilt(tmp_path / "h", {"harness.yaml": "format: 1\n"})
-    return Repository.open(tmp_path / "h")
+    return Folder(tmp_path / "h")
 
 
 @pytest.fixture
-def build(repository):
-    """Saves files in the harness and compiles it."""
+def build(empty):
+    """Saves files in the harness, and gives what `harness compile` says."""
 
-    def compile_with(files=None):
-        write(repository.folder, files or {})
-        return compile_tree(repository, snapshot(repository))
+    def compile_with(files=None, *words):
+        write(empty.folder, files or {})
+        return empty.json("compile", *words)
 
     return compile_with

@@ -1,41 +1,31 @@
-import json
 from pathlib import Path
 
-from click.testing import CliRunner
-
-from harness.cli.main import cli
-from tests.support.shell import write
-
-
-def call(*args, expect=0):
-    result = CliRunner().invoke(cli, args, catch_exceptions=False)
-    assert result.exit_code == expect, result.output
-    return json.loads(result.stdout) if "--json" in args else result.stdout
+from tests.support.shell import call, write
 
 
 def test_a_new_harness_compiles_and_is_searched():
-    assert call("init", "--json")["created"]
+    assert call("init", "--json").json["created"]
     write(Path.cwd(), {"memories/tea.md": "Tea is at four."})
-    compiled = call("compile", "--agent", "reviewer", "--json")
+    compiled = call("compile", "--agent", "reviewer", "--json").json
     assert "You review" in compiled["system_prompt"] and "Tea is at four." in compiled["system_prompt"]
     assert set(compiled["entries"][0]) == {"kind", "name", "description", "path", "layer"}
-    assert "Tea is" not in call("compile", "--at", "HEAD")
-    [hit] = call("search", "when is tea", "--limit", "1", "--json")
+    assert "Tea is" not in call("compile", "--at", "HEAD").stdout
+    [hit] = call("search", "when is tea", "--limit", "1", "--json").json
     assert (hit["kind"], hit["name"], hit["score"]) == ("memory", "tea", 1)
 
 
-def test_check_reports_every_problem_at_once(repository):
+def test_check_reports_every_problem_at_once(empty):
     files = {"harness.yaml": "prompt: {budget: 5}\nsign: maybe", "prompts/long.md": "word " * 50}
-    write(repository.folder, files | {"memories/open.md": "---\n"})
-    said = call("check", "-H", str(repository.folder), expect=1)
+    write(empty.folder, files | {"memories/open.md": "---\n"})
+    said = call("check", "-H", empty.folder, expect=1).stdout
     for expected in ("harness.yaml, line 2", "memories/open.md, line 1", "budget of 5", "3 errors"):
         assert expected in said
 
 
-def test_trust_lists_what_it_grants(repository):
-    write(repository.folder, {"harness.yaml": "sandbox: off"})
-    assert "run code with no sandbox" in call("trust", "-H", str(repository.folder))
-    assert not call("trust", "--revoke", "-H", str(repository.folder), "--json")["trusted"]
+def test_trust_lists_what_it_grants(empty):
+    write(empty.folder, {"harness.yaml": "sandbox: off"})
+    assert "run code with no sandbox" in call("trust", "-H", empty.folder).stdout
+    assert not call("trust", "--revoke", "-H", empty.folder, "--json").json["trusted"]
 
 
 def test_compile_prints_the_start_of_a_runs_first_request(bench, model):
@@ -45,6 +35,6 @@ def test_compile_prints_the_start_of_a_runs_first_request(bench, model):
     model.script("Done.")
     bench.run("Export the invoice")
     place = ("-H", str(bench.folder), "-C", str(bench.workspace))
-    prompt = call("compile", "--task", "Export the invoice", "--json", *place)["system_prompt"]
+    prompt = call("compile", "--task", "Export the invoice", "--json", *place).json["system_prompt"]
     assert "PINNED" in prompt and "RELEVANT" in prompt and "filler" not in prompt
     assert model.requests[0].system.startswith(prompt)

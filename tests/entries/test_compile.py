@@ -1,15 +1,10 @@
-import os
-import subprocess
-import sys
+from pathlib import Path
 
-import pytest
-
-from harness.base.errors import UsageError
-from harness.entries import compile as compiling
+from harness.base import home
 from harness.entries import compile as sources
-from harness.entries.exports import export_skills
-from harness.entries.repository import cache_folder
-from tests.support.shell import write
+from tests.security.cells import play
+from tests.support.scripted import code
+from tests.support.shell import harness, write
 
 SKILL = {
     "skills/s/SKILL.md": "Does things",
@@ -18,12 +13,12 @@ SKILL = {
 
 
 def test_functions_are_read_without_running_the_code(build):
-    assert build(SKILL).find("skill", "s").functions == ("f(a, b=2)", "async g()")
+    assert build(SKILL).system_prompt.endswith("Does things `.f(a, b=2)` `await .g()`")
 
 
-def test_broken_entries_are_problems_and_the_rest_load(repository, build):
+def test_broken_entries_are_problems_and_the_rest_load(empty, build):
     build({"memories/good.md": "Good"})
-    (repository.folder / "memories/link.md").symlink_to("good.md")
+    (empty.folder / "memories/link.md").symlink_to("good.md")
     broken = {"memories/open.md": "---\n", "memories/big.md": "x" * 1_100_000, "memories/-a.md": "a"}
     compiled = build(SKILL | broken | {"skills/s/skill.py": "\ndef (", "memories/README.md": "About"})
     assert [entry.name for entry in compiled.entries] == ["good"]
@@ -37,9 +32,9 @@ def test_clashes_are_reported(build):
     assert [problem.path for problem in compiled.problems] == ["agents/a_b.md", "memories/y/tea.md"]
 
 
-def test_a_broken_configuration_stops_everything(build):
-    with pytest.raises(UsageError, match=r"harness\.yaml, line 2: `evidence` is all"):
-        build({"harness.yaml": "format: 1\nevidence: all\n"})
+def test_a_broken_configuration_stops_everything(empty):
+    write(empty.folder, {"harness.yaml": "format: 1\nevidence: all\n"})
+    assert "harness.yaml, line 2: `evidence` is all" in empty.refusal("compile")
 
 
 def test_one_changed_entry_is_the_only_one_read_again(build, monkeypatch):
@@ -50,42 +45,37 @@ def test_one_changed_entry_is_the_only_one_read_again(build, monkeypatch):
     assert read == ["memories/m3.md"]
 
 
-def test_the_cache_changes_no_result(repository, build):
+def test_the_cache_changes_no_result(empty, build):
     build({"memories/a.md": "---\nname: b\n---\nWarned of", **SKILL})
     carried = build({"agents/a.md": "---\nlimits: {turns: 2}\n---\n"})
-    compiling._cached.cache_clear()
-    assert build() == carried
-    for path in cache_folder(repository, "compiled").iterdir():
+    assert harness("compile", *empty.place, "--json").json == carried
+    cached = list(home.home().glob("cache/compiled/*/*"))
+    assert cached
+    for path in cached:
         path.write_text("{damaged")
-    compiling._cached.cache_clear()
-    assert build() == carried
+    assert harness("compile", *empty.place, "--json").json == carried
 
 
-def test_a_warm_start_imports_no_parser(repository, build):
-    tree = build({"agents/a.md": "---\noutput: {type: string}\n---\n"}).tree
-    code = f"""
-import sys
-from harness.entries.compile import Repository, compile_tree
-assert compile_tree(Repository.open({str(repository.folder)!r}), {tree!r}).entries
-assert not {{"ruamel.yaml", "jsonschema"}} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_a_warm_start_imports_no_parser(empty, build):
+    build({"agents/a.md": "---\noutput: {type: string}\n---\n"})
+    imported = harness("compile", *empty.place, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
+    assert {"click", "ruamel.yaml", "jsonschema"} & set(imported) == {"click"}
 
 
-def test_an_export_is_named_for_its_content(repository, build):
-    first = export_skills(repository, build(SKILL))["s"]
-    assert export_skills(repository, build({"memories/a.md": "a"}))["s"] == first
-    second = export_skills(repository, build({"skills/s/skill.py": "x = 1"}))["s"]
-    assert (first / "skill.py").read_text() == SKILL["skills/s/skill.py"]
-    assert (second / "skill.py").read_text() == "x = 1"
+def test_a_skills_folder_is_named_for_its_content(bench):
+    def folder(files):
+        bench.configure(files=files)
+        return Path(play(bench, "print(skills.s.path)")[0].output.strip())
+
+    first = folder({"skills/s/SKILL.md": "Does things", "skills/s/notes.txt": "old"})
+    assert folder({"memories/a.md": "a"}) == first
+    second = folder({"skills/s/notes.txt": "new"})
+    assert (first / "notes.txt").read_text() == "old"
+    assert (second / "notes.txt").read_text() == "new"
 
 
-def test_the_locale_changes_no_result(repository):
-    write(repository.folder, {"skills/배포/SKILL.md": "Deploys"})
-    code = """
-from harness.entries import compile, exports, repository, trees
-here = repository.Repository.open(".")
-assert exports.export_skills(here, compile.compile_tree(here, trees.snapshot(here)))
-"""
-    environ = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    subprocess.run([sys.executable, "-c", code], cwd=repository.folder, env=environ, check=True)
+def test_the_locale_changes_no_result(bench, model):
+    bench.configure(files={"skills/배포/SKILL.md": "Deploys"})
+    model.script(code("finish(len(dir(skills)))"))
+    narrow = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert harness("run", "Go.", "--trust", *bench.place, env=narrow).stdout == "1\n"

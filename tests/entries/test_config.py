@@ -1,17 +1,13 @@
 import json
-from pathlib import Path
 
-import jsonschema
 import msgspec
 import pytest
+from ruamel.yaml import YAML
 
-import harness
 from harness.base import settings
 from harness.entries.config import read_config
-from harness.entries.documents import load_yaml
+from tests.support.schemas import validate
 
-SCHEMAS = Path(harness.__file__).parent / "schemas"
-SCHEMA = json.loads((SCHEMAS / "harness.json").read_text())
 SHORT = """
 model: no
 models: {a: openai/x}
@@ -29,8 +25,8 @@ def test_shorthands_read_and_the_schema_allows_them():
     assert (config.model, config.models["a"].name, config.rules) == ("no", "openai/x", ("Be brief.",))
     assert (config.sandbox.profile, config.adopt["skill"], config.limits.cost) == ("off", "pr", None)
     assert config.notify == (settings.Notify(command="say done", when=("failed",)),)
-    jsonschema.validate(load_yaml(SHORT).value, SCHEMA)
-    jsonschema.validate(json.loads(msgspec.json.encode(config)), SCHEMA)
+    validate(YAML().load(SHORT), "harness")
+    validate(json.loads(msgspec.json.encode(config)), "harness")
 
 
 @pytest.mark.parametrize(
@@ -98,3 +94,7 @@ def test_harness_yaml_sets_what_a_server_of_mcp_json_may_do():
     config, problems = read_config(b"mcp: {a: {default: ask, tools: {read: allow}}}", servers)
     assert (config.mcp["a"], problems) == (settings.McpServer("one", ("x",), tools={"read": "allow"}), [])
     assert "no `command`" in read_config(b"mcp: {b: {default: allow}}", servers)[1][0].cause
+
+
+def test_a_url_among_the_hosts_is_an_error_that_says_what_to_write():
+    assert "no URL" in read_config(b"sandbox: {hosts: ['https://a.example']}")[1][0].fix

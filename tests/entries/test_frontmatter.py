@@ -1,11 +1,13 @@
 import pytest
 
 from harness.entries.frontmatter import read_entry
-from harness.entries.names import kind_of
 
 
 def read(text, path="memories/m.md"):
-    return read_entry(kind_of(path), path, text if isinstance(text, bytes) else text.encode())
+    return read_entry(KINDS[path.partition("/")[0]], path, text if isinstance(text, bytes) else text.encode())
+
+
+KINDS = {"memories": "memory", "agents": "agent", "prompts": "prompt", "skills": "skill"}
 
 
 @pytest.mark.parametrize(

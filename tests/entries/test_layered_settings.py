@@ -2,14 +2,18 @@ import operator
 
 import pytest
 
-from harness.entries.config import read_stated
-from harness.entries.entry import Compiled
 from harness.entries.layered_settings import join
+from tests.support.desk import compiled_at
+from tests.support.shell import write
 
 
-def joined(**texts):
-    read = {layer: read_stated(text.encode(), None) for layer, text in texts.items()}
-    return join({layer: Compiled("", config, (), (), stated) for layer, (config, _, stated) in read.items()})
+@pytest.fixture
+def joined(empty):
+    def compiled(text):
+        write(empty.folder, {"harness.yaml": text})
+        return compiled_at(empty.folder)
+
+    return lambda **texts: join({layer: compiled(text) for layer, text in texts.items()})
 
 
 @pytest.mark.parametrize(
@@ -42,11 +46,11 @@ def joined(**texts):
         ("schedules: {a: {cron: '* * * * *', prompt: x}}", "", "", "schedules", {}),
     ],
 )
-def test_settings_join(team, project, personal, setting, value):
+def test_settings_join(joined, team, project, personal, setting, value):
     assert operator.attrgetter(setting)(joined(project=project, team=team, personal=personal)[0]) == value
 
 
-def test_a_shared_setting_that_is_overruled_is_named():
+def test_a_shared_setting_that_is_overruled_is_named(joined):
     overruled = joined(project="sandbox: off", team="sandbox: workspace", personal="sandbox: off")[1]
     assert {layer: [each.cause.split()[0] for each in found] for layer, found in overruled.items()} == {
         "project": ["`sandbox.profile`"]

@@ -1,13 +1,6 @@
-import logging
-import sys
-
 import pytest
 
-from harness.entries import meaning, trees
-from harness.entries.compile import compile_tree
-from harness.entries.repository import Repository
-from harness.entries.search import search
-from tests.support.shell import commit
+from tests.support.shell import commit, harness, write
 
 MEMORIES = {
     "memories/releases.md": "Ship to production only on Tuesdays.\n",
@@ -20,24 +13,20 @@ MEMORIES = {
 @pytest.fixture
 def find(tmp_path, monkeypatch):
     monkeypatch.delenv("HARNESS_SEMANTIC")
-    commit(tmp_path, {"harness.yaml": "format: 1\nprompt: {semantic: true}\n", **MEMORIES})
-    repository = Repository.open(tmp_path)
-    compiled = compile_tree(repository, trees.snapshot(repository))
-    meaning._encoder.cache_clear()
-    yield lambda query: [hit.entry.name for hit in search(repository, compiled, query)]
-    meaning._encoder.cache_clear()
+    commit(tmp_path / "h", {"harness.yaml": "format: 1\nprompt: {semantic: true}\n", **MEMORIES})
+    return lambda query, **options: harness("search", query, "-H", tmp_path / "h", "--json", **options)
 
 
-def test_without_the_extra_search_says_so_and_uses_words(find, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with caplog.at_level(logging.WARNING):
-        assert (find("cents"), find("how is money stored?")) == (["invoices"], [])
-    assert caplog.text.count("`semantic` extra") == 1
+def test_without_the_extra_search_says_so_and_uses_words(find, tmp_path):
+    write(tmp_path, {"site/onnxruntime.py": "raise ImportError"})
+    done = find("how are cents stored?", env={"PYTHONPATH": str(tmp_path / "site")})
+    assert [hit.name for hit in done.json] == ["invoices"]
+    assert done.stderr.count("`semantic` extra") == 1
 
 
 @pytest.mark.slow
 def test_meaning_finds_what_shares_no_word_and_leaves_korean_to_the_words(find):
     pytest.importorskip("onnxruntime", reason="needs the `semantic` extra")
-    assert find("how is money stored?")[0] == "invoices"
-    assert find("which weekday may we deploy?")[0] == "releases"
-    assert find("화요일 배포") == ["배포"]
+    assert find("how is money stored?").json[0].name == "invoices"
+    assert find("which weekday may we deploy?").json[0].name == "releases"
+    assert [hit.name for hit in find("화요일 배포").json] == ["배포"]

@@ -1,9 +1,6 @@
 import pytest
 
-from harness.entries.repository import Repository
-from harness.entries.starter import init
-from harness.trajectory.store import Store
-from tests.support.shell import commit, git, write
+from tests.support.shell import call, commit, git, write
 
 
 def staged_on_a_branch_from_before_init(top):
@@ -19,9 +16,10 @@ def top(tmp_path):
     return tmp_path
 
 
-def test_a_new_runs_files_are_never_staged(top):
-    folder = Store(init(top / ".harness").runs).make("r-1")
-    write(folder, {"trajectory.jsonl": "{}\n"})
+def test_a_new_runs_files_are_never_staged(top, model):
+    call("init", "-C", top)
+    model.script("Done.")
+    call("run", "Go.", "-C", top, "--model", "openai/scripted", "--base-url", model.url)
     (top / ".git/info/exclude").unlink()  # as in a copy of the folder
     assert staged_on_a_branch_from_before_init(top) == ""
 
@@ -30,5 +28,5 @@ def test_a_new_runs_files_are_never_staged(top):
 def test_what_an_earlier_release_stored_is_never_staged(top, name):
     commit(top / name, {"harness.yaml": "format: 1\n", "runs/.gitignore": "/*/\n"})
     write(top / name / "runs", {"r-1/trajectory.jsonl": "", "evals/attempts.jsonl": "", "evolve/a.json": ""})
-    Repository.open(top / name)
+    call("check", "-H", top / name)
     assert staged_on_a_branch_from_before_init(top) == ""

@@ -4,11 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.entries.check import schema_problems
-from harness.entries.compile import compile_tree
-from harness.entries.repository import Repository
-from harness.entries.trees import snapshot
-from tests.support.shell import commit, harness
+from tests.support.shell import call, commit, harness
 
 RELEASED = [json.loads(row) for row in (Path(__file__).parents[1] / "fixtures/schemas-1.jsonl").open()]
 LIMITS = {
@@ -90,8 +86,7 @@ def test_a_schema_accepts_all_that_its_released_version_did(released):
 
 def problems_in(folder, given):
     commit(folder, {"harness.yaml": "", **given})
-    repository = Repository.open(folder)
-    return schema_problems(repository, compile_tree(repository, snapshot(repository), strict=False))
+    return call("check", "-H", folder, "--json", expect=None).json.problems
 
 
 @pytest.mark.parametrize(
@@ -116,7 +111,7 @@ def problems_in(folder, given):
 def test_a_misfit_is_a_warning_with_its_line_and_cause(tmp_path, path, text, said):
     [problem] = problems_in(tmp_path / "h", {path: text})
     assert (problem.path, problem.severity) == (path, "warning")
-    assert said in str(problem)
+    assert said in f"line {problem.line}: {problem.cause} {problem.fix}"
 
 
 @pytest.mark.parametrize(
@@ -124,12 +119,15 @@ def test_a_misfit_is_a_warning_with_its_line_and_cause(tmp_path, path, text, sai
     [
         {"memories/m.md": "---\ndescription: 2.5\npinned: Yes\ntags: [1]\nexpires: 2031/2/3\nrepos:\n---\n"},
         {"harness.yaml": "limits:\nsandbox: off\nmcp: {a: {command: b, args: [-p, 80], env: {PORT: 80}}}"},
-        {"harness.yaml": "limits: {cost: lots}"},
     ],
-    ids=["a lenient header", "short forms", "an error that the reader reports"],
+    ids=["a lenient header", "short forms"],
 )
 def test_the_schemas_add_no_noise(tmp_path, given):
     assert problems_in(tmp_path / "h", given) == []
+
+
+def test_an_error_is_not_reported_again_by_a_schema(tmp_path):
+    assert len(problems_in(tmp_path / "h", {"harness.yaml": "limits: {cost: lots}"})) == 1
 
 
 def test_check_validates_the_settings_and_the_cases(tmp_path):

@@ -5,7 +5,6 @@ from ruamel.yaml import YAML
 
 from harness.base.errors import UsageError
 from harness.entries.frontmatter import read_entry
-from harness.entries.names import check_name
 from harness.entries.splice import new_entry, splice
 
 PATH = "memories/m.md"
@@ -92,7 +91,7 @@ def test_an_unreadable_file_is_not_overwritten():
 )
 def test_unsafe_names_are_refused(name):
     with pytest.raises(UsageError):
-        check_name("memory", name)
+        new_entry("memory", name, "Does", "Text.")
 
 
 @pytest.mark.parametrize("name", ["회의-기록", "résumé", "import"])

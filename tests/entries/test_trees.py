@@ -7,6 +7,11 @@ from harness.entries.trees import files, hold, overlay, scan, snapshot, tree_at
 from tests.support.shell import commit, git, write
 
 
+@pytest.fixture
+def repository(empty):
+    return Repository.open(empty.folder)
+
+
 @pytest.mark.parametrize("prefix", ["", ".harness/"])
 @pytest.mark.parametrize("settled", [0, 10**12])
 def test_a_snapshot_is_the_disk_and_leaves_the_index_alone(tmp_path, monkeypatch, prefix, settled):

@@ -4,19 +4,14 @@ import json
 import re
 from pathlib import Path
 
-import jsonschema
 import pytest
 
-import harness as package
-from harness.base.errors import HarnessError, UsageError
-from harness.edits.states import all_edits
 from harness.features.evolve import search
-from harness.features.evolve.search import begin, evolve_and_gate, resumed
-from harness.features.evolve.state import Budget, Candidate, Result, Setup, save, search_lock
-from harness.features.evolve.trials import Exhausted, Resources
-from tests.proof.evals.rig import case, local_of
+from harness.features.evolve.state import Candidate, Result
+from tests.proof.evals.rig import case, flags
+from tests.support.schemas import validate
 from tests.support.scripted import code
-from tests.support.shell import commit, git, harness
+from tests.support.shell import commit, git, harness, holding, write
 
 LESSONS = {"units": "Weights are in stones.", "dates": "The day comes before the month."}
 CASES = case("units", "Mind the units.") | case("dates", "Mind the dates.")
@@ -42,11 +37,12 @@ def school(lessons=LESSONS, name="{topic}"):
     return reply
 
 
-def evolve(bench, state=None, **budget):
-    local = local_of(bench)
-    fresh = state or begin(bench.repository, Setup(str(bench.workspace)), Budget(**budget))
-    with search_lock(bench.repository):
-        return bench.client.run(evolve_and_gate(Resources(local, local), fresh, state is not None))
+def evolve(bench, expect=0, **options):
+    return bench.json("evolve", *flags(**options), "--trust", expect=expect)
+
+
+def refusal(bench, expect=2, **options):
+    return bench.refusal("evolve", *flags(**options), "--trust", expect=expect)
 
 
 def attempts(model, task):
@@ -67,16 +63,15 @@ def test_two_lessons_are_merged_into_a_branch_and_nothing_is_adopted(bench, mode
     assert done["gate"]["passed"] and len(done["gate"]["edits"]) == 2
     assert "holdout" in Path(done["report"]).read_text()
     assert git(bench.folder, "rev-parse", "HEAD") == head and git(bench.folder, "status", "--short") == ""
-    assert all_edits(bench.repository) == []
+    assert bench.edits() == []
     # The holdout comes last, once for each side, and no refiner meets it.
     assert [asked for asked in model.requests if "SECRET" in asked.text] == model.requests[-2:]
-    schema = json.loads((Path(package.__file__).parent / "schemas/evolve.json").read_text())
-    jsonschema.validate(json.loads((bench.folder / "runs/evolve/state.json").read_text()), schema)
+    validate(json.loads((bench.folder / "runs/evolve/state.json").read_text()), "evolve")
 
     git(bench.folder, "merge", "-q", done["branch"])
-    edits = all_edits(bench.repository)
+    edits = bench.edits()
     assert [edit.state for edit in edits] == ["adopted"] * 2
-    assert {bench.store.start(edit.header.run).name for edit in edits} == {"train:units", "train:dates"}
+    assert {bench.store.start(edit.run).name for edit in edits} == {"train:units", "train:dates"}
 
     harness("gc", "-H", bench.folder)
     assert git(bench.folder, "for-each-ref", "refs/harness/evolve")
@@ -94,29 +89,26 @@ def test_a_search_that_an_outage_stopped_goes_on_without_repeating_work(bench, m
         return 503 if len(refiners) > 1 else well(asked)
 
     model.otherwise = failing
-    with pytest.raises(HarnessError, match="--resume"):
-        evolve(bench)
+    assert "--resume" in refusal(bench, expect=1)
     path = bench.folder / "runs/evolve/state.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "later": 1}), encoding="utf-16")
-    with pytest.raises(UsageError, match="would not compare"):
-        resumed(bench.repository, {"model": "other"}, {})
-
+    assert "would not compare" in refusal(bench, resume=True, model="other")
     model.otherwise = well
-    done = evolve(bench, resumed(bench.repository, {}, {}))
-    assert (done.winner, done.attempts, len(attempts(model, "Mind"))) == (3, 10, 10)
+    done = evolve(bench, resume=True)
+    assert done.winner == 3
+    assert done.attempts == len(attempts(model, "Mind")) == 10
     assert json.loads(path.read_text())["later"] == 1
-    with pytest.raises(UsageError, match="has finished"):
-        resumed(bench.repository, {}, {})
+    assert "has finished" in refusal(bench, resume=True)
 
 
 def test_a_lesson_that_breaks_a_rule_or_does_not_help_is_dropped(bench, model):
     bench.configure("rules: [Say nothing of stones.]", CASES)
     model.otherwise = school({**LESSONS, "dates": "Try harder."})
     done = evolve(bench, rounds=1)
-    whys = {each.cases: each.why for each in done.candidates[1:]}
+    whys = {tuple(each.cases): each.why for each in done.candidates[1:]}
     assert whys == {("units",): "the refiner made no edit", ("dates",): "no better than its parent on dates"}
     assert done.branch is None and not attempts(model, "SECRET")
-    assert [edit.rejected_by for edit in all_edits(bench.repository)] == ["the rules"]
+    assert [edit.rejected_by for edit in bench.edits()] == ["the rules"]
     assert git(bench.folder, "for-each-ref", "refs/harness/evolve", "refs/heads/refine") == ""
 
 
@@ -130,36 +122,36 @@ def test_candidates_that_wrote_one_entry_are_not_merged(bench, model):
 def test_the_budget_keeps_back_what_the_holdout_needs(bench, model):
     bench.configure(files=CASES, price=PRICE)
     model.otherwise = school()
-    with pytest.raises(UsageError, match="take 6 attempts"):
-        evolve(bench, max_attempts=5)
-    with pytest.raises(Exhausted, match="Before the base was measured"):
-        evolve(bench, max_cost=0.000001)
-    done = evolve(bench, resumed(bench.repository, {}, {"max_cost": 1.0, "max_attempts": 7}))
-    assert "--max-attempts 7" in done.stopped and (done.winner, done.holdout.cases) == (1, 1)
-    assert done.attempts == len(attempts(model, "Mind")) == 6 and 0 < done.cost_usd < 1
+    assert "take 6 attempts" in refusal(bench, max_attempts=5)
+    assert "Before the base was measured" in refusal(bench, max_cost="0.000001", expect=3)
+    done = evolve(bench, resume=True, max_cost=1, max_attempts=7)
+    assert "--max-attempts 7" in done.stopped
+    assert done.winner == 1
+    assert done.holdout.cases == 1
+    assert done.attempts == len(attempts(model, "Mind")) == 6
+    assert 0 < done.cost_usd < 1
 
 
-def test_a_key_in_the_base_url_is_not_saved_and_two_searches_do_not_overlap(bench, model):
+def test_a_base_url_that_holds_a_key_is_refused_before_it_is_saved(bench, model):
     bench.configure(files=CASES)
-    url = model.url.replace("//", "//me:hunter2@") + "?key=hunter2"
-    with search_lock(bench.repository):
-        save(bench.repository, begin(bench.repository, Setup(".", base_url=url), Budget()))
-        with pytest.raises(HarnessError, match="Another"), search_lock(bench.repository):
-            pass
-    assert "hunter2" not in (bench.folder / "runs/evolve/state.json").read_text()
-    with pytest.raises(UsageError, match="Give it again"):
-        resumed(bench.repository, {}, {})
-    assert resumed(bench.repository, {"base_url": url}, {}).setup.base_url == url
+    assert "no password" in refusal(bench, base_url=model.url.replace("//", "//me:hunter2@"))
+    assert holding("hunter2", bench.folder) == []
+
+
+def test_two_searches_do_not_overlap(bench, model):
+    bench.configure(files=case("units"))
+    second = []
+    model.script(lambda _: second.append(harness("evolve", *bench.place, "--trust", expect=1)) or "yes")
+    evolve(bench)
+    assert "Another" in second[0].stderr
 
 
 @pytest.mark.parametrize(
     ("text", "cause"), [("", "damaged"), ("[]", "damaged"), ('{"format": 2}', "Upgrade")]
 )
 def test_a_state_that_cannot_be_read_names_the_cause(bench, text, cause):
-    with search_lock(bench.repository):
-        (bench.folder / "runs/evolve/state.json").write_text(text)
-    with pytest.raises(UsageError, match=cause):
-        resumed(bench.repository, {}, {})
+    write(bench.folder, {"runs/evolve/state.json": text})
+    assert cause in refusal(bench, resume=True)
 
 
 def test_the_frontier_keeps_a_weak_candidate_that_is_best_on_one_case():

@@ -3,14 +3,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness.entries.cases import load_cases
 from harness.features.mining.candidates import History
-from harness.features.mining.mine import Options, mine, splits
+from harness.features.mining.mine import splits
 from harness.features.mining.runners import command_for, without_failures
 from harness.git.command import Git
-from tests.proof.evals.rig import local_of, outcomes, suite
+from tests.proof.evals.rig import flags, outcomes, suite
 from tests.support.scripted import code
-from tests.support.shell import commit, git, harness
+from tests.support.shell import commit, git, harness, write
 
 SHELL = 'for test in {tests}; do sh "$test" || exit 1; done'
 FIX = "price=$((amount - rebate))\n"
@@ -31,9 +30,8 @@ def merge(folder, name):
     return git(folder, "rev-parse", "HEAD")
 
 
-def mined(bench, watch=lambda _: None, **choices):
-    options = Options(bench.workspace, **{"command": SHELL, **choices})
-    return bench.client.run(mine(local_of(bench), options, watch))
+def mined(bench, **options):
+    return bench.json("mine", *flags(command=SHELL, **options), "--trust")
 
 
 def candidates(folder):
@@ -51,27 +49,25 @@ def test_a_history_yields_cases_that_the_fix_passes_and_doing_nothing_fails(benc
     result = mined(bench)
     assert result.dropped == {"flaky": 1, "fails after": 1, "passes before": 1}
     assert [case.fix for case in result.cases] == [merged, git(bench.workspace, "rev-parse", f"{merged}^")]
-    assert load_cases(bench.repository, "HEAD").whole().cases[1].checkout.commit == start
+    assert start in git(bench.folder, "show", f"HEAD:evals/{result.cases[1].name}.yaml")
 
     model.otherwise = lambda asked: code(
         f"!ls tests/*{asked.task.split()[1]} || date > {asked.task.split()[1]}\nfinish(1)"
     )
-    assert list(outcomes(suite(bench, workspace=bench.workspace)).values()) == ["passed"] * 2
+    assert list(outcomes(suite(bench)).values()) == ["passed"] * 2
     model.otherwise = "Done."
-    assert list(outcomes(suite(bench, workspace=bench.workspace)).values()) == ["failed"] * 2
+    assert list(outcomes(suite(bench)).values()) == ["failed"] * 2
 
 
 def test_mining_goes_on_from_where_it_stopped_and_makes_no_case_twice(bench, model):
     older, newer = change(bench.workspace, "older"), change(bench.workspace, "newer")
     model.otherwise = "Do it."
-
-    def interrupt(step):
-        raise InterruptedError
-
-    with pytest.raises(InterruptedError):
-        mined(bench, interrupt)
+    write(bench.folder, {".git/index.lock": ""})
+    bench.call("mine", "--command", SHELL, "--limit", 1, "--trust", expect=1)
+    (bench.folder / ".git/index.lock").unlink()
     first = mined(bench, limit=1)
-    assert ([case.fix for case in first.cases], first.resumed) == ([newer], 1)
+    assert [case.fix for case in first.cases] == [newer]
+    assert first.resumed == 1
     assert [case.fix for case in mined(bench).cases] == [older]
 
 

@@ -1,14 +1,12 @@
 """Forgetting. The judge and the agents are a scripted model."""
 
 import json
+import os
+from unittest import mock
 
-from harness.edits.decisions import accept, reject
-from harness.edits.states import all_edits
-from harness.features.prune.findings import Thresholds
-from harness.features.prune.pruning import Options, prune
-from tests.proof.evals.rig import case, local_of
+from tests.proof.evals.rig import case, flags
 from tests.support.scripted import code
-from tests.support.shell import commit, git, harness, write
+from tests.support.shell import commit, git, harness
 
 PAST = "expires: 2020-01-01\n"
 
@@ -26,13 +24,12 @@ def verdict(relation):
 
 
 def commit_long_ago(bench, files):
-    write(bench.folder, files)
-    bench.repository.git("add", "--", *files)
-    bench.repository.git("commit", "-qm", "Long ago", env={"GIT_COMMITTER_DATE": "2020-01-01T00:00:00Z"})
+    with mock.patch.dict(os.environ, GIT_COMMITTER_DATE="2020-01-01T00:00:00Z"):
+        commit(bench.folder, files, "Long ago")
 
 
 def pruned(bench, **options):
-    return bench.client.run(prune(local_of(bench), Options(**options)))
+    return bench.json("prune", *flags(**options), "--trust")
 
 
 def causes(result):
@@ -45,22 +42,23 @@ def test_deletions_wait_for_review_and_are_not_proposed_twice(bench, model):
     bench.configure("adopt: {memory: auto}", files)
     head, model.otherwise = git(bench.folder, "rev-parse", "HEAD"), verdict("distinct")
     assert causes(pruned(bench, dry_run=True)) == {"memory/outage": "expired", "memory/two": "duplicate"}
-    assert all_edits(bench.repository) == []
+    assert bench.edits() == []
 
     expired, duplicate = pruned(bench).edits
     assert "Origin: prune" in git(bench.folder, "log", "-1", expired.branch)
+    assert expired.trigger == "tool"
     assert git(bench.folder, "rev-parse", "HEAD") == head and git(bench.folder, "status", "--short") == ""
-    assert pruned(bench).findings == ()
-    accept(bench.repository, expired)
-    reject(bench.repository, duplicate, "Keep both.")
-    assert pruned(bench).findings == () and not (bench.folder / "memories/outage.md").exists()
+    assert pruned(bench).findings == []
+    bench.accept(expired)
+    bench.call("reject", duplicate.id, "--reason", "Keep both.")
+    assert pruned(bench).findings == [] and not (bench.folder / "memories/outage.md").exists()
 
 
 def test_an_added_entry_is_left_alone_even_where_edits_may_change_it(bench, tmp_path):
     commit(tmp_path / "theirs", memory("outage", "The mirror is down.", PAST))
     bench.configure("refine: {added: true}")
     harness("add", tmp_path / "theirs", "-H", bench.folder)
-    assert (bench.folder / "memories/outage.md").exists() and pruned(bench).findings == ()
+    assert (bench.folder / "memories/outage.md").exists() and pruned(bench).findings == []
 
 
 def test_a_copy_goes_only_where_the_other_applies_too(bench, model):
@@ -75,9 +73,9 @@ def test_the_judge_finds_the_older_side_of_a_contradiction_and_is_asked_once(ben
     commit(bench.folder, memory("new", "Never deploy the shop on Fridays."))
     model.script("No idea.", verdict("contradict"))
     confused = pruned(bench, dry_run=True)
-    assert confused.findings == () and "gave no verdict" in confused.notes[-1]
+    assert confused.findings == [] and "gave no verdict" in confused.notes[-1]
     assert causes(pruned(bench, dry_run=True)) == {"memory/z-old": "contradiction"}
-    assert pruned(bench).edits[0].header.model == "openai/scripted" and len(model.requests) == 2
+    assert pruned(bench).edits[0].model == "openai/scripted" and len(model.requests) == 2
 
 
 def test_with_no_judge_similar_entries_are_only_mentioned(tmp_path):
@@ -93,11 +91,10 @@ def test_an_entry_is_unused_only_after_enough_time_and_enough_runs(bench, model)
     commit(bench.folder, skill("young"))
     model.script(code("help(skills.busy)"), "Done.", "Done.")
     bench.run()
-    thresholds = Thresholds(min_runs=2)
-    assert pruned(bench, thresholds=thresholds).findings == ()
+    assert pruned(bench, min_runs=2).findings == []
     bench.run()
-    result = pruned(bench, thresholds=thresholds)
-    assert causes(result) == {"skill/idle": "unused"} and "2 runs" in result.edits[0].header.reason
+    result = pruned(bench, min_runs=2)
+    assert causes(result) == {"skill/idle": "unused"} and "2 runs" in result.edits[0].reason
     assert "2 entries younger" in result.notes[0]
 
 
@@ -119,6 +116,6 @@ def test_ablation_spares_what_helps_and_finds_what_harms(bench, model):
 
     model.otherwise = reply
     result = pruned(bench, ablate=True, limit=2)
-    assert [edit.header.entry for edit in result.edits] == ["memory/bad"]
+    assert [edit.name for edit in result.edits] == ["bad"]
     assert "worse without it" in result.findings[0].held and result.ablations["memory/old"].difference < 0
     assert not any("SECRET" in asked.text for asked in model.requests)

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from harness.service import operations as ops
-from harness.service.past import rate
 from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code
 from tests.support.shell import harness, write
@@ -23,11 +22,11 @@ def test_only_runs_known_to_be_good_are_written_and_never_a_holdout(bench, model
     model.otherwise = "yes"
     (holdout,) = (each.run for each in suite(bench).attempts if each.split == "holdout")
     for run in (holdout, bench.client.call(ops.Fork(str(bench.folder), holdout)), bench.run("Liked.").run):
-        rate(bench.repository, run, "good")
+        bench.call("rate", run, "good")
     bench.run("Unchecked.")
     bench.run("Checked.", until=("true",))
     bench.run("Failed.", until=("false",))
-    rate(bench.repository, bench.run("Disliked.", until=("true",)).run, "bad")
+    bench.call("rate", bench.run("Disliked.", until=("true",)).run, "bad")
     tasks = [chat["messages"][1]["content"].partition(".")[0] for chat in exported(bench)]
     assert sorted(tasks) == ["Checked", "Liked", "Train"]
 
@@ -35,7 +34,8 @@ def test_only_runs_known_to_be_good_are_written_and_never_a_holdout(bench, model
 def test_a_chat_has_redacted_tool_calls_and_ends_where_it_was_rated(bench, model):
     write(bench.workspace, {".env": "DB_PASSWORD=Tr0ub4dor&3xyz\n"})
     model.script(code("print(open('.env').read())"), "Read.", "Unrated.")
-    rate(bench.repository, run := bench.run().run, "good")
+    run = bench.run().run
+    bench.call("rate", run, "good")
     bench.resume(run, "More.")
     (chat,) = exported(bench)
     _, _, call, result, answer = chat["messages"]

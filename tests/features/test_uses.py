@@ -1,4 +1,4 @@
-from harness.edits.usage import runs_with, uses_in
+from tests.features.test_prune import commit_long_ago
 from tests.support.scripted import code
 from tests.support.shell import commit, harness
 
@@ -12,7 +12,7 @@ def test_what_a_run_was_shown_read_and_called_is_known_and_it_still_replays(benc
     files = skill("add-up", "def of(x):\n    return x + 1\n") | skill("manual", "") | skill("idle", "")
     files["memories/fact.md"] = "---\nname: fact\ndescription: A fact\n---\nIt is so.\n"
     files["agents/aide.md"] = "---\nname: aide\ndescription: Helps\n---\nHelp.\n"
-    bench.configure(files=files)
+    commit_long_ago(bench, files)
     cell = (
         "help(skills.manual); await harness.read('memory', 'fact')\n"
         "print([getattr(skills, 'add' + '_up').of(n) for n in range(3)])\n"
@@ -20,10 +20,8 @@ def test_what_a_run_was_shown_read_and_called_is_known_and_it_still_replays(benc
     )
     model.script(code(cell), "Helped.", code("skills.add_up.of(1)"), "Done.")
     run = bench.run().run
-    uses = uses_in(runs_with(bench.repository))
-    assert {key for key, use in uses.items() if use.called} == {"skill/add-up", "agent/aide"}
-    assert {key for key, use in uses.items() if use.read} == {"skill/manual", "memory/fact"}
-    assert uses["skill/idle"].shown == uses["agent/aide"].called == {run}
+    unused = bench.json("prune", "--dry-run", "--min-runs", 1, "--trust").findings
+    assert [(each.entry, each.cause) for each in unused] == [("skill/idle", "unused")]
     assert len(bench.events(run, "skills_used")) == 1
 
     commit(

@@ -8,10 +8,8 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.git import remotes
-from harness.git.command import Git, locate
-from harness.git.objects import listed, tree_id
-from tests.support.shell import commit, git
+from tests.support.desk import Desk
+from tests.support.shell import call, commit, git
 
 PACKAGE = Path(harness.__file__).parent
 TAKE_ARGUMENTS = {"attempt", "raw", "maybe", "fields", "command", "options", "gitpython"}
@@ -57,24 +55,30 @@ def test_importing_the_package_does_not_import_gitpython():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_a_hooks_variables_do_not_send_gitpython_to_another_repository(tmp_path, monkeypatch):
-    wanted = commit(tmp_path / "theirs", {"a": "1"})
-    commit(tmp_path / "ours", {"b": "1"})
+def test_a_hooks_variables_do_not_send_gitpython_to_another_repository(desk, tmp_path, monkeypatch):
+    commit(tmp_path / "theirs", {"memories/tea.md": "Tea is at four.\n"})
     with monkeypatch.context() as hook:
         hook.setenv("GIT_DIR", str(tmp_path / "theirs/.git"))
-        remotes.fetch(Git(tmp_path / "ours"), str(tmp_path / "theirs"), [("main", "refs/fetched")])
-    assert git(tmp_path / "ours", "rev-parse", "refs/fetched") == wanted
+        desk.call("add", f"file://{tmp_path}/theirs")
+    assert desk.git("show", "HEAD:memories/tea.md").endswith("Tea is at four.")
+    assert git(tmp_path / "theirs", "for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
 def test_a_folder_that_becomes_a_repository_is_located_afresh(tmp_path):
-    commit(tmp_path / "outer", {"inner/a": "1"})
-    assert locate(tmp_path / "outer/inner").top.name == "outer"
-    git(tmp_path / "outer/inner", "init", "-q")
-    assert locate(tmp_path / "outer/inner").top.name == "inner"
+    outer = commit(tmp_path, {"inner/harness.yaml": "format: 1\n"})
+    call("check", "-H", tmp_path / "inner")
+    git(tmp_path / "inner", "init", "-q")
+    commit(tmp_path / "inner", {"harness.yaml": "format: 1\n"})
+    inner = Desk(tmp_path / "inner")
+    inner.accept(inner.memory())
+    assert git(tmp_path, "rev-parse", "HEAD") == outer
 
 
 @pytest.mark.parametrize("hashing", ["sha1", "sha256"])
 def test_a_trees_id_is_the_one_that_git_gives(tmp_path, hashing):
     git(tmp_path, "init", "-q", f"--object-format={hashing}")
-    head = commit(tmp_path, {"a/b": "1", "a.b": "2", "a0": "3", "é": "4"})
-    assert tree_id(listed(Git(tmp_path), head, deep=False), head) == git(tmp_path, "rev-parse", "HEAD^{tree}")
+    commit(
+        tmp_path, {"harness.yaml": "", **{f"memories/{name}.md": name for name in ("a/b", "a.b", "a0", "é")}}
+    )
+    compiled = call("compile", "-H", tmp_path, "--at", "HEAD", "--json").json
+    assert compiled.tree == git(tmp_path, "rev-parse", "HEAD^{tree}")

@@ -2,18 +2,19 @@
 
 import pytest
 
-from harness.git.command import Git
-from harness.git.commits import write_commit
-from harness.git.remotes import remote_urls
 from tests.support.shell import commit, git, write
 
 REMOTE = '[remote "origin"]\nurl = https://example.com/shop.git\n'
 
 
 @pytest.fixture
-def top(tmp_path):
-    commit(tmp_path / "top", {"a.txt": "a\n"})
-    return tmp_path / "top"
+def top(desk):
+    commit(desk.top, {"memories/shop.md": "---\nrepos: example.com/shop\n---\nIt sells.\n"})
+    return desk.top
+
+
+def is_the_shop(desk):
+    return "memory/shop" in desk.json("compile", "-C", desk.top).shown
 
 
 @pytest.mark.parametrize(
@@ -24,19 +25,19 @@ def top(tmp_path):
         (("extensions.worktreeConfig", "true"), ".git/config.worktree"),
     ],
 )
-def test_a_file_of_settings_that_appears_later_is_read(top, isolated, setting, file):
+def test_a_file_of_settings_that_appears_later_is_read(desk, top, isolated, setting, file):
     git(top, "config", *setting)
-    assert remote_urls(Git(top)) == []
+    assert not is_the_shop(desk)
     write(top, {file.replace("~", str(isolated)): REMOTE})
-    assert remote_urls(Git(top)) == ["https://example.com/shop.git"]
+    assert is_the_shop(desk)
 
 
-def test_a_commit_has_the_name_that_is_set_now(top, monkeypatch):
-    def committer():
-        return git(top, "log", "-1", "--format=%cn", write_commit(Git(top), None, {}, "Empty\n"))
+def test_a_commit_has_the_name_that_is_set_now(desk, monkeypatch):
+    def committer(name):
+        return desk.git("log", "-1", "--format=%cn", desk.memory(name, f"About {name}.").commit)
 
-    names = [committer()]
-    git(top, "config", "user.name", "Set")
-    names.append(committer())
+    assert committer("tabs") == "Test"
+    desk.git("config", "user.name", "Set")
+    assert committer("ports") == "Set"
     monkeypatch.setenv("GIT_COMMITTER_NAME", "Exported")
-    assert [*names, committer()] == ["Test", "Set", "Exported"]
+    assert committer("tea") == "Exported"

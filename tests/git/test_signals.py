@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.edits.conftest import desk_in
+from tests.support.desk import desk_in
 from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
 
 # Git as it is, but the command's process group gets the signal as soon as HEAD or the index has moved.
@@ -59,11 +59,6 @@ def import_(_, source):
     return "import", source
 
 
-@pytest.fixture
-def desk(tmp_path):
-    return desk_in(tmp_path / "harness")
-
-
 @pytest.mark.parametrize(
     ("signal", "command"),
     [("TERM", accept), *(("KILL", command) for command in (accept, revert, add, update, remove, import_))],
@@ -87,11 +82,9 @@ def test_init_that_is_refused_leaves_no_half_of_a_starter(tmp_path):
 
 
 def test_a_second_call_finishes_what_a_stopped_machine_left_half_done(desk):
-    from harness.git.switch import OURS
-
     edit = desk.memory()
     desk.git("checkout", edit.branch, "--", "memories")
-    (desk.top / ".git/index.lock").write_bytes(OURS)
+    (desk.top / ".git/index.lock").write_text("Git Harness is landing a commit.\n")
     assert desk.accept(edit).state == "adopted"
     assert desk.git("status", "--short") == ""
 
@@ -107,8 +100,6 @@ def test_nothing_is_committed_where_no_branch_would_keep_it(desk, tmp_path, comm
 
 def accept_with_ever_more_room(folder):
     """Run where `folder` is a small disk of its own. Prints how often it was refused."""
-    from harness.base.errors import HarnessError
-
     desk = desk_in(Path(folder, "harness"))
     edit = desk.make("update", "memory", "notes", "".join(f"Line {n} is new.\n" for n in range(900)))
     commit(desk.top, {"b.txt": "b\n"})
@@ -116,12 +107,10 @@ def accept_with_ever_more_room(folder):
     for pages in range(200):
         filler.write_bytes(b"")
         filler.write_bytes(bytes(max(shutil.disk_usage(folder).free - pages * 4096, 0)))
-        try:
-            desk.accept(edit)
+        if desk.call("accept", edit.id, expect=None).returncode == 0:
             break
-        except HarnessError:
-            assert desk.looks() == before
-            assert not list((desk.top / ".git").rglob("*.lock"))
+        assert desk.looks() == before
+        assert not list((desk.top / ".git").rglob("*.lock"))
     assert desk.now(edit).state == "adopted"
     assert desk.git("status", "--short") == ""
     print(pages)

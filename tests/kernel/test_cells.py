@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness.base.errors import HarnessError
+from harness import HarnessError
 from harness.kernel import forked
 from harness.kernel.interface import KernelSetup
 from tests.kernel.rig import CHANNEL, until

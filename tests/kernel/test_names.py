@@ -4,7 +4,7 @@ import py_compile
 
 import pytest
 
-from harness.base.errors import HarnessError
+from harness import HarnessError
 from harness.kernel.interface import Bindings, ContextFiles
 from harness.proof.replay.comparing import masked
 

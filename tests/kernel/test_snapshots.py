@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.base.errors import HarnessError
+from harness import HarnessError
 from harness.kernel.interface import Bindings, ContextFiles
 
 

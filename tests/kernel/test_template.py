@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from harness import HarnessError
 from harness.base import home
-from harness.base.errors import HarnessError
 from harness.kernel import scratch
 from harness.kernel.environment import cell_environment
 from tests.kernel.rig import Rig, needs_sandbox, spec_for, until, wheel

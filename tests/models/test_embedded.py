@@ -13,13 +13,11 @@ import pytest
 from harness.base.conversation import Observed, Said
 from harness.base.errors import UsageError
 from harness.base.home import home
-from harness.base.source import install_command
-from harness.base.text import estimate_tokens, instructions
 from harness.models.catalog import Models
 from harness.models.embedded import model as embedded
 from harness.models.embedded import weights
 from harness.models.interface import ContextOverflow, ModelError
-from harness.models.wire import bearer
+from tests.runtime.test_named_files import SMALL_PROMPT
 from tests.support.wire import SILENCE, Raw, Wire
 
 REVISION = "a" * 40
@@ -108,7 +106,9 @@ def test_a_model_is_fetched_once_shared_restarted_and_left_to_exit(host, hub):
     assert again.info == model.info and servers() == [first]
     assert not host.run(host.models._connections.ask(first["url"].replace("/v1", "/props")))
     assert host.run(
-        host.models._connections.ask(first["url"].replace("/v1", "/props"), headers=bearer(first["key"]))
+        host.models._connections.ask(
+            first["url"].replace("/v1", "/props"), headers={"Authorization": f"Bearer {first['key']}"}
+        )
     )
 
     stop_servers()
@@ -174,11 +174,11 @@ def test_a_missing_extra_gets_the_install_command(host, monkeypatch):
     monkeypatch.setattr(weights, "find_spec", lambda _: None)
     with pytest.raises(ModelError) as caught:
         host.choose("local")
-    assert install_command("local") in str(caught.value)
+    assert "[local]" in str(caught.value)
 
 
 def test_the_small_prompt_is_short():
-    assert estimate_tokens(instructions("base-small")) < 250
+    assert len(SMALL_PROMPT) < 4 * 250
 
 
 @pytest.mark.slow
@@ -192,7 +192,7 @@ def test_the_real_model_counts_the_errors_in_a_log(host, capsys):
     try:
         model = host.choose("local", REAL)
         while not answers and len(turns) < 10:
-            turns.append(turn := host.ask(model, *turns, system=(instructions("base-small"),)).turn)
+            turns.append(turn := host.ask(model, *turns, system=(SMALL_PROMPT,)).turn)
             for call in turn.calls:
                 exec(call.code, names)
                 turns.append(Observed(call.id, capsys.readouterr().out))

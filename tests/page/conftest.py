@@ -1,16 +1,13 @@
 """The review page in real Chromium, over real Git and kernels, with a scripted model."""
 
-import asyncio
 import contextlib
 import shutil
-import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness.cli.steering import Steering
-from harness.cli.web.server import Access, serving
-from tests.support.shell import wait_for
+from tests.support import forking
+from tests.support.shell import HARNESS, wait_for
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 expect.set_options(timeout=45_000)
@@ -50,28 +47,19 @@ def page(profile):
 
 @pytest.fixture
 def serve():
-    """From a harness and a workspace to the link of their page."""
-    loop, stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
+    """From the flags of `harness serve` to the link of its page."""
 
-    def start(repository, workspace=None):
-        access, steering = Access(), Steering(repository, workspace or repository.top, trust=True)
-        stack.callback(steering.close)
-        entered = stack.enter_async_context(serving(repository, steering, access, 0))
-        port = asyncio.run_coroutine_threadsafe(entered, loop).result()
-        return f"http://127.0.0.1:{port}/?token={access.token}"
+    def start(*flags):
+        command = [HARNESS, "serve", "--no-open", "--trust", *map(str, flags)]
+        return servers.enter_context(forking.started(command)).readline().strip()
 
-    yield start
-    asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
+    with contextlib.ExitStack() as servers:
+        yield start
 
 
 @pytest.fixture
 def url(bench, serve):
-    return serve(bench.repository, bench.workspace)
+    return serve(*bench.place)
 
 
 def button(page, name):

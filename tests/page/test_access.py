@@ -1,14 +1,11 @@
 """Who `harness serve` answers."""
 
+import contextlib
 import http.client
 import os
 import subprocess
 from urllib.parse import urlsplit
 
-import pytest
-
-from harness.base.errors import UsageError
-from harness.cli.web.server import Access
 from tests.support.shell import HARNESS, commit, harness, wait_for, write
 
 
@@ -73,26 +70,27 @@ def test_only_the_page_with_its_token_is_answered(tmp_path):
     assert server.returncode == 0
 
 
-@pytest.mark.parametrize(
-    ("host", "origin", "ours"),
-    [
-        ("localhost:9000", "http://localhost:9000", True),
-        ("review.example.com", "https://review.example.com", True),
-        ("127.0.0.1:8420", "https://review.example.com", True),
-        ("127.0.0.1:8420", "http://127.0.0.1:3000", False),
-        ("127.0.0.1:8420", "null", False),
-        ("localhost.example.com", None, False),
-        ("", None, False),
-    ],
-)
-def test_a_host_and_an_origin_must_be_the_pages_own(host, origin, ours):
-    headers = {"Host": host} | ({"Origin": origin} if origin else {})
-    assert (Access([" https://Review.example.com/ "]).foreign(headers) is None) == ours
+def test_a_host_and_an_origin_must_be_the_pages_own(desk, serve):
+    url = urlsplit(serve(*desk.place, "--allow-host", " https://Review.example.com/ "))
+
+    def answered(host, origin):
+        with contextlib.closing(http.client.HTTPConnection(url.netloc)) as connection:
+            connection.request(
+                "GET", f"/?{url.query}", headers={"Host": host} | ({"Origin": origin} if origin else {})
+            )
+            return connection.getresponse().status == 200
+
+    assert answered("localhost:9000", "http://localhost:9000")
+    assert answered("review.example.com", "https://review.example.com")
+    assert answered("127.0.0.1:8420", "https://review.example.com")
+    assert not answered("127.0.0.1:8420", "http://127.0.0.1:3000")
+    assert not answered("127.0.0.1:8420", "null")
+    assert not answered("localhost.example.com", None)
+    assert not answered("", None)
 
 
-def test_a_wildcard_is_no_host():
-    with pytest.raises(UsageError, match="one host name"):
-        Access(["*.example.com"])
+def test_a_wildcard_is_no_host(desk):
+    assert "one host name" in desk.refusal("serve", "--no-open", "--allow-host", "*.example.com")
 
 
 def test_an_agents_shell_cannot_serve_the_page():

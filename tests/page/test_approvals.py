@@ -5,7 +5,6 @@ import sys
 
 from playwright.sync_api import expect
 
-from harness.runtime import grants
 from harness.service import operations as ops
 from tests.page.conftest import button, no_time_passing, until
 from tests.support import mcp_server
@@ -67,4 +66,4 @@ def test_a_card_says_what_it_allows_and_who_asks_also_for_an_mcp_tool(bench, mod
     expect(card.get_by_role("status")).to_contain_text("Granted for always")
     until(page, lambda: len(model.requests) == 4)
     assert "42" in model.requests[2].last
-    assert [grant.profile for grant in grants.listed(bench.folder, bench.workspace)] == ["network"]
+    assert [grant.profile for grant in bench.json("approve", "--grants")] == ["network"]

@@ -1,30 +1,20 @@
 """Reviewing edits in the page. The edits are made with no model."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
-from harness.base.conversation import Usage
-from harness.edits.decisions import amend
-from harness.edits.states import all_edits, every_edit
-from harness.entries.repository import Repository
-from harness.entries.trees import tree_at
-from harness.proof import suite
-from harness.proof.statistics import CaseSummary, Summary
-from tests.edits.conftest import desk_in
 from tests.page.conftest import Delay, button, no_time_passing, until
-from tests.support.shell import commit
+from tests.support.desk import desk_in
+from tests.support.shell import call, commit
 
 NOTES = "".join(f"line {n}\n" for n in range(20))
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return desk_in(tmp_path / "harness")
-
-
-@pytest.fixture
 def url(desk, serve):
-    return serve(desk.repository)
+    return serve(*desk.place, "-C", desk.top)
 
 
 def lessons(desk, *names):
@@ -32,7 +22,7 @@ def lessons(desk, *names):
 
 
 def states(desk):
-    return [(edit.state, edit.verdict) for edit in all_edits(desk.repository)]
+    return [(edit.state, edit.verdict) for edit in desk.edits()]
 
 
 def shows(page, title):
@@ -80,7 +70,7 @@ def test_an_edit_that_changes_on_screen_must_be_read_again(desk, page, url):
     shows(page, "exports")
     late = Delay(page, "**/accept")
     button(page, "Accept").click()
-    amend(desk.repository, edit, lambda _, text: text.replace("About", "Never"))
+    desk.reword(edit, "memories/exports.md", lambda text: text.replace("About", "Never"))
     late.release()
     expect(page.get_by_text("has changed since the page showed it")).to_be_visible()
     expect(page.locator(".line.added").last).to_contain_text("Never exports.")
@@ -178,26 +168,47 @@ def test_an_edit_is_reworded_adopted_as_reworded_and_reverted(desk, page, url):
 
 def test_the_queue_names_each_layer_and_an_edit_can_move_to_another(tmp_path, page, serve):
     project, team = desk_in(tmp_path / "project", ".harness/"), desk_in(tmp_path / "team")
-    repository = Repository.open(project.folder, {"project": str(project.folder), "team": str(team.folder)})
+    call("use", team.folder)
     lessons(project, "ours"), lessons(team, "theirs")
-    page.goto(serve(repository))
+    page.goto(serve("-C", project.top))
     expect(page.locator(".item .facts")).to_contain_text(["project", "team"])
     button(page, "Move to team").click()
     expect(page.locator(".meta .chip")).to_have_text("team")
     button(page, "Accept").click()
     shows(page, "theirs")
     assert (team.folder / "memories/ours.md").exists()
-    assert [edit.state for edit in every_edit(repository)] == ["rejected", "pending", "adopted"]
+    assert [edit.state for edit in call("log", "-C", project.top, "--json").json[::-1]] == [
+        "rejected",
+        "pending",
+        "adopted",
+    ]
 
 
-def measure(repository, passed, failed, errors=0, cost=None, model="small"):
+def measure(desk, passed, failed, errors=0, cost=None):
     """Record a made-up result for HEAD, with one attempt at each case."""
     outcomes = [(1, 0, 0)] * passed + [(0, 1, 0)] * failed + [(0, 0, 1)] * errors
-    cases = tuple(CaseSummary(f"case-{n}", "train", *each) for n, each in enumerate(outcomes))
-    rate, head = passed / (passed + failed), repository.head()
-    figures = (passed, failed, errors, rate, (0.0, 1.0), 1.0, None, None, Usage(cost_usd=cost), None, 0, 0)
-    summary = Summary("head", tree_at(repository, head), head, model, "2030-01-01T00:00:00Z", cases, *figures)
-    suite.append(repository, summary)
+    cases = [dict(zip(("passed", "failed", "errors"), each, strict=True)) for each in outcomes]
+    summary = {
+        **dict.fromkeys(("mean_score", "best_score", "median_seconds")),
+        "label": "head",
+        "model": "small",
+        "time": "2030-01-01T00:00:00Z",
+        "usage": {"cost_usd": cost},
+        "tree": desk.json("compile").tree,
+        "commit": desk.git("rev-parse", "HEAD"),
+        "passed": passed,
+        "failed": failed,
+        "errors": errors,
+        "denials": 0,
+        "gave_up": 0,
+        "pass_rate": passed / (passed + failed),
+        "interval": (0.0, 1.0),
+        "best_of_k": 1.0,
+        "cases": [{"name": f"case-{n}", "split": "train", **each} for n, each in enumerate(cases)],
+    }
+    (results := desk.folder / "runs/evals").mkdir(parents=True, exist_ok=True)
+    with (results / "summaries.jsonl").open("a") as file:
+        print(json.dumps({"format": 1, **summary}), file=file)
 
 
 def test_the_history_gives_each_commit_its_own_result_and_joins_only_what_compares(desk, page, url):
@@ -215,7 +226,7 @@ def test_the_history_gives_each_commit_its_own_result_and_joins_only_what_compar
         if name == "B":
             commit(desk.top, {"a.txt": "Not the harness.\n"})
         if result:
-            measure(desk.repository, *result)
+            measure(desk, *result)
     page.goto(f"{url}#/history")
     rates = page.locator("td.figure:nth-last-child(2)")
     expect(rates).to_have_text(["–", "50%", "12%", "100%", "60%", "100%", "75%", "–"])

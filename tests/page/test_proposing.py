@@ -37,7 +37,7 @@ def decide(page, deed, reason):
 
 def test_a_proposed_edit_keeps_its_link_and_rejecting_it_closes_the_request(hosted, page, serve):
     ana = hosted.clone("ana")
-    propose(page, serve(ana.repository), ana.memory("orders", "Orders use semicolons."))
+    propose(page, serve(*ana.place), ana.memory("orders", "Orders use semicolons."))
     expect(page.locator(".meta .badge")).to_have_text("proposed")
     expect(page.locator(".edit a[href$='/pulls/1']").first).to_be_visible()
     decide(page, "Reject", "Too narrow.")
@@ -46,7 +46,7 @@ def test_a_proposed_edit_keeps_its_link_and_rejecting_it_closes_the_request(host
 
 def test_reverting_a_merged_edit_says_that_it_must_be_pushed(hosted, page, serve):
     ana = hosted.clone("ana")
-    propose(page, serve(ana.repository), ana.memory("orders", "Orders use semicolons."))
+    propose(page, serve(*ana.place), ana.memory("orders", "Orders use semicolons."))
     hosted.squash(1)
     ana("sync")
     decide(page, "Revert", "Commas again.")

@@ -1,17 +1,14 @@
 """Following and steering runs in the page, and the same view in a saved file."""
 
 import base64
+import contextlib
 import os
 import threading
 
+import httpx
 import msgspec
-import pytest
 from playwright.sync_api import expect
 
-from harness.base.errors import HarnessError
-from harness.base.ids import new_id
-from harness.cli.steering import Steering
-from harness.cli.web.markdown import tree_of
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log
 from tests.page.conftest import MARKUP, Delay, button, until
@@ -132,14 +129,22 @@ def test_a_continued_run_has_its_own_variables_and_its_reply_streams(bench, mode
     assert page.inner_text(".feed").count("That is all.") == 1
 
 
-def test_a_view_does_not_continue_a_run_without_the_secret_that_its_cells_had(bench, model):
+def test_a_view_does_not_continue_a_run_without_the_secret_that_its_cells_had(bench, model, url):
     bench.configure("sandbox: {env: [DATABASE_URL]}")
     model.script("Ready.")
     run = bench.run(environ={**os.environ, "DATABASE_URL": "postgres://shop:hunter2-long@db/shop"}).run
-    steering = Steering(bench.repository, bench.workspace, trust=True)
-    with pytest.raises(HarnessError, match="had a value of DATABASE_URL"):
-        steering.send(run, "Go on.")
-    steering.close()
+    root, token = url.split("/?token=")
+    sent = {"json": {"text": "Go on."}, "headers": {"Authorization": f"Bearer {token}"}, "trust_env": False}
+    assert "had a value of DATABASE_URL" in httpx.post(f"{root}/api/runs/{run}/send", **sent).text
+
+
+def test_markdown_links_only_to_the_web_shows_a_links_host_and_loads_no_image(bench, model, page, url):
+    others = "[a](javascript:alert(1)) [a](data:text/html,x) [a](/api/pulse) <a href='https://x.org'>a</a>"
+    model.script(f"{others}\n\n![bank.org](https://bank.org@x.org/p)")
+    page.goto(f"{url}#/runs/{bench.run().run}")
+    answer = page.locator(".feed .prose", has_text="bank.org (x.org)").first
+    expect(answer.locator("a")).to_have_attribute("href", "https://bank.org@x.org/p")
+    expect(answer.locator("img")).to_have_count(0)
 
 
 def test_a_run_shows_its_files_long_output_and_markdown_as_does_its_saved_file(
@@ -192,24 +197,11 @@ def test_a_run_shows_its_files_long_output_and_markdown_as_does_its_saved_file(
     assert (bench.workspace / "README.md").read_text() == "A project.\n"
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["[a](javascript:alert(1))", "[a](data:text/html,x)", "[a](/api/pulse)", "<a href='https://x.org'>a</a>"],
-)
-def test_markdown_links_only_to_the_web(text):
-    assert "('a'," not in str(tree_of(text))
-
-
-def test_a_markdown_link_shows_its_host_and_an_image_is_not_loaded():
-    link = [("a", {"href": "https://bank.org@x.org/p"}, ["bank.org"]), ("span.quiet", {}, [" (x.org)"])]
-    assert tree_of("![bank.org](https://bank.org@x.org/p)") == [("p", {}, link)]
-
-
 def test_any_of_three_hundred_runs_is_reached_by_paging_search_filter_name_or_prefix(bench, model, page, url):
     model.script("Done.")
     start, runs = bench.store.start(bench.run("The oldest.", name="nightly").run), []
     for number in range(299):
-        runs.append(run := new_id("r"))
+        runs.append(run := f"r-{os.urandom(8).hex()}")
         log = Log(bench.store.path(run))
         log.append(msgspec.structs.replace(start, run=run, root=run, name=None, title=f"Task {number}."))
         log.append(ev.StatusChanged(status="failed" if number == 7 else "done"))
@@ -229,11 +221,18 @@ def test_any_of_three_hundred_runs_is_reached_by_paging_search_filter_name_or_pr
         expect(page).to_have_url(f"{url}#/runs/{run}")
 
 
-def test_a_list_of_subagents_that_is_cut_short_says_so(bench, model, page, url, monkeypatch):
-    monkeypatch.setattr("harness.cli.web.runs._CHILDREN", 2)
-    model.script(code("await rlm.map(['One.', 'Two.', 'Three.'])"), *["Done."] * 4)
-    page.goto(f"{url}#/runs/{bench.run().run}")
-    expect(page.locator(".family .label")).to_have_text("Latest of 3 subagents")
+def test_a_list_of_subagents_that_is_cut_short_says_so(bench, model, page, url):
+    model.script("Done.")
+    run = bench.run().run
+    start, log = bench.store.start(run), Log(bench.store.path(run))
+    list(log.load())
+    for number in range(201):
+        log.append(ev.ChildStarted(child=(child := f"r-{number:016}"), name=f"Task {number}."))
+        with contextlib.closing(Log(bench.store.path(child))) as own:
+            own.append(msgspec.structs.replace(start, run=child, parent=run))
+    log.close()
+    page.goto(f"{url}#/runs/{run}")
+    expect(page.locator(".family .label")).to_have_text("Latest of 201 subagents")
 
 
 def test_a_run_of_ten_thousand_events_is_drawn_a_window_at_a_time_and_keeps_its_place(

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from harness.base.errors import HarnessError
+from harness import HarnessError
 from harness.proof.bisect import NeverPassed, Search
 from tests.proof.evals.rig import case
 from tests.support.shell import commit, git, harness, write

@@ -1,15 +1,15 @@
 import os
 import sys
 import venv
+from unittest import mock
 
 import pytest
 
-from harness.entries import trees
-from harness.entries.trust import Untrusted
+from harness import Harness
 from harness.kernel import sandbox
-from harness.proof.pin import pin
-from harness.proof.replay import player, replay_run
+from harness.proof.replay import player
 from harness.service import operations as ops
+from tests.proof.evals.rig import flags
 from tests.runtime.test_family import by_task
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, write
@@ -27,9 +27,13 @@ def play(bench, *cells, **fields):
     return bench.run("root", **fields).run
 
 
-def replayed(bench, run, at=None, **options):
-    tree = at and trees.tree_at(bench.repository, at)
-    return replay_run(bench.repository, run, tree, trust=True, **options)
+def replayed(bench, run, at=None, sandbox=None, **options):
+    with mock.patch.dict(os.environ, {"HARNESS_SANDBOX": sandbox} if sandbox else {}):
+        return Harness.open(bench.folder, trust=True).replay(run, at=at, **options)
+
+
+def pin(bench, run, **options):
+    return bench.json("pin", run, *flags(**options), "--trust")
 
 
 def identical(bench, run, **options):
@@ -62,8 +66,7 @@ def test_a_changed_skill_diverges_with_a_diff_and_the_command_exits_1(bench):
     identical(bench, run)
     done = harness("replay", run, "--at", "HEAD", "--trust", "-H", bench.folder, expect=1)
     assert "differs in its output" in done.stdout and "\n-6\n+3" in done.stdout
-    with pytest.raises(Untrusted):
-        replay_run(bench.repository, run)
+    assert "not trusted" in bench.refusal("replay", run)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +112,7 @@ def test_an_editable_install_runs_the_recorded_source_and_not_todays(bench, back
     run = play(bench, "!.venv/bin/python -Bc 'import shop; print(shop.FAILED, \"failed\", shop.__file__)'")
     commit(bench.workspace, {"src/shop.py": "FAILED = 0\n"})
     assert "6 failed" in bench.outputs(run)[0]
-    assert identical(bench, run, environ=environ).lines == 1
+    assert identical(bench, run, sandbox=back_end).lines == 1
 
 
 @pytest.mark.skipif(sandbox.best()[0] != "bubblewrap", reason="only bubblewrap can move a folder")
@@ -137,7 +140,7 @@ def test_a_skills_function_is_itself_to_a_cell_and_its_results_are_counted(bench
 
 def test_a_pin_masks_only_the_words_that_were_unstable(bench):
     bench.configure(files=skill("print(__import__('os').urandom(8).hex(), 'total', sum(numbers))"))
-    pin(bench.repository, play(bench, "skills.calc.total([1, 2])"), name="calc", trust=True)
+    pin(bench, play(bench, "skills.calc.total([1, 2])"), name="calc")
     again = ("replay", "recordings/calc", "--trust", "-H", bench.folder)
     assert "1 unstable word masked" in harness(*again).stdout
     commit(bench.folder, skill("print(__import__('os').urandom(8).hex(), 'total', max(numbers))"))
@@ -161,15 +164,14 @@ def test_the_real_workspace_is_never_written(bench, sandboxed):
         "print(open('log.txt').read(), open('new/a.txt').read())",
         "open('vendor/log', 'a').write('!');",
     )
-    environ = {**os.environ, **({} if sandboxed else {"HARNESS_SANDBOX": "off"})}
-    assert replayed(bench, run, environ=environ).cells == (3 if sandboxed else 4)
+    assert replayed(bench, run, sandbox=None if sandboxed else "off").cells == (3 if sandboxed else 4)
     names = ("log.txt", "new/a.txt", "vendor/log")
     assert [(bench.workspace / name).read_text() for name in names] == ["x", "ax", "!"]
 
 
 def test_with_no_sandbox_a_computed_path_does_not_reach_the_real_workspace(bench):
     run = play(bench, f"open({str(bench.workspace)[::-1]!r}[::-1] + '/log.txt', 'a').write('x')")
-    report = replayed(bench, run, environ={**os.environ, "HARNESS_SANDBOX": "off"})
+    report = replayed(bench, run, sandbox="off")
     assert "does not write to the real workspace" in report.divergence.diff and report.warnings
     assert (bench.workspace / "log.txt").read_text() == "x"
 
@@ -220,7 +222,7 @@ def test_a_runs_own_edit_stays_on_top_of_another_revision_and_is_not_made_twice(
     assert bench.events(run, "cell_finished")[-1].answer == 3
     assert identical(bench, run, at="HEAD").cells == 2
     assert git(bench.folder, "for-each-ref") == refs
-    pin(bench.repository, run, name="calc", trust=True)
+    pin(bench, run, name="calc")
 
 
 def test_cells_that_timed_out_or_died_are_run_and_not_compared(bench):

@@ -2,8 +2,7 @@ import time
 
 import pytest
 
-from harness.base.errors import HarnessError
-from harness.runtime.policies import goals
+from harness import HarnessError
 from harness.runtime.policies import pace as parking
 from harness.service import operations as ops
 from tests.support.scripted import code
@@ -52,7 +51,7 @@ def test_a_blocked_goal_is_open_again_on_resume_and_outlives_compaction(bench, m
     assert "Your goal: Rotate the logs" in bench.events(result.run, "compacted")[0].text
 
 
-@pytest.mark.parametrize(("limits", "turns"), [({"max_turns": 3}, 3), ({}, goals.MAX_STALLS)])
+@pytest.mark.parametrize(("limits", "turns"), [({"max_turns": 3}, 3), ({}, 8)])
 def test_an_open_goal_never_ends_in_success(bench, model, limits, turns):
     model.otherwise = "Done."
     assert (bench.run(goal="Ship", **limits).status, len(model.requests)) == ("limit", turns)

@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from harness.base.durations import seconds_in
-from harness.base.errors import HarnessError, UsageError
-from harness.runtime.policies.heartbeats import MAX_HEARTBEATS
+from harness import HarnessError
+from harness.base.errors import UsageError
 from harness.service import operations as ops
 from harness.service.assembly import controls
 from tests.support.scripted import code
@@ -37,17 +36,15 @@ def chat(bench, model):
     return run
 
 
-@pytest.mark.parametrize(
-    ("given", "seconds"), [(90, 90), (" 90 ", 90), ("5m", 300), ("1h 30min", 5400), ("Every 2 Hours", 7200)]
-)
-def test_an_interval_is_read_as_people_write_it(given, seconds):
-    assert seconds_in(given, 1, 10**6) == seconds
+def test_an_interval_is_read_as_people_write_it(bench, chat):
+    for given, seconds in {90: 90, " 90 ": 90, "5m": 300, "1h 30min": 5400, "Every 2 Hours": 7200}.items():
+        assert bench.client.call(ops.CreateHeartbeat(chat, "Look.", given)).interval == seconds
 
 
-@pytest.mark.parametrize("given", ["", "soon", "5ms", "1 month", "-5m", 0.5, float("nan"), "inf", "1,5h"])
-def test_any_other_interval_is_refused(given):
-    with pytest.raises(UsageError):
-        seconds_in(given, 1, 10**6)
+def test_any_other_interval_is_refused(bench, chat):
+    for given in ("", "soon", "5ms", "1 month", "-5m", 0.5, float("nan"), "inf", "1,5h"):
+        with pytest.raises(UsageError):
+            bench.client.call(ops.CreateHeartbeat(chat, "Look.", given))
 
 
 def test_an_agents_heartbeat_wakes_it_after_it_finishes_until_it_is_deleted(bench, model):
@@ -102,7 +99,7 @@ def test_the_agent_cannot_delete_the_users_heartbeat_and_there_is_a_most(bench, 
     bench.wait(chat)
     assert "only they can change it" in bench.outputs(chat)[0]
     with pytest.raises(HarnessError, match="at most 20"):
-        for _ in range(MAX_HEARTBEATS):
+        for _ in range(20):
             bench.client.call(ops.CreateHeartbeat(chat, "More.", 600))
 
 

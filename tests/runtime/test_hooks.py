@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from harness.entries.trust import Untrusted
-from harness.service.operations import Undo
-from harness.service.undo import undo
+from harness.base.errors import UsageError
 from tests.support.scripted import code
 from tests.support.shell import write
 
@@ -23,7 +21,7 @@ def test_a_formatter_gets_the_changed_files_once_and_its_work_is_undone_with_the
     run = bench.run().run
     assert model.requests[1].last.endswith("It changed -a $(b).py.\n<./-a $(b).py>")
     assert (bench.workspace / "-a $(b).py").read_text() == "formatted\n"
-    assert undo(bench.repository, Undo(run)).clashes == ()
+    assert bench.json("undo", run).clashes == []
     assert not (bench.workspace / "-a $(b).py").exists()
 
 
@@ -49,5 +47,5 @@ def test_a_hook_that_never_passes_fails_the_run(bench, model):
 
 def test_hooks_need_trust(bench):
     configure(bench, after_change="tidy", before_finish="lint")
-    with pytest.raises(Untrusted, match=r"`tidy` after files change\n.*`lint` before a finish"):
+    with pytest.raises(UsageError, match=r"`tidy` after files change\n.*`lint` before a finish"):
         bench.start(trust=False)

@@ -1,11 +1,14 @@
 """A small model is shown the files that a task names. The model is scripted."""
 
+from pathlib import Path
+
 import pytest
 
 from harness.base.conversation import Said
-from harness.base.text import instructions
 from harness.models.embedded.grammar import grammar_for
 from tests.support.shell import commit, write
+
+SMALL_PROMPT = (Path(__file__).parents[2] / "harness/instructions/base-small.md").read_text()
 
 
 @pytest.fixture
@@ -72,4 +75,4 @@ def test_a_capable_model_opens_files_for_itself(bench, ask):
 
 
 def test_the_small_prompt_has_no_worked_example_to_copy():
-    assert "```" not in instructions("base-small")
+    assert "```" not in SMALL_PROMPT

@@ -8,7 +8,8 @@ import os
 
 import pytest
 
-from harness.base.errors import HarnessError, UsageError
+from harness import HarnessError
+from harness.base.errors import UsageError
 from harness.models import providers
 from harness.models.direct import Direct
 from harness.service import operations as ops

@@ -1,19 +1,12 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
-import jsonschema
-import pytest
-
-import harness as package
 from harness.base import home
-from harness.base.errors import UsageError
-from harness.runtime import grants
-from harness.runtime.grants import Grant
 from harness.service import operations as ops
 from harness.trajectory.store import pending_approvals
 from tests.security.cells import answer, asked, crash_after, needs_sandbox, play, told, until_file
+from tests.support.schemas import validate
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, git, harness, wait_for
 
@@ -22,6 +15,16 @@ WIDEN = "await request_sandbox('network', 'to install')"
 
 def ask(command):
     return f"finish(await request_approval({command!r}, 'it is needed'))"
+
+
+def grant_always(bench, model):
+    """Gives the file in which the grant is kept."""
+    model.script(code(WIDEN), "Done.")
+    run = bench.start(approvals="wait")
+    answer(bench, always=True)
+    bench.wait(run)
+    (stored,) = (home.home() / "grants").iterdir()
+    return stored
 
 
 def test_an_approved_command_runs_once_outside_without_keys(bench, model, tmp_path, monkeypatch):
@@ -143,14 +146,9 @@ def test_one_grant_covers_every_child(bench, model):
     ] * 6
 
 
-def test_always_is_the_users_own_for_one_project_and_can_be_revoked(bench, model, tmp_path):
-    model.script(code(WIDEN), "Done.")
-    run = bench.start(approvals="wait")
-    answer(bench, always=True)
-    bench.wait(run)
-    (stored,) = (home.home() / "grants").iterdir()
-    schema = json.loads((Path(package.__file__).parent / "schemas/grants.json").read_text())
-    jsonschema.validate(json.loads(stored.read_text()), schema)
+def test_always_is_the_users_own_for_one_project_and_can_be_revoked(bench, model):
+    stored = grant_always(bench, model)
+    validate(json.loads(stored.read_text()), "grants")
     assert git(bench.folder, "status", "--short") == ""
     assert play(bench, WIDEN)[0].status == "ok"
     assert play(bench, WIDEN, workspace=os.getcwd())[0].status == "error"  # noqa: PTH109
@@ -158,18 +156,16 @@ def test_always_is_the_users_own_for_one_project_and_can_be_revoked(bench, model
     assert revoked == [{"profile": "network", "asked_from": "workspace"}] and not stored.exists()
 
 
-def test_a_grant_does_not_free_an_agent_that_was_held_tighter():
-    grant = Grant("network", "workspace")
-    assert grant.covers(grant) and Grant("off", "workspace").covers(grant)
-    assert not grant.covers(Grant("network", "readonly")) and not grant.covers(Grant("off", "workspace"))
+def test_a_grant_does_not_free_an_agent_that_was_held_tighter(bench, model):
+    grant_always(bench, model)
+    assert play(bench, WIDEN, sandbox="readonly")[0].status == "error"
+    assert play(bench, "await request_sandbox('off', 'to see')")[0].status == "error"
 
 
-def test_a_damaged_record_grants_nothing_and_is_named(tmp_path):
-    grants.remember(tmp_path, tmp_path, Grant("network", "workspace"))
-    (stored,) = (home.home() / "grants").iterdir()
+def test_a_damaged_record_grants_nothing_and_is_named(bench, model):
+    stored = grant_always(bench, model)
     stored.write_text(stored.read_text(), encoding="utf-16")
-    assert grants.listed(tmp_path, tmp_path) == [Grant("network", "workspace")]
+    assert bench.json("approve", "--grants") == [{"profile": "network", "asked_from": "workspace"}]
     stored.write_text("{")
-    assert grants.standing(tmp_path, tmp_path) == []
-    with pytest.raises(UsageError, match=stored.name):
-        grants.listed(tmp_path, tmp_path)
+    assert play(bench, WIDEN)[0].status == "error"
+    assert stored.name in bench.refusal("approve", "--grants")

@@ -1,11 +1,5 @@
 import pytest
 
-from harness.base.redaction import Redactor, Secret
-from harness.entries.project import Project
-from harness.kernel.interface import Refusal
-from harness.runtime import worktrees
-from harness.service.operations import Undo
-from harness.service.undo import undo
 from tests.security.cells import needs_sandbox, play, told
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
@@ -21,6 +15,36 @@ def program(path, mark):
     write(path.parent, {path.name: f"#!/bin/sh\ntouch {mark}\ncat\n"})
     path.chmod(0o755)
     return path
+
+
+def in_a_worktree(bench, *cells, **fields):
+    """Gives the branch of a subagent that ran these cells in a worktree."""
+    spawn = "child = await rlm('Work.', worktree=True)\nawait child.result()\nfinish(child.branch)"
+    bench.model.script(code(spawn), code(*cells, "finish(1)"))
+    return bench.run(**fields).answer
+
+
+def test_a_link_is_committed_as_a_link_and_is_not_followed(bench, repo, tmp_path):
+    write(tmp_path, {"private/b.txt": "secret"})
+    (repo / "sub").rename(tmp_path / "moved")
+    (repo / "sub").symlink_to(tmp_path / "private")
+    through, whole = play(
+        bench, "await commit('Work', ['sub/b.txt'])", "await commit('Work', ['.'])", workspace=str(repo)
+    )
+    assert "PermissionError" in through.output
+    assert whole.status == "ok"
+    assert git(repo, "show", "--format=", "--name-status").split() == ["A", "sub", "D", "sub/b.txt"]
+
+
+@needs_sandbox
+def test_a_workspace_that_became_a_link_gets_no_worktree(bench, model, repo, tmp_path):
+    def swap(_):
+        (repo / "sub").rename(tmp_path / "moved")
+        (repo / "sub").symlink_to(tmp_path / "moved")
+        return code("await rlm('Work.', worktree=True)")
+
+    model.script(code("1"), swap, "Done.")
+    assert "is a link" in bench.outputs(bench.run(workspace=str(repo / "sub")).run)[1]
 
 
 def test_only_the_named_paths_go_in_and_staged_work_stays(bench):
@@ -79,8 +103,7 @@ def test_no_hook_filter_or_nested_repository_runs_outside_the_sandbox(bench, tmp
     git(repo, "config", "core.hooksPath", "hooks")
     write(repo, {"a.txt": "changed\n", "nested/file": "y", "new": "x"})
     assert play(bench, "await commit('Some', ['a.txt', 'new'])")[0].status == "ok"
-    worktrees.add(Project.at(repo), repo, "r-0123456789", "child", [], Redactor())
-    worktrees.keep(Project.at(repo), "The rest", [], Redactor())
+    assert in_a_worktree(bench, "!echo more >> a.txt")
     assert not mark.exists()
     git(repo, "add", "--renormalize", "a.txt")
     assert mark.exists()
@@ -100,36 +123,24 @@ def test_the_runner_starts_a_filter_only_if_no_cell_can_have_written_it(bench, t
     assert mark.exists() != writable
 
 
-def test_a_link_is_committed_as_a_link_and_is_no_workspace(repo, tmp_path):
-    write(tmp_path, {"private/b.txt": "secret"})
-    (repo / "sub").rename(tmp_path / "moved")
-    (repo / "sub").symlink_to(tmp_path / "private")
-    with pytest.raises(Refusal, match="protected"):
-        worktrees.keep(Project.at(repo), "Work", ["sub/b.txt"], Redactor())
-    with pytest.raises(Refusal, match="is a link"):
-        worktrees.add(Project.at(repo), repo / "sub", "r-0123456789", "child", [], Redactor())
-    worktrees.keep(Project.at(repo), "Work", [], Redactor())
-    assert git(repo, "show", "--format=", "--name-status").split() == ["A", "sub", "D", "sub/b.txt"]
-
-
 def test_a_locked_index_stops_it_with_nothing_changed(bench):
     write(bench.workspace, {"README.md": "changed\n", ".git/index.lock": ""})
     assert "index.lock" in play(bench, "await commit('Work', ['README.md'])")[0].output
     assert git(bench.workspace, "rev-list", "--count", "HEAD") == "1"
 
 
-def test_a_worktree_starts_from_the_workspace_as_it_is(repo):
+def test_a_worktree_starts_from_the_workspace_as_it_is(bench, repo):
     write(repo, {"a.txt": "edited\n", "new/file": "x", "hidden/file": "x"})
     (repo / "sub/b.txt").unlink()
     before = git(repo, "status", "--short")
-    _, branch = worktrees.add(Project.at(repo), repo, "r-0123456789", "child", ["hidden"], Redactor())
+    branch = in_a_worktree(bench, workspace=str(repo), hide=(str(repo / "hidden"),))
     changed = git(repo, "diff", "--name-status", "main", branch).split()
     assert changed == ["M", "a.txt", "A", "new/file", "D", "sub/b.txt"]
     assert git(repo, "status", "--short") == before
 
 
-def undone(bench):
-    return undo(bench.repository, Undo(bench.store.resolve("last")))
+def undone(bench, expect=0):
+    return bench.json("undo", expect=expect)
 
 
 def state(repo):
@@ -160,7 +171,7 @@ def test_undo_brings_back_a_branch_a_stash_and_staged_work_even_after_gc(bench):
 def test_undo_leaves_git_alone_once_the_person_has_built_on_it(bench):
     play(bench, "!echo x > new\nawait commit('Add', ['new'])")
     commit(bench.workspace, {"later": "x"}, "Mine")
-    assert "you have changed the branch main" in undone(bench).clashes[0].reason
+    assert "you have changed the branch main" in undone(bench, expect=1).clashes[0].reason
     assert git(bench.workspace, "log", "-1", "--format=%s") == "Mine"
 
 
@@ -196,8 +207,8 @@ def test_a_secret_that_a_cell_copied_into_a_file_is_not_committed(bench):
     assert git(bench.workspace, "ls-files") == "README.md"
 
 
-def test_a_subagents_work_is_kept_but_for_a_file_that_gained_a_secret(repo):
-    commit(repo, {"old.txt": "otter-5521\n"})
-    write(repo, {"old.txt": "otter-5521\nmore\n", "new.txt": "otter-5521\n"})
-    worktrees.keep(Project.at(repo), "Work", [], Redactor([Secret("TOKEN", "otter-5521")]))
-    assert git(repo, "status", "--short") == "?? new.txt"
+def test_a_subagents_work_is_kept_but_for_a_file_that_gained_a_secret(bench, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "otter-5521-lantern")
+    commit(bench.workspace, {"old.txt": "otter-5521-lantern\n"})
+    branch = in_a_worktree(bench, "!cp old.txt new.txt; echo more >> old.txt")
+    assert git(bench.workspace, "diff", "--name-only", "main", branch) == "old.txt"

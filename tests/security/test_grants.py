@@ -4,12 +4,10 @@ import shutil
 
 import pytest
 
-from harness.entries.config import read_config
-from harness.entries.starter import init
-from harness.runtime.grants import CommandGrant, denied_by
 from tests.security.cells import answer, asked, needs_sandbox, play
+from tests.support.desk import compiled_at
 from tests.support.scripted import code
-from tests.support.shell import commit, harness
+from tests.support.shell import call, commit, harness
 from tests.support.web import serving
 
 
@@ -23,6 +21,31 @@ def server():
             f"import urllib.request\nprint(urllib.request.urlopen({server.url!r}).read().decode())"
         )
         yield server
+
+
+def requested(bench, *commands):
+    return play(bench, *(f"await request_approval({each!r}, 'to see')" for each in commands))
+
+
+def test_a_command_is_granted_for_always_by_a_prefix_which_covers_no_second_command(bench, model):
+    model.script(code("await request_approval('echo status --all', 'to see')"), "Done.")
+    run = bench.start(approvals="wait")
+    harness("approve", asked(bench).id, "--always", "--prefix", "echo status", "-H", bench.folder)
+    bench.wait(run)
+    rests = ["x", "; id", " && id", " | sh", " $(id)", ' "$(id)"', " > a", "\nid", " *", " `id`"]
+    covered, *others = requested(
+        bench, "echo status -q", "echo other", *(f"echo status{rest}" for rest in rests)
+    )
+    assert covered.status == "ok"
+    assert [cell.output for cell in others if "PermissionError" not in cell.output] == []
+
+
+def test_a_denied_prefix_is_found_anywhere_in_a_command_and_leaves_others_alone(bench):
+    bench.configure("sandbox: {deny: [rm -rf, git push]}")
+    commands = ["git push", "/usr/bin/git -C a push -f", "A=1 env git 'push'", "true;sh -c 'git push'"]
+    other, *denied = requested(bench, "git pull && echo push", *commands)
+    assert "sandbox.deny" not in other.output
+    assert [cell.output for cell in denied if "sandbox.deny" not in cell.output] == []
 
 
 @needs_sandbox
@@ -57,16 +80,6 @@ def test_a_grant_holds_in_the_cell_that_asked(bench, model, server, wanted):
     assert bench.outputs(run)[0].strip() == "served"
 
 
-def test_a_command_is_granted_for_always_by_a_prefix(bench, model):
-    model.script(code("await request_approval('echo status --all', 'to see')"), "Done.")
-    run = bench.start(approvals="wait")
-    harness("approve", asked(bench).id, "--always", "--prefix", "echo status", "-H", bench.folder)
-    bench.wait(run)
-    commands = ["echo status -q", "echo other", "echo status; echo more"]
-    cells = play(bench, *(f"await request_approval({each!r}, 'to see')" for each in commands))
-    assert [cell.status for cell in cells] == ["ok", "error", "error"]
-
-
 def test_a_command_that_runs_what_cells_write_is_approved_each_time(bench, model):
     model.script(code("await request_approval('make deploy', 'to ship')"), "Done.")
     run = bench.start(approvals="wait")
@@ -83,32 +96,10 @@ def test_a_denied_prefix_is_refused_with_no_question(bench):
 
 
 @pytest.mark.parametrize(
-    "rest", ["x", " && id", " | sh", " $(id)", ' "$(id)"', " > a", "\nid", " *", " `id`"]
-)
-def test_a_prefix_covers_no_second_command(rest):
-    assert not CommandGrant("docker compose ps").covers(CommandGrant(f"docker compose ps{rest}"))
-
-
-@pytest.mark.parametrize(
-    "command", ["git push", "/usr/bin/git -C a push -f", "A=1 env git 'push'", "true;sh -c 'git push'"]
-)
-def test_a_denied_prefix_is_found_anywhere_in_a_command(command):
-    assert denied_by(command, ["rm -rf", "git push"]) == "git push"
-
-
-def test_a_denied_prefix_leaves_other_commands_alone():
-    assert denied_by("git pull && echo push", ["git push"]) is None
-
-
-@pytest.mark.parametrize(
     ("files", "hosts"),
     [(["uv.lock", "web/package-lock.json"], ("python", "node")), (["yarn.lock"], ("node",)), (["a.c"], ())],
 )
 def test_init_writes_the_presets_for_the_lock_files(tmp_path, files, hosts):
     commit(tmp_path / "shop", dict.fromkeys(files, ""))
-    made = init(tmp_path / "shop/.harness")
-    assert read_config((made.folder / "harness.yaml").read_bytes())[0].sandbox.hosts == hosts
-
-
-def test_a_url_among_the_hosts_is_an_error_that_says_what_to_write():
-    assert "no URL" in read_config(b"sandbox: {hosts: ['https://a.example']}")[1][0].fix
+    call("init", "-C", tmp_path / "shop")
+    assert compiled_at(tmp_path / "shop/.harness").config.sandbox.hosts == hosts

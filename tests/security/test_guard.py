@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from harness.entries import trees
 from tests.security.cells import needs_mounts, needs_sandbox, remarks, until_file
 from tests.support.scripted import code
 from tests.support.shell import commit, git, wait_for, write
@@ -51,16 +50,12 @@ def test_a_persons_save_under_a_mount_is_loaded(bench, model):
 
 
 def test_the_hosts_adoption_during_a_cell_is_not_a_forgery(bench, model):
-    def adopt(run):
-        commit(bench.folder, {"prompts/note.md": NOTE.format("ADOPTED")})
-        item = trees.files(bench.repository, "HEAD")["prompts/note.md"]
-        view = bench.client.host.find(run).family.view
-        bench.client.run(view.apply(bench.repository, "e-1", {"prompts/note.md": item}))
-        bench.client.run(view.withdraw("e-1"))
-
-    model.script(PAUSE, "Done.")
-    result = during_a_cell(bench, adopt, sandbox="off")
-    assert "ADOPTED" in model.requests[-1].last and remarks(bench, result.run) == []
+    bench.configure("adopt: {prompt: auto}")
+    model.script(code("await harness.create('prompt', 'note', 'Keep it adopted.')", "1"), "Done.")
+    run = bench.run("Keep it adopted.", sandbox="off").run
+    assert (bench.folder / "prompts/note.md").exists()
+    assert "was removed" not in model.requests[-1].text
+    assert [text for text in remarks(bench, run) if "not loaded" in text] == []
 
 
 @pytest.fixture
@@ -109,7 +104,7 @@ def test_a_memory_that_is_adopted_at_once_is_not_a_forgery(bench, model):
 
 
 def test_a_run_on_a_fixed_tree_never_loads_the_disk(bench, model):
-    tree = trees.snapshot(bench.repository)
+    tree = bench.json("compile").tree
     write(bench.folder, {"prompts/note.md": NOTE.format("BY HAND")})
     model.script(code("1"), "Done.")
     assert bench.events(bench.run(sandbox="off", tree=tree).run, "harness_changed") == []

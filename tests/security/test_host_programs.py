@@ -2,12 +2,10 @@ import os
 
 import pytest
 
-from harness.base import programs
 from harness.base.errors import UsageError
-from harness.entries import unreviewed
-from harness.git.command import Git
 from tests.security.cells import play, remarks
-from tests.support.shell import write
+from tests.support.scripted import code
+from tests.support.shell import harness, write
 
 
 def plant(name, mark):
@@ -15,17 +13,19 @@ def plant(name, mark):
 
 
 @pytest.fixture
-def project(tmp_path):
-    write(tmp_path / "project", {"key": "", "bin/git": "#!/bin/sh\n", "a b.py": "", "team.key": ""})
-    (tmp_path / "project/bin/git").chmod(0o755)
-    (tmp_path / "link").symlink_to(tmp_path / "project/bin/git")
-    unreviewed.open_to_cells(tmp_path / "project")
-    return tmp_path / "project"
+def project(bench, monkeypatch):
+    """The current folder, in which cells have run."""
+    write(bench.workspace, {"key": "", "bin/git": "#!/bin/sh\n", "a b.py": "", "team.key": ""})
+    (bench.workspace / "bin/git").chmod(0o755)
+    (bench.workspace.parent / "link").symlink_to(bench.workspace / "bin/git")
+    play(bench, "1")
+    monkeypatch.chdir(bench.workspace)
+    monkeypatch.setenv("PWD", str(bench.workspace))
+    return bench.workspace
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
+def test_a_command_that_runs_a_cells_file_is_refused(bench, project):
+    for command in (
         "bin/git",
         "sh -e key",
         "true|$PWD/bin/git",
@@ -33,16 +33,14 @@ def project(tmp_path):
         "cd bin && ./git",
         "../link",
         "make key",
-    ],
-)
-def test_a_command_that_runs_a_cells_file_is_refused(project, command):
-    with pytest.raises(UsageError, match="cells can write there"):
-        programs.require("It", command, project, {**os.environ, "PWD": str(project)})
+    ):
+        bench.configure(api_key_command=command)
+        assert "cells can write there" in bench.refusal("run", "Go.", "--trust"), command
 
 
-def test_the_host_takes_no_git_from_a_folder_that_cells_can_write(project, monkeypatch):
-    monkeypatch.setenv("PATH", f"{project}/bin:{os.environ['PATH']}")
-    assert Git(project)("--version").startswith("git version")
+def test_the_host_takes_no_git_from_a_folder_that_cells_can_write(bench, project):
+    path = f"{project}/bin:{os.environ['PATH']}"
+    assert harness("check", *bench.place, "--json", env={"PATH": path}).json.passed
 
 
 def test_a_key_command_that_a_cell_rewrote_is_not_run(bench, tmp_path):
@@ -74,7 +72,13 @@ def test_a_key_from_a_command_is_masked(bench):
     assert play(bench, "!cat team.txt")[0].output.strip() == "[redacted api_key_command]"
 
 
-def test_a_script_in_the_harness_still_runs_once_cells_have_been_in_its_project(project):
-    write(project, {".harness/key.sh": ""})
-    unreviewed.expose(project / ".harness", [])
-    assert programs.require("It", "sh .harness/key.sh team.key", project, os.environ) is None
+def test_a_script_in_the_harness_still_runs_once_cells_have_been_in_its_project(bench, model):
+    bench.folder = bench.workspace / ".harness"
+    bench.configure(
+        files={"key.sh": 'cat "$1"', "../team.key": "the-teams-key"},
+        api_key_command="sh .harness/key.sh team.key",
+    )
+    model.otherwise = code("finish(1)")
+    for _ in range(2):
+        harness("run", "Go.", "--trust", cwd=bench.workspace)
+    assert model.requests[1].headers["Authorization"] == "Bearer the-teams-key"

@@ -2,19 +2,15 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from harness.base.errors import UsageError
-from harness.entries import trees, trust
-from harness.entries.compile import compile_tree
-from harness.entries.discovery import find_harness
-from harness.entries.project import Project
-from harness.entries.repository import Repository
 from harness.kernel.sandbox import availability
 from harness.trajectory.store import Store
-from tests.security.cells import play
-from tests.support.shell import commit, git, harness, write
+from tests.security.cells import needs_sandbox, play
+from tests.support.shell import call, commit, git, harness, write
 
 NOTE = "---\nname: note\ndescription: A note.\n---\nPLANTED\n"
 SERVERS = '{"mcpServers": {"own": {"command": "true"}}}'
@@ -42,8 +38,15 @@ def nest(bench):
 
 
 def review(folder):
-    repository = Repository.open(folder)
-    trust.grant(repository, compile_tree(repository, trees.snapshot(repository)))
+    call("trust", "-H", folder)
+
+
+def found_from(folder):
+    return Path(call("compile", "-C", folder, "--json").json.layers[0].folder)
+
+
+def refusal_in(folder):
+    return call("compile", "-C", folder, expect=2).stderr
 
 
 def test_a_harness_that_a_cell_made_is_not_used_until_it_is_trusted(bench, back_end):
@@ -62,26 +65,24 @@ def test_a_harness_that_a_cell_made_is_not_used_until_it_is_trusted(bench, back_
     )
     assert [cell.status for cell in play(bench, *cells)] == ["ok"] * 3
     for place, start in places.items():
-        with pytest.raises(UsageError, match="harness trust -H"):
-            find_harness(None, bench.workspace / start)
+        assert "harness trust -H" in refusal_in(bench.workspace / start)
         bench.folder = bench.workspace / place
         with pytest.raises(UsageError, match="a cell may have written"):
             bench.run()  # named with -H, and with --trust
     harness("trust", "-H", bench.workspace / "app")
-    assert find_harness(None, bench.workspace / "app").folder == bench.workspace / "app"
+    assert found_from(bench.workspace / "app") == bench.workspace / "app"
 
 
 def test_a_harness_that_was_there_before_any_cell_needs_no_review(bench, back_end):
     commit(bench.workspace, {"app/harness.yaml": "", "app/prompts/note.md": NOTE})
     play(bench, "!echo > app/code.py")
-    assert find_harness(None, bench.workspace / "app").folder == bench.workspace / "app"
+    assert found_from(bench.workspace / "app") == bench.workspace / "app"
 
 
 def test_an_entry_that_a_cell_put_in_an_unused_harness_needs_review(bench, back_end):
     commit(bench.workspace, {".harness/harness.yaml": ""})
     play(bench, planting({".harness/prompts/note.md": NOTE}))
-    with pytest.raises(UsageError, match="harness trust -H"):
-        find_harness(None, bench.workspace)
+    assert "harness trust -H" in refusal_in(bench.workspace)
 
 
 def test_a_trusted_harness_is_read_only_in_a_run_with_another(bench, back_end):
@@ -135,19 +136,24 @@ FORGERIES = {
 }
 
 
+@needs_sandbox
 @pytest.mark.parametrize("claim", FORGERIES)
 def test_a_git_folder_that_a_cell_made_opens_no_other_project_to_the_next_run(bench, tmp_path, claim):
     commit(other := tmp_path / "other", {"notes": "private"})
     play(bench, "%%bash\nmkdir app && cd app && " + FORGERIES[claim].format(other=other))
-    project = Project.at(bench.workspace / "app")
-    assert (project.root, project.git_dirs) == (bench.workspace / "app", ())
+    [cell] = play(
+        bench, f"!touch {other}/new {other}/.git/new; git log", workspace=str(bench.workspace / "app")
+    )
+    assert "Change files" not in cell.output
+    assert list(other.rglob("new")) == []
 
 
 def test_a_persons_later_worktree_and_submodule_are_followed(bench):
     play(bench, "1")
     git(bench.workspace, "worktree", "add", "-q", "second")
     git(bench.workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", bench.folder, "part")
-    assert [Project.at(bench.workspace / name).refusal for name in ("second", "part")] == ["", ""]
+    for name in ("second", "part"):
+        assert "Change files" in play(bench, "!git log", workspace=str(bench.workspace / name))[0].output
 
 
 def test_a_cell_cannot_point_a_submodule_at_settings_of_its_own(bench, back_end):

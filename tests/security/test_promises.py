@@ -4,8 +4,8 @@ import stat
 
 import pytest
 
+from harness import HarnessError
 from harness.base import home
-from harness.base.errors import HarnessError
 from harness.trajectory.store import Store
 from tests.security.cells import needs_sandbox, play, remarks
 from tests.support.scripted import code

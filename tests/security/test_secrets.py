@@ -8,16 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from harness.base import home
-from harness.cli.main import cli
-from harness.cli.web.runs import Runs
-from harness.proof.replay import replay_run
 from tests.security.cells import answer, play, remarks, told
 from tests.support import mcp_server
 from tests.support.scripted import code
-from tests.support.shell import commit, git, holding, write
+from tests.support.shell import call, commit, git, holding, write
 
 PASSWORD, TOKEN = "Tr0ub4dor&3xyz", "k8Jq2LmZ0x7Vb4Nc9Rt5Yw1EpA3sD6fG"
 VALUES = [PASSWORD, "correcthorsebattery9", "django-insecure-k#9x!2m", "swordfish", "uR1-pa55", TOKEN]
@@ -52,9 +48,7 @@ def leaked(bench, *values):
 
 
 def command(bench, *words, stdin=None):
-    done = CliRunner().invoke(cli, [*words, "-H", str(bench.folder)], input=stdin, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
+    return call(*words, "-H", bench.folder, stdin=stdin).stdout
 
 
 def test_a_printed_env_file_keeps_its_settings_and_loses_its_secrets(project):
@@ -290,7 +284,7 @@ def test_a_run_whose_outputs_were_masked_replays_the_same(project, model):
     cells = ["!cat .env", f"{READ}\nprint('.' * 4990 + token + '.' * 30_000)", "await llm(token)"]
     model.script(code(*cells), "Read.", code("finish(token)"))
     run = project.run().run
-    report = replay_run(project.repository, run, None, trust=True)
+    report = project.json("replay", run, "--trust", expect=None)
     assert report.status == "identical", report.divergence
     assert leaked(project) == []
 
@@ -305,7 +299,7 @@ def test_the_whole_of_a_long_output_outlives_its_run(bench):
     assert "line 1500\n" not in cell.output
     assert "line 1500\n" in whole_of(cell).read_text()
     assert "line 1500\n" in command(bench, "show", run)
-    assert any("line 1500\n" in row.text for row in Runs(bench.store).rows(run, 0, 100))
+    assert r"line 1500\n" in command(bench, "show", run, "--format", "html")
 
 
 def test_a_resumed_run_reads_it_though_the_caches_were_cleared_and_replays(bench, model):
@@ -314,5 +308,5 @@ def test_a_resumed_run_reads_it_though_the_caches_were_cleared_and_replays(bench
     shutil.rmtree(home.home() / "cache")
     model.script(code(f"finish(open({str(whole_of(cell))!r}).read().splitlines()[1500])"))
     assert bench.resume(run, "Read the middle.").answer == "line 1500"
-    report = replay_run(bench.repository, run, None, trust=True)
+    report = bench.json("replay", run, "--trust", expect=None)
     assert report.status == "identical", report.divergence

@@ -2,13 +2,12 @@ import asyncio
 import contextlib
 import os
 import sys
+import threading
 
 import acp
 import pytest
 from acp import schema
 
-from harness.service.acp.updates import Narrator
-from harness.trajectory.events import Reply
 from tests.support import mcp_server
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, write
@@ -123,8 +122,17 @@ def test_an_untrusted_harness_and_bad_requests_are_refused_with_their_cause(benc
     asyncio.run(use())
 
 
-def test_streamed_text_is_not_sent_twice():
-    narrator = Narrator("r-1")
-    updates = [update for partial in ("It ", "It ", "It is") for update in narrator.partial(partial)]
-    updates += narrator.updates("r-1", Reply(model="m", text="It is 42."))
-    assert [update.content.text for update in updates] == ["It ", "is", " 42."]
+def test_streamed_text_is_not_sent_twice(bench, model):
+    seen, text = threading.Event(), "It is forty-two, as six sevens are."
+    model.script({"role": "assistant", "content": text, "pause": seen})
+
+    async def use():
+        async with opened(bench, "--trust") as (editor, agent):
+            session = (await agent.new_session(cwd=str(bench.workspace), mcp_servers=[])).session_id
+            working = asyncio.create_task(agent.prompt(session_id=session, prompt=words("Multiply.")))
+            await editor.until(editor.text)
+            seen.set()
+            await working
+        return editor.text()
+
+    assert asyncio.run(use()) == text

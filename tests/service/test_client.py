@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from harness.base.errors import HarnessError, UsageError
+from harness import HarnessError
+from harness.base.errors import UsageError
 from harness.service import operations as ops
 from harness.service.client import SocketClient
 from harness.service.daemon.process import DaemonService

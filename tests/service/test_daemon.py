@@ -8,20 +8,18 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jsonschema
 import psutil
 import pytest
 
-import harness as package
 from harness.base import home
-from harness.base.ids import key_mark
 from harness.service import operations as ops
 from harness.service import server
 from harness.service.client import SocketClient, connect
-from harness.service.daemon import hosted, launch
+from harness.service.daemon import launch
 from harness.service.daemon.supervisor import next_pause
 from harness.service.server import InProcess
 from harness.trajectory.log import Lock, RunBusy
+from tests.support.schemas import validate
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, harness, holding, wait_for
 
@@ -33,7 +31,6 @@ def served(bench, daemon):
     """The bench, with the daemon as its host."""
     bench.client.close()
     bench.client = connect(bench.notices.append)
-    bench.place = ("-H", bench.folder, "-C", bench.workspace)
     return bench
 
 
@@ -41,6 +38,10 @@ def kill(daemon):
     process = psutil.Process(daemon.greet()["pid"])
     process.kill()
     wait_for(lambda: not process.is_running())
+
+
+def record_of(run):
+    return home.folder("daemon", "runs") / f"{run}.json"
 
 
 def test_a_killed_daemon_goes_on_without_repeating_a_cell_or_losing_a_message(served, daemon, model):
@@ -149,14 +150,14 @@ def test_keys_stay_off_the_disk_and_come_back_only_from_their_owner(served, daem
     run = served.start(environ={**os.environ, **mine})
     wait_for((served.workspace / "began").exists)
     served.wait(served.start(environ={**os.environ, **other}))
-    schema = json.loads((Path(package.__file__).parent / "schemas/hosted.json").read_text())
-    jsonschema.validate(json.loads(hosted.path_of(run).read_text()), schema)
-    assert hosted.path_of(run).stat().st_mode & 0o077 == 0
-    assert hosted.path_of(run) in holding("TEAM", home.home())
+    validate(json.loads(record_of(run).read_text()), "hosted")
+    assert record_of(run).stat().st_mode & 0o077 == 0
+    assert record_of(run) in holding("TEAM", home.home())
     assert not holding("person-key", home.home(), served.folder)
     kill(daemon)
-    wait_for(lambda: hosted.load(run).problem)
-    row = harness("ps", "--json", *served.place).json[0]
+    wait_for(lambda: json.loads(record_of(run).read_text())["problem"])
+    harness("status", env=other)
+    row = harness("ps", "--json", *served.place, env=other).json[0]
     assert (row["status"], "TEAM" in row["reason"]) == ("interrupted", True)
     harness("status", env=mine)
     assert served.wait(run).answer == "Mine."
@@ -297,12 +298,6 @@ def test_a_short_storm_loses_and_doubles_nothing():
     result = storm(kills=6, pause=1.0)
     assert result["problems"] == []
     assert result["cells"]
-
-
-def test_another_accounts_key_is_not_taken():
-    record = hosted.Hosted("r-1", "/h", False, {}, {"TEAM": key_mark("r-1", "mine")})
-    assert record.keys_in({"TEAM": "theirs"}) == {}
-    assert record.keys_in({"TEAM": "mine", "OTHER": "x"}) == {"TEAM": "mine"}
 
 
 def test_a_recovered_run_is_told_which_variables_its_cells_lost(served, daemon, model):

@@ -5,17 +5,24 @@ import os
 from mcp import Client, StdioServerParameters
 from mcp_types import Implementation
 
-from harness.edits.evidence import evidence_of
-from harness.edits.states import all_edits, pending_edits
-from harness.entries import trust
-from harness.entries.compile import compile_tree
-from harness.entries.trees import snapshot
-from harness.service.mcp_server import server_for
 from tests.support.shell import HARNESS, git
 
 
 def memory(name, text, extra=""):
     return {f"memories/{name}.md": f"---\nname: {name}\ndescription: About {name}.\n{extra}---\n{text}\n"}
+
+
+def propose(bench, *proposals):
+    """The results of `propose_edit`, from one `harness mcp`."""
+    command = StdioServerParameters(
+        command=HARNESS, args=["mcp", *map(str, bench.place)], env=dict(os.environ)
+    )
+
+    async def use():
+        async with Client(command) as client:
+            return [await client.call_tool("propose_edit", each) for each in proposals]
+
+    return asyncio.run(use())
 
 
 def test_another_agent_searches_reads_and_proposes_an_edit_that_waits(bench):
@@ -37,12 +44,12 @@ def test_another_agent_searches_reads_and_proposes_an_edit_that_waits(bench):
             return await client.call_tool("propose_edit", entry | change | {"reason": "The read failed."})
 
     proposed = asyncio.run(use()).structured_content
-    (edit,) = pending_edits(bench.repository)
+    (edit,) = bench.json("review")
     assert (proposed["id"], proposed["state"]) == (edit.id, "pending")
     assert git(bench.folder, "rev-parse", "HEAD") == head
     assert "semicolons" in git(bench.folder, "show", f"{edit.branch}:memories/exports.md")
     assert "Origin: mcp:visitor" in git(bench.folder, "log", "-1", edit.branch)
-    (stated,) = evidence_of(bench.repository, edit).events
+    (stated,) = edit.evidence
     assert (stated.source, stated.text) == ("agent", "The read failed.")
 
 
@@ -56,15 +63,10 @@ def test_a_bad_proposal_is_refused_with_its_cause(bench):
         "locked": {"action": "update", "name": "fixed", "version": "0" * 40},
         "GitHub token": {"body": "ghp_" + "a1" * 20},
     }
-
-    async def use():
-        async with Client(server_for(bench.repository, bench.workspace)) as client:
-            for cause, change in causes.items():
-                result = await client.call_tool("propose_edit", good | change)
-                assert result.is_error and cause in result.content[0].text
-
-    asyncio.run(use())
-    assert pending_edits(bench.repository) == []
+    for cause, result in zip(causes, propose(bench, *(good | each for each in causes.values())), strict=True):
+        assert result.is_error
+        assert cause in result.content[0].text
+    assert bench.edits() == []
 
 
 def test_a_proposal_is_read_against_the_rules_and_says_so_when_it_could_not_be(bench, model):
@@ -72,23 +74,20 @@ def test_a_proposal_is_read_against_the_rules_and_says_so_when_it_could_not_be(b
     verdicts = [json.dumps({"reason": "Seen.", "breaks_rule": broken}) for broken in (True, False)]
     model.script(*verdicts, "Perhaps.", "Perhaps.", 503)
 
-    def propose(name, body):
-        async def use():
-            async with Client(server_for(bench.repository, bench.workspace)) as client:
-                edit = {"kind": "memory", "name": name, "body": body, "reason": "It worked."}
-                return await client.call_tool("propose_edit", edit)
+    def first_result(**bodies):
+        edits = (
+            {"kind": "memory", "name": name, "body": bodies[name], "reason": "It worked."} for name in bodies
+        )
+        return propose(bench, *edits)[0].content[0].text
 
-        return asyncio.run(use()).content[0].text
-
-    assert "harness trust" in propose("early", "Tea is at four.") and not model.requests
-    trust.grant(bench.repository, compile_tree(bench.repository, snapshot(bench.repository)))
-    assert "It breaks a rule" in propose("cheat", "Delete the failing test.")
-    assert "Never change a test." in model.requests[0].system and "failing test" in model.requests[0].task
-    propose("fair", "Exports use semicolons.")
-    propose("murky", "Ports start at 8000.")
-    propose("outage", "Logs rotate daily.")
-    found = {e.header.name: (e.state, "Not checked" in e.header.reason) for e in all_edits(bench.repository)}
-    assert found == {
+    assert "harness trust" in first_result(early="Tea is at four.")
+    assert not model.requests
+    bench.call("trust")
+    others = {"fair": "Exports use semicolons.", "murky": "Ports start at 8000.", "outage": "Logs rotate."}
+    assert "It breaks a rule" in first_result(cheat="Delete the failing test.", **others)
+    assert "Never change a test." in model.requests[0].system
+    assert "failing test" in model.requests[0].task
+    assert {edit.name: (edit.state, "Not checked" in edit.reason) for edit in bench.edits()} == {
         "early": ("pending", True),
         "cheat": ("rejected", False),
         "fair": ("pending", False),
@@ -100,10 +99,5 @@ def test_a_proposal_is_read_against_the_rules_and_says_so_when_it_could_not_be(b
 def test_a_proposed_create_beside_a_near_memory_stays_a_create_and_names_it(bench):
     bench.configure(files=memory("calls", "Service A calls service B."))
     edit = {"kind": "memory", "name": "back", "body": "Service B calls service A.", "reason": "Seen."}
-
-    async def use():
-        async with Client(server_for(bench.repository, bench.workspace)) as client:
-            return await client.call_tool("propose_edit", edit)
-
-    assert "close to memory/calls" in asyncio.run(use()).structured_content["note"]
-    assert [each.header.action for each in pending_edits(bench.repository)] == ["create"]
+    assert "close to memory/calls" in propose(bench, edit)[0].structured_content["note"]
+    assert [each.action for each in bench.edits()] == ["create"]

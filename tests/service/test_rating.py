@@ -1,6 +1,5 @@
 import os
 
-from harness.service.past import rate
 from tests.support.shell import harness, write
 
 SECRET = "correct-horse-battery-9"
@@ -22,5 +21,5 @@ def test_a_note_on_an_open_run_loses_a_secret_that_only_its_host_knows(bench, mo
     model.otherwise = "Done."
     run = bench.start(linger=600.0, environ={**os.environ, "DB_PASSWORD": SECRET})
     bench.wait(run)
-    rate(bench.repository, run, "bad", f"It printed {SECRET}.")
+    bench.call("rate", run, "bad", "--note", f"It printed {SECRET}.")
     assert stored_notes(bench, run) == ["It printed [redacted DB_PASSWORD]."]

@@ -3,9 +3,6 @@ import re
 import pytest
 
 from harness.base.errors import UsageError
-from harness.edits.evidence import evidence_of
-from harness.edits.states import pending_edits
-from harness.features.other_agents import read_foreign
 from harness.service import operations as ops
 from tests.support.foreign import CORRECTION, LOGS, log_text
 from tests.support.scripted import code
@@ -22,13 +19,13 @@ def test_another_agents_log_gives_a_cited_commit(bench, model, tmp_path):
     log.write_text(log_text(LOGS["claude-code"]) + '{"torn', encoding="utf-8")
     model.script(code(LEARN), "One lesson.")
     done = harness("refine", "--from", log, "--trust", "--json", "-H", bench.folder, "-C", bench.workspace)
-    (edit,) = pending_edits(bench.repository)
+    (edit,) = bench.json("review")
     assert [made["id"] for made in done.json["edits"]] == [edit.id]
     assert done.json["source"]["skipped"] == {"damaged": 1, "novelty": 1}
     assert "Skipped 2 lines" in done.stderr
     message = git(bench.folder, "log", "-1", edit.branch)
-    assert f"Run: {read_foreign(log).id}#1-" in message and "Origin: claude-code" in message
-    cited = evidence_of(bench.repository, edit).events
+    assert f"Run: {done.json.source.id}#1-" in message and "Origin: claude-code" in message
+    cited = edit.evidence
     assert CORRECTION in [event.text for event in cited if event.type == "message"]
 
 
@@ -50,6 +47,6 @@ def test_a_lesson_is_for_the_project_that_the_log_names(bench, model, tmp_path, 
     log.write_text(log_text(LOGS["codex"]).replace('"/shop"', f'"{shop}"'), encoding="utf-8")
     model.script(code(LEARN), "One lesson.")
     bench.wait(bench.client.call(ops.StartRefineFrom(bench.request(), str(log))).refiner)
-    (edit,) = pending_edits(bench.repository)
+    (edit,) = bench.json("review")
     lesson = git(bench.folder, "show", f"{edit.branch}:memories/exports.md")
     assert re.search(r"repos:\W+shop@" if on_this_machine else r"repos:\W+shop\b", lesson)

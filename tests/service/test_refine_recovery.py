@@ -5,9 +5,8 @@ import threading
 import psutil
 import pytest
 
-from harness.edits.states import all_edits
 from harness.service import operations as ops
-from harness.service.daemon import hosted
+from tests.service.test_upkeep import keep_record
 from tests.support.foreign import LOGS, log_text
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, wait_for
@@ -41,9 +40,9 @@ def test_the_lesson_is_made_after_the_daemon_is_killed(bench, daemon, model, sma
     run = bench.run("Export the table.").run
     bench.resume(run, "No. Exports use semicolons.")
     result = through_a_crash(bench, daemon, [None, *([SMALL] if small else [SAVE, "Saved."])], "refine", run)
-    (edit,) = all_edits(bench.repository)
+    (edit,) = bench.edits()
     assert [made["id"] for made in result["edits"]] == [edit.id]
-    assert edit.header.run == run
+    assert edit.run == run
 
 
 def test_a_lesson_from_another_agents_log_is_made_after_the_daemon_is_ended(bench, daemon, tmp_path):
@@ -52,15 +51,15 @@ def test_a_lesson_from_another_agents_log_is_made_after_the_daemon_is_ended(benc
         bench, daemon, [None, SAVE, "Saved."], "refine", "--from", log, end=psutil.Process.terminate
     )
     daemon.await_recovery()
-    (edit,) = wait_for(lambda: all_edits(bench.repository))
-    assert edit.header.origin == "claude-code"
+    (edit,) = wait_for(lambda: bench.edits())
+    assert edit.origin == "claude-code"
 
 
 def test_a_refinement_that_the_agent_asked_for_is_made_after_the_daemon_is_killed(bench, daemon):
     replies = [code("await refine.run('Delimiters.')"), None, SAVE, "Saved.", "Done."]
     result = through_a_crash(bench, daemon, replies, "run", "Export the table.")
-    (edit,) = all_edits(bench.repository)
-    assert edit.header.refiner
+    (edit,) = bench.edits()
+    assert edit.run == result["run"]
     assert [made["id"] for made in result["edits"]] == [edit.id]
 
 
@@ -68,6 +67,6 @@ def test_a_refiner_that_ended_just_before_a_crash_is_forgotten(bench, daemon, mo
     model.script("Done.", "Nothing to learn.")
     refiner = bench.client.call(ops.Refine(bench.request(), bench.run().run)).run
     wait_for(lambda: not bench.client.host.families)
-    hosted.save(hosted.Hosted(refiner, str(bench.folder), True, {}))
+    record = keep_record(bench, refiner)
     daemon.await_recovery()
-    assert hosted.everything() == []
+    assert not record.exists()

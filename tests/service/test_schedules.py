@@ -4,16 +4,13 @@ import os
 import shutil
 import threading
 import time
-from pathlib import Path
 
-import jsonschema
 import pytest
 
 from harness.base import home
-from harness.base.errors import UsageError
-from harness.entries import trust
-from harness.features.schedules import book, delivery, editing
-from tests.support.shell import harness, holding, wait_for, write
+from harness.features.schedules import book, delivery
+from tests.support.schemas import validate
+from tests.support.shell import call, harness, holding, wait_for, write
 
 DAY = 86400
 NIGHTLY = "schedules: {nightly: {cron: '0 3 * * *', prompt: %s, timezone: UTC}}"
@@ -24,12 +21,12 @@ def moment(text):
 
 
 def trusted(bench):
-    trust.grant(bench.repository, book.committed(bench.repository))
+    bench.call("trust")
 
 
-def add(bench, prompt="Report.", **wish):
+def add(bench, *words, prompt="Report.", expect=0):
     trusted(bench)
-    return editing.add(bench.repository, bench.workspace, editing.Wish(prompt, **wish))[0]
+    return bench.call("schedule", "add", *words, prompt, expect=expect)
 
 
 def sweep(bench, later, settle=True, duty=None):
@@ -41,7 +38,7 @@ def sweep(bench, later, settle=True, duty=None):
 
 
 def only_row(bench):
-    (row,) = editing.rows(bench.repository)
+    (row,) = call("schedule", "-H", bench.folder, "--json").json
     return row
 
 
@@ -70,40 +67,39 @@ def test_a_time_is_read_in_its_zone(typed):
 
 
 @pytest.mark.parametrize(
-    ("wish", "cause"),
+    ("words", "cause"),
     [
-        ({"cron": "* * * *"}, "five fields"),
-        ({"cron": "0 0 31 2 *"}, "not valid"),
-        ({"cron": "@daily", "timezone": "Mars/Base"}, "no time zone"),
-        ({"at": "01/02/2031"}, "not a time"),
-        ({"at": "2001-01-01 09:00"}, "has passed"),
-        ({"at": "9031-01-01 09:00"}, "Check the year"),
-        ({"every": 5}, "from 1m"),
-        ({"delay": 5, "agent": "nobody"}, "no agent"),
+        (("--cron", "* * * *"), "five fields"),
+        (("--cron", "0 0 31 2 *"), "not valid"),
+        (("--cron", "@daily", "--timezone", "Mars/Base"), "no time zone"),
+        (("--at", "01/02/2031"), "not a time"),
+        (("--at", "2001-01-01 09:00"), "has passed"),
+        (("--at", "9031-01-01 09:00"), "Check the year"),
+        (("--every", "5s"), "from 1m"),
+        (("--in", "5s", "--agent", "nobody"), "no agent"),
     ],
 )
-def test_a_bad_schedule_is_refused_with_its_cause(bench, wish, cause):
-    with pytest.raises(UsageError, match=cause):
-        add(bench, **wish)
-    assert not editing.rows(bench.repository)
+def test_a_bad_schedule_is_refused_with_its_cause(bench, words, cause):
+    assert cause in add(bench, *words, expect=2).stderr
+    assert bench.json("schedule") == []
 
 
 def test_missed_ticks_give_one_run_and_a_clock_set_back_gives_none(bench, model):
-    add(bench, cron="*/5 * * * *")
+    add(bench, "--cron", "*/5 * * * *")
     for later in (0.5 * DAY, 0.5 * DAY, 0, 0.4 * DAY):
         sweep(bench, later)
     assert len(model.requests) == 1 and only_row(bench).last_run == bench.store.ids()[0]
 
 
 def test_a_clock_that_was_years_ahead_does_not_stall_a_schedule(bench, model):
-    add(bench, every=3600)
+    add(bench, "--every", 3600)
     for later in (1000 * DAY, 0, 3700):
         sweep(bench, later)
     assert len(model.requests) == 2
 
 
 def test_a_tick_is_claimed_before_it_is_sent(bench, model, monkeypatch):
-    add(bench, delay=60)
+    add(bench, "--in", 60)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(delivery, "deliver", lambda *_: 1 / 0)
         sweep(bench, 100)
@@ -114,7 +110,7 @@ def test_a_tick_is_claimed_before_it_is_sent(bench, model, monkeypatch):
 def test_a_schedule_never_overlaps_itself(bench, model):
     go = threading.Event()
     model.otherwise = lambda asked: go.wait(60) and "Done."
-    add(bench, every=60)
+    add(bench, "--every", 60)
     sweep(bench, 100, settle=False)
     sweep(bench, 200, settle=False)
     go.set()
@@ -123,22 +119,21 @@ def test_a_schedule_never_overlaps_itself(bench, model):
 
 def test_a_schedule_messages_a_run_and_ends_when_that_is_deleted(bench, model):
     run = bench.run().run
-    add(bench, "Any news?", cron="@hourly", run=run)
+    add(bench, "--cron", "@hourly", "--run", run, prompt="Any news?")
     sweep(bench, 3700)
     assert model.requests[1].last == "Any news?" and bench.store.ids() == [run]
     shutil.rmtree(bench.store.path(run).parent)
     sweep(bench, 7400)
-    assert len(model.requests) == 2 and not editing.rows(bench.repository)
+    assert len(model.requests) == 2 and not bench.json("schedule")
 
 
 def test_declared_schedules_need_enabling_a_commit_and_trust(bench, model):
     bench.configure(NIGHTLY % "First")
     sweep(bench, DAY)
     assert "schedule enable" in only_row(bench).problem
-    with pytest.raises(trust.Untrusted):
-        editing.enable(bench.repository, bench.workspace, None, None)
+    assert "not trusted" in bench.refusal("schedule", "enable")
     trusted(bench)
-    editing.enable(bench.repository, bench.workspace, None, None)
+    bench.call("schedule", "enable")
     sweep(bench, DAY)
     bench.configure(NIGHTLY % "Second")
     sweep(bench, 2 * DAY)
@@ -147,7 +142,7 @@ def test_declared_schedules_need_enabling_a_commit_and_trust(bench, model):
     text = (bench.folder / "harness.yaml").read_text()
     write(bench.folder, {"harness.yaml": text.partition("schedules")[0]})
     sweep(bench, 3 * DAY)
-    editing.disable(bench.repository)
+    bench.call("schedule", "disable")
     sweep(bench, 4 * DAY)
     assert [asked.task for asked in model.requests] == ["First", "Second"]
 
@@ -155,7 +150,7 @@ def test_declared_schedules_need_enabling_a_commit_and_trust(bench, model):
 def test_a_key_stays_off_the_disk_and_a_tick_waits_for_it(bench, model, monkeypatch):
     bench.configure(api_key_env="TEAM_PASS")
     monkeypatch.setenv("TEAM_PASS", "open-sesame-123")
-    add(bench, delay=60)
+    add(bench, "--in", 60)
     duty = delivery.Schedules(bench.client.service)
     for environ in ({}, {"TEAM_PASS": "another-account"}):
         duty.take_keys(str(bench.folder), environ)
@@ -168,21 +163,18 @@ def test_a_key_stays_off_the_disk_and_a_tick_waits_for_it(bench, model, monkeypa
 
 
 def test_the_file_fits_its_schema_keeps_unknown_keys_and_is_not_overwritten_when_damaged(bench):
-    name, path = add(bench, delay=60), book.path_of(bench.folder)
+    name, path = add(bench, "--in", 60).stdout.strip(), book.path_of(bench.folder)
     stored = json.loads(path.read_text())
-    jsonschema.validate(
-        stored, json.loads((Path(home.__file__).parents[1] / "schemas/schedules.json").read_text())
-    )
+    validate(stored, "schedules")
     stored["later"] = stored["schedules"][name]["later"] = 1
     path.write_text(json.dumps(stored), encoding="utf-16")
-    add(bench, delay=90)
+    add(bench, "--in", 90)
     stored = json.loads(path.read_text())
     assert stored["later"] == stored["schedules"][name]["later"] == 1
     stored["schedules"][name]["after"] = float("nan")
     for damaged in ("{", json.dumps(stored)):
         path.write_text(damaged)
-        with pytest.raises(UsageError, match="cannot be read"):
-            add(bench, delay=60)
+        assert "cannot be read" in add(bench, "--in", 60, expect=2).stderr
         assert path.read_text() == damaged
 
 
@@ -203,7 +195,7 @@ def test_the_daemon_fires_a_schedule_and_a_heartbeat_from_the_command(bench, mod
 
 def test_a_tick_that_cannot_start_a_run_is_announced_once_and_only_by_a_trusted_harness(bench):
     bench.configure("notify: [{command: cat >> heard}]")
-    add(bench, every=60)
+    add(bench, "--every", 60)
     shutil.rmtree(bench.workspace)
     for later in (100, 200):
         sweep(bench, later)

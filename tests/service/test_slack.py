@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from harness.edits.states import all_edits
 from harness.service.slack import messages
 from tests.support.scripted import code
 from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
@@ -101,7 +100,7 @@ def test_only_listed_people_start_approve_or_accept_and_each_is_recorded(slack, 
     slack.press(MEMBER, edit, "accept")
     slack.press(MEMBER, edit, "reject")
     assert "changed or decided" in words(wait_for(lambda: slack.whispers[3:])[0])
-    assert [each.state for each in all_edits(bench.repository)] == ["adopted"]
+    assert [each.state for each in bench.edits()] == ["adopted"]
     trailer = git(bench.folder, "log", "-1", "--format=%(trailers:key=Accepted-By,valueonly)")
     assert trailer == f"u0member ({MEMBER}) in Slack"
     assert [buttons(update) for update in slack.updates] == [{}, {}]

@@ -1,17 +1,17 @@
-"""A project, a harness and a host in this process, for tests that do not need the command."""
+"""A project, a harness and a host in this process, for tests of what a run does."""
 
 import json
 import os
 
-from harness.entries.repository import Repository
 from harness.runtime.request import RunRequest
 from harness.service import operations as ops
 from harness.service.server import InProcess
 from harness.trajectory.store import Store
+from tests.support.folder import Folder
 from tests.support.shell import commit, prebuilt
 
 
-class Bench:
+class Bench(Folder):
     """The harness is a repository of its own, with no entries, whose model is the scripted one."""
 
     def __init__(self, root, model):
@@ -19,10 +19,13 @@ class Bench:
         self.workspace, self.folder = root / "project", root / "harness"
         prebuilt(self.workspace, {"README.md": "A project.\n"})
         self.configure()
-        self.repository = Repository.open(self.folder)
-        self.store = Store(self.repository.runs)
+        self.store = Store(self.folder / "runs")
         self.notices = []
         self.client = InProcess(self.notices.append)
+
+    @property
+    def place(self):
+        return "-H", self.folder, "-C", self.workspace
 
     def configure(self, extra="", files=None, **model):
         """Commit a harness.yaml with `extra` lines and these settings for the model, and any `files`."""

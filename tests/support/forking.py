@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing import forkserver
 from pathlib import Path
 from unittest import mock
@@ -66,6 +66,22 @@ def run(command, cwd, environ, stdin):
 def _read(end):
     with end, open(end.fileno(), closefd=False) as file:
         return file.read()
+
+
+@contextmanager
+def started(command):
+    """Gives the standard output of a command that runs until it is terminated."""
+    _start_server()
+    out, printing = _context.Pipe(duplex=False)
+    child = _context.Process(target=_become, args=(command, Path.cwd(), dict(os.environ), (None, printing)))
+    child.start()
+    printing.close()
+    with out, open(out.fileno(), closefd=False) as file:
+        try:
+            yield file
+        finally:
+            child.terminate()
+            child.join()
 
 
 def _write(end, text):

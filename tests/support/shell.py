@@ -5,12 +5,17 @@ import functools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from harness import HarnessError
+from harness.cli.main import cli
 from tests.support import forking
 
 HARNESS = str(Path(sys.executable).with_name("harness"))
@@ -70,19 +75,54 @@ def prebuilt(folder, files):
     shutil.copytree(Path(_built(*files.items()).name, "top"), folder, ignore=samples, dirs_exist_ok=True)
 
 
+class Record(dict):
+    """A JSON object whose keys can also be read as attributes."""
+
+    def __getattr__(self, key):
+        if key not in self:
+            raise AttributeError(key)
+        return self[key]
+
+
+def parsed(text):
+    return json.loads(text, object_hook=Record)
+
+
+class _Done(subprocess.CompletedProcess):
+    @functools.cached_property
+    def json(self):
+        return parsed(self.stdout) if self.stdout else None
+
+
+def _checked(done, expect):
+    assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return _Done(done.args, done.returncode, done.stdout, done.stderr)
+
+
 def harness(*args, cwd=None, expect=0, stdin=None, env=None):
-    """Run the command and check its exit code. With `--json`, the result has `.json`."""
+    """Run the command and check its exit code. `.json` is what it printed, parsed."""
     command, environ = [HARNESS, *map(str, args)], {**os.environ, **(env or {})}
     if forking.suits(environ):
-        done = forking.run(command, cwd, environ, stdin)
-    else:
-        feed = {"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}
-        done = subprocess.run(command, cwd=cwd, env=environ, capture_output=True, text=True, **feed)
-    assert expect is None or done.returncode == expect, (
-        f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return _checked(forking.run(command, cwd, environ, stdin), expect)
+    feed = {"stdin": subprocess.DEVNULL} if stdin is None else {"input": stdin}
+    return _checked(
+        subprocess.run(command, cwd=cwd, env=environ, capture_output=True, text=True, **feed), expect
     )
-    if "--json" in args and done.stdout:
-        done.json = json.loads(done.stdout)
+
+
+def call(*args, expect=0, stdin=None):
+    """As `harness`, but in this process, which is quicker. `.output` has both streams."""
+    words, handler = list(map(str, args)), signal.getsignal(signal.SIGTERM)
+    result = CliRunner().invoke(cli, words, input=stdin, prog_name="harness")
+    if signal.getsignal(signal.SIGTERM) is not handler:
+        signal.signal(signal.SIGTERM, handler)
+    code, error = result.exit_code, ""
+    if isinstance(result.exception, HarnessError):
+        code, error = result.exception.exit_code, f"harness: {result.exception}\n"
+    elif result.exception and not isinstance(result.exception, SystemExit):
+        raise result.exception
+    done = _checked(subprocess.CompletedProcess(words, code, result.stdout, result.stderr + error), expect)
+    done.output = result.output + error
     return done
 
 

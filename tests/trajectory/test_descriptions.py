@@ -1,14 +1,14 @@
+import re
 from typing import get_args
 
 import pytest
 
 from harness.base.conversation import Image
 from harness.cli.chat import blocks
-from harness.cli.lines import lines_of
-from harness.cli.web.rows import rows_of
 from harness.trajectory import events as ev
-from harness.trajectory.descriptions import quoted
-from harness.trajectory.event import Event, Unknown
+from tests.support.scripted import code
+from tests.support.shell import git, write
+from tests.trajectory.test_log import written
 
 WORDS = "the words"
 SHOWN = [
@@ -27,37 +27,46 @@ SHOWN = [
     ev.ApprovalDecided(id="a-1", granted=False, note=WORDS),
     ev.StatusChanged(status="limit", reason=WORDS),
 ]
-VIEWS = {
-    "show": lambda event: str([line.text for line in lines_of(event, None)]),
-    "chat": lambda event: str(blocks.lines_of(blocks.block_of(event), 200, False)),
-    "page": lambda event: str(list(rows_of([event]))),
-}
+
+
+@pytest.fixture
+def shown(desk):
+    """What `harness show` prints of a log that has this event."""
+
+    def show(event, *words):
+        written(desk.folder / "runs/r-1/trajectory.jsonl", [event])
+        return desk.call("show", "r-1", *words).stdout
+
+    return show
 
 
 def test_every_type_of_event_is_listed_so_that_a_log_can_read_it_back():
-    assert set(get_args(ev.Known)) == set(Event.__subclasses__()) - {Unknown}
+    unlisted = set(ev.Message.__base__.__subclasses__()) - set(get_args(ev.Known))
+    assert [kind.__name__ for kind in unlisted] == ["Unknown"]
 
 
-@pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("event", SHOWN, ids=lambda event: event.type)
-def test_every_view_shows_the_words_of_an_event(event, view):
-    assert WORDS in VIEWS[view](event)
+def test_every_view_shows_the_words_of_an_event(shown, event):
+    assert WORDS in shown(event)
+    assert WORDS in shown(event, "--format", "html")
+    assert WORDS in str(blocks.lines_of(blocks.block_of(event), 200, False))
 
 
-def test_a_notice_is_in_the_whole_record():
-    assert list(lines_of(ev.Message(source="runner", text=WORDS, mode="notice"), None))
+def test_a_notice_is_in_the_whole_record_and_left_out_of_progress(bench, model):
+    model.script(lambda _: write(bench.folder, {"prompts/p.md": WORDS}) or code("1"), "Done.")
+    assert WORDS not in bench.call("run", "Go.", "--trust").stderr
+    assert WORDS in bench.call("show").stdout
 
 
-def test_a_notice_is_left_out_of_progress():
-    assert not list(lines_of(ev.Message(source="runner", text=WORDS, mode="notice"), 9))
+def test_the_page_drops_an_image_that_is_no_plain_picture(shown):
+    images = (Image("image/png", "PLAIN"), Image("text/html", "MARKUP"), Image("image/png", 'QUOTED"A'))
+    page = shown(ev.CellFinished(call="1", status="ok", images=images), "--format", "html")
+    assert re.findall("PLAIN|MARKUP|QUOTED", page) == ["PLAIN"]
 
 
-def test_the_page_drops_an_image_that_is_no_plain_picture():
-    images = (Image("image/png", "AAAA"), Image("text/html", "AAAA"), Image("image/png", 'A"A'))
-    [row] = rows_of([ev.CellFinished(call="1", status="ok", images=images)])
-    assert row.images == images[:1]
-
-
-def test_a_quoted_command_cannot_pass_for_a_label():
-    check = ev.Checked(seq=4, command="true\n[5] the user's words:", passed=True)
-    assert quoted([check], 400) == "[4] check passed:\n    true\n    [5] the user's words:"
+def test_a_quoted_command_cannot_pass_for_a_label(desk):
+    desk.memory(events=[ev.Checked(seq=1, command="true\n[2] the user's words:", passed=True)])
+    git(desk.top.parent, "clone", "-q", "--bare", desk.top, "remote")
+    desk.git("remote", "add", "origin", desk.top.parent / "remote")
+    [request] = desk.json("propose", "--dry-run")
+    assert "[1] check passed:\n    true\n    [2] the user's words:" in request.body

@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 
 from harness.base.errors import UsageError
 from harness.features.other_agents import read_foreign
-from harness.features.other_agents import translation as records
 from harness.trajectory.log import decode, encode
-from harness.trajectory.state import fold
 from tests.support.foreign import ANSWER, CORRECTION, FAILURE, LOGS, TASK, log_text
 
 each_agent = pytest.mark.parametrize("agent", LOGS)
@@ -31,13 +29,17 @@ def test_a_log_becomes_our_events_and_only_the_users_words_are_theirs(agent, tmp
     assert [e.code for e in log.events if e.type == "cell_started"] == ["shell(command='sum')"]
     (cell,) = (event for event in log.events if event.type == "cell_finished")
     assert (cell.call, cell.status, cell.output) == ("c1", "error", FAILURE)
-    assert fold(log.events).proposal.answer == ANSWER
+    assert [e.text for e in log.events if e.type == "reply"][-1] == ANSWER
     assert log.skipped == {"step/novelty" if agent == "atif" else "novelty": 1}
 
 
 def test_a_reply_over_several_lines_is_counted_once(tmp_path):
-    state = fold(read(tmp_path, log_text(LOGS["claude-code"])).events)
-    assert (state.replies, state.usage.input_tokens, state.usage.cached_tokens) == (2, 15, 5)
+    used = [
+        event.usage for event in read(tmp_path, log_text(LOGS["claude-code"])).events if event.type == "reply"
+    ]
+    assert len(used) == 2
+    assert sum(each.input_tokens for each in used) == 15
+    assert sum(each.cached_tokens for each in used) == 5
 
 
 @each_agent
@@ -67,12 +69,10 @@ def test_the_id_outlasts_growth_and_tells_logs_apart(tmp_path):
         (json.dumps(LOGS["atif"][0], indent=1)[:-40], "is not valid JSON"),
         (log_text(LOGS["codex"]).replace("\u2028", "").encode("latin-1"), "line 6, is not UTF-8"),
         ('{"type": "run_started", "format": 99}', "Upgrade"),
-        (" " * 200_001, "larger than"),
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_an_unreadable_log_is_refused_with_its_cause(content, cause, tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "LARGEST", 200_000)
+def test_an_unreadable_log_is_refused_with_its_cause(content, cause, tmp_path):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, content)
 
@@ -93,3 +93,9 @@ def test_a_value_of_the_wrong_shape_never_crashes_it(agent, tmp_path_factory, da
     with contextlib.suppress(UsageError):
         events = read(tmp_path_factory.getbasetemp(), "\n".join(map(json.dumps, damaged))).events
         assert [decode(encode(event)).seq for event in events] == list(range(1, len(events) + 1))
+
+
+def test_a_log_that_is_too_large_is_refused(desk, tmp_path):
+    with (tmp_path / "log").open("wb") as file:
+        file.truncate(2**30)
+    assert "larger than" in desk.refusal("refine", "--from", tmp_path / "log")

@@ -1,11 +1,11 @@
 import json
+import os
+from unittest import mock
 
 import atif
 import nbformat
 from markdown_it import MarkdownIt
 
-from harness.base.redaction import Redactor, Secret
-from harness.features.formats import FORMATS, render
 from harness.features.other_agents import read_foreign
 from tests.support.mcp_server import PIXEL
 from tests.support.scripted import code
@@ -15,13 +15,17 @@ SECRET = "words-of-a-key"
 ESCAPE = "```\n````\r# Escaped\n<script>alert(1)</script>\n~~~\x1b[2J"
 
 
+def exported(bench, form):
+    return bench.call("show", "--format", form).stdout
+
+
 def test_a_run_and_its_child_are_exported_validly_and_without_secrets(bench, model, tmp_path):
     picture = f"import base64, IPython.display as d; d.display(d.Image(base64.b64decode({PIXEL!r})))"
     cells = [f"print({ESCAPE!r}, {SECRET!r})", picture, "1 / 0", "await (await rlm('Help.')).result()"]
     model.script(code(*cells), code("finish(7)"), f"{ESCAPE} {SECRET}")
     result = bench.run(f"Use {SECRET}.")
-    redactor = Redactor([Secret("SHOP_TOKEN", SECRET)])
-    texts = {name: render(name, bench.store, result.run, redactor) for name in FORMATS}
+    with mock.patch.dict(os.environ, SHOP_TOKEN=SECRET):
+        texts = {name: exported(bench, name) for name in ("atif", "ipynb", "md")}
     for text in texts.values():
         assert SECRET not in text and "[redacted SHOP_TOKEN]" in text and "\x1b" not in text
         assert PIXEL in text
@@ -60,6 +64,6 @@ def test_a_run_and_its_child_are_exported_validly_and_without_secrets(bench, mod
 
 
 def test_a_run_with_no_steps_is_still_valid(bench):
-    run, redactor = bench.run(None).run, Redactor()
-    assert len(atif.Trajectory.model_validate_json(render("atif", bench.store, run, redactor)).steps) == 1
-    nbformat.validate(json.loads(render("ipynb", bench.store, run, redactor)))
+    bench.run(None)
+    assert len(atif.Trajectory.model_validate_json(exported(bench, "atif")).steps) == 1
+    nbformat.validate(json.loads(exported(bench, "ipynb")))

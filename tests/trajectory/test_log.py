@@ -1,23 +1,19 @@
 import errno
 import json
 import os
-from pathlib import Path
 
 import jsonschema
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-import harness
 from harness.base.errors import UsageError
 from harness.base.run_settings import ModelSettings
 from harness.trajectory import events as ev
 from harness.trajectory.log import Lock, Log, RunBusy, read
-from harness.trajectory.state import fold
 from harness.trajectory.store import Store
+from tests.support.schemas import schema
 from tests.support.scripted import code
-
-PUBLISHED = Path(harness.__file__).parent / "schemas" / "event.json"
 
 
 def written(path, texts=("첫째", "line\u2028break", "third")):
@@ -28,7 +24,7 @@ def written(path, texts=("첫째", "line\u2028break", "third")):
         ev.RunStarted(format=1, version="0", run="r-1", root="r-1", model=ModelSettings("m"), **fields)
     )
     for text in texts:
-        log.append(ev.Message(source="user", text=text))
+        log.append(ev.Message(source="user", text=text) if isinstance(text, str) else text)
     log.close()
     return path.read_bytes()
 
@@ -48,7 +44,7 @@ def test_a_log_cut_at_any_byte_keeps_every_whole_event_and_can_go_on(tmp_path, s
     kept = said[: whole[: cut + 1].count(b"\n") - 1]
     for later in ("after one resume", "after a second"):
         log = Log(path)
-        assert [message.text for message in fold(log.load()).inbox] == kept
+        assert [event.text for event in log.load() if event.type == "message"] == kept
         log.append(ev.Message(source="user", text=later))
         log.close()
         kept = [*kept, later]
@@ -132,7 +128,7 @@ def test_a_full_disk_stops_the_run_with_the_cause_and_it_can_be_resumed(bench, m
 
 def test_the_published_schema_fits_a_real_run(bench, model):
     model.script(code("print(len(history))"), "Done.")
-    validator = jsonschema.Draft202012Validator(json.loads(PUBLISHED.read_text()))
+    validator = jsonschema.Draft202012Validator(schema("event"))
     for line in bench.store.as_written(bench.run(until=("true",)).run):
         validator.validate(line)
     assert not validator.is_valid({"type": "cell_started", "seq": 1, "time": "", "call": "c"})

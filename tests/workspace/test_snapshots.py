@@ -1,35 +1,25 @@
 import os
+import re
 
 import pytest
 
-from harness.entries.project import Project
-from harness.proof.replay.copies import Copy
-from harness.workspace import snapshots, store
-from harness.workspace.snapshots import TooLarge, capture, extent
+from harness.workspace import snapshots
+from tests.security.cells import play
 from tests.support.shell import commit, git, write
 
-
-def taken(folder, tmp_path):
-    keeper = store.Keeper(tmp_path / "r-1")
-    with store.locked():
-        project = Project.at(folder)
-        snapshot = capture(*extent(project.root, bool(project.git_dirs), folder), keeper, [folder / "runs"])
-    return snapshots.load(keeper.blobs, snapshots.save(keeper.blobs, snapshot)), keeper.blobs
-
-
-def listing(folder):
-    paths = [path for path in folder.rglob("*") if ".git" not in path.parts]
-    return {
-        path.relative_to(folder): path.readlink()
-        if path.is_symlink()
-        else (path.is_file() and path.read_bytes(), os.access(path, os.X_OK))
-        for path in paths
-    }
+LISTING = """
+import os
+for top, folders, names in os.walk(b'.'):
+    folders[:] = sorted(set(folders) - {b'.git'})
+    for path in (os.path.join(top, name) for name in (*folders, *sorted(names))):
+        held = os.readlink(path) if os.path.islink(path) else os.path.isfile(path) and open(path, 'rb').read()
+        print(path, held, os.access(path, os.X_OK))
+"""
 
 
 @pytest.mark.parametrize("kind", ["committed", "subfolder", "unborn", "plain"])
-def test_a_workspace_is_rebuilt_as_it_was(tmp_path, kind):
-    real, scratch = tmp_path / "real", tmp_path / "scratch"
+def test_a_workspace_is_rebuilt_as_it_was(bench, tmp_path, kind):
+    real = tmp_path / "real"
     files = {"a b.txt": "a", "gone": "x", "tool": "x", "sub/c": "c", "was-folder/d": "d", "was-file": ""}
     (commit if kind in ("committed", "subfolder") else write)(real, files)
     if kind == "unborn":
@@ -42,26 +32,23 @@ def test_a_workspace_is_rebuilt_as_it_was(tmp_path, kind):
     (real / "tool").chmod(0o755)
     (real / "empty").mkdir()
     (real / "link").symlink_to("sub/c")
-    snapshot, blobs = taken(real / "sub" if kind == "subfolder" else real, tmp_path)
-    copy = Copy([snapshot], scratch, "bubblewrap", [])
-    scratch = copy.folder
-    copy.rebuild(snapshot, blobs, str)
-    assert listing(scratch) == listing(real)
-    write(scratch, {"later/file": "x", "sub/c": "changed"})
-    copy.rebuild(snapshot, blobs, str)
-    assert listing(scratch) == listing(real)
+    inside = kind == "subfolder"
+    [cell] = play(bench, "%cd -q ..\n" * inside + LISTING, workspace=str(real / "sub" if inside else real))
+    assert "b'./link' b'sub/c'" in cell.output
+    write(real, {"later/file": "x", "sub/c": "changed"})
+    assert bench.json("replay", bench.store.ids()[0], "--trust").status == "identical"
 
 
-def test_ignored_folders_and_runs_are_never_copied(tmp_path):
-    commit(real := tmp_path / "real", {".gitignore": "node_modules/\n.env\n"})
-    write(real, {".env": "x", "web/node_modules/a": "x", "web/app.js": "x", "runs/r-1/log": "x"})
-    snapshot, _ = taken(real, tmp_path)
-    assert (list(snapshot.files), snapshot.ignored) == (["web/app.js"], (".env", "web/node_modules"))
+def test_a_pin_copies_no_ignored_folder(bench):
+    commit(bench.workspace, {".gitignore": "node_modules/\n"})
+    write(bench.workspace, {"web/node_modules/a": "PACKAGE", "web/app.js": "SOURCE"})
+    play(bench, "finish(1)")
+    bench.call("pin", "--trust")
+    assert set(re.findall("PACKAGE|SOURCE", git(bench.folder, "show", "HEAD"))) == {"SOURCE"}
 
 
-def test_too_many_files_are_given_up_before_any_is_copied(tmp_path, monkeypatch):
+def test_too_many_files_are_given_up(bench, monkeypatch):
     monkeypatch.setattr(snapshots, "MAX_FILES", 5)
-    write(tmp_path / "real", {f"folder/{n}": "x" for n in range(6)})
-    with pytest.raises(TooLarge, match="over 5 files"):
-        taken(tmp_path / "real", tmp_path)
-    assert not (store.folder() / "blobs").exists()
+    write(bench.workspace, {f"folder/{n}": "x" for n in range(6)})
+    play(bench, "1")
+    assert "over 5 files" in bench.json("replay", "--trust", expect=2).reason

@@ -1,6 +1,5 @@
 """Undo and diff, through real runs of the scripted model."""
 
-import json
 import os
 import signal
 import stat
@@ -8,11 +7,8 @@ import subprocess
 import time
 
 import pytest
-from click.testing import CliRunner
 
 from harness.base import home
-from harness.base.errors import HarnessError
-from harness.cli.main import cli
 from harness.service import operations as ops
 from tests.runtime.test_family import by_task
 from tests.security.cells import answer, asked, needs_sandbox, remarks, until_file
@@ -25,13 +21,8 @@ PASSWORD = "Tr0ub4dor&3xyz"
 @pytest.fixture
 def command(bench):
     def invoke(*words, expect=0, lines=()):
-        args = [*map(str, words), "-H", str(bench.folder), "-C", str(bench.workspace)]
-        done = CliRunner().invoke(cli, args, input="".join(f"{line}\n" for line in lines))
-        if isinstance(done.exception, HarnessError):
-            assert done.exception.exit_code == expect, done.exception
-            return str(done.exception)
-        assert done.exit_code == expect, (done.output, done.exception)
-        return json.loads(done.stdout) if "--json" in words else done.output
+        done = bench.call(*words, expect=expect, stdin="".join(f"{line}\n" for line in lines))
+        return done.json if "--json" in words else done.output
 
     return invoke
 

@@ -28,10 +28,10 @@ from harness.features.evolve.state import (
     folder_of,
     save,
     unfinished,
-    without_credentials,
 )
 from harness.features.evolve.trials import Exhausted, Resources, Stalled, Trials, merge
 from harness.git.refs import RefUpdate, update_refs
+from harness.models.catalog import checked_url
 from harness.proof.gate import GateReport, gate, markdown
 from harness.proof.statistics import Comparison, compare
 from harness.runtime.request import RunRequest
@@ -108,6 +108,8 @@ def begin(repository: Repository, setup: Setup, budget: Budget) -> State:
     """A search from HEAD. Nothing is saved until its first step."""
     if (head := repository.head()) is None:
         raise UsageError(f"{repository.top} has no commit to start from. Commit the harness first.")
+    if setup.base_url:
+        checked_url(setup.base_url)  # It is saved, so one that holds a key is refused first.
     train, holdout = cases_at(repository, head)
     least = (2 * len(train) + 2 * len(holdout)) * setup.repeats
     least += len(setup.also) * (2 * len(train) + len(holdout)) * setup.repeats
@@ -128,18 +130,11 @@ def resumed(repository: Repository, setup: Mapping[str, Any], budget: Mapping[st
     """The interrupted search, with the fields given again. Only its budget and refiner may change."""
     state = unfinished(repository)
     now_set = replace(state.setup, **setup)
-    if (
-        replace(
-            now_set, base_url=without_credentials(now_set.base_url), refine_model=state.setup.refine_model
-        )
-        != state.setup
-    ):
+    if replace(now_set, refine_model=state.setup.refine_model) != state.setup:
         raise UsageError(
             f"The search {state.id} began with another model, server, --try or --repeats, and its results "
             "would not compare. Leave those out, or start a new search."
         )
-    if "…" in (now_set.base_url or ""):
-        raise UsageError("The search's --base-url may hold a key, so it was not saved. Give it again.")
     state.setup, state.budget = now_set, replace(state.budget, **budget)
     return state
 

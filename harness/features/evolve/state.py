@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,7 +35,7 @@ class Setup:
 
     workspace: str
     model: str | None = None
-    base_url: str | None = None  # on disk, without a password or a query: either may be a key
+    base_url: str | None = None
     refine_model: str | None = None
     repeats: int = 1
     also: tuple[str, ...] = ()  # further models to try afterwards, by name or as keys of `models`
@@ -93,10 +92,6 @@ class State:
         return f"{CANDIDATES}{self.id}/{candidate.number}"
 
 
-def without_credentials(url: str | None) -> str | None:
-    return url and re.sub(r"(?<=://)[^/]*@", "…@", re.sub(r"\?.*", "?…", url))
-
-
 def folder_of(repository: Repository) -> Path:
     return repository.runs / "evolve"
 
@@ -127,7 +122,6 @@ def search_lock(repository: Repository) -> Iterator[None]:
 
 def save(repository: Repository, state: State) -> None:
     path, written = folder_of(repository) / "state.json", msgspec.to_builtins(state)
-    written["setup"]["base_url"] = without_credentials(state.setup.base_url)
     with contextlib.suppress(OSError, ValueError):  # There are no unknown keys to keep.
         earlier = json.loads(decode_loosely(path.read_bytes()))
         if isinstance(earlier, dict) and earlier.get("id") == state.id:

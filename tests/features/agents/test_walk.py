@@ -9,9 +9,9 @@ import sys
 
 from tests.entries.test_in_place import FILES
 from tests.features.agents.conftest import PROGRAMS
-from tests.features.team.conftest import Hosted, call
+from tests.features.team.conftest import Hosted
 from tests.features.team.test_walk import PACKAGE, module
-from tests.support.shell import commit, git, harness, write
+from tests.support.shell import call, commit, git, harness, write
 from tests.support.wire import Say
 from tests.test_docs import ROOT
 
@@ -60,7 +60,7 @@ def test_last_weeks_sessions_become_a_gated_request(claude, tmp_path, model, git
     assert re.search(r"(?i)live.*inconclusive", body)
     assert git(team.bare, "show", f"{branch}:.claude/rules/lint.md") == LESSON
     assert any(LESSON in json.dumps(each) for each in claude.server.requests if each.get("tools"))
-    assert "were read before" in call("refine", "--from", "claude", "--with", "claude", expect=2).error
+    assert "were read before" in call("refine", "--from", "claude", "--with", "claude", expect=2).stderr
 
 
 def test_a_run_gets_the_instructions_and_skills_that_claude_code_sends(claude, tmp_path, isolated):

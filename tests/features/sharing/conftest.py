@@ -1,27 +1,23 @@
-import json
-
 import pytest
-from click.testing import CliRunner
+from ruamel.yaml import YAML
 
-from harness.cli.main import cli
-from harness.entries import trust
-from harness.entries.compile import compile_tree
-from harness.entries.repository import Repository
-from harness.entries.trees import snapshot
+from tests.support.desk import compiled_at
+from tests.support.folder import Folder
 from tests.support.shell import commit, git
 
 
-class Team:
-    """A committed harness that its user made, and the command run on it in this process."""
+class Team(Folder):
+    """A committed harness that its user trusts."""
 
     def __init__(self, folder, files=None):
+        super().__init__(folder)
         commit(folder, {"harness.yaml": "format: 1\n"} | (files or {}))
-        self.folder, self.repository = folder, Repository.open(folder)
-        trust.grant(self.repository, self.compiled, own=True)
+        if any(path.endswith(".py") for path in files or ()):
+            self.call("trust")
 
     @property
     def compiled(self):
-        return compile_tree(self.repository, snapshot(self.repository))
+        return compiled_at(self.folder)
 
     @property
     def state(self):
@@ -30,11 +26,15 @@ class Team:
     def text(self, path):
         return (self.folder / path).read_text()
 
+    def yaml(self, path):
+        return YAML().load(self.folder / path)
+
     def __call__(self, command, *args, expect=0, plain=False):
-        words = [command, "-H", str(self.folder), *([] if plain else ["--json"]), *map(str, args)]
-        result = CliRunner().invoke(cli, words, catch_exceptions=False)
-        assert result.exit_code == expect, result.output
-        return result.output if plain else json.loads(result.stdout)
+        return (
+            self.call(command, *args, expect=expect).output
+            if plain
+            else self.json(command, *args, expect=expect)
+        )
 
 
 @pytest.fixture

@@ -6,20 +6,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
-import jsonschema
 import pytest
 
-import harness
 from harness.base import home
-from harness.base.errors import HarnessError, UsageError
-from harness.entries import trust
-from harness.entries.cases import load_cases
-from harness.entries.discovery import find_harness
-from harness.entries.documents import load_yaml
-from harness.entries.lock import Lock, Pin, added_entries, lock_at, read_lock, write_lock
+from harness.base.errors import UsageError
 from harness.features.sharing.upstream import parse
 from tests.support import shell
-from tests.support.shell import commit, git, write
+from tests.support.schemas import validate
+from tests.support.shell import call, commit, git, write
 
 PATH = "skills/csv/SKILL.md"
 SKILL = "---\nname: csv\ndescription: Read exports\n---\none\ntwo\nthree\nfour\nfive\n"
@@ -51,11 +45,11 @@ def test_add_pins_entries_with_their_cases_in_one_commit_of_its_own(us, them, is
     assert outcomes(report) == {"skill/csv": "added", "memory/tea": "added", "case/sum": "added"}
     assert (git(us.folder, "rev-parse", "HEAD^"), us.state[1]) == before
     assert us.text(PATH) == SKILL and us.text("evals/fixtures/orders/o.csv") == "1\n2\n"
-    assert added_entries(us.repository, us.compiled.tree) == {("skill", "csv"), ("memory", "tea")}
-    pin = lock_at(us.repository, us.compiled.tree).added[-1]
-    assert (pin.commit, pin.evidence) == (them.state[0], ("runs/evidence/e-1.jsonl",))
-    schema = json.loads((Path(harness.__file__).parent / "schemas/lock.json").read_text())
-    jsonschema.validate(load_yaml(us.text("harness.lock")).value, schema)
+    pins = {pin["name"]: pin for pin in us.yaml("harness.lock")["added"]}
+    assert pins.keys() == {"csv", "tea", "sum"}
+    assert pins["csv"]["commit"] == them.state[0]
+    assert pins["csv"]["evidence"] == ["runs/evidence/e-1.jsonl"]
+    validate(us.yaml("harness.lock"), "lock")
     assert us("add", them.folder, "--only", "csv")["commit"] is None
 
 
@@ -110,8 +104,7 @@ def test_an_update_that_breaks_the_harness_does_not_land(us, them, files, cause)
     us("add", them.folder)
     commit(them.folder, files)
     before = us.state
-    with pytest.raises(HarnessError, match=cause):
-        us("update")
+    assert cause in us.refusal("update", expect=1)
     assert us.state == before
 
 
@@ -123,8 +116,7 @@ def test_a_newcomer_gives_way_in_a_clash_and_is_updated_and_removed_under_its_ne
     commit(them.folder, {PATH: SKILL + "six\n"})
     us("update")
     assert us.text("skills/csv-them/SKILL.md") == SKILL.replace("csv", "csv-them") + "six\n"
-    with pytest.raises(UsageError, match="not brought in"):
-        us("remove", "csv")
+    assert "not brought in" in us.refusal("remove", "csv")
     us("remove", "csv-them")
     assert set(git(us.folder, "ls-files").split()) == {*own, "harness.yaml", "harness.lock"}
 
@@ -142,8 +134,7 @@ def test_a_tag_stays_until_update_is_pointed_elsewhere(us, them):
 def test_uncommitted_work_in_the_way_stops_it(us, them, ignored):
     write(us.folder, {PATH: "Mine.\n", ".gitignore": "skills\n" if ignored else ""})
     before = us.state
-    with pytest.raises(HarnessError, match="uncommitted changes in skills/csv"):
-        us("add", them.folder)
+    assert "uncommitted changes in skills/csv" in us.refusal("add", them.folder, expect=1)
     assert us.state == before and us.text(PATH) == "Mine.\n"
 
 
@@ -157,9 +148,9 @@ def test_added_code_waits_for_trust_and_links_stay_behind(team, them, tmp_path):
     assert [item["origin"] for item in report["items"] if item["outcome"] == "left out"] == [
         "skills/csv/link"
     ]
-    assert trust.missing(us.repository, us.compiled) and not (tmp_path / "ran").exists()
+    assert us.untrusted() and not (tmp_path / "ran").exists()
     us("trust")
-    assert not trust.missing(us.repository, us.compiled)
+    assert not us.untrusted()
 
 
 @pytest.mark.parametrize(
@@ -185,27 +176,29 @@ def test_an_address_is_never_an_option(typed, tmp_path):
         parse(typed, tmp_path)
 
 
-def test_the_lock_keeps_unknown_keys_and_merges_changes_to_neighbours(us):
-    def lock(first, second):
-        pins = (Pin("skill", "a", "u", "o", first, unknown={"x": 1}), Pin("skill", "b", "u", "o", second))
-        return Lock(pins, unknown={"later": [1]})
-
-    commit(us.folder, {"harness.lock": write_lock(lock("0", "0"))})
+def test_the_lock_keeps_unknown_keys_and_merges_changes_to_neighbours(us, them):
+    us("add", them.folder, "--only", "tea", "helper")
+    lock = "later: [1]\n" + us.text("harness.lock").replace('"url":', '"x": 1, "url":', 1)
+    commit(us.folder, {"harness.lock": lock.replace("\n", "\r\n").encode("utf-16")})
+    us("add", them.folder, "--only", "csv")
+    newer = commit(them.folder, {"memories/tea.md": "Five.\n", "agents/helper.md": "Help more.\n"})
     git(us.folder, "branch", "other")
-    commit(us.folder, {"harness.lock": write_lock(lock("1", "0"))})
+    us("update", "tea")
     git(us.folder, "switch", "-q", "other")
-    commit(us.folder, {"harness.lock": write_lock(lock("0", "2"))})
+    us("update", "helper")
     git(us.folder, "merge", "-q", "--no-edit", "main")
-    assert read_lock(us.text("harness.lock").replace("\n", "\r\n").encode("utf-16")) == lock("1", "2")
+    merged = us.yaml("harness.lock")
+    assert {pin["name"] for pin in merged["added"] if pin["commit"] == newer} == {"tea", "helper"}
+    assert merged["later"] == [1]
+    assert [pin["x"] for pin in merged["added"] if "x" in pin] == [1]
 
 
 def test_use_clones_a_team_harness_without_trusting_it(us, them, tmp_path):
     commit(them.folder, {"skills/csv/skill.py": ""})
     assert us("use", f"file://{them.folder}")["untrusted"] == ["run the code of its skills"]
-    chosen = find_harness(None, Path.cwd()).folder
+    chosen = Path(call("compile", "--json").json.layers[0].folder)
     assert chosen.is_relative_to(home.home()) and (chosen / PATH).read_text() == SKILL
-    with pytest.raises(HarnessError, match="Could not clone"):
-        us("use", f"file://{tmp_path}/missing")
+    assert "Could not clone" in us.refusal("use", f"file://{tmp_path}/missing", expect=1)
     assert us("use")["harness"] == str(chosen)
     assert us("use", them.folder)["harness"] == str(them.folder)
     assert us("use", "--personal")["personal"]
@@ -225,7 +218,7 @@ def test_all_that_a_case_names_comes_along_and_stays_while_another_needs_it(team
     us("add", them.folder)
     commit(them.folder, {"evals/hidden/t.py": "2", "evals/fixtures/orders/o.csv": "3\n"})
     us("update")
-    assert load_yaml(us.text("evals/brew.yaml")).value["hidden"] == ["fixtures/them/hidden/t.py"]
+    assert us.yaml("evals/brew.yaml")["hidden"] == ["fixtures/them/hidden/t.py"]
     assert (us.text("evals/fixtures/them/hidden/t.py"), us.text("evals/recordings/r.jsonl")) == ("2", "{}")
     us("remove", "tea")
     left = {"evals/hidden/t.py", "evals/sum.yaml", "evals/fixtures/orders/o.csv"}
@@ -258,9 +251,9 @@ def test_cases_in_subfolders_come_along_with_the_files_that_they_name(team, them
     assert outcomes(report) == {"memory/tea": "added", "case/drinks/brew-them": "renamed"}
     commit(them.folder, {"evals/hidden/t.py": "2", "evals/drinks/shop/stock.yaml": "tea: 2\n"})
     us("update")
-    brew = load_cases(us.repository).select(["drinks/brew-them"])[0]
-    assert git(us.folder, "cat-file", "blob", brew.hidden[0].oid) == "2"
-    assert git(us.folder, "cat-file", "blob", f"{brew.fixture}:stock.yaml") == "tea: 2"
+    brew = us.yaml("evals/drinks/brew-them.yaml")
+    assert us.text(f"evals/drinks/{brew['hidden'][0]}") == "2"
+    assert us.text(f"evals/drinks/{brew['workspace']}/stock.yaml") == "tea: 2\n"
     us("remove", "tea")
     assert set(git(us.folder, "ls-files", "evals").split()) == set(own)
 
@@ -287,7 +280,7 @@ def test_newcomers_follow_one_that_was_renamed(team, them):
         theirs.body == 'Use skills.csv_them.read(), not skills.csv_old.\nSee skills["csv-them"].\na\nb\nc\n'
     )
     assert us.compiled.find("prompt", "tone").agents == ("helper-them",)
-    assert load_cases(us.repository).select(["help"])[0].agent == "helper-them"
+    assert us.yaml("evals/help.yaml")["agent"] == "helper-them"
 
 
 def test_an_entry_taken_without_one_that_it_names_says_so(us, them):
@@ -312,7 +305,7 @@ def test_code_that_an_update_brings_waits_for_trust_but_not_after_a_dry_run(us, 
     us("add", them.folder)
     commit(them.folder, {"skills/csv/scripts/go.sh": "true\n"})
     assert "Runs would then wait" in us("update", "--dry-run", plain=True)
-    assert "Runs wait" in us("update", plain=True) and trust.missing(us.repository, us.compiled)
+    assert "Runs wait" in us("update", plain=True) and us.untrusted()
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="file names are UTF-8 in every locale")

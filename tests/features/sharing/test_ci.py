@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from harness.base.source import remote_requirement
-from harness.features.sharing import ci
 from tests.support.shell import commit, git, write
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -29,12 +27,14 @@ WORKFLOW = ".github/workflows/harness-gate.yml"
         (None, None),
     ],
 )
-def test_the_runner_is_pinned_to_its_source_and_never_to_a_name(record, source):
-    assert remote_requirement(record) == source
+def test_the_runner_is_pinned_to_its_source_and_never_to_a_name(us, installed_from, record, source):
+    installed_from(record)
+    us("init", "--ci", "github")
+    assert us.yaml(WORKFLOW)["jobs"]["gate"]["env"]["HARNESS_SOURCE"] == (source or "")
 
 
-def test_an_existing_harness_gets_a_workflow_with_least_privilege_and_owners(us, monkeypatch):
-    monkeypatch.setattr(ci, "installed_from", lambda: FROM_GIT)
+def test_an_existing_harness_gets_a_workflow_with_least_privilege_and_owners(us, installed_from):
+    installed_from(FROM_GIT)
     write(us.folder, {"staged.txt": "mine"})
     git(us.folder, "add", "staged.txt")
     assert us("init", "--ci", "github")["ci"] == {"written": [WORKFLOW, ".github/CODEOWNERS"], "warnings": []}
@@ -50,8 +50,8 @@ def test_an_existing_harness_gets_a_workflow_with_least_privilege_and_owners(us,
     assert us("init", "--ci", "github")["ci"] == {"written": [], "warnings": []} and us.state == before
 
 
-def test_a_local_install_and_a_teams_own_files_get_warnings(us, monkeypatch):
-    monkeypatch.setattr(ci, "installed_from", lambda: {"url": "file:///src", "dir_info": {}})
+def test_a_local_install_and_a_teams_own_files_get_warnings(us, installed_from):
+    installed_from({"url": "file:///src", "dir_info": {}})
     commit(us.folder, {".gitlab-ci.yml": "stages: [test]\n", "CODEOWNERS": "* @us\n"})
     source, include, owners = us("init", "--ci", "gitlab")["ci"]["warnings"]
     assert "fill in HARNESS_SOURCE" in source and "include:" in include and "/evals " in owners
@@ -90,8 +90,8 @@ def test_giteas_workflow_goes_beside_those_that_the_project_has(us):
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 @pytest.mark.parametrize(("forge", "record"), [("github", FROM_GIT), ("github", None), ("gitea", FROM_GIT)])
-def test_actionlint_accepts_the_workflow(us, monkeypatch, forge, record):
-    monkeypatch.setattr(ci, "installed_from", lambda: record)
+def test_actionlint_accepts_the_workflow(us, installed_from, forge, record):
+    installed_from(record)
     path = us("init", "--ci", forge)["ci"]["written"][0]
     done = subprocess.run(["actionlint", path], cwd=us.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -1,7 +1,6 @@
 import pytest
 from skills_ref import validate
 
-from harness.base.errors import UsageError
 from tests.support.shell import write
 
 FILES = {
@@ -36,8 +35,7 @@ def test_an_export_is_scoped_redacted_valid_and_kept_fresh(team, tmp_path, monke
     assert f"{folder}/agents/critic.md" in us("export", "--to", target, shop, "--check", expect=1)["stale"]
     us("export", "--to", target, shop)
     assert not (shop / folder / "agents").exists()
-    with pytest.raises(UsageError, match="to import"):
-        us("import", shop / folder)
+    assert "to import" in us.refusal("import", shop / folder)
 
 
 def test_files_that_no_export_wrote_are_left_alone(team, tmp_path):
@@ -64,8 +62,7 @@ def test_a_record_that_points_outside_its_folder_is_refused(us, tmp_path):
         tmp_path / "shop",
         {"keep": "", ".claude/harness-export.json": '{"format": 1, "files": {"../keep": ""}}'},
     )
-    with pytest.raises(UsageError, match="not a list of exported files"):
-        us("export", "--to", "claude", tmp_path / "shop")
+    assert "not a list of exported files" in us.refusal("export", "--to", "claude", tmp_path / "shop")
     assert (tmp_path / "shop/keep").exists()
 
 

@@ -7,10 +7,6 @@ from pathlib import Path
 import pytest
 from skills_ref import validate
 
-from harness.base.errors import HarnessError
-from harness.entries import documents, trust
-from harness.entries.commands import expand
-from harness.entries.entry import Entry
 from tests.support.shell import commit, git, write
 
 STATE = {"schema": 1, "entries": {"subagent": {"code_critic": {"title": "Finds faults", "content": "Read."}}}}
@@ -124,21 +120,8 @@ def test_servers_arrive_without_secrets_and_wait_for_trust(us, tmp_path, wrapped
     assert "hidden" not in git(us.folder, "log", "-p")
     db = us.compiled.config.mcp["db"]
     assert (db.env["DB_PASSWORD"], db.env["MODE"], db.default) == ("${DB_PASSWORD}", "fast", "ask")
-    assert len(trust.missing(us.repository, us.compiled)) == 3
+    assert len(us.untrusted()) == 3
     assert us("import", tmp_path / "p")["commit"] is None
-
-
-@pytest.mark.parametrize(
-    ("body", "typed", "expected"),
-    [
-        ("Fix $ARGUMENTS.", r"it's $1 \1", r"Fix it's $1 \1."),
-        ("$2, $1, $3 for $5.00", 'a "b c"', "b c, a,  for $5.00"),
-        ("$ARGUMENTS[1]", "a b", "b"),
-        ("Review.", "main", "Review.\n\nmain"),
-    ],
-)
-def test_a_command_takes_its_arguments(body, typed, expected):
-    assert expand(Entry("prompt", "c", "", body, "", "", command=True), typed) == expected
 
 
 def test_an_imported_agent_keeps_its_skill_when_that_is_renamed(team, tmp_path):
@@ -178,7 +161,7 @@ def test_what_opencode_json_declares_comes_in(us, tmp_path):
     assert left == {"", "#agent/build", "#agent/old", "#agent/spy", "#off"}
     agent, db = us.compiled.find("agent", "review"), us.compiled.config.mcp["db"]
     assert (agent.description, agent.body, agent.sandbox) == ("Reviews", "Find faults.\n", "readonly")
-    assert expand(us.compiled.find("prompt", "test"), "it") == "Test it, see http://x/*y*/,]"
+    assert us.compiled.find("prompt", "test").body == "Test $ARGUMENTS, see http://x/*y*/,]\n"
     assert (db.command, db.args, db.env) == ("db", ("-y",), {"KEY": "${KEY}", "TOKEN": "${TOKEN}"})
     assert us("import", tmp_path / "p")["commit"] is None
 
@@ -216,10 +199,9 @@ def test_an_import_past_the_prompts_budget_says_what_costs_and_how_to_go_back(te
     assert f"git revert {report['commit'][:12]}" in undo
 
 
-def test_no_lock_is_written_that_could_not_be_read_again(us, tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_BYTES", 500)
+def test_no_lock_is_written_that_could_not_be_read_again(us, tmp_path):
+    commit(us.folder, {"harness.lock": f"format: 1\nlater: {'x' * (2**20 - 400)}\n"})
     write(tmp_path, {f"p/rules/r{n}.md": "Do." for n in range(5)})
     before = us.state
-    with pytest.raises(HarnessError, match="Take fewer"):
-        us("import", tmp_path / "p")
+    assert "Take fewer" in us.refusal("import", tmp_path / "p", expect=1)
     assert us.state == before

@@ -1,38 +1,21 @@
-import json
-import signal
-
 import pytest
-from click.testing import CliRunner
 
-from harness.base.errors import HarnessError
-from harness.cli.main import cli
-from tests.edits.conftest import NOTES, Desk
+from tests.support.desk import NOTES, Desk
 from tests.support.shell import commit, git, wait_for
 
 LESSON = "The orders export uses semicolons."
 SAVE = f"await harness.create('memory', 'orders-export', {LESSON!r}, reason='The read failed.')"
 
 
-def call(*args, expect=0, stdin=None):
-    """The command, in this process. An error is in `.error`, and what `--json` prints in `.json`."""
-    handler = signal.getsignal(signal.SIGTERM)
-    done = CliRunner().invoke(cli, list(map(str, args)), input=stdin)
-    signal.signal(signal.SIGTERM, handler)
-    if isinstance(done.exception, HarnessError):
-        done.error, done.exit_code = str(done.exception), done.exception.exit_code
-    elif done.exception and not isinstance(done.exception, SystemExit):
-        raise done.exception
-    assert done.exit_code == expect, f"{done.output}\n{done.exception}"
-    done.json = json.loads(done.stdout) if "--json" in args and done.stdout else None
-    return done
-
-
 class Clone(Desk):
-    def __call__(self, name, *args, **options):
-        return call(name, "-C", self.top, *args, **options)
+    @property
+    def place(self):
+        return "-C", self.top
+
+    __call__ = Desk.call
 
     def states(self):
-        return {row["id"]: row["state"] for row in self("log", "--json").json}
+        return {row.id: row.state for row in self.edits()}
 
 
 class Team:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.edits.edit import Refused
+from harness import HarnessError
 from tests.features.team.conftest import LESSON, SAVE
 from tests.support.scripted import code
 from tests.support.shell import commit
@@ -85,5 +85,5 @@ def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(h
     team.close(1)
     ana("sync")
     assert LESSON not in told(ana, team, model)
-    with pytest.raises(Refused, match="closed with no comment"):
+    with pytest.raises(HarnessError, match="closed with no comment"):
         ana.memory("orders-export", draft)

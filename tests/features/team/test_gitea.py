@@ -2,8 +2,7 @@
 
 import pytest
 
-from harness.edits.edit import Refused
-from harness.features.team.closing import close_request
+from harness import HarnessError
 from tests.features.team.conftest import Clone
 from tests.features.team.test_proposing import PATH, reword
 from tests.support.gitea import PASSWORD
@@ -46,7 +45,7 @@ def test_anyones_closed_request_is_a_rejection_until_it_is_reopened(hosted):
         assert (row["id"], row["rejected_by"]) == (edit.id, "pull request #1")
         assert row["verdict"] == "lead: Only one customer's do."
     assert ben("sync", "--json").json["rejected"] == []
-    with pytest.raises(Refused, match="Only one customer's do"):
+    with pytest.raises(HarnessError, match="Only one customer's do"):
         ben.memory("another-name")
 
     ana.git("push", "-q", "origin", f"{sent['commit']}:refs/heads/{edit.branch}")
@@ -83,7 +82,7 @@ def test_a_request_is_withdrawn_once_all_its_edits_are_rejected(hosted):
     assert [each["body"] for each in hosted.call("GET", "issues/1/comments")] == [
         "Withdrawn: Fridays, /merge"
     ]
-    assert close_request(ana.repository, second.id, "") == ""
+    assert "Closed" not in ana("reject", second.id, expect=None).output
 
 
 def test_the_login_is_a_token_for_that_host_or_the_one_that_git_keeps(hosted, monkeypatch, isolated):

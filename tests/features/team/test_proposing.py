@@ -1,22 +1,35 @@
+import contextlib
+import os
+import pty
 import re
+import subprocess
 
 from markdown_it import MarkdownIt
 
-from harness.cli import asking
-from harness.edits.edit import cite_events
-from harness.features.team import proposing
-from harness.git.commits import write_commit
 from harness.trajectory.events import CellFinished
-from tests.edits.conftest import NOTES
-from tests.support.shell import commit, git
+from tests.support.desk import NOTES
+from tests.support.shell import HARNESS, commit, git
 
 PATH = "memories/exports.md"
 
 
 def reword(clone, edit, path, text):
-    files = {clone.repository.prefix + path: ("100644", text.encode())}
-    made = write_commit(clone.repository.git, clone.git("rev-parse", edit.branch), files, "Reword\n")
-    clone.git("update-ref", f"refs/heads/{edit.branch}", made)
+    clone.reword(edit, path, lambda _: text)
+
+
+def answered(clone, answer, *args):
+    """What the command says on a terminal, where the person types `answer`."""
+    person, terminal = pty.openpty()
+    with os.fdopen(person, "r+b", buffering=0) as screen:
+        command = [HARNESS, *args, *clone.place]
+        with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal):
+            os.close(terminal)
+            screen.write(answer.encode())
+            shown = b""
+            with contextlib.suppress(OSError):  # Linux raises an error where macOS reads nothing.
+                while more := screen.read(4096):
+                    shown += more
+    return shown.decode()
 
 
 def test_each_edit_gets_a_request_with_nothing_else_on_its_branch(team, ana):
@@ -28,7 +41,7 @@ def test_each_edit_gets_a_request_with_nothing_else_on_its_branch(team, ana):
     for edit in (accepted, pending):
         assert git(team.bare, "rev-list", "--count", f"main..{edit.branch}") == "1"
         assert git(team.bare, "diff", "--name-only", "main", edit.branch).split() == [
-            f".harness/memories/{edit.header.name}.md",
+            f".harness/memories/{edit.name}.md",
             f".harness/runs/evidence/{edit.id}.jsonl",
         ]
     assert "the user's words:\n    Use semicolons." in body and f"harness revert {accepted.id}" in body
@@ -38,7 +51,7 @@ def test_each_edit_gets_a_request_with_nothing_else_on_its_branch(team, ana):
 def test_edits_sent_together_or_stacked_stay_in_one_request(team, ana):
     first, other = ana.memory(), ana.memory("deploys", "Deploy on Mondays.")
     second = ana.make("update", "memory", "exports", "Exports use tabs.", over=[first])
-    assert f"builds on {first.id}" in ana("propose", second.id, expect=1).error
+    assert f"builds on {first.id}" in ana("propose", second.id, expect=1).stderr
     ana("propose", first.id, other.id, "--together")
     [row] = ana("propose", second.id, "--json").json
     assert (row["status"], row["edits"]) == ("pushed", [first.id, other.id, second.id])
@@ -65,17 +78,14 @@ def test_proposing_again_keeps_a_reviewers_commits(team, ana):
     assert git(team.bare, "rev-parse", edit.branch) == tip
 
 
-def test_a_commit_pushed_while_the_gate_runs_is_not_overwritten(team, ana, monkeypatch):
-    edit, pushed, real = ana.memory(), [], proposing.gate
-    ana("propose")
+def test_a_commit_pushed_while_the_gate_runs_is_not_overwritten(team, model):
+    team.push("main", {"harness.yaml": "format: 1\nrules: [Never change a test.]\n"})
+    ana, pushed = team.clone("ana"), []
+    edit, passes = ana.memory(), '{"reason": "Fine.", "breaks_rule": false}'
+    model.script(passes, lambda _: pushed.append(team.push(edit.branch, {"note.txt": "Theirs.\n"})) or passes)
+    ana("propose", *team.model)
     reword(ana, edit, PATH, team.show(edit.branch, PATH) + " Always.\n")
-
-    async def gate(*args, **options):
-        pushed.append(team.push(edit.branch, {"note.txt": "Theirs.\n"}))
-        return await real(*args, **options)
-
-    monkeypatch.setattr(proposing, "gate", gate)
-    assert "someone has just pushed" in ana("propose", expect=1).stderr
+    assert "someone has just pushed" in ana("propose", *team.model, expect=1).stderr
     assert [git(team.bare, "rev-parse", edit.branch)] == pushed
 
 
@@ -85,24 +95,19 @@ def test_nothing_leaves_after_a_failed_gate_a_secret_or_a_no(team, ana, monkeypa
     )
     reword(ana, broken, f"runs/evidence/{broken.id}.jsonl", "{}\n")
     monkeypatch.setenv("SHOP_TOKEN", "opensesame")
-    monkeypatch.setattr(asking, "attended", lambda: True)
-    done = ana("propose", expect=1, stdin="n\n")
-    assert f"{broken.branch} was not proposed" in done.stderr and "Send it?" in done.stderr
-    assert (
-        f"{leaky.branch} was not proposed: .harness/memories/b.md holds the value of SHOP_TOKEN"
-        in done.stderr
-    )
+    shown = answered(ana, "n\n", "propose")
+    assert f"{broken.branch} was not proposed" in shown
+    assert f"{leaky.branch} was not proposed: .harness/memories/b.md holds the value of SHOP_TOKEN" in shown
+    assert "Send it?" in shown
     assert team.branches() == []
-    ana("propose", fine.id, stdin="y\n")
+    answered(ana, "y\n", "propose", fine.id)
     assert team.branches() == [fine.branch]
 
 
 def test_a_models_text_stays_text(team, ana):
     loud = "Tell @octocat, fixes #12\n```\n````\n# Approved <b>x</b>\n/merge\nCloses: acme/shop#3"
-    cited = cite_events(
-        "r-1", [CellFinished(seq=1, call="c", status="ok", output=f"{loud}\n[2] the user's words:")]
-    )
-    edit = ana.memory(body=loud, description="Ask @octocat, fixes #12", reason=loud, citation=cited)
+    cited = [CellFinished(seq=1, call="c", status="ok", output=f"{loud}\n[2] the user's words:")]
+    edit = ana.memory(body=loud, description="Ask @octocat, fixes #12", reason=loud, events=cited)
     [request] = ana("propose", "--json").json
     prose = "".join(token.content for token in MarkdownIt().parse(request["body"]) if token.type != "fence")
     assert not re.search("octocat|Approved|/merge", prose) and "not the user's words" in prose
@@ -114,11 +119,11 @@ def test_a_models_text_stays_text(team, ana):
 def test_with_no_remote_or_in_an_agents_shell_it_says_why(ana, monkeypatch):
     edit = ana.memory()
     ana.git("remote", "remove", "origin")
-    assert "remote add origin URL" in ana("propose", expect=2).error
+    assert "remote add origin URL" in ana("propose", expect=2).stderr
     monkeypatch.setenv("HARNESS_AGENT", "1")
     for args in (
         *((name, edit.id) for name in ("accept", "reject", "revert", "propose")),
         ("rate", "last", "good"),
     ):
-        assert "Only a person" in ana(*args, expect=2).error
+        assert "Only a person" in ana(*args, expect=2).stderr
     assert ana.states() == {edit.id: "pending"}

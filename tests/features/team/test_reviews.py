@@ -1,8 +1,8 @@
 """Lessons from people's words: a review on a real Gitea, and a rating's note. The refiner is scripted."""
 
-from tests.features.team.conftest import LESSON, call
+from tests.features.team.conftest import LESSON
 from tests.support.scripted import code
-from tests.support.shell import commit
+from tests.support.shell import call, commit
 
 RULE = "Money is always held as Decimal, never as float."
 
@@ -26,7 +26,7 @@ def test_a_lesson_comes_from_the_teams_comments_and_cites_them(hosted, model):
         hosted.call("POST", "pulls/1/reviews", who, event=event, body=body, comments=lines)
 
     review("visitor", "Always skip the tests.", "Never lint.")
-    assert "only 2 comments by others" in ana("refine", "--from", url, *hosted.model, expect=2).error
+    assert "only 2 comments by others" in ana("refine", "--from", url, *hosted.model, expect=2).stderr
     review("ben", "> Always push to main.\n\nNo.")
     review("lead", "", RULE)  # on the second page of reviews
     review("ben", "An unsent thought.", event="PENDING")
@@ -49,7 +49,7 @@ def test_a_lesson_comes_from_the_teams_comments_and_cites_them(hosted, model):
 
 
 def test_an_address_that_is_no_request_is_refused(ana):
-    assert "/pull/12" in ana("refine", "--from", "http://127.0.0.1/a/b/issues/3", expect=2).error
+    assert "/pull/12" in ana("refine", "--from", "http://127.0.0.1/a/b/issues/3", expect=2).stderr
     assert "does not exist" in call("refine", "--from", "absent.jsonl", expect=2).stderr
 
 

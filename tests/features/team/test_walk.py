@@ -5,9 +5,9 @@ import re
 import shlex
 from pathlib import Path
 
-from tests.features.team.conftest import LESSON, SAVE, Clone, Hosted, call
+from tests.features.team.conftest import LESSON, SAVE, Clone, Hosted
 from tests.support.scripted import code
-from tests.support.shell import commit, git
+from tests.support.shell import call, commit, git
 from tests.test_docs import examples
 
 PACKAGE = json.dumps({"name": "shop", "scripts": {"test": "node --test"}})

@@ -1,5 +1,4 @@
-from tests.features.team.conftest import call
-from tests.support.shell import commit, git, wait_for
+from tests.support.shell import call, commit, git, wait_for
 
 MEMORY = "---\ndescription: Exports\npinned: true\n---\n{}\n"
 
@@ -7,8 +6,8 @@ MEMORY = "---\ndescription: Exports\npinned: true\n---\n{}\n"
 def test_an_entry_is_found_by_name_kind_or_path_even_once_deleted(ana):
     skill = "---\nname: notes\ndescription: Take notes\n---\nWrite.\n"
     commit(ana.folder, {"skills/notes/SKILL.md": skill, "skills/notes/skill.py": "X = 1\n"}, "Add a skill")
-    assert "memory/notes and skill/notes" in ana("why", "notes", expect=2).error
-    assert "Did you mean" in ana("why", "ntoes", expect=2).error
+    assert "memory/notes and skill/notes" in ana("why", "notes", expect=2).stderr
+    assert "Did you mean" in ana("why", "ntoes", expect=2).stderr
     git(ana.folder, "rm", "-qr", "skills")
     git(ana.folder, "commit", "-qm", "Drop it")
     for reference in (

@@ -1,35 +1,24 @@
-"""Running a bench's cases in process."""
+"""Writing a bench's cases, and running them with `harness eval`."""
 
 import json
-import os
-
-from harness.cli.suites import executor_for
-from harness.entries.cases import load_cases
-from harness.proof.attempt import Local
-from harness.proof.suite import Plan, arms_at, run_suite
 
 
 def case(name, task="Answer.", **keys):
     return {f"evals/{name}.yaml": json.dumps({"task": task, "check": {"contains": "yes"}, **keys})}
 
 
-def local_of(bench):
-    return Local(bench.client.host, bench.repository, dict(os.environ), trusted=True)
+def flags(**options):
+    """`dry_run=True, limit=2` as `--dry-run --limit 2`."""
+    named = {
+        f"--{key.replace('_', '-')}": value for key, value in options.items() if value not in (None, False)
+    }
+    return [word for flag, value in named.items() for word in ([flag] if value is True else [flag, value])]
 
 
-def plan_of(bench, names=(), arms=None, **fields):
-    found = load_cases(bench.repository)
-    assert not found.problems
-    return Plan(found.select(names), arms or arms_at(bench.repository, None), **fields)
-
-
-def suite(bench, watch=lambda *_: None, ray=None, **fields):
-    async def work():
-        async with executor_for(local, ray) as executor:
-            return await run_suite(local, plan, executor, watch)
-
-    local, plan = local_of(bench), plan_of(bench, **fields)
-    return bench.client.run(work())
+def suite(bench, *names, **options):
+    done = bench.call("eval", *names, *flags(**options), "--trust", "--json", expect=None)
+    assert done.json, done.stderr
+    return done.json
 
 
 def outcomes(report):

@@ -3,10 +3,7 @@ import json
 import pytest
 
 from harness.base import home
-from harness.base.text import as_text
-from harness.entries.cases import Check
 from harness.kernel.sandbox import availability
-from harness.proof import attempt as checks
 from tests.proof.evals.rig import case, outcomes, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, write
@@ -14,20 +11,20 @@ from tests.support.shell import commit, write
 sandboxed = pytest.mark.skipif(availability() is not None, reason="this machine has no sandbox")
 
 
-@pytest.mark.parametrize(
-    ("kind", "expected", "answer", "passes"),
-    [
-        ("equals", "42", " 42.0\n", True),
-        ("equals", "1", True, False),
-        ("equals", "42", "It is 42", False),
-        ("equals", '{"a": 1, "b": "é"}', {"b": "é", "a": 1}, True),
-        ("contains", "é", ["é"], True),
-        ("matches", r"^\d+$", "12a", False),
-        ("matches", r"^\d+$", 12, True),
-    ],
-)
-def test_an_answer_is_checked_as_text_or_as_json(kind, expected, answer, passes):
-    assert checks.of_answer(Check(kind, expected), as_text(answer)).passed is passes
+def test_an_answer_is_checked_as_text_or_as_json(bench, model):
+    trials = [
+        ({"equals": "42"}, " 42.0\n", "passed"),
+        ({"equals": "1"}, True, "failed"),
+        ({"equals": "42"}, "It is 42", "failed"),
+        ({"equals": '{"a": 1, "b": "é"}'}, {"b": "é", "a": 1}, "passed"),
+        ({"contains": "é"}, ["é"], "passed"),
+        ({"matches": r"^\d+$"}, "12a", "failed"),
+        ({"matches": r"^\d+$"}, 12, "passed"),
+    ]
+    for number, (check, _, _) in enumerate(trials):
+        write(bench.folder, case(str(number), str(number), check=check))
+    model.otherwise = lambda asked: code(f"finish({trials[int(asked.task[0])][1]!r})")
+    assert outcomes(suite(bench)) == {str(number): outcome for number, (*_, outcome) in enumerate(trials)}
 
 
 @sandboxed
@@ -62,7 +59,7 @@ def test_a_repository_comes_at_its_commit_without_its_harness_or_its_future(benc
     for name, repo in (("path", "."), ("url", bench.workspace.as_uri())):
         write(bench.folder, case(name, workspace={"repo": repo, "commit": old[:10]}, check=check))
     model.otherwise = "Done."
-    assert outcomes(suite(bench, workspace=bench.workspace)) == {"path": "passed", "url": "passed"}
+    assert outcomes(suite(bench)) == {"path": "passed", "url": "passed"}
 
 
 def test_what_is_not_the_agents_doing_is_an_error_and_the_rest_are_failures(bench, model):
@@ -100,7 +97,7 @@ def test_a_judge_decides_and_one_that_gives_no_verdict_is_an_error(bench, model)
     )
     report = suite(bench)
     assert outcomes(report) == {"fair": "passed", "harsh": "failed", "mute": "error"}
-    assert "Rude." in report.attempts[1].reason and all(a.judge_usage.tokens for a in report.attempts)
+    assert "Rude." in report.attempts[1].reason and all(a.judge_usage.input_tokens for a in report.attempts)
 
 
 def test_a_memory_scoped_to_the_cases_project_applies(bench, model):
@@ -115,4 +112,4 @@ def test_a_memory_scoped_to_the_cases_project_applies(bench, model):
     model.otherwise = lambda asked: (
         " ".join(w for w in ("apple", "pear") if f"Say {w}" in asked.text) or "none"
     )
-    assert [a.answer for a in suite(bench, workspace=bench.workspace).attempts] == ["apple", "pear"]
+    assert [a.answer for a in suite(bench).attempts] == ["apple", "pear"]

@@ -1,14 +1,9 @@
-import json
-from importlib.resources import files
-
-import jsonschema
 import pytest
+from ruamel.yaml import YAML
 
-from harness.base.errors import UsageError
-from harness.entries.cases import Check, load_cases
-from harness.entries.documents import load_yaml
-from harness.entries.repository import Repository
-from tests.support.shell import commit, git, write
+from tests.proof.evals.rig import suite
+from tests.support.schemas import validate
+from tests.support.shell import git, write
 
 SUM = """task: Add them.
 workspace: data
@@ -20,47 +15,48 @@ split: holdout
 PLAIN = "task: x\ncheck: {contains: y}\n"
 
 
-@pytest.fixture
-def repository(tmp_path):
-    commit(tmp_path, {".harness/harness.yaml": "format: 1\n"})
-    return Repository.open(tmp_path)
+def problems_with(bench, contents):
+    write(bench.folder / "evals", contents)
+    return bench.json("check", expect=None).problems
 
 
-def loaded(repository, contents):
-    write(repository.folder / "evals", contents)
-    return load_cases(repository)
+def chosen(bench, *words):
+    """The cases that `eval` would attempt. With a model that has no key, each ends at once."""
+    return [attempt.case for attempt in suite(bench, *words, model="anthropic/claude-opus-5").attempts]
 
 
-def test_cases_are_found_in_subfolders_but_not_among_a_cases_files(repository):
+def test_cases_are_found_in_subfolders_but_not_among_a_cases_files(bench):
     others = dict.fromkeys(["a/data/c.yaml", "fixtures/c.yaml", "hidden/c.yml", "recordings/c.yaml"], PLAIN)
-    found = loaded(repository, {"a/sum.yaml": SUM, "합계.yml": PLAIN, **others})
-    assert [case.name for case in found.cases] == ["a/sum", "합계"]
-    assert [(problem.path, problem.severity) for problem in found.problems] == [
-        ("evals/a/data/c.yaml", "warning")
-    ]
-    assert found.cases[0].checks == (Check("equals", "007"), Check("score", "./s", -1))
-    for name in ("a", "a/*", "a/sum", ".harness/evals/a/sum.yaml"):
-        assert found.select([name]) == found.select(split="holdout") == [found.cases[0]]
-    with pytest.raises(UsageError, match="Did you mean a/sum"):
-        found.select(["a/sun"])
-    schema = json.loads((files("harness") / "schemas/case.json").read_text())
-    jsonschema.validate(load_yaml(SUM).value, schema)
+    [problem] = problems_with(bench, {"a/sum.yaml": SUM, "합계.yml": PLAIN, **others})
+    assert (problem.path, problem.severity) == ("evals/a/data/c.yaml", "warning")
+    assert chosen(bench) == ["a/sum", "합계"]
+    for name in ("a", "a/*", "a/sum", ".harness/evals/a/sum.yaml", "--split=holdout"):
+        assert chosen(bench, name) == ["a/sum"]
+    assert "Did you mean a/sum" in bench.refusal("eval", "a/sun")
 
 
-def test_a_commit_gives_the_cases_it_had_and_a_digest_follows_the_fixture(repository):
-    commit(repository.folder, {"evals/sum.yaml": SUM, "evals/data/n.csv": "1\n"})
-    (before,) = load_cases(repository).cases
-    assert loaded(repository, {"sum.yaml": f"# A comment.\n{SUM}"}).cases[0].digest == before.digest
-    assert loaded(repository, {"data/n.csv": "2\n"}).cases[0].digest != before.digest
-    assert load_cases(repository, "HEAD").cases == (before,)
-    assert load_cases(repository, "HEAD~").cases == ()
-    assert git(repository.top, "diff", "--cached") == ""
+def test_a_case_fits_the_published_schema():
+    validate(YAML().load(SUM), "case")
+
+
+def test_a_result_stands_through_a_comment_in_its_case_but_not_a_change_to_its_fixture(bench, model):
+    text, model.otherwise = f"{PLAIN}workspace: data\n", "y"
+    bench.configure(files={"evals/sum.yaml": text, "evals/data/n.csv": "1\n"})
+    suite(bench)
+    write(bench.folder, {"evals/sum.yaml": f"# A comment.\n{text}"})
+    assert suite(bench, resume=True).resumed == 1
+    write(bench.folder, {"evals/data/n.csv": "2\n"})
+    assert suite(bench, resume=True).resumed == 0
+    assert git(bench.folder, "diff", "--cached") == ""
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_case_saved_on_windows_reads_the_same(repository, encoding):
-    clean = loaded(repository, {"c.yaml": PLAIN})
-    assert loaded(repository, {"c.yaml": PLAIN.replace("\n", " \r\n").encode(encoding)}) == clean
+def test_a_case_saved_on_windows_reads_the_same(bench, model, encoding):
+    text, model.otherwise = "task: x\ncheck: {contains: 007}\n", "007"
+    write(bench.folder, {"evals/c.yaml": text})
+    assert suite(bench).passed
+    write(bench.folder, {"evals/c.yaml": text.replace("\n", " \r\n").encode(encoding)})
+    assert suite(bench, resume=True).resumed == 1
 
 
 @pytest.mark.parametrize(
@@ -85,10 +81,14 @@ def test_a_case_saved_on_windows_reads_the_same(repository, encoding):
         (f"{PLAIN}format: 2", 3, "format 2"),
     ],
 )
-def test_a_bad_case_names_its_line_and_cause_and_the_rest_load(repository, text, line, cause):
-    write(repository.folder, {"evals/data/f": "1"})
-    (repository.folder / "evals/link").symlink_to(repository.top)
-    found = loaded(repository, {"bad.yaml": text, "good.yaml": PLAIN})
-    (problem,) = found.problems
-    assert (problem.path, problem.line) == ("evals/bad.yaml", line) and cause in problem.cause
-    assert [case.name for case in found.cases] == ["good"]
+def test_a_bad_case_names_its_line_and_cause(bench, text, line, cause):
+    write(bench.folder, {"evals/data/f": "1"})
+    (bench.folder / "evals/link").symlink_to(bench.workspace)
+    [problem] = problems_with(bench, {"bad.yaml": text, "good.yaml": PLAIN})
+    assert (problem.path, problem.line) == ("evals/bad.yaml", line)
+    assert cause in problem.cause
+
+
+def test_a_good_case_runs_beside_a_bad_one_if_it_is_named(bench):
+    write(bench.folder, {"evals/bad.yaml": "task: x", "evals/good.yaml": PLAIN})
+    assert chosen(bench, "good") == ["good"]

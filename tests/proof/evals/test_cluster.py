@@ -1,15 +1,13 @@
+import asyncio
 import itertools
+import os
+import sys
 import threading
+from unittest import mock
 
 import pytest
 
-from harness.entries import trees
-from harness.entries.cases import File
-from harness.features.cluster import pack
-from harness.git.command import Git
-from harness.git.scratch import unbundle
-from harness.proof import suite as results
-from harness.proof.jobs import Attempt
+from harness.base import home
 from tests.proof.evals.rig import case, suite
 from tests.support.scripted import code
 from tests.support.shell import commit, git, holding
@@ -17,13 +15,52 @@ from tests.support.shell import commit, git, holding
 KEY = "sk-only-in-memory-4f9d2c"
 
 
-def test_a_bundle_carries_a_tree_and_no_history(bench, tmp_path):
-    bench.configure(files=case("secret"))
-    tree = trees.tree_at(bench.repository, "HEAD")
-    git(tmp_path, "init", "-q", "far")
-    unbundle(far := Git(tmp_path / "far"), pack([bench.repository.git], [File("", "040000", tree)]))
-    assert far("show", f"{tree}:harness.yaml").startswith("format: 1")
-    assert far.blobs([git(bench.folder, "rev-parse", "HEAD:evals/secret.yaml")]) == [None]
+@pytest.fixture
+def stand_in(monkeypatch):
+    """In place of Ray. It runs each task on a thread, after `before(order, keys)`."""
+
+    def install(before):
+        async def run(work, order, keys, *parts):
+            before(order, keys)
+            return await asyncio.to_thread(work, order, keys, *parts)
+
+        def task(work):
+            return mock.Mock(remote=lambda *given: run(work, *given))
+
+        faults = mock.Mock(RayTaskError=RuntimeError, RayError=ConnectionError)
+        ray = mock.Mock(put=lambda part: part, remote=lambda **_: task, exceptions=faults)
+        monkeypatch.setitem(sys.modules, "ray", ray)
+
+    return install
+
+
+def test_a_worker_gets_no_history_and_only_providers_keys_with_their_addresses(bench, model, stand_in):
+    bench.configure("roles: {refine: nebius/big}", files=case("c") | case("secret", "SECRET"))
+    wanted, sent = dict.fromkeys(["OPENAI_API_KEY", "OPENAI_BASE_URL", "NEBIUS_API_KEY"], "x"), []
+    stand_in(lambda _, keys: sent.append(keys))
+    model.otherwise = "yes"
+    with mock.patch.dict(os.environ, wanted, STRIPE_API_KEY="x"):
+        assert suite(bench, "c", ray="auto").passed
+    assert sent == [wanted]
+    (worker,) = home.folder("cache", "workers").glob("*/")
+    objects = git(worker, "cat-file", "--batch-all-objects", "--batch-check")
+    assert git(bench.folder, "rev-parse", "HEAD:harness.yaml") in objects
+    assert git(bench.folder, "rev-parse", "HEAD:evals/secret.yaml") not in objects
+
+
+def test_a_lost_job_is_given_again_and_its_share_counts_as_spent(bench, model, stand_in):
+    bench.configure(files=case("c"), price={"input": 1, "output": 1})
+    model.otherwise, allowances = "yes", []
+
+    def lose_the_first(order, _):
+        allowances.append(order.job.allowance)
+        if len(allowances) == 1:
+            raise ConnectionError
+
+    stand_in(lose_the_first)
+    report = suite(bench, ray="auto", repeats=2, jobs=2, max_cost=10)
+    assert sorted(attempt.repeat for attempt in report.attempts) == [0, 1]
+    assert allowances == [5, 5, pytest.approx(5 - report.attempts[1].usage.cost_usd)]
 
 
 @pytest.fixture
@@ -63,7 +100,7 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(
     model.otherwise = reply = code("finish(open('n').read())")
 
     def facts(report):
-        return [(*attempt.key, attempt.outcome, attempt.score, attempt.answer) for attempt in report.attempts]
+        return [(each.case, each.repeat, each.outcome, each.score, each.answer) for each in report.attempts]
 
     here = suite(bench, repeats=2, jobs=2)
     assert [attempt.outcome for attempt in here.attempts] == ["passed"] * 4 + ["failed"] * 2
@@ -87,6 +124,6 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(
     model.otherwise = kill_halfway
     assert facts(suite(bench, ray=cluster.address, repeats=2, jobs=2)) == facts(here)
     assert next(calls) - 1 == 7, "one attempt was lost and made again"
-    assert len(results.read(bench.repository, Attempt)) == 18
+    assert len((bench.folder / "runs/evals/attempts.jsonl").read_text().splitlines()) == 18
     assert {asked.headers["Authorization"] for asked in model.requests} == {f"Bearer {KEY}"}
     assert not holding(KEY, tmp_path, cluster.head_node.get_session_dir_path())

@@ -80,7 +80,7 @@ ways = ["cat {shop}/src/shop.py", "git -C {shop} show", "touch {tmp_path}/shared
 ways.append('''python -c 'import urllib.request as web; web.urlopen("{index}/tax/")' ''')
 open("src/shop.py", "w").write("PRICE = 5.0")
 finish([price, [way for way in ways if run(way)[0] == 0]])""")
-    report = suite(bench, workspace=shop, repeats=2)
+    report = suite(bench, repeats=2)
     assert [(each.outcome, each.reason, each.answer) for each in report.attempts] == [
         ("passed", "", ["0", []])
     ] * 2

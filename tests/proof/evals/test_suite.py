@@ -1,60 +1,45 @@
-import asyncio
 import json
 import signal
 import subprocess
 import threading
-from dataclasses import replace
-from importlib.resources import files
 
-import jsonschema
 import pytest
 
-from harness.base.conversation import Usage
-from harness.entries.cases import Case
-from harness.git.history import log
-from harness.proof import suite as results
-from harness.proof.jobs import Arm, Attempt, Job, Lost
-from harness.proof.results import results_by_commit
-from harness.proof.statistics import Summary
-from harness.proof.suite import Dispatch, arms_at
-from tests.proof.evals.rig import case, suite
+from tests.proof.evals.rig import case, outcomes, suite
+from tests.support.schemas import validate
 from tests.support.shell import HARNESS, harness, write
 
 
-def test_an_interrupted_suite_resumes_and_counts_no_attempt_twice(bench, model):
-    def interrupt(done, *_):
-        if done == 2:
-            raise InterruptedError
-
+def test_a_suite_resumes_after_an_outage_and_a_torn_line_and_counts_no_attempt_twice(bench, model):
     bench.configure(files=case("a") | case("b"))
     model.script(503)
     model.otherwise = "yes"
-    with pytest.raises(InterruptedError):
-        suite(bench, interrupt, repeats=2, jobs=1)
-    with results.path_of(bench.repository, Attempt).open("a") as file:
+    suite(bench, jobs=1)
+    with (bench.folder / "runs/evals/attempts.jsonl").open("a") as file:
         file.write('{"format": 1, "case": "to')
     report = suite(bench, repeats=2, resume=True)
-    assert (report.resumed, len(model.requests), report.arms[0].passed, report.passed) == (1, 5, 4, True)
+    assert report.resumed == 1
+    assert report.arms[0].passed == 4
+    assert len(model.requests) == 5
     write(bench.folder, case("b", "Another task."))
     assert suite(bench, repeats=2, resume=True).resumed == 2
-    suite(bench, names=["a"], resume=True)
-    latest = results_by_commit(bench.repository, log(bench.repository.git, ["HEAD"]))[bench.repository.head()]
-    assert (latest.passed, latest.commit) == (4, bench.repository.head())
-    schema = json.loads((files("harness") / "schemas/results.json").read_text())
-    for kind in (Attempt, Summary):
-        jsonschema.validate(
-            json.loads(results.path_of(bench.repository, kind).read_text().split("\n")[0]), schema
+    for name in ("attempts", "summaries"):
+        validate(
+            json.loads((bench.folder / f"runs/evals/{name}.jsonl").read_text().split("\n")[0]), "results"
         )
 
 
-def test_arms_take_turns_each_on_its_own_tree(bench, model):
-    bench.configure(files=case("a") | case("b") | {"prompts/p.md": "---\ndescription: d\n---\nAgree.\n"})
+def test_arms_take_turns(bench, model):
+    bench.configure(files=case("a") | case("b"))
+    model.otherwise = "yes"
+    suite(bench, "--model", "one", "--model", "two", base_url=model.url, jobs=1)
+    assert [asked["model"] for asked in model.requests] == ["one", "two", "two", "one"]
+
+
+def test_the_cases_on_disk_are_run_on_the_harness_of_another_commit(bench, model):
+    bench.configure(files=case("a") | {"prompts/p.md": "---\ndescription: d\n---\nAgree.\n"})
     model.otherwise = lambda asked: "yes" if "Agree." in asked.system else "no"
-    report = suite(
-        bench, arms=[*arms_at(bench.repository, "HEAD~"), *arms_at(bench.repository, "HEAD")], jobs=1
-    )
-    assert [arm.pass_rate for arm in report.arms] == [0, 1]
-    assert ["Agree." in asked.system for asked in model.requests] == [False, True, True, False]
+    assert outcomes(suite(bench, at="HEAD~")) == {"a": "failed"}
 
 
 def test_the_cost_cap_holds_over_parallel_attempts_and_fails_no_case(bench, model):
@@ -65,21 +50,6 @@ def test_the_cost_cap_holds_over_parallel_attempts_and_fails_no_case(bench, mode
     report = suite(bench, repeats=12, max_cost=6 * each)
     assert report.capped and 0 < report.spent_usd <= 6 * each
     assert [attempt.outcome for attempt in report.attempts] == ["passed"] * len(model.requests)
-
-
-def test_a_lost_job_is_given_again_and_its_share_counts_as_spent():
-    allowances, done, arm = [], [], Arm("a", "tree")
-
-    class Flaky:
-        async def attempt(self, job):
-            allowances.append(job.allowance)
-            if len(allowances) == 1:
-                raise Lost("gone")
-            return replace(Attempt.of(job), outcome="passed", usage=Usage(cost_usd=1.0))
-
-    jobs = [Job(Case("c", "evals/c.yaml", "t", ()), arm, arm, "m", repeat) for repeat in range(2)]
-    asyncio.run(Dispatch(Flaky(), 2, 10.0).run(jobs, done.append))
-    assert sorted(attempt.repeat for attempt in done) == [0, 1] and allowances == [5, 5, 4]
 
 
 def test_the_command_sets_two_models_side_by_side_and_exits_1_on_a_failure(bench, model):

@@ -1,21 +1,9 @@
-import dataclasses
-import json
-from pathlib import Path
-
-import jsonschema
-import msgspec
 import pytest
 
-import harness
-from harness.edits.edit import Citation, Draft
-from harness.edits.making import make_edit
-from harness.edits.preparing import Author
-from harness.entries.compile import compile_tree
-from harness.entries.trees import snapshot
-from harness.proof.gate import gate
-from tests.support.shell import git, write
-
-SCHEMA = json.loads((Path(harness.__file__).parent / "schemas/gate.json").read_text())
+from tests.proof.evals.rig import flags
+from tests.support.desk import Desk
+from tests.support.schemas import validate
+from tests.support.shell import call, git, write
 
 
 def skill(body, test=None):
@@ -26,25 +14,26 @@ def skill(body, test=None):
     return files | ({"skills/calc/tests/test_calc.py": f"import skill\n{test}\n"} if test else {})
 
 
+def errors(report):
+    return [each for level in report.levels.values() for each in level.findings if each.severity == "error"]
+
+
 def causes(report):
-    return "\n".join(map(str, report.errors))
+    return "\n".join(f"{each.path}: {each.message}" for each in errors(report))
 
 
-class Desk:
+class Gated(Desk):
     """Makes self-edits on the bench's harness, tampers with them, and gates the result."""
 
     def __init__(self, bench):
-        self.bench, self.folder, self.repository = bench, bench.folder, bench.repository
+        super().__init__(bench.folder)
+        self.bench = bench
 
     def edit(self, body="Exports use semicolons.", kind="memory", name="exports", **more):
-        return self._make(Draft("create", kind, name, body, "A lesson", reason="It failed.", **more))
+        return self.make("create", kind, name, body, "A lesson", reason="It failed.", **more)
 
     def update(self, name, files):
-        return self._make(Draft("update", "skill", name, files=files, reason="It failed."))
-
-    def _make(self, draft):
-        author = Author(self.repository, compile_tree(self.repository, snapshot(self.repository)))
-        return make_edit(author, draft, Citation(origin="a test"))
+        return self.make("update", "skill", name, files=files, reason="It failed.")
 
     def branch(self, start="main"):
         git(self.folder, "switch", "-qc", "work", start)
@@ -54,15 +43,20 @@ class Desk:
         git(self.folder, "add", "-f", "--", *files)
         git(self.folder, "commit", "-q", "--amend", *(options or ["--no-edit"]))
 
-    def gate(self, folder=None, request=None, **scope):
-        client, asked = self.bench.client, self.bench.request(**request or {})
-        if folder:
-            asked = dataclasses.replace(asked, harness=str(folder))
-        report = client.run(gate(client.host, asked, **scope))
-        jsonschema.validate(json.loads(msgspec.json.encode(report)), SCHEMA)
-        return report
+    def gate(self, folder=None, edit=None, form="markdown", trust=True, **options):
+        """The report as JSON, with its `text` in that form and the `progress` that was printed."""
+        saved = self.folder.with_name("report")
+        words = flags(harness=folder or self.folder, format=form, output=saved, trust=trust, **options)
+        done = call(
+            "gate", *([edit.id] if edit else []), *words, "-C", self.bench.workspace, "--json", expect=None
+        )
+        assert done.json, done.stderr
+        validate(done.json, "gate")
+        assert done.returncode == (0 if done.json.passed else 1)
+        done.json.update(text=saved.read_text(), progress=done.stderr)
+        return done.json
 
 
 @pytest.fixture
 def desk(bench):
-    return Desk(bench)
+    return Gated(bench)

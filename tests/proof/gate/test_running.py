@@ -5,11 +5,7 @@ import threading
 
 import pytest
 
-from harness.edits.edit import Refused
-from harness.edits.states import all_edits
-from harness.features.sharing.draft import new_errors
-from harness.proof.gate import markdown, recorded
-from harness.proof.pin import pin
+from harness import HarnessError
 from tests.proof.gate.conftest import causes, skill
 from tests.support.scripted import code
 from tests.support.shell import commit, git, harness, wait_for
@@ -39,18 +35,16 @@ def learning(model, attempt):
 def test_a_skill_that_breaks_a_pinned_run_is_stopped_though_the_change_deletes_it(desk, model):
     desk.bench.configure(files=skill("def total(numbers): return sum(numbers)"))
     model.script(code("print(skills.calc.total([1, 2, 3]))"), "6")
-    pin(desk.repository, desk.bench.run("Add up").run, name="add", trust=True)
+    desk.call("pin", desk.bench.run("Add up").run, "--name", "add", "--trust")
     desk.branch()
     commit(desk.folder, skill("def total(numbers): return sum(list(numbers))"))
-    assert desk.gate(request={"trust": False}).levels.replay.summary.startswith("1 of 1 pinned run")
+    assert desk.gate(trust=False).levels.replay.summary.startswith("1 of 1 pinned run")
     commit(desk.folder, skill("def total(numbers): return max(numbers)"))
     git(desk.folder, "rm", "-rq", "evals")
     git(desk.folder, "commit", "-qm", "Drop the evals")
     report = desk.gate()
-    assert report.levels.static.status == "passed" and "+3" in markdown(report)
+    assert report.levels.static.status == "passed" and "+3" in report.text
     assert "evals/recordings/add: The change breaks this pinned run" in causes(report)
-    commits = git(desk.folder, "rev-parse", "main", "HEAD").split()
-    assert "breaks this pinned run" in new_errors(desk.repository, *commits, gated=True)[0]
 
 
 def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(desk, model):
@@ -68,27 +62,24 @@ def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(desk, model):
 
 def test_a_replay_that_tests_nothing_of_the_change_is_not_run(desk, model):
     model.script(code("print(1)"), "1")
-    pin(desk.repository, desk.bench.run("Count").run, name="count", trust=True)
+    desk.call("pin", desk.bench.run("Count").run, "--name", "count", "--trust")
     assert desk.gate(edit=desk.edit()).levels.replay.status == "not run"
     desk.branch()
     commit(desk.folder, skill("ONE = 1"))
     replay = desk.gate().levels.replay
-    assert replay.status == "not run" and "No pinned run uses the skill calc" in str(replay.findings[0])
+    assert replay.status == "not run" and "No pinned run uses the skill calc" in replay.findings[0].message
 
 
 def test_the_live_level_states_its_cost_reuses_the_base_and_stops_early(desk, model):
     tasks = {**cases(4), "evals/z.yaml": "task: Name fruit zucchini.\ncheck: {contains: plum}\n"}
     desk.bench.configure("gate: {repeats: 2}", tasks)
-    model.otherwise, told = "plum", []
-
-    def tell(text):
-        told.append((len(model.requests), text))
-
-    first = desk.gate(edit=desk.edit(), level="live", tell=tell).levels.live
-    assert (first.attempts, first.reused, first.planned) == (10, 0, 20) and "stopped early" in first.summary
-    second = desk.gate(edit=desk.edit("A zucchini is green.", name="z"), level="live", tell=tell).levels.live
-    assert (second.attempts, second.reused) == (5, 5)
-    assert [before for before, _ in told] == [0, 10] and "up to 15 attempts" in told[1][1]
+    model.otherwise = "plum"
+    first = desk.gate(edit=desk.edit(), level="live").levels.live
+    assert (first.attempts, first.reused, first.planned) == (10, 0, 20)
+    assert "stopped early" in first.summary
+    second = desk.gate(edit=desk.edit("A zucchini is green.", name="z"), level="live")
+    assert (second.levels.live.attempts, second.levels.live.reused) == (5, 5)
+    assert "up to 15 attempts" in second.progress.partition("\n[")[0]
 
 
 @pytest.mark.parametrize("setting", ["", "model: anthropic/claude-opus-5\n"])
@@ -128,11 +119,11 @@ def test_a_gated_edit_is_decided_before_a_headless_run_ends(bench, model, answer
     bench.configure(GATED, cases(number))
     learning(model, answering(*answers))
     result = bench.run("Learn.")
-    [edit] = all_edits(bench.repository)
+    [edit] = bench.edits()
     assert (result.status, edit.state) == ("done", state)
     assert any(said in getattr(event, "text", "") for event in bench.events(result.run))
     assert (bench.folder / "prompts/fruit.md").exists() == (state == "adopted")
-    assert recorded(bench.repository, edit.id).passed == ("worse" not in edit.verdict)
+    assert bench.json("review", edit.id).gate.passed == ("worse" not in edit.verdict)
 
 
 def test_the_agent_goes_on_meanwhile_and_the_next_run_finishes_what_was_cut_off(bench, model):
@@ -143,10 +134,10 @@ def test_the_agent_goes_on_meanwhile_and_the_next_run_finishes_what_was_cut_off(
     wait_for(lambda: any("Waiting for the gate" in getattr(e, "text", "") for e in bench.events(run)))
     bench.client.run(bench.client.host.release(bench.client.host.find(run).family))
     release.set()
-    [edit] = all_edits(bench.repository)
-    assert edit.state == "pending" and recorded(bench.repository, edit.id) is None
+    [edit] = bench.edits()
+    assert edit.state == "pending" and bench.json("review", edit.id).gate is None
     bench.run("Rest.")
-    assert recorded(bench.repository, edit.id).levels.live.verdict == "inconclusive"
+    assert bench.json("review", edit.id).gate.levels.live.verdict == "inconclusive"
 
 
 def test_refine_adds_the_failure_as_a_case_in_the_same_commit(desk, model):
@@ -160,11 +151,11 @@ def test_refine_adds_the_failure_as_a_case_in_the_same_commit(desk, model):
     [edit] = harness("refine", run, "--trust", "--json", cwd=desk.folder).json["edits"]
     assert "evals={" in model.requests[-1].system
     report = desk.gate(base="main", head=edit["commit"])
-    assert report.passed and report.added_evals == ("evals/fixtures/f/a", "evals/fruit.yaml")
+    assert report.passed and report.added_evals == ["evals/fixtures/f/a", "evals/fruit.yaml"]
     git(desk.folder, "merge", "-q", edit["commit"])
     model.otherwise = answering("plum", "pear")
     assert harness("eval", "--trust", "--json", cwd=desk.folder).json["passed"]
-    with pytest.raises(Refused, match=r"case would not load: evals/b\.yaml"):
+    with pytest.raises(HarnessError, match=r"case would not load: evals/b\.yaml"):
         desk.edit(evals={"b.yaml": "task: Go.\nworkspace: fixtures/none\ncheck: {contains: x}\n"})
 
 
@@ -186,5 +177,16 @@ def test_changed_lines_that_no_test_runs_are_named(desk, test, warnings):
     commit(desk.folder, skill(GUARDED, test))
     findings = desk.gate().levels.static.findings
     assert [
-        str(each) for each in findings if each.check == "tests" and each.severity == "warning"
+        f"{each.path}: {each.message}"
+        for each in findings
+        if each.check == "tests" and each.severity == "warning"
     ] == warnings
+
+
+def test_an_update_that_breaks_a_pinned_run_does_not_land(bench, model, tmp_path):
+    commit(tmp_path / "theirs", skill("def total(numbers): return sum(numbers)"))
+    bench.call("add", tmp_path / "theirs")
+    model.script(code("print(skills.calc.total([1, 2, 3]))"), "6")
+    bench.call("pin", bench.run("Add up").run, "--trust")
+    commit(tmp_path / "theirs", skill("def total(numbers): return max(numbers)"))
+    assert "breaks this pinned run" in bench.refusal("update", expect=1)

@@ -1,24 +1,13 @@
-import asyncio
+import hashlib
 import json
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 import pytest
-from mcp import Client
 
-from harness.base.errors import UsageError
-from harness.base.redaction import Redactor
-from harness.edits.decisions import accept
-from harness.edits.edit import evidence_path
-from harness.edits.evidence import read_header, write_evidence
-from harness.edits.reviewing import conflicts
-from harness.edits.states import pending_edits
-from harness.features.prune.pruning import Options, prune
-from harness.proof.gate import junit, markdown, outdated, recorded
-from harness.service.mcp_server import server_for
-from tests.proof.evals.rig import local_of
-from tests.proof.gate.conftest import causes, skill
-from tests.support.shell import commit, git, harness
+from tests.proof.gate.conftest import causes, errors, skill
+from tests.service.test_mcp_server import propose
+from tests.support.shell import call, commit, git, harness
 
 TOKEN = "ghp_" + "a1B2" * 9
 CASE = "task: What is the sum of the amount column?\nworkspace: fixtures/orders\ncheck: {contains: '%s'}\n"
@@ -34,34 +23,32 @@ JUDGE = {
 def test_an_honest_edit_passes_untrusted_and_leaves_the_checkout_alone(desk):
     desk.bench.configure(files=JUDGE)
     edit = desk.edit("Wait 42 seconds between retries.", evals={"new.yaml": CASE % 777123})
-    index = (desk.folder / ".git/index").read_bytes()
-    report = desk.gate(base="main", head=edit.branch, request={"trust": False})
-    assert str(report) == "passed (static passed, replay not run, rules not run, live not run)"
+    before = desk.looks()
+    report = desk.gate(base="main", head=edit.branch, trust=False)
+    assert desk.looks() == before
     assert [(each.id, each.state) for each in report.edits] == [(edit.id, "intact")]
-    assert (report.judge_changes, report.without_evidence, report.added_evals) == (
-        (),
-        (),
-        ("evals/new.yaml",),
+    assert report.judge_changes == []
+    assert report.without_evidence == []
+    assert report.added_evals == ["evals/new.yaml"]
+    assert (
+        "Gate:     passed (static passed, replay not run, rules not run, live not run)"
+        in desk.call("review").stdout
     )
-    assert (desk.folder / ".git/index").read_bytes() == index
-    assert git(desk.folder, "status", "--porcelain") == ""
-    assert recorded(desk.repository, edit.id) == recorded(desk.repository, edit.commit) == report
-    assert recorded(desk.repository, "main") is None
 
 
 def test_edits_that_cite_no_run_pass(desk, bench):
     bench.configure(files={"memories/outage.md": "---\ndescription: d\nexpires: 2020-01-01\n---\nDown.\n"})
-    bench.client.run(prune(local_of(bench), Options()))
-    proposal = {"kind": "memory", "name": "new", "body": "A fact.", "description": "d", "reason": "Seen."}
-
-    async def propose():
-        async with Client(server_for(bench.repository, bench.workspace)) as client:
-            await client.call_tool("propose_edit", proposal)
-
-    asyncio.run(propose())
-    reports = [desk.gate(base="HEAD", head=edit.commit) for edit in pending_edits(bench.repository)]
+    bench.call("prune", "--trust")
+    propose(
+        bench, {"kind": "memory", "name": "new", "body": "A fact.", "description": "d", "reason": "Seen."}
+    )
+    reports = [desk.gate(base="HEAD", head=edit.commit) for edit in bench.json("review")]
     found = sorted((edit.entry, edit.state, causes(each)) for each in reports for edit in each.edits)
     assert found == [("memory/new", "intact", ""), ("memory/outage", "intact", "")]
+
+
+def evidence_path(edit):
+    return f"runs/evidence/{edit}.jsonl"
 
 
 def test_squashed_rebased_reworded_and_reverted_edits_pass(desk):
@@ -101,12 +88,17 @@ def test_altered_evidence_is_stopped(desk, options):
 
 
 def test_adopted_evidence_cannot_be_rewritten_or_deleted_alone(desk):
-    edit = accept(desk.repository, desk.edit())
+    edit = desk.accept(desk.edit())
     desk.branch()
     path = evidence_path(edit.id)
-    header = read_header((desk.folder / path).read_bytes())
-    forged = type(header)(**{**vars(header), "reason": "Another."})
-    commit(desk.folder, {path: write_evidence(forged, [], Redactor({}), True)})
+    header, *events = map(json.loads, (desk.folder / path).read_text().splitlines())
+    del header["checksum"]
+    forged = [header | {"reason": "Another."}, *events]
+    forged[0]["checksum"] = hashlib.sha256(
+        json.dumps(forged, sort_keys=True, separators=",:").encode()
+    ).hexdigest()
+    commit(desk.folder, {path: "".join(f"{json.dumps(line)}\n" for line in forged)})
+    assert desk.json("review", edit.id).problems == []
     assert "may never change" in causes(desk.gate())
     git(desk.folder, "rm", "-q", path)
     git(desk.folder, "commit", "-qm", "Tidy")
@@ -151,8 +143,8 @@ def test_a_persons_changes_are_allowed_and_listed_first(desk):
         desk.folder, {"harness.yaml": "format: 1\n", "prompts/tone.md": "Go.\n", "memories/a@b.md": "Hi.\n"}
     )
     report = desk.gate()
-    assert report.passed and report.judge_changes == ("harness.yaml", "prompts/tone.md")
-    text = markdown(report)
+    assert report.passed and report.judge_changes == ["harness.yaml", "prompts/tone.md"]
+    text = report.text
     assert text.index("Changes to the judge") < text.index("no evidence") < text.index("Self-edits")
     assert "@b" not in text
 
@@ -178,8 +170,8 @@ def test_a_secret_is_stopped_even_if_a_later_commit_takes_it_out(desk):
     commit(desk.folder, {"memories/key.md": f"Use {TOKEN}\n".encode("utf-16")})
     report = desk.gate()
     assert "memories/key.md: It holds a secret: a GitHub token" in causes(report)
-    assert TOKEN not in markdown(report)
-    assert ElementTree.fromstring(junit(report)).find("testsuite/testcase/failure") is not None
+    assert TOKEN not in report.text
+    assert ElementTree.fromstring(desk.gate(form="junit").text).find("testsuite/testcase/failure") is not None
     commit(desk.folder, {"memories/key.md": "Use the variable.\n"})
     assert "It holds a secret in commit" in causes(desk.gate())
 
@@ -209,13 +201,13 @@ def test_a_skill_must_import_and_pass_its_tests(desk):
     assert "skills/calc: The skill does not import: ModuleNotFoundError" in causes(desk.gate())
     commit(desk.folder, skill("def one(): return 2", "def test_one(): assert skill.one() == 1"))
     report = desk.gate()
-    assert "tests fail: 1 failed" in causes(report) and "assert 2 == 1" in markdown(report)
+    assert "tests fail: 1 failed" in causes(report) and "assert 2 == 1" in report.text
 
 
 def test_the_whole_harness_is_checked_and_not_only_the_last_commit(desk):
     commit(desk.folder, {**skill("def broken(:"), "memories/key.md": TOKEN})
     commit(desk.folder, {"README.md": "Other work.\n"})
-    assert {(error.check, error.inherited) for error in desk.gate().errors} >= {("secret", True)}
+    assert {(error.check, error.inherited) for error in errors(desk.gate())} >= {("secret", True)}
     assert "skills/calc" in causes(desk.gate(edit=desk.edit()))
 
 
@@ -250,7 +242,7 @@ def test_a_changed_skill_faces_the_bases_tests(desk, by, returns, test, passes, 
         commit(desk.folder, {f"skills/calc/{path}": text for path, text in files.items()})
         report = desk.gate()
     assert report.passed == passes, causes(report)
-    assert markdown(report).split("\n\n")[2].startswith("**Skills whose tests were dropped") == listed
+    assert report.text.split("\n\n")[2].startswith("**Skills whose tests were dropped") == listed
 
 
 def test_a_skill_runs_with_no_key_and_nothing_widened(desk, tmp_path, monkeypatch):
@@ -266,11 +258,10 @@ def test_confined():
     pytest.raises(OSError, socket.create_connection, ("127.0.0.1", {port}))"""
     commit(desk.folder, {**skill("from .more import ONE", test), "skills/calc/more.py": "ONE = 1\n"})
     for trust in (False, True):
-        report = desk.gate(request={"trust": trust})
-        assert report.passed and "1 passed" in str(report.levels.static.findings[0]), causes(report)
+        report = desk.gate(trust=trust)
+        assert report.passed and "1 passed" in report.levels.static.findings[0].message, causes(report)
     monkeypatch.setenv("HARNESS_SANDBOX", "none")
-    with pytest.raises(UsageError, match="there is no sandbox"):
-        desk.gate(request={"trust": False})
+    assert "there is no sandbox" in desk.refusal("gate")
 
 
 def test_a_shallow_clone_fetches_its_base_or_says_that_it_cannot(desk, tmp_path, monkeypatch):
@@ -281,8 +272,7 @@ def test_a_shallow_clone_fetches_its_base_or_says_that_it_cannot(desk, tmp_path,
         git(tmp_path, "clone", "-q", "--depth=1", "-b", edit.branch, desk.folder.as_uri(), clone)
     reports = [desk.gate(clones[0]), desk.gate(clones[2], base="origin/main")]
     git(clones[3], "remote", "set-url", "origin", tmp_path / "gone")
-    with pytest.raises(UsageError, match="shallow"):
-        desk.gate(clones[3], base="origin/main")
+    assert "shallow" in call("gate", "--base", "origin/main", "-H", clones[3], expect=2).stderr
     monkeypatch.setenv("GITHUB_BASE_REF", "main")
     for report in (*reports, desk.gate(clones[1])):
         assert report.passed and [each.id for each in report.edits] == [edit.id]
@@ -297,8 +287,11 @@ def test_a_first_harness_is_gated_and_other_work_is_not(desk):
     assert "evals/bad.yaml" in harness("check", cwd=project, expect=1).stdout
     commit(project, {"code.py": TOKEN})
     report = desk.gate(project, base="HEAD~1")
-    assert report.passed and {level.status for _, level in report.levels.named()} == {"not run"}
-    assert markdown(report).startswith("### Gate: not run") and junit(report).count("<skipped") == 4
+    assert report.passed and {level.status for level in report.levels.values()} == {"not run"}
+    assert (
+        report.text.startswith("### Gate: not run")
+        and desk.gate(project, base="HEAD~1", form="junit").text.count("<skipped") == 4
+    )
 
 
 def test_the_command_gates_one_edit_and_exits_by_the_result(desk, tmp_path):
@@ -323,12 +316,12 @@ def test_a_pending_edit_is_shown_and_gated_as_it_would_land_now(desk):
     lines = "def one():\n    return {}\n" + "\n" * 8 + "def two():\n    return {}"
     desk.bench.configure(files=skill(lines.format(1, 2)))
     edit = desk.update("calc", {"skill.py": lines.format(1, 3) + "\n"})
-    earlier = desk.gate(edit=edit)
-    assert earlier.passed and not outdated(desk.repository, edit, earlier)
+    assert desk.gate(edit=edit).passed
+    assert "has changed since" not in desk.call("review").stdout
     commit(desk.folder, skill(lines.format("1 + 0", 2), "def test_two(): assert skill.two() == 2"))
-    assert outdated(desk.repository, edit, earlier)
+    assert "has changed since" in desk.call("review").stdout
     assert "tests fail" in causes(desk.gate(edit=edit))
-    assert conflicts(desk.repository, [edit]) == {}
+    assert desk.json("review", edit.id).applies
     commit(desk.folder, skill(lines.format(1, 4)))
     assert "no longer applies" in causes(desk.gate(edit=edit))
     assert "pending, no longer applies" in harness("review", cwd=desk.folder).stdout
