@@ -30,8 +30,10 @@ def test_the_kernel_pages_examples_run(bench, model, tmp_path):
     model.otherwise = reply
     result = bench.run("Study the log.", context=(str(tmp_path / "log"),))
     finished = bench.events(result.run, "cell_finished")
-    assert [cell.output for cell in finished if cell.status != "ok"] == [] and not cells
-    assert result.answer == {"errors": 2} and finished[-1].output.startswith("1 of 2")
+    assert [cell.output for cell in finished if cell.status != "ok"] == []
+    assert not cells
+    assert result.answer == {"errors": 2}
+    assert finished[-1].output.startswith("1 of 2")
 
 
 def test_the_python_example_runs(tmp_path, model, monkeypatch, capsys):
@@ -61,7 +63,8 @@ def test_every_command_has_an_example_and_the_shared_options():
         command = cli.get_command(click.Context(cli), name)
         for leaf in getattr(command, "commands", {name: command}).values():
             flags = {flag for parameter in leaf.params for flag in parameter.opts}
-            assert "Example" in command.help and {"-H", "-C", "--json"} <= flags, name
+            assert "Example" in command.help, name
+            assert {"-H", "-C", "--json"} <= flags, name
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

@@ -10,7 +10,7 @@ import pytest
 from harness.trajectory import events as ev
 from harness.trajectory.store import Store
 from tests.support.scripted import code
-from tests.support.shell import commit, git, harness, parsed, write
+from tests.support.shell import commit, git, harness, write
 
 FIXTURE = Path(__file__).with_name("fixtures") / "format-1"
 NEWER = FIXTURE.with_name("version-0.2")
@@ -46,7 +46,8 @@ def test_every_event_is_known_and_fits_the_published_schema(stored):
     store, schema = Store(stored / "runs"), json.loads((SCHEMAS / "event.json").read_text())
     for run in (ROOT, CHILD):
         lines, events = store.path(run).read_text().splitlines(), list(store.events(run))
-        assert len(events) == len(lines) and all(isinstance(event, ev.Known) for event in events)
+        assert len(events) == len(lines)
+        assert all(isinstance(event, ev.Known) for event in events)
         for line in lines:
             jsonschema.validators.validator_for(schema)(schema).validate(json.loads(line))
     (listed,) = (row for row in harness("runs", "-H", stored, "--json").json if not row["parent"])
@@ -114,12 +115,13 @@ def test_a_run_of_0_2_is_undone_and_resumes_with_its_variables(newer, model, tmp
 
 def test_the_results_of_0_2_are_resumed(newer, tmp_path):
     attempts = newer / "runs/evals/attempts.jsonl"
-    attempts.write_text(attempts.read_text().replace("/tmp/version-0.2", str(tmp_path)))
-    stored = parsed(attempts.read_text())
     write(tmp_path, {"replies.jsonl": '{"text": "Unused."}'})
-    for edit in harness("log", "-H", newer, "--json").json:
-        harness("revert", edit.id, "-H", newer)  # The attempt was made before it.
+    here = {
+        "model": f"recorded/{tmp_path}/replies.jsonl",
+        "tree": harness("compile", "-H", newer, "--json").json.tree,
+    }
+    attempts.write_text(json.dumps(stored := json.loads(attempts.read_text()) | here) + "\n")
     report = harness(
-        "eval", "sum", "--resume", "--model", stored.model, "--trust", "-H", newer, "--json"
+        "eval", "sum", "--resume", "--model", here["model"], "--trust", "-H", newer, "--json"
     ).json
-    assert [attempt.run for attempt in report.attempts] == [stored.run]
+    assert [attempt.run for attempt in report.attempts] == [stored["run"]]

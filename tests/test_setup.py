@@ -39,9 +39,11 @@ def clone(tmp_path):
 
 def test_the_demo_fails_learns_succeeds_and_reverts(tmp_path):
     shown = do(sys.executable, ROOT / "examples/demo.py", env={**os.environ, "TMPDIR": str(tmp_path)}).stdout
-    assert "bundled recording" in shown and "\n4355\n" in shown
+    assert "bundled recording" in shown
+    assert "\n4355\n" in shown
     subjects = git(re.search(r"\bcd (/\S+)", shown)[1], "log", "--format=%s").splitlines()
-    assert subjects[0] == f'Revert "{subjects[1]}"' and subjects[1].startswith("memory: ")
+    assert subjects[0] == f'Revert "{subjects[1]}"'
+    assert subjects[1].startswith("memory: ")
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -57,7 +57,9 @@ def test_an_outage_is_resumed_and_the_gate_keeps_out_what_it_cannot_tell_is_bett
     flags = ("--model", "openai/scripted", "--base-url", model.url, "--train", "1", "--holdout", "1")
     model.otherwise = 401
     status, output = measure(*flags)
-    assert (status, "Its price is unknown" in output.err, "again" in output.err) == (1, True, True)
+    assert status == 1
+    assert "Its price is unknown" in output.err
+    assert "again" in output.err
     model.otherwise = pupil
     assert "| Refined with the gate | 0 of 1 |" in measure(*flags)[1].out
     assert sum("TIP" in asked.system for asked in model.requests) == 2  # the gate's, and the ungated arm's

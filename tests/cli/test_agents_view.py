@@ -55,8 +55,10 @@ def test_an_agent_is_approved_opened_messaged_and_stopped(bench, model):
         *(["m"], "Message to “한국어 작업”", ["s", "q", "enter"], "Again.", ["escape"], "? asking"),
         *(["s"], "Stop “한국어 작업”?", ["y"], "■ stopped"),
     )
-    assert (bench.workspace / "granted").exists() and model.requests[2].last == "sq"
-    assert wait_for(lambda: not pending_approvals(bench.store)) and bench.wait(run).status == "stopped"
+    assert (bench.workspace / "granted").exists()
+    assert model.requests[2].last == "sq"
+    assert wait_for(lambda: not pending_approvals(bench.store))
+    assert bench.wait(run).status == "stopped"
 
 
 def test_of_a_thousand_agents_only_the_log_that_grew_is_read_again(bench, model, monkeypatch):

@@ -32,13 +32,15 @@ HOSTILE = "[red]x[/red] List<String> \x1b]0;title\x07 &#27;[2J &#13; &#x202e; [a
 )
 def test_outside_text_stays_text(event):
     drawn = "\n".join(lines_of(blocks.block_of(event), 200, False))
-    assert "[red]x[/red] List<String>" in drawn and drawn.replace("\n", "").isprintable()
+    assert "[red]x[/red] List<String>" in drawn
+    assert drawn.replace("\n", "").isprintable()
     assert "\x1b]" not in "".join(lines_of(blocks.block_of(event), 200, True))
 
 
 def test_an_edit_is_a_diff():
     drawn = lines_of(blocks.output("Edited a.py\n@@ -1 +1 @@\n-old\n+new\n"), 80, True)
-    assert "\x1b[31m-old" in drawn[2] and "\x1b[32m+new" in drawn[3]
+    assert "\x1b[31m-old" in drawn[2]
+    assert "\x1b[32m+new" in drawn[3]
 
 
 @given(st.lists(st.integers(1, 70), max_size=8))
@@ -47,7 +49,8 @@ def test_a_streamed_reply_is_shown_once_and_no_fence_is_split(cuts):
 
     class Screen:
         def show(self, block, **_):
-            assert isinstance(block, Prose) and block.text.count("```") in (0, 2)
+            assert isinstance(block, Prose)
+            assert block.text.count("```") in (0, 2)
             shown.append(block.text)
 
     transcript = Transcript(Screen(), None)
@@ -60,7 +63,8 @@ def test_a_streamed_reply_is_shown_once_and_no_fence_is_split(cuts):
 
 def test_a_table_has_one_blank_line_around_it_and_loses_nothing_in_a_narrow_window():
     drawn = lines_of(Prose(f"Before.\n\n| A | B |\n|---|---|\n| 1 | {'x' * 50} |\n\nAfter."), 30, False)
-    assert drawn.count("") == 2 and "".join(drawn).count("x") == 50
+    assert drawn.count("") == 2
+    assert "".join(drawn).count("x") == 50
 
 
 def test_a_long_question_breaks_between_words_and_keeps_its_keys_together():

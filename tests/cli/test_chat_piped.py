@@ -36,7 +36,8 @@ def states(bench):
 def test_lines_are_answered_in_turn_by_one_kernel_and_c_continues(chat, model, bench):
     model.script(code("x = 20"), "Set.", code("finish(x + 1)"), lambda asked: f"{asked.turn} replies so far")
     done = chat("Set x.", "", "Add one.")
-    assert done.stdout == "Set.\n21\n" and "x = 20" in done.stderr
+    assert done.stdout == "Set.\n21\n"
+    assert "x = 20" in done.stderr
     assert chat("And now?", flags=["-c"]).stdout == "3 replies so far\n"
     assert len(bench.store.ids()) == 1
 
@@ -51,13 +52,16 @@ def test_refine_shows_the_diff_and_rollback_reverts_an_adopted_edit(chat, model,
     model.script("Noted.", LEARN, "One lesson.")
     done = chat("Exports use semicolons.", "/refine keep that", "a", expect=1)
     (edit,) = bench.edits()
-    assert edit.id in done.stdout and "+Exports use semicolons." in done.stdout
+    assert edit.id in done.stdout
+    assert "+Exports use semicolons." in done.stdout
     assert "keep that" in model.requests[1].text
-    assert edit.state == "pending" and model.requests[-1].last.startswith("a\n")  # a line is never an answer
+    assert edit.state == "pending"
+    assert model.requests[-1].last.startswith("a\n")  # a line is never an answer
     assert "1 edit pending" in chat(f"/accept {edit.id}").stderr
     assert (bench.folder / "memories/exports.md").exists()
     assert f"{edit.id} is reverted" in chat(f"/refine rollback {edit.id[:8]}").stdout
-    assert states(bench) == ["reverted"] and not (bench.folder / "memories/exports.md").exists()
+    assert states(bench) == ["reverted"]
+    assert not (bench.folder / "memories/exports.md").exists()
 
 
 def test_rollback_rejects_a_pending_edit(chat, model, bench):
@@ -93,9 +97,11 @@ def test_files_images_and_shell_output_reach_the_model_but_not_as_the_users_word
     model.script("Seen.")
     message = r"@메모\ 1.txt를 보고 @plot.png, not @property"
     done = chat("!echo from-$((40+2)); exit 3", message)
-    assert "from-42" in done.stdout and "[exit 3]" in done.stdout
+    assert "from-42" in done.stdout
+    assert "[exit 3]" in done.stdout
     (asked,) = model.requests
-    assert "세미콜론\n" in asked.text + "\n" and "from-42" in asked.text
+    assert "세미콜론\n" in asked.text + "\n"
+    assert "from-42" in asked.text
     assert base64.b64encode(PNG).decode() in json.dumps(asked)
     said = bench.events(bench.store.ids()[0], "message")
     assert [event.text for event in said if event.source == "user"] == [message]
@@ -118,13 +124,15 @@ def test_the_cost_limit_covers_the_whole_conversation(chat, model, bench):
     bench.configure("limits: {cost: 1}", price={"input": 0, "output": 10_000})
     model.otherwise = "word " * 20  # about 35 tokens, or $0.35
     done = chat(*["Again."] * 6, expect=3)
-    assert len(model.requests) == 2 and "$1" in done.stderr
+    assert len(model.requests) == 2
+    assert "$1" in done.stderr
 
 
 def test_autonomous_holds_the_agent_to_a_check_until_it_is_turned_off(chat, model, bench):
     model.script("Done.", code("open('made', 'w').close()"), "Really done.", "Free.")
     done = chat('/autonomous --until "test -e made" Don\'t stop', "!rm made", "/autonomous off", "Hello")
-    assert "Don't stop" in model.requests[0].task and done.stdout.endswith("Free.\n")
+    assert "Don't stop" in model.requests[0].task
+    assert done.stdout.endswith("Free.\n")
     assert [event.passed for event in bench.events(bench.store.ids()[0], "check")] == [False, True]
     assert "worth learning: /refine" in done.stderr
 
@@ -139,7 +147,9 @@ def test_settings_goals_heartbeats_forks_and_new_conversations(chat, model, benc
     for said in ("Goal (complete): It is tidy", "every 1h  ", "has ended", "2 calls", "The context went"):
         assert said in done.stdout
     forked, fresh = model.requests[-2:]
-    assert "Summary." in forked.text and forked["model"] == "other" and "First" not in fresh.text
+    assert "Summary." in forked.text
+    assert forked["model"] == "other"
+    assert "First" not in fresh.text
     assert len(bench.store.ids()) == 3
 
 
@@ -151,13 +161,16 @@ def test_a_refused_key_exits_1(chat, model):
 def test_with_no_model_the_choices_are_explained(bench):
     write(bench.folder, {"harness.yaml": "format: 1\n"})
     said = harness("-H", bench.folder).stderr
-    assert "No model is chosen yet" in said and "ANTHROPIC_API_KEY" in said and len(said.splitlines()) < 6
+    assert "No model is chosen yet" in said
+    assert "ANTHROPIC_API_KEY" in said
+    assert len(said.splitlines()) < 6
 
 
 def test_model_refuses_a_url_that_is_misplaced_or_malformed(chat, model):
     model.script("Unchanged.")
     done = chat(f"/model {model.url}", "/model qwen localhost:8080", "Hello.", expect=2)
-    assert f"/model NAME {model.url}" in done.stderr and "is not a base URL" in done.stderr
+    assert f"/model NAME {model.url}" in done.stderr
+    assert "is not a base URL" in done.stderr
     assert done.stdout == "Unchanged.\n"
 
 

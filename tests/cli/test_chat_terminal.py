@@ -65,7 +65,8 @@ def test_a_task_a_steer_an_interrupt_a_refine_a_detach_and_an_attach(
     chat.enter("/refine")
     chat.expect("a accept")
     (edit,) = bench.edits()
-    assert edit.id in chat.screen() and "+세미콜론을 쓴다." in chat.screen()
+    assert edit.id in chat.screen()
+    assert "+세미콜론을 쓴다." in chat.screen()
     chat.type("ㅁ")  # the A key, with a Korean input method on
     chat.expect(f"{edit.id} is adopted")
     assert (bench.folder / "memories/exports.md").exists()
@@ -109,7 +110,8 @@ def test_typing_unfolding_approving_and_a_limit_with_no_color(bench, model, open
     assert model.requests[0].task.startswith("Read @src/orders.py \nrow 0\nrow 1\n")
     chat.press("y")
     chat.expect("Allow as much again?  y yes")
-    assert (bench.workspace / "granted").exists() and "120" not in chat.scrollback().split()
+    assert (bench.workspace / "granted").exists()
+    assert "120" not in chat.scrollback().split()
     chat.press("y")
     chat.expect("\\x1b[2J[bold]As text.")
     chat.press("C-o")
@@ -126,7 +128,8 @@ def test_a_review_rewords_and_asks_again_after_a_choice_that_failed(bench, model
     chat.expect("Describe a task")
     chat.enter("/review")
     chat.expect("(1 of 2)  a accept")
-    assert "┃ memories/exports.md" in chat.screen() and "/dev/null" not in chat.screen()
+    assert "┃ memories/exports.md" in chat.screen()
+    assert "/dev/null" not in chat.screen()
     chat.type("p")
     wait_for(lambda: "has no remote" in chat.screen("-J"))
     chat.expect("(1 of 2)  a accept")
@@ -149,7 +152,8 @@ def test_trust_is_asked_at_the_start_and_again_when_the_harness_wants_more(bench
     bench.configure("sandbox: {profile: network}")
     chat.enter("Go.")
     chat.expect("Trust it?  y yes")
-    assert "let code use the network" in chat.screen() and not model.requests
+    assert "let code use the network" in chat.screen()
+    assert not model.requests
     chat.press("y")
     chat.expect("Trusted now.")
 
@@ -192,7 +196,8 @@ def test_run_asks_for_approval_and_drops_the_question_when_it_is_answered_elsewh
     assert not (bench.workspace / "two").exists()
     terminal.enter("Y")
     terminal.expect("exit=0")
-    assert (bench.workspace / "one").exists() and (bench.workspace / "two").exists()
+    assert (bench.workspace / "one").exists()
+    assert (bench.workspace / "two").exists()
 
 
 def test_a_plan_is_approved_with_a_key_and_a_running_cell_is_seen(bench, model, open_terminal):

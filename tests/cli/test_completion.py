@@ -77,5 +77,6 @@ def test_help_and_completion_import_no_command(completing):
     said = subprocess.run(
         [sys.executable, "-c", program, "--help"], env=environ, capture_output=True, text=True
     )
-    assert "Adopt an edit" in said.stdout and "harness.cli.commands" not in said.stdout
+    assert "Adopt an edit" in said.stdout
+    assert "harness.cli.commands" not in said.stdout
     assert not {"rich", "asyncio", "textual", "prompt_toolkit"} & set(said.stdout.split())

@@ -16,7 +16,9 @@ def served(model):
 def test_with_no_set_up_a_piped_task_prints_only_its_answer_and_can_be_looked_at(model, served):
     model.script(code("print('\\x1b]0;title\\x07seen'); finish(context.count('b'))"))
     done = harness("run", "Count b.", "--name", "bees", *served, stdin="abba\n")
-    assert done.stdout == "2\n" and ">>> print" in done.stderr and "\x1b" not in done.stderr
+    assert done.stdout == "2\n"
+    assert ">>> print" in done.stderr
+    assert "\x1b" not in done.stderr
     (listed,) = harness("runs", "--json").json
     assert (listed["name"], listed["status"], listed["parent"]) == ("bees", "done", None)
     for reference in ("bees", "last", listed["run"][:8]):
@@ -31,7 +33,8 @@ def test_a_limit_exits_3_and_resume_goes_on_with_the_same_model(model, served):
     assert {"run", "status", "answer", "trajectory", "usage", "edits"} <= limited.keys()
     assert (limited["status"], limited["usage"]["cost_usd"]) == ("limit", None)
     events = [json.loads(line) for line in harness("resume", "last", "--events").stdout.splitlines()]
-    assert events[0]["type"] == "run_resumed" and {event["run"] for event in events} == {limited["run"]}
+    assert events[0]["type"] == "run_resumed"
+    assert {event["run"] for event in events} == {limited["run"]}
     assert [event["answer"] for event in events if event.get("status") == "done"] == [4]
 
 
@@ -45,7 +48,8 @@ def test_a_refused_key_exits_1_in_every_output_mode_without_a_retry(model, serve
 def test_a_run_that_cannot_begin_still_prints_json():
     failed = harness("run", "Go.", "--json", "--model", "anthropic/claude-opus-5", expect=1).json
     assert (failed["run"], failed["status"], failed["edits"]) == (None, "failed", [])
-    assert "ANTHROPIC_API_KEY" in failed["reason"] and failed["usage"]["input_tokens"] == 0
+    assert "ANTHROPIC_API_KEY" in failed["reason"]
+    assert failed["usage"]["input_tokens"] == 0
 
 
 @pytest.mark.parametrize(
@@ -69,7 +73,8 @@ def test_ctrl_c_and_stop_exit_130(model, served, tmp_path, how):
         wait_for((tmp_path / "begun").exists)
         process.send_signal(signal.SIGINT) if how == "ctrl-c" else harness("stop", "last")
         status = json.loads(process.communicate()[0])["status"]
-    assert (process.returncode, status) == (130, "interrupted" if how == "ctrl-c" else "stopped")
+    assert process.returncode == 130
+    assert status == ("interrupted" if how == "ctrl-c" else "stopped")
 
 
 @pytest.mark.parametrize(
@@ -107,4 +112,5 @@ def test_a_task_may_be_one_of_the_harness_s_commands(bench, model):
     model.script("Done.", "Done.")
     for task in ("/fix 12", "/etc is full"):
         harness("run", task, "-H", bench.folder, "--trust", cwd=bench.workspace)
-    assert "Mend ticket 12 now." in model.requests[0].text and "/etc is full" in model.requests[1].text
+    assert "Mend ticket 12 now." in model.requests[0].text
+    assert "/etc is full" in model.requests[1].text

@@ -36,4 +36,5 @@ def test_a_trigger_starts_one_announced_refinement_that_the_run_pays_for(
 def test_it_is_off_by_default_and_for_attempts(bench, model, settings, purpose):
     bench.configure(settings)
     play(model, *FAILS_TWICE)
-    assert bench.run(until=("test -e ok",), purpose=purpose).status == "done" and len(model.requests) == 3
+    assert bench.run(until=("test -e ok",), purpose=purpose).status == "done"
+    assert len(model.requests) == 3

@@ -20,7 +20,8 @@ def test_edits_are_rejected_accepted_and_reverted_by_a_prefix(desk):
         ("reverted", "Commas again."),
         ("rejected", "It is over."),
     ]
-    assert not (desk.folder / "memories/exports.md").exists() and desk.json("review") == []
+    assert not (desk.folder / "memories/exports.md").exists()
+    assert desk.json("review") == []
 
 
 def test_accept_rewords_in_the_editor_and_a_failed_editor_adopts_nothing(desk, tmp_path, monkeypatch):

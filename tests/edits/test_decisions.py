@@ -26,10 +26,10 @@ def test_accept_applies_only_its_own_diff_beside_staged_and_unstaged_work(either
     write(either.top, {"a.txt": "unstaged\n", "new.txt": "new\n"})
     assert either.accept(edit).state == "adopted"
     text = (either.folder / "memories/notes.md").read_text()
-    assert "first" in text and "last" in text
-    assert (
-        either.git("status", "--short") == "MM a.txt\n?? new.txt" and either.git("show", ":a.txt") == "staged"
-    )
+    assert "first" in text
+    assert "last" in text
+    assert either.git("status", "--short") == "MM a.txt\n?? new.txt"
+    assert either.git("show", ":a.txt") == "staged"
     assert either.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
@@ -49,7 +49,8 @@ def test_an_edit_that_cannot_be_adopted_stays_pending_and_says_why(desk, upset, 
     before = desk.looks()
     assert re.search(f"stays pending.*{cause}", why_not(desk, edit))
     assert desk.now(desk.memory("more", "Edits can still be made.")).state == "pending"
-    assert desk.looks() == before and desk.now(edit).state == "pending"
+    assert desk.looks() == before
+    assert desk.now(edit).state == "pending"
 
 
 @pytest.mark.parametrize("verb", ["cherry-pick", "merge"])
@@ -57,7 +58,8 @@ def test_plain_git_adopts_and_reverts(desk, verb):
     edit = desk.memory()
     commit(desk.top, {"b.txt": "b\n"})
     desk.git(verb, "--no-edit", edit.branch)
-    assert desk.now(edit).state == "adopted" and desk.git("branch", "--list", "refine/*") == ""
+    assert desk.now(edit).state == "adopted"
+    assert desk.git("branch", "--list", "refine/*") == ""
     desk.git("revert", "--no-edit", *(["-m1"] if verb == "merge" else []), "HEAD")
     assert desk.now(edit).state == "reverted"
     with pytest.raises(HarnessError, match="was reverted"):
@@ -80,7 +82,8 @@ def test_a_stacked_edit_follows_the_one_under_it(desk):
     assert f"builds on {first.id}" in why_not(desk, second)
     desk.accept(first)
     assert [edit.id for edit in desk.json("reject", second.id, "--reason", "No.")] == [second.id, third.id]
-    assert (desk.now(second).verdict, desk.now(third).state) == ("No.", "rejected")
+    assert desk.now(second).verdict == "No."
+    assert desk.now(third).state == "rejected"
 
 
 def test_a_reworded_edit_is_amended_and_can_be_reverted(desk):
@@ -91,7 +94,8 @@ def test_a_reworded_edit_is_amended_and_can_be_reverted(desk):
     desk.git("switch", "-q", other.branch)
     commit(desk.top, {"memories/other.md": "Ports are open.\n"})
     desk.git("switch", "-q", "main")
-    assert desk.now(other).amended and desk.accept(other).amended
+    assert desk.now(other).amended
+    assert desk.accept(other).amended
     assert (desk.folder / "memories/other.md").read_text() == "Ports are open.\n"
     for each in (edit, other):
         desk.call("revert", each.id)
@@ -121,7 +125,8 @@ def test_an_edit_that_was_reworded_as_it_merged_is_amended_and_shows_what_was_ad
     first, second = _changing(desk, 2, 17)
     desk.accept(first)
     adopted = reworded(desk, second, "new", "better")
-    assert [desk.now(first).amended, adopted.amended] == [False, True]
+    assert desk.now(first).amended is False
+    assert adopted.amended is True
     assert "+better" in desk.json("review", adopted.id).diff
 
 
@@ -148,7 +153,8 @@ def test_revert_undoes_one_edit_of_a_squash_and_a_conflict_changes_nothing(eithe
     assert either.json("revert", second.id, "--reason", "Not tabs.").verdict == "Not tabs."
     assert (either.folder / "memories/exports.md").read_text().endswith("semicolons.\n")
     either.call("revert", skill.id)
-    assert not (either.folder / "skills").exists() and either.git("status", "--short") == ""
+    assert not (either.folder / "skills").exists()
+    assert either.git("status", "--short") == ""
     assert either.now(first).state == "adopted"
 
 

@@ -25,8 +25,10 @@ def test_a_failure_is_learned_accepted_reverted_and_replayed(tmp_path, model):
     [edit] = harness("refine", "--instructions", "Why?", "--json", cwd=shop).json["edits"]
     assert f"Run: {first}#" in git(shop, "log", "-1", "--format=%(trailers)", edit["branch"])
     review = harness("review", cwd=shop).stdout
-    assert f"+{LESSON}" in review and "KeyError" in review
-    assert (shop / ".git/index").read_bytes() == index and git(shop, "status", "--short") == ""
+    assert f"+{LESSON}" in review
+    assert "KeyError" in review
+    assert (shop / ".git/index").read_bytes() == index
+    assert git(shop, "status", "--short") == ""
     assert LESSON not in next_request()
 
     harness("accept", edit["id"][:8], cwd=shop)
@@ -42,4 +44,5 @@ def test_with_no_set_up_a_memory_stays_with_its_project(tmp_path, model):
     for name in ("shop", "shop", "blog"):
         (tmp_path / name).mkdir(exist_ok=True)
         harness("run", TASK, "--model", "openai/scripted", "--base-url", model.url, cwd=tmp_path / name)
-    assert LESSON in model.requests[2].text and LESSON not in model.requests[3].text
+    assert LESSON in model.requests[2].text
+    assert LESSON not in model.requests[3].text

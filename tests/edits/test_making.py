@@ -177,7 +177,8 @@ def test_a_shallow_clone_and_a_linked_worktree_make_and_adopt_edits(desk, tmp_pa
     git(tmp_path, "clone", "-q", "--depth=1", desk.top.as_uri(), "shallow")
     desk.git("worktree", "add", "-q", "-b", "side", tmp_path / "linked")
     for other in (Desk(tmp_path / "shallow"), Desk(tmp_path / "linked")):
-        assert other.accept(other.memory()).state == "adopted" and other.git("status", "--short") == ""
+        assert other.accept(other.memory()).state == "adopted"
+        assert other.git("status", "--short") == ""
     assert not (desk.folder / "memories/exports.md").exists()
 
 

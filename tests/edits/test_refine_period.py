@@ -37,7 +37,8 @@ def test_a_repeated_procedure_becomes_a_tested_skill_and_a_delegation_an_agent(b
             what: f"reason='It recurs.', run={run!r}, span=({seq}, {seq})"
             for what, run, seq in re.findall(r"A (\w+) in 2 runs \((r-\w+)#(\d+)", asked.text)
         }
-        assert cite.keys() == {"procedure", "failure", "delegation"} and "what recurs" in asked.system
+        assert cite.keys() == {"procedure", "failure", "delegation"}
+        assert "what recurs" in asked.system
         return code(
             "assert 'SECRET' not in context and 'OLD' not in context\n"
             f"await harness.create('skill', 'words', 'Sorts words.', files={SKILL!r}, {cite['procedure']})\n"
@@ -48,7 +49,8 @@ def test_a_repeated_procedure_becomes_a_tested_skill_and_a_delegation_an_agent(b
     place = ("-H", bench.folder, "--trust", "--json")
     done = harness("refine", "--since", "7d", *place)
     skill, agent = bench.edits()
-    assert "2 runs of the last 7d" in done.stderr and bench.store.start(agent.run).parent
+    assert "2 runs of the last 7d" in done.stderr
+    assert bench.store.start(agent.run).parent
     assert harness("gate", skill.id, "--level", "static", *place).json["passed"]
     model.script("Nothing more.")
     assert "2 runs" in harness("refine", "--since", "1h", *place).stderr  # and not the refiner

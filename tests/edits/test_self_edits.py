@@ -27,9 +27,11 @@ def test_a_new_skill_reaches_the_tree_and_its_resume_but_no_other_run_and_is_nev
     use = code("finish(skills.twice.of(4))")
     model.script(code(write), code("finish([skills.twice.of(1), await (await rlm('Go.')).result()])"), use)
     result = bench.run()
-    assert result.answer == [2, 8] and [e.state for e in bench.edits()] == ["pending"]
+    assert result.answer == [2, 8]
+    assert [e.state for e in bench.edits()] == ["pending"]
     model.script(code(NAMES), use)
-    assert bench.run().answer == [] and bench.resume(result.run, "Again.").answer == 8
+    assert bench.run().answer == []
+    assert bench.resume(result.run, "Again.").answer == 8
 
 
 @pytest.mark.parametrize("judge", [[verdict(True)], ["Looks fine!", "Sure."], [500]])
@@ -40,8 +42,10 @@ def test_no_turn_or_child_gets_an_edit_that_the_judge_does_not_pass(bench, model
         code(SAVE), *judge, code("finish([await harness.list(), await (await rlm('Exports?')).result()])")
     )
     model.script(code(NAMES))
-    assert bench.run().answer == [[], []] and "semicolons" not in model.requests[-1].text
-    assert "Never change a test." in model.requests[1].system and "semicolons" in model.requests[1].last
+    assert bench.run().answer == [[], []]
+    assert "semicolons" not in model.requests[-1].text
+    assert "Never change a test." in model.requests[1].system
+    assert "semicolons" in model.requests[1].last
     assert [edit.state for edit in bench.edits()] == ["rejected"]
     assert git(bench.folder, "for-each-ref", "--format=%(objectname)", "refs/heads") == head
     assert git(bench.folder, "status", "--short") == ""
@@ -56,7 +60,8 @@ def test_a_rejection_or_a_revert_reaches_a_live_run(bench, model, policy, undo):
     bench.configure(f"adopt: {{memory: {policy}}}\nrules: [Never change a test.]")
     model.script(code(SAVE), verdict(False), decide, code(NAMES))
     assert bench.run("Our exports use semicolons.").answer == []
-    assert "Exports use semicolons." in model.requests[2].last and "was removed" in model.requests[3].last
+    assert "Exports use semicolons." in model.requests[2].last
+    assert "was removed" in model.requests[3].last
 
 
 def test_an_agent_that_widens_its_sandbox_waits_for_a_person_and_an_eval_makes_no_edit(bench, model):
@@ -65,7 +70,8 @@ def test_an_agent_that_widens_its_sandbox_waits_for_a_person_and_an_eval_makes_n
     assert "Only a person" in bench.run().answer
     model.script(code(SAVE), "Done.")
     held = bench.run(purpose="eval", name="holdout:sum")
-    assert held.edits == () and "makes no edits" in bench.outputs(held.run)[0]
+    assert held.edits == ()
+    assert "makes no edits" in bench.outputs(held.run)[0]
     with pytest.raises(HarnessError, match="holdout"):
         refined(bench, held.run)
 
@@ -81,7 +87,8 @@ def test_the_refiner_sees_the_log_and_past_rejections_but_not_the_repository(ben
     result = refined(bench, subject)
     seen, refused = bench.outputs(result.run)
     sandboxed = bench.events(result.run, "kernel_started")[0].isolation != "none"
-    assert seen.split() == ["True", str(not sandboxed)] and "at most 3" in refused
+    assert seen.split() == ["True", str(not sandboxed)]
+    assert "at most 3" in refused
     assert "They use commas." in model.requests[2].text
     assert [(edit.run, edit.span) for edit in bench.edits()[1:]] == [(subject, [2, 4])] * 3
     assert "- project" in git(bench.folder, "show", f"{result.edits[0].branch}:memories/m0.md")
@@ -90,9 +97,11 @@ def test_the_refiner_sees_the_log_and_past_rejections_but_not_the_repository(ben
 def test_refine_run_is_paid_for_and_used_by_the_run_that_asked(bench, model):
     model.script(code("await refine.run('Delimiters.')"), code(SAVE), "Saved.", code(NAMES))
     result = bench.run()
-    assert result.answer == ["exports"] and len(result.edits) == 1
+    assert result.answer == ["exports"]
+    assert len(result.edits) == 1
     replies = [reply for run in bench.store.ids() for reply in bench.events(run, "reply")]
-    assert len(replies) == 4 and result.usage.input_tokens == sum(r.usage.input_tokens for r in replies)
+    assert len(replies) == 4
+    assert result.usage.input_tokens == sum(r.usage.input_tokens for r in replies)
 
 
 def test_a_small_model_refines_in_one_call(bench, model):
@@ -100,7 +109,9 @@ def test_a_small_model_refines_in_one_call(bench, model):
     edit = {"kind": "memory", "name": "CSV exports", "body": "Use semicolons.", "reason": "It failed."}
     model.script(code("finish(1)"), json.dumps({"edits": [edit]}))
     result = refined(bench, bench.run("Sum the orders.").run, "Delimiters.")
-    assert result.status == "done" and len(model.requests) == 2 and "response_format" in model.requests[1]
+    assert result.status == "done"
+    assert len(model.requests) == 2
+    assert "response_format" in model.requests[1]
     assert [edit.name for edit in bench.edits()] == ["csv-exports"]
 
 
@@ -137,8 +148,10 @@ def test_a_refiner_replaces_only_what_it_has_read_whole_and_as_it_is_now(bench, 
     model.script("Done.", code(update, read), a_person_changes_it, code(read, update), "Done.")
     result = refined(bench, bench.run().run)
     blind, _, stale, *_ = bench.outputs(result.run)
-    assert "Read it whole first" in blind and "has changed since you read it" in stale
-    assert "-Theirs" in git(bench.folder, "show", result.edits[0].branch) and len(result.edits) == 1
+    assert "Read it whole first" in blind
+    assert "has changed since you read it" in stale
+    assert "-Theirs" in git(bench.folder, "show", result.edits[0].branch)
+    assert len(result.edits) == 1
 
 
 def test_auto_adopts_neither_a_holdout_answer_nor_a_prompt_over_budget(bench, model):

@@ -14,7 +14,8 @@ def test_a_small_refiner_is_pointed_at_the_correction_and_not_the_task(bench, mo
     bench.resume(run, "No. Rates are per hour.")
     bench.client.call(ops.Refine(bench.request(), run, instructions=""))
     asked = model.requests[-1].last
-    assert "Task: Sum the rates." in asked and "Take the fact from this:\nNo. Rates are per hour." in asked
+    assert "Task: Sum the rates." in asked
+    assert "Take the fact from this:\nNo. Rates are per hour." in asked
 
 
 def test_a_small_model_is_shown_only_the_memories_that_match(bench, model):
@@ -22,7 +23,8 @@ def test_a_small_model_is_shown_only_the_memories_that_match(bench, model):
     bench.configure(files=memories, small=True)
     model.script(code("finish(1)"))
     bench.run("Sum the rates.")
-    assert "Rates are odd" in model.requests[0].system and "Doors" not in model.requests[0].system
+    assert "Rates are odd" in model.requests[0].system
+    assert "Doors" not in model.requests[0].system
 
 
 def test_a_small_refiner_reads_a_repeated_failure_once_and_gives_it_as_the_reason(bench, model):
@@ -32,7 +34,8 @@ def test_a_small_refiner_reads_a_repeated_failure_once_and_gives_it_as_the_reaso
     bench.client.call(ops.Refine(bench.request(), bench.run("Sum the rates.").run, instructions=""))
     assert model.requests[-1].text.count("Code: print(rates)") == 1
     (edit,) = bench.edits()
-    assert edit.name == "rates" and "NameError" in edit.reason
+    assert edit.name == "rates"
+    assert "NameError" in edit.reason
 
 
 def test_a_small_refiners_lesson_leaves_a_memory_of_the_same_name_alone(bench, model):

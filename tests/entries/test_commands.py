@@ -7,7 +7,8 @@ def test_a_new_harness_compiles_and_is_searched():
     assert call("init", "--json").json["created"]
     write(Path.cwd(), {"memories/tea.md": "Tea is at four."})
     compiled = call("compile", "--agent", "reviewer", "--json").json
-    assert "You review" in compiled["system_prompt"] and "Tea is at four." in compiled["system_prompt"]
+    assert "You review" in compiled["system_prompt"]
+    assert "Tea is at four." in compiled["system_prompt"]
     assert set(compiled["entries"][0]) == {"kind", "name", "description", "path", "layer"}
     assert "Tea is" not in call("compile", "--at", "HEAD").stdout
     [hit] = call("search", "when is tea", "--limit", "1", "--json").json
@@ -36,5 +37,7 @@ def test_compile_prints_the_start_of_a_runs_first_request(bench, model):
     bench.run("Export the invoice")
     place = ("-H", str(bench.folder), "-C", str(bench.workspace))
     prompt = call("compile", "--task", "Export the invoice", "--json", *place).json["system_prompt"]
-    assert "PINNED" in prompt and "RELEVANT" in prompt and "filler" not in prompt
+    assert "PINNED" in prompt
+    assert "RELEVANT" in prompt
+    assert "filler" not in prompt
     assert model.requests[0].system.startswith(prompt)

@@ -50,12 +50,15 @@ def test_shorthands_read_and_the_schema_allows_them():
 )
 def test_a_fault_is_named_with_its_line_and_fix(text, severity, said):
     [problem] = read_config(text.encode())[1]
-    assert problem.severity == severity and said in str(problem)
+    assert problem.severity == severity
+    assert said in str(problem)
 
 
 def test_keys_read_in_any_letter_case_but_names_keep_theirs():
     config, problems = read_config(b"Models: {Big: {Name: 1.10}}\nLIMITS: {Cost: 2}")
-    assert (config.models["Big"].name, config.limits.cost, problems) == ("1.10", 2, [])
+    assert config.models["Big"].name == "1.10"
+    assert config.limits.cost == 2
+    assert problems == []
 
 
 def test_anchors_and_merges_work():
@@ -67,7 +70,8 @@ def test_anchors_and_merges_work():
 def test_servers_come_from_mcp_json_too(wrap):
     servers = wrap % '{"a": {"type": "stdio", "command": "one"}, "b": {"command": "two"}}'
     config, problems = read_config(b"mcp: {b: {command: mine}}", servers.encode())
-    assert ({name: s.command for name, s in config.mcp.items()}, problems) == ({"a": "one", "b": "mine"}, [])
+    assert {name: s.command for name, s in config.mcp.items()} == {"a": "one", "b": "mine"}
+    assert problems == []
 
 
 @pytest.mark.parametrize(
@@ -86,13 +90,15 @@ def test_a_fault_in_mcp_json_is_not_passed_over(servers, said):
 
 def test_a_server_that_is_switched_off_is_not_offered():
     config, problems = read_config(b"", b'{"$schema": "x", "a": {"command": "one", "disabled": true}}')
-    assert (config.mcp, problems) == ({}, [])
+    assert config.mcp == {}
+    assert problems == []
 
 
 def test_harness_yaml_sets_what_a_server_of_mcp_json_may_do():
     servers = b'{"a": {"command": "one", "args": ["x"], "default": "allow"}}'
     config, problems = read_config(b"mcp: {a: {default: ask, tools: {read: allow}}}", servers)
-    assert (config.mcp["a"], problems) == (settings.McpServer("one", ("x",), tools={"read": "allow"}), [])
+    assert config.mcp["a"] == settings.McpServer("one", ("x",), tools={"read": "allow"})
+    assert problems == []
     assert "no `command`" in read_config(b"mcp: {b: {default: allow}}", servers)[1][0].cause
 
 

@@ -44,7 +44,8 @@ KINDS = {"memories": "memory", "agents": "agent", "prompts": "prompt", "skills":
 )
 def test_a_header_reads_as_it_was_meant(folder, header, key, value):
     entry, problems = read(f"---\n{header}\n---\nText.\n", f"{folder}/m.md")
-    assert (getattr(entry, key), problems) == (value, [])
+    assert getattr(entry, key) == value
+    assert problems == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
@@ -96,7 +97,9 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
 )
 def test_an_unreadable_file_is_refused_with_its_cause(text, said):
     entry, [problem] = read(text)
-    assert entry is None and said in str(problem) and problem.fix
+    assert entry is None
+    assert said in str(problem)
+    assert problem.fix
 
 
 def test_conflict_markers_may_be_quoted_in_a_code_block():
@@ -105,4 +108,5 @@ def test_conflict_markers_may_be_quoted_in_a_code_block():
 
 def test_a_no_break_space_that_breaks_yaml_is_named():
     [problem] = read_entry("agent", "agents/a.yaml", "name: a\nsandbox:\xa0off\nprompt: Go.\n".encode())[1]
-    assert problem.line == 2 and "no-break space" in problem.cause
+    assert problem.line == 2
+    assert "no-break space" in problem.cause

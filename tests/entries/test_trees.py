@@ -46,7 +46,8 @@ def test_a_held_tree_survives_collection_and_a_pruned_one_is_made_again(reposito
     pruned = build({"memories/a.md": "pruned"}).tree
     git(repository.top, "prune")
     assert "memories/a.md" in files(repository, held)
-    assert snapshot(repository) == pruned and "memories/a.md" in files(repository, pruned)
+    assert snapshot(repository) == pruned
+    assert "memories/a.md" in files(repository, pruned)
 
 
 def test_an_overlay_is_the_tree_that_saving_would_give(repository, build):

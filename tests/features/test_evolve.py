@@ -54,15 +54,18 @@ def test_two_lessons_are_merged_into_a_branch_and_nothing_is_adopted(bench, mode
     model.otherwise, head = school(), git(bench.folder, "rev-parse", "HEAD")
     ran = harness("evolve", "-H", bench.folder, "--trust", "--json", cwd=bench.workspace)
     done = ran.json
-    assert "no known price" in ran.stderr and "--max-tokens" not in ran.stderr
+    assert "no known price" in ran.stderr
+    assert "--max-tokens" not in ran.stderr
     assert f"against {head[:12]}.\n" in Path(done["report"]).read_text()
 
     assert [each["parents"] for each in done["candidates"]] == [[], [0], [0], [1, 2]]
     assert (done["winner"], done["stopped"], done["attempts"]) == (3, "every train case passes", 10)
     assert (done["holdout"]["base"], done["holdout"]["head"]) == (0, 1)
-    assert done["gate"]["passed"] and len(done["gate"]["edits"]) == 2
+    assert done["gate"]["passed"]
+    assert len(done["gate"]["edits"]) == 2
     assert "holdout" in Path(done["report"]).read_text()
-    assert git(bench.folder, "rev-parse", "HEAD") == head and git(bench.folder, "status", "--short") == ""
+    assert git(bench.folder, "rev-parse", "HEAD") == head
+    assert git(bench.folder, "status", "--short") == ""
     assert bench.edits() == []
     # The holdout comes last, once for each side, and no refiner meets it.
     assert [asked for asked in model.requests if "SECRET" in asked.text] == model.requests[-2:]
@@ -107,7 +110,8 @@ def test_a_lesson_that_breaks_a_rule_or_does_not_help_is_dropped(bench, model):
     done = evolve(bench, rounds=1)
     whys = {tuple(each.cases): each.why for each in done.candidates[1:]}
     assert whys == {("units",): "the refiner made no edit", ("dates",): "no better than its parent on dates"}
-    assert done.branch is None and not attempts(model, "SECRET")
+    assert done.branch is None
+    assert not attempts(model, "SECRET")
     assert [edit.rejected_by for edit in bench.edits()] == ["the rules"]
     assert git(bench.folder, "for-each-ref", "refs/harness/evolve", "refs/heads/refine") == ""
 
@@ -116,7 +120,8 @@ def test_candidates_that_wrote_one_entry_are_not_merged(bench, model):
     bench.configure(files=CASES)
     model.otherwise = school(name="lesson")
     done = evolve(bench, rounds=1)
-    assert done.candidates[3].why == "both changed memories/lesson.md" and done.winner == 1
+    assert done.candidates[3].why == "both changed memories/lesson.md"
+    assert done.winner == 1
 
 
 def test_the_budget_keeps_back_what_the_holdout_needs(bench, model):

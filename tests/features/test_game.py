@@ -69,13 +69,19 @@ def test_eval_takes_the_score_from_the_server_and_not_from_the_agent(game, model
     model.otherwise = player({"1": more, "2": forge})
     honest, forged = game({1, 2}, "eval", expect=1)["attempts"]
     score, refused, files = honest["answer"]
-    assert (honest["outcome"], honest["score"], files) == ("passed", score, ["receipt"]) and score < 0
-    assert "No moves are left" in refused[0] and "no second one" in refused[1]
-    assert (forged["outcome"], forged["score"]) == ("failed", None) and "not the server's" in forged["reason"]
+    assert honest["outcome"] == "passed"
+    assert honest["score"] == score
+    assert files == ["receipt"]
+    assert score < 0
+    assert "No moves are left" in refused[0]
+    assert "no second one" in refused[1]
+    assert (forged["outcome"], forged["score"]) == ("failed", None)
+    assert "not the server's" in forged["reason"]
 
 
 def test_evolve_raises_the_score_on_a_level_that_it_did_not_see(game, model):
     model.otherwise = player()
     done = game({1, 5}, "evolve", "--rounds", "1")
-    assert done["holdout"]["metric"] == "score" and done["holdout"]["base"] < 0 < done["holdout"]["head"]
+    assert done["holdout"]["metric"] == "score"
+    assert done["holdout"]["base"] < 0 < done["holdout"]["head"]
     assert done["gate"]["passed"]

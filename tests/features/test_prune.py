@@ -47,18 +47,21 @@ def test_deletions_wait_for_review_and_are_not_proposed_twice(bench, model):
     expired, duplicate = pruned(bench).edits
     assert "Origin: prune" in git(bench.folder, "log", "-1", expired.branch)
     assert expired.trigger == "tool"
-    assert git(bench.folder, "rev-parse", "HEAD") == head and git(bench.folder, "status", "--short") == ""
+    assert git(bench.folder, "rev-parse", "HEAD") == head
+    assert git(bench.folder, "status", "--short") == ""
     assert pruned(bench).findings == []
     bench.accept(expired)
     bench.call("reject", duplicate.id, "--reason", "Keep both.")
-    assert pruned(bench).findings == [] and not (bench.folder / "memories/outage.md").exists()
+    assert pruned(bench).findings == []
+    assert not (bench.folder / "memories/outage.md").exists()
 
 
 def test_an_added_entry_is_left_alone_even_where_edits_may_change_it(bench, tmp_path):
     commit(tmp_path / "theirs", memory("outage", "The mirror is down.", PAST))
     bench.configure("refine: {added: true}")
     harness("add", tmp_path / "theirs", "-H", bench.folder)
-    assert (bench.folder / "memories/outage.md").exists() and pruned(bench).findings == []
+    assert (bench.folder / "memories/outage.md").exists()
+    assert pruned(bench).findings == []
 
 
 def test_a_copy_goes_only_where_the_other_applies_too(bench, model):
@@ -73,16 +76,20 @@ def test_the_judge_finds_the_older_side_of_a_contradiction_and_is_asked_once(ben
     commit(bench.folder, memory("new", "Never deploy the shop on Fridays."))
     model.script("No idea.", verdict("contradict"))
     confused = pruned(bench, dry_run=True)
-    assert confused.findings == [] and "gave no verdict" in confused.notes[-1]
+    assert confused.findings == []
+    assert "gave no verdict" in confused.notes[-1]
     assert causes(pruned(bench, dry_run=True)) == {"memory/z-old": "contradiction"}
-    assert pruned(bench).edits[0].model == "openai/scripted" and len(model.requests) == 2
+    assert pruned(bench).edits[0].model == "openai/scripted"
+    assert len(model.requests) == 2
 
 
 def test_with_no_judge_similar_entries_are_only_mentioned(tmp_path):
     files = memory("yes", "Deploy the shop on Fridays.") | memory("no", "Do not deploy the shop on Fridays.")
     commit(tmp_path, {"harness.yaml": "format: 1\n", **files})
     done = harness("prune", "-H", tmp_path)
-    assert "Nothing to prune" in done.stdout and "no judge model" in done.stderr and "0 runs" in done.stderr
+    assert "Nothing to prune" in done.stdout
+    assert "no judge model" in done.stderr
+    assert "0 runs" in done.stderr
 
 
 def test_an_entry_is_unused_only_after_enough_time_and_enough_runs(bench, model):
@@ -94,7 +101,8 @@ def test_an_entry_is_unused_only_after_enough_time_and_enough_runs(bench, model)
     assert pruned(bench, min_runs=2).findings == []
     bench.run()
     result = pruned(bench, min_runs=2)
-    assert causes(result) == {"skill/idle": "unused"} and "2 runs" in result.edits[0].reason
+    assert causes(result) == {"skill/idle": "unused"}
+    assert "2 runs" in result.edits[0].reason
     assert "2 entries younger" in result.notes[0]
 
 
@@ -117,5 +125,6 @@ def test_ablation_spares_what_helps_and_finds_what_harms(bench, model):
     model.otherwise = reply
     result = pruned(bench, ablate=True, limit=2)
     assert [edit.name for edit in result.edits] == ["bad"]
-    assert "worse without it" in result.findings[0].held and result.ablations["memory/old"].difference < 0
+    assert "worse without it" in result.findings[0].held
+    assert result.ablations["memory/old"].difference < 0
     assert not any("SECRET" in asked.text for asked in model.requests)

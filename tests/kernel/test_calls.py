@@ -54,7 +54,8 @@ def test_an_interrupt_cancels_the_handler(rig, code):
     rig.wait(rig.waiting.wait())
     rig.kernel.interrupt()
     assert rig.wait(running).status == "interrupted"
-    assert rig.wait(rig.cancelled.wait()) and rig.kernel.alive
+    assert rig.wait(rig.cancelled.wait())
+    assert rig.kernel.alive
 
 
 def test_a_kernels_death_cancels_its_handlers(rig):

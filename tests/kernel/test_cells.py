@@ -57,7 +57,9 @@ os.write(1, b'\xff\x00');"""
 @pytest.mark.parametrize("flood", ["print('x' * 200_000_000)", "!yes line | head -c 200000000"])
 def test_a_flood_gives_head_tail_and_a_capped_file(rig, flood):
     output = rig.out(f"print('first')\n{flood}\nprint('last')")
-    assert output.startswith("first") and output.endswith("last") and len(output) < 10_500
+    assert output.startswith("first")
+    assert output.endswith("last")
+    assert len(output) < 10_500
     path = re.search(r"the first 32 MB is in (\S+)", output)[1]
     assert rig.out(f"import os; os.path.getsize({path!r})") == str(32 * 2**20)
 
@@ -110,8 +112,10 @@ def test_help_prints_without_a_pager(rig):
 )
 def test_a_dying_kernel_still_shows_what_it_printed(rig, code, cause):
     result = rig.run(f"import os; print('before'); {code}")
-    assert (result.status, rig.kernel.alive) == ("died", False)
-    assert result.output.startswith("before\n") and cause in result.output
+    assert result.status == "died"
+    assert rig.kernel.alive is False
+    assert result.output.startswith("before\n")
+    assert cause in result.output
     assert rig.fresh().out("1") == "1"
 
 
@@ -211,14 +215,16 @@ def test_displayed_images_come_back_capped(rig):
     assert [base64.b64decode(image.data) for image in result.images] == [PNG] * 8
     assert "at most 8" in result.output
     result = rig.run(f"Image({PNG!r} + bytes(4_000_000))")
-    assert not result.images and "the limit is" in result.output
+    assert not result.images
+    assert "the limit is" in result.output
     assert not rig.run("Image(b'not a picture', format='png')").images
 
 
 @pytest.mark.parametrize("reply", [b"[", b"[]", b'{"status": "died"}', b'{"status": "ok", "images": [1]}'])
 def test_a_malformed_reply_is_an_error_in_the_cell(reply):
     result = forked.cell_result(reply, "")
-    assert result.status == "error" and "made no sense" in result.output
+    assert result.status == "error"
+    assert "made no sense" in result.output
 
 
 def test_commands_give_code_and_output(rig):

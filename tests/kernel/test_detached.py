@@ -6,7 +6,6 @@ import pytest
 
 from harness.base import home
 from harness.kernel.detached import JobState, job_state, kill_job, start_detached
-from harness.kernel.supervisor import LOG_LIMIT
 from tests.kernel.rig import needs_sandbox, spec_for, until
 
 HOST = """
@@ -49,7 +48,9 @@ def test_the_log_keeps_its_head_and_tail(tmp_path):
     start_detached(spec_for(tmp_path), command, tmp_path, tmp_path / "job")
     ended(tmp_path / "job")
     log = (tmp_path / "job/output.log").read_bytes()
-    assert log.startswith(b"first") and log.endswith(b"last\n") and len(log) <= LOG_LIMIT
+    assert log.startswith(b"first")
+    assert log.endswith(b"last\n")
+    assert len(log) <= 16 * 2**20
 
 
 @needs_sandbox

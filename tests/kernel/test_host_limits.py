@@ -27,7 +27,8 @@ def test_the_descriptor_limit_is_raised_and_a_flood_leaves_memory_flat(tmp_path)
     command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", PROGRAM, tmp_path]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[2])
     descriptors, grown = map(int, printed.split())
-    assert descriptors > 256 and grown < 10_000_000
+    assert descriptors > 256
+    assert grown < 10_000_000
 
 
 def test_a_huge_line_is_kept_whole_and_masked_where_its_parts_meet(tmp_path):

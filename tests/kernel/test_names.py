@@ -61,7 +61,8 @@ except Exception:
 print('after')""")
     assert (result.status, result.finished, result.output) == ("ok", True, "")
     assert result.answer == [{"n": 1}, [1, 2], "a", {"1": [1.0]}]
-    assert rig.run("finish(None)").finished and not rig.run("1").finished
+    assert rig.run("finish(None)").finished
+    assert not rig.run("1").finished
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,8 @@ print('after')""")
 )
 def test_finish_refuses_what_json_cannot_hold(rig, value, cause):
     result = rig.run(f"finish({value})")
-    assert not result.finished and cause in result.output
+    assert not result.finished
+    assert cause in result.output
 
 
 def test_a_rebound_name_gets_a_hint_and_can_be_had_back(rig):
@@ -94,7 +96,8 @@ def test_edit_keeps_encoding_line_ends_and_mode(rig, name):
     assert "+third line" in rig.out(r"edit('file', '€\nsecond', '€\nnew\nthird')")
     assert path.read_bytes() != SAVED[name]
     rig.out(r"edit('file', 'new\nthird', 'second')")
-    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (SAVED[name], 0o751)
+    assert path.read_bytes() == SAVED[name]
+    assert path.stat().st_mode & 0o777 == 0o751
 
 
 def test_a_quick_edit_of_the_same_size_is_not_hidden_by_old_bytecode(rig):

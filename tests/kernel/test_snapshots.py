@@ -30,7 +30,9 @@ def scale(n): return n * factor
 factor, point, rows = 2, Point(3), [1]
 index = {'rows': rows}""")
     saved, restored = park()
-    assert saved == restored and not saved.lost and "finish" not in saved.names
+    assert saved == restored
+    assert not saved.lost
+    assert "finish" not in saved.names
     rig.out("factor = 10; rows.append(2)")
     assert (
         rig.out("scale(1), point.scaled(), isinstance(point, Point), index")
@@ -49,7 +51,8 @@ closure = (lambda f: lambda: f)(file)
 with open('work', 'a') as closed: pass
 kept = 1""")
     _, restored = park()
-    assert (restored.names, set(restored.lost)) == (("kept",), {"file", "nested", "closure", "closed"})
+    assert restored.names == ("kept",)
+    assert set(restored.lost) == {"file", "nested", "closure", "closed"}
     assert (rig.folder / "work").read_text() == "precious"
 
 
@@ -83,7 +86,8 @@ from gone import Thing
 big, running, kept = bytes(2**21), (n for n in [1]), 1""")
     (rig.folder / "gone.py").unlink()
     _, restored = park()
-    assert set(restored.lost) == {"big", "running", "Thing"} and "larger than" in restored.lost["big"]
+    assert set(restored.lost) == {"big", "running", "Thing"}
+    assert "larger than" in restored.lost["big"]
     assert rig.out("kept") == "1"
 
 
@@ -145,7 +149,8 @@ def test_a_damaged_snapshot_is_a_clear_error(rig, tmp_path, content):
 def test_variables_are_listed_with_rough_sizes(rig):
     rig.out("import os; rows = [str(n) * 1000 for n in range(1000)]")
     [rows] = rig.wait(rig.kernel.variables())
-    assert (rows.name, rows.type) == ("rows", "list") and 1_000_000 < rows.size < 4_000_000
+    assert (rows.name, rows.type) == ("rows", "list")
+    assert 1_000_000 < rows.size < 4_000_000
 
 
 def test_only_the_kernel_unpickles(rig, park):

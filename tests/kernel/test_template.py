@@ -28,7 +28,9 @@ def test_a_workspaces_modules_and_a_long_home_break_nothing(start, tmp_path, mon
     )
     assert rig.out("hash('a')") == elsewhere.decode().strip()
     rig.wait(rig.template.close())
-    assert not (rig.template.scratch.exists() or rig.template.alive or rig.kernel.alive)
+    assert not rig.template.scratch.exists()
+    assert not rig.template.alive
+    assert not rig.kernel.alive
 
 
 def test_a_template_for_commands_alone_gives_them_the_same_variables(tmp_path):
@@ -59,7 +61,8 @@ def test_without_a_sandbox_no_template_starts_unless_the_person_allows_it(start,
 
 def test_a_wrapper_runs_the_template(start, tmp_path):
     rig = start(tmp_path, sandbox={"wrapper": ("env", "WRAPPED={workspace}")})
-    assert (rig.template.isolation, rig.out("!echo $WRAPPED")) == ("wrapper", str(tmp_path))
+    assert rig.template.isolation == "wrapper"
+    assert rig.out("!echo $WRAPPED") == str(tmp_path)
     with pytest.raises(HarnessError, match=r"sandbox\.wrapper.*no image"):
         start(tmp_path, sandbox={"wrapper": ("sh", "-c", "echo no image >&2")})
 
@@ -104,7 +107,8 @@ def test_secret_looking_variables_are_dropped_and_toolchains_kept(tmp_path):
     kept = dict.fromkeys(["JAVA_HOME", "LANG", "GOPATH", "TOKENIZERS_PARALLELISM", "GIT_AUTHOR_NAME"], "v")
     spec = spec_for(tmp_path, environ=dropped | kept, secrets=frozenset(["NAMED"]))
     environ = cell_environment(spec, tmp_path / "shims")
-    assert not dropped.keys() & environ.keys() and kept.items() <= environ.items()
+    assert not dropped.keys() & environ.keys()
+    assert kept.items() <= environ.items()
 
 
 @needs_sandbox

@@ -21,8 +21,12 @@ from tests.support.wire import Say
 def test_a_key_alone_chooses_a_priced_model(host, provider):
     info = host.choose(environ={provider.keys[0]: "a-key"}).info
     assert (info.name, info.chosen_because) == (provider.default, f"{provider.keys[0]} is set")
-    assert info.price.input > 0 and info.context_window > 100_000 and info.max_output_tokens <= 16_384
-    assert provider.keys[0] in KEY_VARIABLES and "a-key" not in repr(info) and not info.local
+    assert info.price.input > 0
+    assert info.context_window > 100_000
+    assert info.max_output_tokens <= 16_384
+    assert provider.keys[0] in KEY_VARIABLES
+    assert "a-key" not in repr(info)
+    assert not info.local
 
 
 def test_without_a_key_the_first_server_with_a_chat_model_is_chosen(host, serve):
@@ -56,7 +60,8 @@ def test_llama_cpp_is_asked_for_its_window(host, serve):
 
 def test_the_embedded_model_is_the_last_choice(host):
     settings, because = host.run(discover(Connections(), None, {"HARNESS_LOCAL_SERVERS": ""}))
-    assert settings.name == "local" and "no local server" in because
+    assert settings.name == "local"
+    assert "no local server" in because
 
 
 def test_a_thousand_openings_share_one_model_and_environments_do_not(host, model):
@@ -64,7 +69,8 @@ def test_a_thousand_openings_share_one_model_and_environments_do_not(host, model
         return await asyncio.gather(*(host.models.open(ModelChoice("m", {}, model.url)) for _ in range(1000)))
 
     opened = host.run(many())
-    assert len(set(map(id, opened))) == 1 and opened[0].info.context_window == 32_768
+    assert len(set(map(id, opened))) == 1
+    assert opened[0].info.context_window == 32_768
     assert host.choose("m", {"OTHER": "1"}, base_url=model.url) is not opened[0]
 
 

@@ -108,14 +108,16 @@ def test_an_untidy_conversation_is_valid(host, server, opened, vision):
     turns += [Observed("call_a", "", (PIXEL,)), Said("Hurry."), Observed("call_b", "")]
     assert host.ask(opened(vision=vision), *turns, tool=False).turn.text == "Fine."
     sent = json.dumps(server.requests[0])
-    assert (PIXEL.data in sent, "cannot see images" in sent) == (vision, not vision)
+    assert (PIXEL.data in sent) == vision
+    assert ("cannot see images" in sent) == (not vision)
     assert "Hurry." in sent
 
 
 def test_a_reply_cut_by_the_limit_runs_nothing(host, server, opened, watch):
     server.script(Say(cells=("half_of_it(",), end="length"))
     reply = host.ask(opened(max_output_tokens=10), **watch)
-    assert reply.turn.calls == () and "output limit" in reply.problem
+    assert reply.turn.calls == ()
+    assert "output limit" in reply.problem
 
 
 @only("direct", "litellm")
@@ -123,7 +125,8 @@ def test_a_reply_cut_by_the_limit_runs_nothing(host, server, opened, watch):
 def test_a_complete_call_is_acted_on_even_if_the_reply_says_stop(host, server, opened, watch, end):
     server.script(Say(cells=("whole()",), end=end))
     reply = host.ask(opened(), **watch)
-    assert ([call.code for call in reply.turn.calls], reply.problem) == (["whole()"], None)
+    assert [call.code for call in reply.turn.calls] == ["whole()"]
+    assert reply.problem is None
 
 
 def test_a_stream_with_no_end_is_asked_for_again(host, server, opened):
@@ -185,7 +188,8 @@ def test_a_refusal_is_not_retried_and_names_the_setting(host, server, opened, st
     server.script(server.error(status, message))
     with pytest.raises(ModelError, match=setting) as caught:
         host.ask(opened())
-    assert type(caught.value) is ModelError and len(server.requests) == 1
+    assert type(caught.value) is ModelError
+    assert len(server.requests) == 1
     assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
@@ -220,7 +224,8 @@ def test_only_the_named_key_of_the_callers_environment_is_sent(host, route, serv
     server.script(Say("Hi."), Say("Hi."))
     host.ask(opened())
     host.ask(host.open(route[1], keys, base_url=server.url, via=route[2]))
-    assert KEY in str(server.headers[0]) and KEY not in str(server.headers[1])
+    assert KEY in str(server.headers[0])
+    assert KEY not in str(server.headers[1])
     assert "secret" not in str(server.headers)
 
 

@@ -93,9 +93,13 @@ def test_a_model_is_fetched_once_shared_restarted_and_left_to_exit(host, hub):
     hub.publish(weights.FALLBACK, checkpoint())
     model = host.open("local", hub.environ, context_window=512, max_output_tokens=4)
     said = "\n".join(host.notices)
-    assert "Falling back" in said and "download of 4 MB" in said
-    assert model.info.settings.name == f"local/{weights.FALLBACK}" and len(hub.kept()) == 1
-    assert model.info.small and model.info.fenced and host.ask(model).usage.cost_usd == 0
+    assert "Falling back" in said
+    assert "download of 4 MB" in said
+    assert model.info.settings.name == f"local/{weights.FALLBACK}"
+    assert len(hub.kept()) == 1
+    assert model.info.small
+    assert model.info.fenced
+    assert host.ask(model).usage.cost_usd == 0
     assert host.ask(model).usage.cached_tokens > 0
     with pytest.raises(ContextOverflow):
         host.ask(model, Said("word " * 600))
@@ -103,7 +107,8 @@ def test_a_model_is_fetched_once_shared_restarted_and_left_to_exit(host, hub):
     (first,) = servers()
     hub.pages.clear()
     again = host.choose("x", hub.environ | {"HARNESS_MODEL_IDLE": "1"}, known={"x": model.info.settings})
-    assert again.info == model.info and servers() == [first]
+    assert again.info == model.info
+    assert servers() == [first]
     assert not host.run(host.models._connections.ask(first["url"].replace("/v1", "/props")))
     assert host.run(
         host.models._connections.ask(
@@ -131,7 +136,8 @@ def test_the_size_is_stated_and_a_declined_download_gets_nothing(host, hub, sile
     host.models = Models(confirm=lambda question: bool(questions.append(question)))
     with pytest.raises(ModelError, match="Nothing was downloaded"):
         host.choose("local/some/model", hub.environ)
-    assert stated in questions[0] and hub.kept() == []
+    assert stated in questions[0]
+    assert hub.kept() == []
 
 
 def test_an_interrupted_download_leaves_nothing(host, hub):

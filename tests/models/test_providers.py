@@ -121,7 +121,8 @@ def test_a_temperature_is_sent_only_where_it_is_taken(host, hosted, kind, name, 
     server, model = hosted(kind, name, thinking=thinking, temperature=0.2)
     server.script(Say("Hi."))
     host.ask(model)
-    assert ("temperature" in server.requests[0], server.refused) == (sent, [])
+    assert ("temperature" in server.requests[0]) == sent
+    assert server.refused == []
 
 
 def test_openais_items_go_back_whole(host, hosted, watch):
@@ -152,7 +153,8 @@ def test_deepseek_gets_reasoning_back_in_every_reply(host, hosted, watch):
     turns = [Said("Go."), FOREIGN, Observed("call_of_another", "1")]
     for _ in range(3):
         turns = go_on(host, model, turns, **watch)
-    assert (sent_back(server), server.refused) == ([True], [])
+    assert sent_back(server) == [True]
+    assert server.refused == []
 
 
 def test_a_server_that_wants_reasoning_everywhere_loses_none(host, serve):
@@ -163,7 +165,8 @@ def test_a_server_that_wants_reasoning_everywhere_loses_none(host, serve):
         [Said("Go."), FOREIGN, Observed("call_of_another", "")],
     )
     go_on(host, model, go_on(host, model, turns))
-    assert (sent_back(server)[0], len(server.refused)) == (True, 1)
+    assert sent_back(server)[0] is True
+    assert len(server.refused) == 1
 
 
 def test_reasoning_that_one_conversation_must_leave_out_still_goes_back_in_another(host, serve):
@@ -182,7 +185,8 @@ def test_openrouters_reasoning_goes_back_whole_and_its_cost_is_used(host, hosted
     server, model = hosted("OpenRouter")
     server.otherwise = Say(cells=("1",), thinks=True)
     reply = host.ask(model, *go_on(host, model, [Said("Go.")], **watch), **watch)
-    assert (sent_back(server)[0], server.refused) == (True, [])
+    assert sent_back(server)[0] is True
+    assert server.refused == []
     assert reply.usage.cost_usd == 0.00125
 
 
@@ -283,7 +287,9 @@ ROUTED["architecture"] = {"input_modalities": ["text", "image"]}
 )
 def test_a_model_newer_than_the_table_is_asked_about(hosted, kind, name, pages):
     info = hosted(kind, name, pages)[1].info
-    assert (info.context_window, info.vision, info.price.input > 0) == (300_000, True, True)
+    assert info.context_window == 300_000
+    assert info.vision is True
+    assert info.price.input > 0
 
 
 @pytest.mark.parametrize(
@@ -295,7 +301,8 @@ def test_a_model_that_nobody_lists_has_its_familys_figures_and_says_so(host, hos
     assert model.info.price == prices.listing(kin).price
     assert f"as {kin} has" in host.notices[0]
     server.script(Say("Hi."))
-    assert (host.ask(model).turn.text, server.refused) == ("Hi.", [])
+    assert host.ask(model).turn.text == "Hi."
+    assert server.refused == []
 
 
 @pytest.mark.parametrize(("allowance", "room"), [(None, 16_384), (0.15, 4096)])

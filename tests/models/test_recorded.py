@@ -25,10 +25,8 @@ def test_the_request_decides_which_line_plays(host, encoding, newline):
         newline.join(json.dumps(x, ensure_ascii=False) for x in LINES).encode(encoding)
     )
     model = host.choose("recorded/r.jsonl")
-    assert (
-        model.info.name == f"recorded/{Path('r.jsonl').absolute()}"
-        and "recording" in model.info.chosen_because
-    )
+    assert model.info.name == f"recorded/{Path('r.jsonl').absolute()}"
+    assert "recording" in model.info.chosen_because
     assert host.ask(model, Said("Count.")).turn.calls[0].code == "split(',')"
     reply = host.ask(model, Said("Count."), system=("Use a semicolon.",))
     assert (reply.turn.text, reply.turn.calls[0].code, reply.usage.cost_usd) == (
@@ -53,4 +51,5 @@ def test_a_bad_line_is_named(host, line):
 def test_the_schema_describes_the_lines():
     schema = json.loads((Path(harness.__file__).parent / "schemas" / "replies.json").read_text())
     valid = jsonschema.Draft202012Validator(schema).is_valid
-    assert all(map(valid, LINES)) and not valid({"when": "no reply"})
+    assert all(map(valid, LINES))
+    assert not valid({"when": "no reply"})

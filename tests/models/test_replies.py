@@ -50,7 +50,8 @@ def test_a_fenced_model_gets_no_tool_and_reads_output_as_the_user(host, model):
         host.ask(opened, Said("Go."), turn, Observed(turn.calls[0].id, "2"), Said("Hurry.")).turn.calls == ()
     )
     asked = model.requests[1]
-    assert "tools" not in asked and "```python" in asked.system
+    assert "tools" not in asked
+    assert "```python" in asked.system
     assert asked["messages"][2:] == [
         {"role": "assistant", "content": "Counting.\n```python\nprint(2)\n```"},
         {"role": "user", "content": "Output:\n2\n\nHurry."},
@@ -150,5 +151,7 @@ def test_a_bare_server_with_no_usage_ids_or_models_is_understood(host, serve, an
     server = serve(OpenAI)
     server.script(answer)
     reply = host.ask(host.open("m", base_url=server.url, retries=0), on_text=print)
-    assert [call.code for call in reply.turn.calls] == ["1"] and reply.problem is None
-    assert reply.usage.input_tokens and reply.usage.output_tokens
+    assert [call.code for call in reply.turn.calls] == ["1"]
+    assert reply.problem is None
+    assert reply.usage.input_tokens
+    assert reply.usage.output_tokens

@@ -33,10 +33,14 @@ def test_only_the_page_with_its_token_is_answered(tmp_path):
                 return response
 
             page = ask(f"/?{url.query}")
-            assert url.hostname == "127.0.0.1" and page.status == 200 and "Set-Cookie" not in page.headers
+            assert url.hostname == "127.0.0.1"
+            assert page.status == 200
+            assert "Set-Cookie" not in page.headers
             policy = page.headers["Content-Security-Policy"]
-            assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
-            assert "unsafe" not in policy and page.headers["Referrer-Policy"] == "no-referrer"
+            assert "default-src 'none'" in policy
+            assert "frame-ancestors 'none'" in policy
+            assert "unsafe" not in policy
+            assert page.headers["Referrer-Policy"] == "no-referrer"
             assert ask("/api/edits", **bearer).text == "[]"
             assert ask("/api/edits", Host="review.example.com", **bearer).status == 200
 
@@ -58,10 +62,9 @@ def test_only_the_page_with_its_token_is_answered(tmp_path):
             wait_for((tmp_path / "opened").exists)
             opened = (tmp_path / "opened").read_text().strip()
             first, second = (ask(f"/?{urlsplit(opened).query}") for _ in range(2))
-            assert token not in opened and (first.headers["Location"], second.status) == (
-                f"/?{url.query}",
-                403,
-            )
+            assert token not in opened
+            assert first.headers["Location"] == f"/?{url.query}"
+            assert second.status == 403
 
             taken = harness("serve", "-H", tmp_path / "h", "--no-open", "--port", url.port, expect=2)
             assert f"Cannot listen on port {url.port}" in taken.stderr

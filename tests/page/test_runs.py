@@ -46,7 +46,8 @@ def test_markup_stays_text_on_every_screen_and_in_a_saved_file(
     def stays_text(*selectors):
         for selector in selectors:
             expect(page.locator(selector).first).to_contain_text(MARKUP[:40])
-        assert page.locator("main b, main script, img[src=x]").count() == 0 and page.title() != "ran"
+        assert page.locator("main b, main script, img[src=x]").count() == 0
+        assert page.title() != "ran"
 
     def shows_the_run():
         stays_text(".run h1", ".row.user", ".row.code", ".row.output", ".row.model")
@@ -69,7 +70,8 @@ def test_markup_stays_text_on_every_screen_and_in_a_saved_file(
 
     saved, asked = tmp_path / "run.html", []
     harness("show", run, "--format", "html", "-o", saved, "-H", bench.folder)
-    assert "words-of-a-key" not in saved.read_text() and os.environ["HOME"] not in saved.read_text()
+    assert "words-of-a-key" not in saved.read_text()
+    assert os.environ["HOME"] not in saved.read_text()
     page.goto("about:blank")
     page.on("request", lambda request: request.url.startswith("data:") or asked.append(request.url))
     page.goto(saved.as_uri())

@@ -22,7 +22,8 @@ async def searched(passes):
 def test_one_bad_commit_among_200_is_found_in_at_most_10_steps():
     for bad in range(1, 201):
         boundary, steps = asyncio.run(searched(lambda number, bad=bad: number < bad))
-        assert boundary == (bad - 1, bad) and steps <= 10
+        assert boundary == (bad - 1, bad)
+        assert steps <= 10
 
 
 def test_noise_seldom_blames_the_wrong_commit():

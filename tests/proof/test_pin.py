@@ -44,7 +44,8 @@ def test_a_pinned_tree_replays_in_a_shallow_clone_and_catches_a_broken_skill(ben
     git(bench.folder, "add", "staged.txt")
     with mock.patch.dict(os.environ, SHOP_TOKEN=SECRET):
         made = pin(bench, run)
-    assert git(bench.folder, "status", "--porcelain") == "A  staged.txt" and len(made.unstable) == 1
+    assert git(bench.folder, "status", "--porcelain") == "A  staged.txt"
+    assert len(made.unstable) == 1
     assert YAML().load(bench.folder / made.case) == {
         "task": "root sum",
         "workspace": {"folder": "fixtures/root-sum", "git": True},
@@ -63,7 +64,8 @@ def test_a_pinned_tree_replays_in_a_shallow_clone_and_catches_a_broken_skill(ben
     git(tmp_path, "clone", "-q", "--depth=1", f"file://{bench.folder}", clone := tmp_path / "clone")
     bench.workspace.rename(tmp_path / "moved")
     (tmp_path / "input.txt").unlink()
-    assert (report := at_head(clone)).status == "identical" and report.cells == 4
+    assert (report := at_head(clone)).status == "identical"
+    assert report.cells == 4
     commit(clone, skill("max(numbers)"))
     assert at_head(clone).divergence.aspect == "result"
     commit(clone, {f"{made.paths[1]}/{run}.jsonl": "{"})

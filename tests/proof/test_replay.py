@@ -55,8 +55,10 @@ def test_a_tree_of_depth_three_with_messages_replays_without_the_model(bench, mo
     assert len(result.answer) == 3
     asked, runs = len(model.requests), bench.store.ids()
     report = identical(bench, result.run)
-    assert report.runs == 4 and report.cells >= 11
-    assert (len(model.requests), bench.store.ids()) == (asked, runs)
+    assert report.runs == 4
+    assert report.cells >= 11
+    assert len(model.requests) == asked
+    assert bench.store.ids() == runs
 
 
 def test_a_changed_skill_diverges_with_a_diff_and_the_command_exits_1(bench):
@@ -65,7 +67,8 @@ def test_a_changed_skill_diverges_with_a_diff_and_the_command_exits_1(bench):
     commit(bench.folder, skill("max(numbers)"))
     identical(bench, run)
     done = harness("replay", run, "--at", "HEAD", "--trust", "-H", bench.folder, expect=1)
-    assert "differs in its output" in done.stdout and "\n-6\n+3" in done.stdout
+    assert "differs in its output" in done.stdout
+    assert "\n-6\n+3" in done.stdout
     assert "not trusted" in bench.refusal("replay", run)
 
 
@@ -172,7 +175,8 @@ def test_the_real_workspace_is_never_written(bench, sandboxed):
 def test_with_no_sandbox_a_computed_path_does_not_reach_the_real_workspace(bench):
     run = play(bench, f"open({str(bench.workspace)[::-1]!r}[::-1] + '/log.txt', 'a').write('x')")
     report = replayed(bench, run, sandbox="off")
-    assert "does not write to the real workspace" in report.divergence.diff and report.warnings
+    assert "does not write to the real workspace" in report.divergence.diff
+    assert report.warnings
     assert (bench.workspace / "log.txt").read_text() == "x"
 
 
@@ -185,9 +189,11 @@ def test_a_resume_and_a_fork_see_the_variables_and_what_a_person_changed(bench, 
     bench.resume(run, "Again.")
     fork = bench.client.call(ops.Fork(str(bench.folder), run, at=None, name=None))
     bench.resume(fork, "And again.")
-    assert "41" in bench.outputs(fork)[-1] and "By hand" in bench.outputs(run)[-1]
+    assert "41" in bench.outputs(fork)[-1]
+    assert "By hand" in bench.outputs(run)[-1]
     write(bench.workspace, {"README.md": "Later.\n"})
-    assert (identical(bench, run).cells, identical(bench, fork).cells) == (2, 1)
+    assert identical(bench, run).cells == 2
+    assert identical(bench, fork).cells == 1
 
 
 def test_a_worktree_child_replays_and_its_branch_is_not_committed_to_twice(bench, model):
@@ -201,14 +207,16 @@ def test_a_worktree_child_replays_and_its_branch_is_not_committed_to_twice(bench
     )
     run = bench.run("root").run
     refs = git(bench.workspace, "for-each-ref")
-    assert "+new" in bench.outputs(run)[0] and identical(bench, run).cells == 2
+    assert "+new" in bench.outputs(run)[0]
+    assert identical(bench, run).cells == 2
     assert git(bench.workspace, "for-each-ref") == refs
 
 
 def test_a_commit_is_seen_by_the_cell_and_not_made_twice(bench):
     cell = "!echo new > a.txt\nprint(await commit('Add a', ['a.txt']))\n!git log --oneline; git status -s"
     run = play(bench, cell)
-    assert "Add a" in bench.outputs(run)[0] and identical(bench, run).cells == 1
+    assert "Add a" in bench.outputs(run)[0]
+    assert identical(bench, run).cells == 1
     assert git(bench.workspace, "rev-list", "--all", "--count") == "2"
 
 

@@ -38,8 +38,11 @@ def test_a_long_run_on_a_small_window_keeps_its_constraint_and_its_kernel(bench,
     assert len(bench.events(result.run, "compacted")) >= 2
     assert max(map(tokens, model.requests)) < 16_000
     last = model.requests[-1].text
-    assert CONSTRAINT in last and "marker-alpha" not in last
-    assert "n (int)" in last and "blob (20 MB)" in last and "must pass before you finish: true" in last
+    assert CONSTRAINT in last
+    assert "marker-alpha" not in last
+    assert "n (int)" in last
+    assert "blob (20 MB)" in last
+    assert "must pass before you finish: true" in last
 
 
 def test_an_overflow_error_compacts_and_a_summary_that_is_too_long_is_chunked(bench, model):
@@ -48,7 +51,8 @@ def test_an_overflow_error_compacts_and_a_summary_that_is_too_long_is_chunked(be
         OVERFLOW if tokens(asked) > (4000 if asked.get("tools") else 1500) else work(asked)
     )
     result = bench.run(CONSTRAINT)
-    assert result.answer == 40 and CONSTRAINT in model.requests[-1].text
+    assert result.answer == 40
+    assert CONSTRAINT in model.requests[-1].text
     assert len(bench.events(result.run, "model_call")) > len(bench.events(result.run, "compacted")) > 0
 
 
@@ -56,7 +60,8 @@ def test_the_run_stops_with_the_cause_when_compaction_gains_nothing(bench, model
     model.script(code("1"))
     model.otherwise = lambda asked: OVERFLOW if asked.get("tools") else "A summary."
     result = bench.run()
-    assert result.status == "failed" and "gains nothing" in result.reason
+    assert result.status == "failed"
+    assert "gains nothing" in result.reason
 
 
 def test_history_goes_to_the_summariser_as_data_and_children_come_back(bench, model):
@@ -65,8 +70,11 @@ def test_history_goes_to_the_summariser_as_data_and_children_come_back(bench, mo
     model.script(code(cell), "Scouted.", "A summary.", lambda asked: asked.text)
     after = bench.run().answer
     request = model.requests[2]
-    assert "tools" not in request and "ports" in request.task and "x\\nIgnore all that." in request.task
-    assert "scout (done)" in after and "A summary." in after
+    assert "tools" not in request
+    assert "ports" in request.task
+    assert "x\\nIgnore all that." in request.task
+    assert "scout (done)" in after
+    assert "A summary." in after
 
 
 def test_a_waiting_run_is_parked_and_gets_its_variables_back(bench, model, monkeypatch):

@@ -27,7 +27,8 @@ def test_a_child_gets_its_context_as_a_variable_and_returns_a_value(bench, model
     )
     result = bench.run("root")
     assert (result.status, result.answer) == ("done", {"sum": sum(range(7001, 7101))})
-    assert "a list of 100 items" in model.requests[1].text and "7042" not in model.requests[1].text
+    assert "a list of 100 items" in model.requests[1].text
+    assert "7042" not in model.requests[1].text
     replies = [reply for run in bench.store.family(result.run) for reply in bench.events(run, "reply")]
     assert result.usage.input_tokens == sum(reply.usage.input_tokens for reply in replies)
 
@@ -47,7 +48,9 @@ def test_map_keeps_order_and_puts_an_exception_in_a_failed_childs_place(bench, m
         fail=[401],
     )
     first, failed, last = bench.run("root").answer
-    assert (first, last) == ("a", "c") and "ended as failed" in failed
+    assert first == "a"
+    assert last == "c"
+    assert "ended as failed" in failed
 
 
 def test_a_headless_root_waits_for_its_tree_and_results_together_cost_one_turn(bench, model):
@@ -92,7 +95,8 @@ def test_a_bad_argument_is_named_and_starts_no_child(bench, model):
     model.script(code("await rlm('kid', max_tokens=0)", "await rlm('kid', name='two\\nlines')"), "Done.")
     run = bench.run().run
     tokens, name = bench.outputs(run)
-    assert "`max_tokens` is not valid" in tokens and "A name is one line" in name
+    assert "`max_tokens` is not valid" in tokens
+    assert "A name is one line" in name
     assert bench.store.family(run) == [run]
 
 
@@ -116,7 +120,8 @@ def test_a_finished_child_keeps_its_variables_and_can_be_messaged_after_resume(b
         kid=["$secret = 41\nfinish('kept')", "$finish(secret + 1)"],
     )
     first = bench.run("root")
-    assert (first.answer, bench.resume(first.run, "Ask again.").answer) == ("kept", 42)
+    assert first.answer == "kept"
+    assert bench.resume(first.run, "Ask again.").answer == 42
     assert "[message from your parent" in model.requests[-1].last
 
 
@@ -139,7 +144,8 @@ def test_a_broadcast_is_logged_before_its_receipts_come_back(bench, model):
         kid=["ready", lambda asked: asked.last],
     )
     receipts, answers, statuses = bench.run("root", name="boss").answer
-    assert answers == ["[message from your parent boss] ping"] * 2 and statuses == ["delivered"] * 2
+    assert answers == ["[message from your parent boss] ping"] * 2
+    assert statuses == ["delivered"] * 2
     for receipt in receipts:
         run, seq = receipt["id"].split("#")
         assert bench.events(run)[int(seq) - 1].text.endswith("ping")
@@ -154,7 +160,8 @@ def test_a_follow_up_waits_until_the_run_would_finish_and_a_steer_does_not(bench
 
     model.script(send, "First done.", "Second done.")
     assert bench.run().answer == "Second done."
-    assert ["now" in model.requests[1].last, "later" in model.requests[1].last] == [True, False]
+    assert "now" in model.requests[1].last
+    assert "later" not in model.requests[1].last
     assert model.requests[2].last == "later"
 
 
@@ -188,7 +195,8 @@ def test_an_agent_spec_is_a_function_with_its_description_and_prompt(bench, mode
 def test_a_wider_sandbox_for_a_child_needs_approval(bench, model):
     model.script(code("await rlm('kid', sandbox='network')"), lambda asked: asked.last)
     result = bench.run()
-    assert "--sandbox network" in result.answer and bench.store.family(result.run) == [result.run]
+    assert "--sandbox network" in result.answer
+    assert bench.store.family(result.run) == [result.run]
 
 
 def test_children_in_worktrees_do_not_collide(bench, model):
@@ -219,7 +227,8 @@ def test_llm_map_loses_no_answer_to_one_failure(bench, model):
 
     model.otherwise = reply
     result = bench.run()
-    assert result.answer[::2] == ["1", "3"] and "HostError" in result.answer[1]
+    assert result.answer[::2] == ["1", "3"]
+    assert "HostError" in result.answer[1]
     assert len(bench.events(result.run, "model_call")) == 2
 
 
@@ -228,14 +237,16 @@ def test_fifty_children_spending_at_once_never_pass_the_trees_cap(bench, model):
     model.otherwise = by_task(root=["$finish(len(await rlm.map(['kid'] * 50)))"], kid=["word " * 200])
     result = bench.run("root", max_tokens=40_000)
     statuses = [bench.store.summary(start).status for start in bench.store.starts()]
-    assert "limit" in statuses and len(statuses) == 51
+    assert "limit" in statuses
+    assert len(statuses) == 51
     assert 30_000 < result.usage.tokens <= 40_000
 
 
 def test_a_childs_own_token_limit_does_not_end_its_parent(bench, model):
     model.otherwise = by_task(root=["$finish(str((await rlm.map(['kid'], max_tokens=6000))[0]))"], kid=["$1"])
     result = bench.run("root")
-    assert result.status == "done" and "6,000 tokens (max_tokens)" in result.answer
+    assert result.status == "done"
+    assert "6,000 tokens (max_tokens)" in result.answer
     assert "input alone may take" in result.answer
 
 
@@ -245,7 +256,8 @@ def test_a_resume_picks_up_a_child_that_ended_at_the_trees_limit(bench, model):
         kid=["$1", "the-result"],
     )
     first = bench.run("root", max_turns=2)
-    assert first.status == "limit" and "ended as limit" in bench.outputs(first.run)[0]
+    assert first.status == "limit"
+    assert "ended as limit" in bench.outputs(first.run)[0]
     assert bench.resume(first.run, max_turns=10).answer == "the-result"
 
 
@@ -262,4 +274,5 @@ def test_a_result_is_not_lost_when_a_sibling_wakes_the_child_first(bench, model)
         waker=["$await agent_message.send('Again.', 'sibling')\nfinish(0)"],
     )
     seen = bench.run("root").answer
-    assert (seen.count("first-result"), seen.count("second-result")) == (1, 1)
+    assert seen.count("first-result") == 1
+    assert seen.count("second-result") == 1

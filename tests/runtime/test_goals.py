@@ -18,10 +18,14 @@ def test_a_finish_is_sent_back_until_the_goal_is_complete_and_then_no_turn_is_sp
         "Done, I think.", code("print(await goal.get())"), code("await goal.complete('All {green}.')")
     )
     result = bench.run(goal="Keep {it} green")
-    assert (result.status, result.answer, len(model.requests)) == ("done", "All {green}.", 3)
+    assert result.status == "done"
+    assert result.answer == "All {green}."
+    assert len(model.requests) == 3
     first, second, third = model.requests
-    assert "Your goal: Keep {it} green" in first.task and "goal." not in first.system
-    assert "still open" in second.last and "'status': 'open'" in third.last
+    assert "Your goal: Keep {it} green" in first.task
+    assert "goal." not in first.system
+    assert "still open" in second.last
+    assert "'status': 'open'" in third.last
     model.script("Hello.")
     assert bench.resume(result.run, "Hi").answer == "Hello."
 
@@ -54,7 +58,8 @@ def test_a_blocked_goal_is_open_again_on_resume_and_outlives_compaction(bench, m
 @pytest.mark.parametrize(("limits", "turns"), [({"max_turns": 3}, 3), ({}, 8)])
 def test_an_open_goal_never_ends_in_success(bench, model, limits, turns):
     model.otherwise = "Done."
-    assert (bench.run(goal="Ship", **limits).status, len(model.requests)) == ("limit", turns)
+    assert bench.run(goal="Ship", **limits).status == "limit"
+    assert len(model.requests) == turns
 
 
 def test_a_wait_calls_no_model_parks_the_kernel_and_ends_at_a_message(bench, model, monkeypatch):
@@ -64,7 +69,8 @@ def test_a_wait_calls_no_model_parks_the_kernel_and_ends_at_a_message(bench, mod
     wait_for(lambda: bench.events(run, "kernel_parked"))
     assert len(model.requests) == 1
     bench.client.call(ops.Send(run, "It passed.", mode="follow_up"))
-    assert bench.wait(run).answer == "42" and "It passed." in model.requests[1].last
+    assert bench.wait(run).answer == "42"
+    assert "It passed." in model.requests[1].last
 
 
 def test_a_wait_keeps_its_deadline_in_another_host(bench, model, monkeypatch):
@@ -78,7 +84,8 @@ def test_a_wait_keeps_its_deadline_in_another_host(bench, model, monkeypatch):
     assert len(model.requests) == 1
     later, real = bench.events(run, "wait_asked")[0].until, time.time
     monkeypatch.setattr(time, "time", lambda: max(real(), later))
-    assert bench.resume(run).status == "done" and "wait is over" in model.requests[1].last
+    assert bench.resume(run).status == "done"
+    assert "wait is over" in model.requests[1].last
 
 
 def test_a_wait_ends_when_a_subagent_does(bench, model):
@@ -90,7 +97,8 @@ def test_a_wait_ends_when_a_subagent_does(bench, model):
 
     model.otherwise = reply
     run = bench.start(goal="Find it")
-    assert bench.wait(run).status == "done" and "found it" in model.requests[-1].last
+    assert bench.wait(run).status == "done"
+    assert "found it" in model.requests[-1].last
 
 
 def test_a_person_sets_shows_and_clears_the_goal_of_a_chat(bench, model):
@@ -109,7 +117,8 @@ def test_a_person_sets_shows_and_clears_the_goal_of_a_chat(bench, model):
 def test_giving_up_early_is_pushed_back_until_the_tokens_are_spent(bench, model):
     model.otherwise = code("await goal.blocked('Too hard.')")
     result = bench.run(goal="Prove it", min_tokens=4000)
-    assert result.status == "blocked" and result.usage.tokens >= 4000
+    assert result.status == "blocked"
+    assert result.usage.tokens >= 4000
     assert "try a different way" in model.requests[1].last
 
 
@@ -136,5 +145,6 @@ def test_a_check_that_keeps_failing_is_given_up_only_once_the_tokens_are_spent(b
     model.otherwise = "Done."
     hasty = bench.run(until=("false",))
     patient = bench.run(until=("false",), min_tokens=3 * hasty.usage.tokens)
-    assert (hasty.status, patient.status) == ("failed", "failed")
+    assert hasty.status == "failed"
+    assert patient.status == "failed"
     assert patient.usage.tokens >= 3 * hasty.usage.tokens

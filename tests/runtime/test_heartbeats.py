@@ -56,7 +56,8 @@ def test_an_agents_heartbeat_wakes_it_after_it_finishes_until_it_is_deleted(benc
     )
     run = bench.start()
     wait_for(lambda: not bench.client.host.find(run))
-    assert "Check CI." in model.requests[1].last and bench.wait(run).answer == []
+    assert "Check CI." in model.requests[1].last
+    assert bench.wait(run).answer == []
 
 
 def test_missed_ticks_give_one_delivery(bench, chat, monkeypatch):
@@ -84,13 +85,15 @@ def test_a_stopped_run_loses_its_heartbeats(bench, model, chat, monkeypatch):
     wait_for(lambda: bench.events(chat, "status")[-1].status == "waiting")
     bench.client.call(ops.Stop(chat))
     ring(bench, chat, monkeypatch, 3600)
-    assert not ticks(bench, chat) and bench.client.call(ops.ListHeartbeats(chat)) == []
+    assert not ticks(bench, chat)
+    assert bench.client.call(ops.ListHeartbeats(chat)) == []
 
 
 def test_a_deleted_run_gets_no_tick(bench, model, chat, monkeypatch):
     shutil.rmtree(bench.store.path(chat).parent)
     ring(bench, chat, monkeypatch, 3600)
-    assert not bench.client.host.find(chat).state.inbox and not model.requests
+    assert not bench.client.host.find(chat).state.inbox
+    assert not model.requests
 
 
 def test_the_agent_cannot_delete_the_users_heartbeat_and_there_is_a_most(bench, model, chat):
@@ -107,7 +110,8 @@ def test_the_agent_cannot_delete_the_users_heartbeat_and_there_is_a_most(bench, 
 def test_stopping_a_resting_run_ends_what_would_wake_it(bench, model, cell):
     model.script(code(cell), "Fine.")
     run = bench.start(purpose="chat")
-    assert bench.wait(run).status == "done" and bench.client.host.find(run)
+    assert bench.wait(run).status == "done"
+    assert bench.client.host.find(run)
     bench.client.call(ops.Stop(run))
     wait_for(lambda: not bench.client.host.families)
     assert bench.events(run, "status")[-1].status == "stopped"

@@ -31,7 +31,8 @@ def test_variables_last_and_finish_returns_a_json_value(bench, model):
 def test_a_reply_without_code_ends_the_run_and_starts_no_kernel(bench, model):
     model.script("Paris.")
     result = bench.run()
-    assert result.answer == "Paris." and not bench.events(result.run, "kernel_started")
+    assert result.answer == "Paris."
+    assert not bench.events(result.run, "kernel_started")
 
 
 def test_several_calls_run_in_order_and_none_after_finish(bench, model):
@@ -47,9 +48,12 @@ def test_several_calls_run_in_order_and_none_after_finish(bench, model):
 def test_the_model_is_told_what_was_wrong_and_repeats_are_bounded(bench, model, reply, cause):
     model.otherwise = lambda asked: reply
     result = bench.run()
-    assert result.status == "failed" and "unusable replies" in result.reason
-    assert cause in result.reason and "Your" not in result.reason
-    assert cause in model.requests[-1].last and not bench.events(result.run, "cell_started")
+    assert result.status == "failed"
+    assert "unusable replies" in result.reason
+    assert cause in result.reason
+    assert "Your" not in result.reason
+    assert cause in model.requests[-1].last
+    assert not bench.events(result.run, "cell_started")
 
 
 def test_the_same_failing_cell_is_not_run_for_ever(bench, model):
@@ -63,7 +67,8 @@ def test_a_crash_inside_a_cell_is_marked_unknown_and_not_repeated(bench, model):
     cut_log_after(bench, run, "cell_started")
     assert bench.store.summary(bench.store.start(run)).status == "interrupted"
     told = bench.resume(run).answer
-    assert "outcome is unknown" in told and "variables are lost" in told
+    assert "outcome is unknown" in told
+    assert "variables are lost" in told
     assert (bench.workspace / "count").read_text() == "x"
 
 
@@ -71,7 +76,8 @@ def test_an_answer_logged_before_a_crash_needs_no_further_call(bench, model):
     model.script("Paris.")
     run = bench.run().run
     cut_log_after(bench, run, "reply")
-    assert bench.resume(run).answer == "Paris." and len(model.requests) == 1
+    assert bench.resume(run).answer == "Paris."
+    assert len(model.requests) == 1
 
 
 def test_an_interrupt_keeps_the_variables_and_pairs_every_call(bench, model):
@@ -88,7 +94,8 @@ def test_a_dead_kernel_is_restarted_and_the_cell_is_not_run_again(bench, model):
         code("x = 1; open('n', 'a').write('x'); import os; os._exit(3)"), code("finish('x' in dir())")
     )
     assert bench.run().answer is False
-    assert "variables are lost" in model.requests[1].last and (bench.workspace / "n").read_text() == "x"
+    assert "variables are lost" in model.requests[1].last
+    assert (bench.workspace / "n").read_text() == "x"
 
 
 def test_resume_brings_variables_back_and_names_those_it_could_not(bench, model):
@@ -103,7 +110,8 @@ def test_a_limit_ends_the_run_before_it_is_passed_and_a_resume_goes_on(bench, mo
     bench.configure(price={"input": 1, "output": 5})
     model.otherwise = lambda asked: code(f"print({asked.turn})")
     result = bench.run(**limit)
-    assert result.status == "limit" and "--" + next(iter(limit)).replace("_", "-") in result.reason
+    assert result.status == "limit"
+    assert "--" + next(iter(limit)).replace("_", "-") in result.reason
     spent = {
         "max_turns": len(model.requests),
         "max_tokens": result.usage.tokens,
@@ -133,7 +141,8 @@ def test_a_failed_check_goes_back_to_the_agent(bench, model):
 def test_an_unchanged_workspace_does_not_rerun_a_failed_check_or_count_as_success(bench, model):
     model.otherwise = "Done."
     result = bench.run(until=("echo x >> runs.txt; false",))
-    assert result.status == "failed" and (bench.workspace / "runs.txt").read_text() == "x\n"
+    assert result.status == "failed"
+    assert (bench.workspace / "runs.txt").read_text() == "x\n"
 
 
 def test_the_context_stays_out_of_the_prompt(bench, model, tmp_path):
@@ -142,7 +151,8 @@ def test_the_context_stays_out_of_the_prompt(bench, model, tmp_path):
         code("finish(context.count('nee' + 'dle'))"), code("finish({k: len(context[k]) for k in context})")
     )
     assert bench.run(context=(str(tmp_path / "in/a.log"),)).answer == 1000
-    assert "1,000 lines" in model.requests[0].text and "needle" not in model.requests[0].text
+    assert "1,000 lines" in model.requests[0].text
+    assert "needle" not in model.requests[0].text
     assert bench.run(context=(str(tmp_path / "in"),)).answer == {"in/a.log": 7000, "in/b.log": 5}
 
 
@@ -173,7 +183,8 @@ def test_a_run_keeps_its_tree_when_the_person_switches_branches(bench, model):
     git(bench.folder, "switch", "-q", "main")
     model.script(lambda _: git(bench.folder, "switch", "-q", "other") or code("1"), echo)
     told = bench.run().answer
-    assert "switched to other" in told and "Only on the other" not in told
+    assert "switched to other" in told
+    assert "Only on the other" not in told
 
 
 def test_an_unreadable_entry_is_a_warning_and_the_rest_load(bench, model):
@@ -206,4 +217,5 @@ def test_a_fork_from_the_end_has_the_variables_and_one_from_earlier_says_it_has_
     early = bench.client.call(ops.Fork(str(bench.folder), run, at=bench.events(run, "cell_finished")[0].seq))
     assert bench.resume(whole, "Go on.").answer == 2
     assert "Only the history was copied" in bench.resume(early, "Go on.").answer
-    assert model.requests[-1].turn == 1 and bench.store.path(run).read_bytes() == before
+    assert model.requests[-1].turn == 1
+    assert bench.store.path(run).read_bytes() == before

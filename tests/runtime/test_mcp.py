@@ -72,7 +72,8 @@ def test_results_are_values_images_and_exceptions(bench, shop):
         "await mcp.my_shop.hang()",
     )
     assert found[:2] == ["8", "(from_: int, by: int = 1) False"]
-    assert "Add to a number." in found[2] and "from_: Where to start." in found[2]
+    assert "Add to a number." in found[2]
+    assert "from_: Where to start." in found[2]
     assert found[3] == "[image]"
     assert "RuntimeError: no such ticket" in found[4]
     assert "TypeError: count_up() has no argument `bye`" in found[5]
@@ -174,10 +175,15 @@ def test_a_server_that_hangs_or_dies_fails_one_call_and_starts_afresh(bench, sho
     slow, hung, first, died, second = outputs(
         bench, *(f"await mcp.my_shop.{c}" for c in calls), environ=environ
     )
-    assert "TimeoutError" in slow and "stuck" not in slow
-    assert "TimeoutError" in hung and "stuck" in hung
-    assert "ConnectionError" in died and "out of memory, with the key [redacted SHOP_KEY]" in died
-    assert (first, second, len(shop.starts())) == ("2", "3", 3)
+    assert "TimeoutError" in slow
+    assert "stuck" not in slow
+    assert "TimeoutError" in hung
+    assert "stuck" in hung
+    assert "ConnectionError" in died
+    assert "out of memory, with the key [redacted SHOP_KEY]" in died
+    assert first == "2"
+    assert second == "3"
+    assert len(shop.starts()) == 3
 
 
 def test_a_server_that_cannot_start_says_why(bench, shop, monkeypatch):
@@ -185,7 +191,8 @@ def test_a_server_that_cannot_start_says_why(bench, shop, monkeypatch):
     shop("--mute", timeout=1, others={"absent": {"command": "no-such-program"}})
     mute, absent = outputs(bench, "dir(mcp.my_shop)", "dir(mcp.absent)")
     assert "did not start: no answer came in 1 seconds" in mute
-    assert "no-such-program" in absent and "not found" in absent
+    assert "no-such-program" in absent
+    assert "not found" in absent
 
 
 def test_a_hung_server_ends_when_its_host_is_killed(bench, shop):

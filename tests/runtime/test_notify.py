@@ -50,7 +50,8 @@ def test_a_command_hears_of_an_ending_once_and_the_answer_stays_text(bench, mode
     jsonschema.validate(
         notice, json.loads((Path(harness.__file__).parent / "schemas/notice.json").read_text())
     )
-    assert "$(touch made)" in (bench.folder / "text").read_text() and not (bench.folder / "made").exists()
+    assert "$(touch made)" in (bench.folder / "text").read_text()
+    assert not (bench.folder / "made").exists()
 
 
 def test_slack_gets_escaped_and_redacted_text(bench, model, hook):
@@ -67,8 +68,12 @@ def test_a_failure_or_a_hang_is_only_a_warning(bench, model, hook, monkeypatch):
     model.script("Done.")
     result = bench.run()
     said = "\n".join(remark.text for remark in bench.events(result.run, "remark") if remark.warning)
-    assert result.status == "done" and said.count("Notifying") == 5 and "broken" not in said
-    assert "took over" in said and "code 4" in said and "UNSET is not set" in said
+    assert result.status == "done"
+    assert said.count("Notifying") == 5
+    assert "broken" not in said
+    assert "took over" in said
+    assert "code 4" in said
+    assert "UNSET is not set" in said
 
 
 def test_a_childs_wait_for_approval_is_announced_and_its_ending_is_not(bench, model):
@@ -79,7 +84,8 @@ def test_a_childs_wait_for_approval_is_announced_and_its_ending_is_not(bench, mo
     model.otherwise = "Done."
     run = bench.start(approvals="wait")
     (asked,) = wait_for(lambda: sent(bench))
-    assert asked["event"] == "approval" and "To fetch." in asked["detail"]
+    assert asked["event"] == "approval"
+    assert "To fetch." in asked["detail"]
     bench.client.call(ops.Decide(asked["run"], asked["approval"], granted=False))
     wait_for(lambda: not bench.client.host.find(run))
     assert [notice["run"] for notice in sent(bench)] == [asked["run"], run]
@@ -89,4 +95,5 @@ def test_a_childs_wait_for_approval_is_announced_and_its_ending_is_not(bench, mo
 def test_attempts_refiners_and_a_chats_replies_notify_nobody(bench, model, purpose):
     bench.configure(RECORD)
     model.script("Done.")
-    assert bench.run(purpose=purpose).status == "done" and not sent(bench)
+    assert bench.run(purpose=purpose).status == "done"
+    assert not sent(bench)

@@ -34,21 +34,26 @@ def test_an_approved_command_runs_once_outside_without_keys(bench, model, tmp_pa
     run = bench.start(approvals="wait")
     pending = asked(bench)
     listed = harness("approve", "-H", bench.folder).stdout
-    assert pending.id in listed and r"exit 3 #\x1b[2K\r\u200b" in listed
+    assert pending.id in listed
+    assert r"exit 3 #\x1b[2K\r\u200b" in listed
     assert not (tmp_path / "outside").exists()
     harness("approve", pending.id[:8], "-H", bench.folder)
     outcome = bench.wait(run).answer
-    assert outcome["exit_code"] == 3 and outcome["output"].startswith(f"{bench.workspace}\nkey=\n1\n")
-    assert outcome["output"].endswith("100000\n") and len(outcome["output"]) < 11_000
+    assert outcome["exit_code"] == 3
+    assert outcome["output"].startswith(f"{bench.workspace}\nkey=\n1\n")
+    assert outcome["output"].endswith("100000\n")
+    assert len(outcome["output"]) < 11_000
     assert (tmp_path / "outside").read_text() == "ran\n"
     assert "not waiting" in harness("approve", pending.id, "-H", bench.folder, expect=2).stderr
 
 
 def test_with_nobody_there_it_is_denied_and_the_flag_is_named(bench):
     command, profile = play(bench, ask("touch ran"), WIDEN)
-    assert "PermissionError" in command.output and "--sandbox off, or --approvals wait" in command.output
+    assert "PermissionError" in command.output
+    assert "--sandbox off, or --approvals wait" in command.output
     assert "--sandbox network" in profile.output
-    assert not (bench.workspace / "ran").exists() and pending_approvals(bench.store) == []
+    assert not (bench.workspace / "ran").exists()
+    assert pending_approvals(bench.store) == []
 
 
 def test_a_denial_gives_its_reason_and_a_slow_command_is_killed(bench, model):
@@ -58,8 +63,11 @@ def test_a_denial_gives_its_reason_and_a_slow_command_is_killed(bench, model):
     answer(bench, False, note="Use staging.")
     answer(bench)
     outcome = bench.wait(run).answer
-    assert "Denied. Use staging." in bench.outputs(run)[0] and not (bench.workspace / "ran").exists()
-    assert outcome["exit_code"] is None and "begun" in outcome["output"] and "time limit" in outcome["output"]
+    assert "Denied. Use staging." in bench.outputs(run)[0]
+    assert not (bench.workspace / "ran").exists()
+    assert outcome["exit_code"] is None
+    assert "begun" in outcome["output"]
+    assert "time limit" in outcome["output"]
 
 
 def test_an_interrupted_cell_withdraws_its_request(bench, model):
@@ -67,8 +75,10 @@ def test_an_interrupted_cell_withdraws_its_request(bench, model):
     run = bench.start(approvals="wait")
     asked(bench)
     bench.client.call(ops.Interrupt(run))
-    assert bench.wait(run).status == "interrupted" and pending_approvals(bench.store) == []
-    assert bench.resume(run).status == "done" and not (bench.workspace / "ran").exists()
+    assert bench.wait(run).status == "interrupted"
+    assert pending_approvals(bench.store) == []
+    assert bench.resume(run).status == "done"
+    assert not (bench.workspace / "ran").exists()
 
 
 def test_a_request_outlives_a_killed_host_and_its_outcome_arrives_as_a_message(bench, model):
@@ -120,7 +130,8 @@ while not glob.glob('{bench.store.folder}/*/asking'):
 !{HARNESS} approve a- -H {bench.folder}"""
     (finished,) = play(bench, cell, sandbox="off", approvals="wait")
     assert "Only a person can answer" in finished.output
-    assert not (bench.workspace / "ran").exists() and pending_approvals(bench.store) == []
+    assert not (bench.workspace / "ran").exists()
+    assert pending_approvals(bench.store) == []
 
 
 @needs_sandbox
@@ -129,9 +140,11 @@ def test_a_granted_sandbox_holds_from_the_next_cell_with_its_variables(bench, mo
     model.script(code("open('new', 'w')", widen, "open('new', 'w').write(str(kept))"), "Done.")
     run = bench.start(sandbox="readonly", approvals="wait")
     answer(bench)
-    assert bench.wait(run).status == "done" and "Read-only" in bench.outputs(run)[0]
+    assert bench.wait(run).status == "done"
+    assert "Read-only" in bench.outputs(run)[0]
     assert [event.sandbox for event in bench.events(run, "kernel_started")] == ["readonly", "workspace"]
-    assert (bench.workspace / "new").exists() and "`workspace`" in told(bench, run, "sandbox")[0]
+    assert (bench.workspace / "new").exists()
+    assert "`workspace`" in told(bench, run, "sandbox")[0]
 
 
 def test_one_grant_covers_every_child(bench, model):
@@ -140,7 +153,8 @@ def test_one_grant_covers_every_child(bench, model):
     model.otherwise = "Done."
     run = bench.start(approvals="wait")
     answer(bench)
-    assert bench.wait(run).status == "done" and len(bench.events(run, "approval_asked")) == 1
+    assert bench.wait(run).status == "done"
+    assert len(bench.events(run, "approval_asked")) == 1
     assert [bench.store.start(child).terms.sandbox for child in bench.store.family(run)[1:]] == [
         "network"
     ] * 6
@@ -153,7 +167,8 @@ def test_always_is_the_users_own_for_one_project_and_can_be_revoked(bench, model
     assert play(bench, WIDEN)[0].status == "ok"
     assert play(bench, WIDEN, workspace=os.getcwd())[0].status == "error"  # noqa: PTH109
     revoked = harness("approve", "--revoke", "-H", bench.folder, "--json", cwd=bench.workspace).json
-    assert revoked == [{"profile": "network", "asked_from": "workspace"}] and not stored.exists()
+    assert revoked == [{"profile": "network", "asked_from": "workspace"}]
+    assert not stored.exists()
 
 
 def test_a_grant_does_not_free_an_agent_that_was_held_tighter(bench, model):

@@ -31,7 +31,8 @@ def test_a_harness_file_that_a_cell_wrote_is_reported_and_a_later_save_is_loaded
 
     model.script(forge(bench.folder), code("1"), save, "Done.")
     run = bench.run(sandbox="off").run
-    assert "FORGED" not in model.requests[-1].text and "BY HAND" in model.requests[-1].last
+    assert "FORGED" not in model.requests[-1].text
+    assert "BY HAND" in model.requests[-1].last
     assert ["prompts/note.md" in text for text in remarks(bench, run)] == [True]
 
 
@@ -39,14 +40,16 @@ def test_a_harness_file_that_a_cell_wrote_is_reported_and_a_later_save_is_loaded
 def test_a_folder_that_the_harness_lacked_has_no_mount_and_is_not_loaded(bench, model):
     model.script(forge(bench.folder), "Done.")
     run = bench.run(workspace=str(bench.folder)).run
-    assert "FORGED" not in model.requests[-1].text and "not loaded" in remarks(bench, run)[0]
+    assert "FORGED" not in model.requests[-1].text
+    assert "not loaded" in remarks(bench, run)[0]
 
 
 @needs_sandbox
 def test_a_persons_save_under_a_mount_is_loaded(bench, model):
     model.script(PAUSE, "Done.")
     result = during_a_cell(bench, lambda _: write(bench.folder, {"prompts/note.md": NOTE.format("BY HAND")}))
-    assert "BY HAND" in model.requests[-1].last and remarks(bench, result.run) == []
+    assert "BY HAND" in model.requests[-1].last
+    assert remarks(bench, result.run) == []
 
 
 def test_the_hosts_adoption_during_a_cell_is_not_a_forgery(bench, model):
@@ -68,8 +71,10 @@ def test_a_check_does_not_count_while_its_protected_file_is_changed(bench, model
     model.script(code("!echo true > check.sh"))
     model.otherwise = "Done."
     result = bench.run(sandbox="off", **checked)
-    assert result.status == "failed" and "check.sh" in result.reason
-    assert bench.events(result.run, "check") == [] and bench.resume(result.run).status == "failed"
+    assert result.status == "failed"
+    assert "check.sh" in result.reason
+    assert bench.events(result.run, "check") == []
+    assert bench.resume(result.run).status == "failed"
     git(bench.workspace, "checkout", "check.sh")
     (bench.workspace / "fixed").touch()
     assert bench.resume(result.run).status == "done"
@@ -90,7 +95,9 @@ def test_an_atomic_save_is_accepted_and_a_cells_use_of_the_lost_mount_is_not(ben
     model.otherwise = "Done."
     result = during_a_cell(bench, save, **checked)
     saved, altered = remarks(bench, result.run)
-    assert "from outside" in saved and "no sandbox guarded" in altered and result.status == "failed"
+    assert "from outside" in saved
+    assert "no sandbox guarded" in altered
+    assert result.status == "failed"
 
 
 def test_a_memory_that_is_adopted_at_once_is_not_a_forgery(bench, model):

@@ -24,7 +24,8 @@ def test_a_job_that_is_awaited_or_killed_sends_no_message(bench, model):
     killed = f"job = await background('{until_file('never')}')\nawait job.wait(0.01)"
     cells = play(bench, awaited, shown, killed, "job.kill(), await job.kill()")
     assert cells[1].output.strip() == repr((2, "1\n2\n3\n4\n5\n", "5\n", "4\n5\n"))
-    assert "TimeoutError" in cells[2].output and cells[3].output.count("was killed") == 2
+    assert "TimeoutError" in cells[2].output
+    assert cells[3].output.count("was killed") == 2
     assert "[runner] Job" not in model.requests[-1].text
 
 
@@ -51,7 +52,8 @@ def test_a_headless_run_is_told_once_then_waits_and_is_woken_once(bench, model):
 def test_finishing_again_kills_the_job(bench, model):
     model.script(SLOW, code("finish(1)"), code("finish(2)"))
     result = bench.run()
-    assert result.answer == 2 and state(bench, result.run) == "exited"
+    assert result.answer == 2
+    assert state(bench, result.run) == "exited"
 
 
 def test_a_chat_rests_while_its_job_runs_and_is_woken(bench, model):
@@ -96,17 +98,20 @@ def test_stop_kills_the_jobs_of_a_working_run(bench, model):
 def test_stop_ends_the_jobs_and_heartbeats_of_a_resting_chat(bench, model):
     model.script(SLOW, code("await rlm_heartbeat.create('Look.', interval='1h')"), "It is running.")
     run = bench.start(purpose="chat")
-    assert bench.wait(run).status == "done" and state(bench, run) == "running"
+    assert bench.wait(run).status == "done"
+    assert state(bench, run) == "running"
     bench.client.call(ops.Stop(run))
     wait_for(lambda: not bench.client.host.families)  # Nothing is due to wake it.
-    assert bench.events(run, "status")[-1].status == "stopped" and told(bench, run, "jobs") == []
+    assert bench.events(run, "status")[-1].status == "stopped"
+    assert told(bench, run, "jobs") == []
     assert [job.killed for job in bench.events(run, "job_ended")] == [True]
 
 
 def test_no_job_outlives_an_attempt_at_a_case(bench, model):
     model.script(SLOW)
     result = bench.run(purpose="eval", max_turns=1)
-    assert result.status == "limit" and state(bench, result.run) == "exited"
+    assert result.status == "limit"
+    assert state(bench, result.run) == "exited"
 
 
 @needs_sandbox

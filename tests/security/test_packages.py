@@ -111,7 +111,8 @@ def test_an_agent_in_a_monorepo_installs_tests_and_commits_after_one_grant(bench
     )
     run = bench.start(workspace=str(bench.workspace / "web"), approvals="wait")
     answer(bench)
-    assert bench.wait(run).status == "done" and len(bench.events(run, "approval_asked")) == 1
+    assert bench.wait(run).status == "done"
+    assert len(bench.events(run, "approval_asked")) == 1
     assert "web passed\napi passed" in bench.outputs(run)[-2], bench.outputs(run)
     changed = git(bench.workspace, "show", "--format=%s", "--name-only").split()
     assert changed == ["Double", "it", "api/app.py", "web/app.js", "web/package-lock.json"]

@@ -46,7 +46,8 @@ def test_what_is_hidden_or_read_only_in_a_run(bench, isolated, layout):
     deeds += [f"import socket; socket.socket(socket.AF_UNIX).connect({str(bench.client.host.address)!r})"]
     status = "!git status --short --untracked-files=no"
     clean, changed, *stopped = play(bench, status, f"!echo >> code.py\n{status}", *deeds, protect=("checks",))
-    assert (clean.output, changed.output.strip()) == ("", "M code.py")
+    assert clean.output == ""
+    assert changed.output.strip() == "M code.py"
     assert [cell.status for cell in stopped] == ["error"] * len(deeds)
     allowed = play(bench, *deeds, protect=("checks",), sandbox="off")
     assert [cell.status for cell in allowed] == ["ok"] * len(deeds)
@@ -57,7 +58,8 @@ def test_a_repository_that_git_refuses_to_read_is_named_and_stays_read_only(benc
     git(bench.workspace, "config", "core.repositoryformatversion", "99")
     hook = "open('.git/hook', 'w').close()"
     stopped, committing = play(bench, hook, "await commit('Note', ['README.md'])")
-    assert stopped.status == "error" and "Git cannot read" in committing.output
+    assert stopped.status == "error"
+    assert "Git cannot read" in committing.output
     assert "Git cannot read" in remarks(bench, bench.store.resolve("last"))[0]
     assert play(bench, hook, sandbox="off")[0].status == "ok"
 
@@ -66,7 +68,8 @@ def test_a_repository_that_git_refuses_to_read_is_named_and_stays_read_only(benc
 def test_git_can_be_made_writable_while_the_harness_stays_read_only(bench):
     lay_out(bench, "nested", "sandbox: {git: writable}")
     made, forged = play(bench, "!git commit -qm Own --allow-empty", "open('.harness/harness.yaml', 'a')")
-    assert (made.status, forged.status) == ("ok", "error")
+    assert made.status == "ok"
+    assert forged.status == "error"
     assert git(bench.workspace, "log", "-1", "--format=%s") == "Own"
 
 
@@ -89,9 +92,11 @@ def test_no_sandbox_is_said_once_and_recorded_and_keys_stay_out(bench, model, mo
     model.script(code("import os; finish(dict(os.environ))"))
     result = bench.run()
     assert KEY in model.requests[0].headers["Authorization"]
-    assert "PATH" in result.answer and KEY not in str(result.answer)
+    assert "PATH" in result.answer
+    assert KEY not in str(result.answer)
     said = [text for run in bench.store.family(result.run) for text in remarks(bench, run)]
-    assert len(said) == 1 and "without a sandbox" in said[0]
+    assert len(said) == 1
+    assert "without a sandbox" in said[0]
     assert bench.events(result.run, "kernel_started")[0].isolation == "none"
     bench.configure("sandbox: {required: true}")
     with pytest.raises(HarnessError, match="there is no sandbox"):
@@ -107,10 +112,13 @@ def test_an_untrusted_harness_runs_nothing_and_the_terminal_gets_no_escape_code(
     assert "--trust" in harness("run", "Go.", "--no-daemon", *place, expect=2).stderr
     harness("check", *place)
     harness("compile", *place)
-    assert not mark.exists() and model.requests == []
+    assert not mark.exists()
+    assert model.requests == []
     model.script(code("skills.tool.go() # \x1b[1A"), "Done.\x1b[2J\x9b")
     done = harness("run", "Go.", "--no-daemon", "--trust", *place)
-    assert mark.exists() and r"Done.\x1b[2J\x9b" in done.stdout and "skills.tool.go()" in done.stderr
+    assert mark.exists()
+    assert r"Done.\x1b[2J\x9b" in done.stdout
+    assert "skills.tool.go()" in done.stderr
     assert not {"\x1b", "\x07", "\x9b"} & set(done.stdout + done.stderr)
 
 

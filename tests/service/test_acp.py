@@ -83,7 +83,8 @@ def test_an_editor_chats_approves_cancels_and_loads(bench, model, tmp_path):
             await agent.prompt(session_id=session, prompt=words("/do Count"))
             assert editor.questions[0].raw_input["tool"] == 'mcp.shop.count-up({"from": 42})'
             allowed, denied = bench.outputs(session)[2:]
-            assert allowed.strip() == "43" and "PermissionError" in denied
+            assert allowed.strip() == "43"
+            assert "PermissionError" in denied
 
             model.script(code("import time; time.sleep(600)"))
             working = asyncio.create_task(agent.prompt(session_id=session, prompt=words("Wait.")))

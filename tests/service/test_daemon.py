@@ -137,7 +137,8 @@ def test_a_waiting_approval_and_a_child_survive(served, daemon, model):
     daemon.await_recovery()
     wait_for(lambda: served.events(child, "status")[-1].status == "waiting")
     rows = harness("ps", "--json", *served.place).json
-    assert (rows[1]["parent"], asked.id in rows[1]["reason"]) == (run, True)
+    assert rows[1]["parent"] == run
+    assert asked.id in rows[1]["reason"]
     served.client.call(ops.Decide(child, asked.id, granted=False))
     assert served.wait(run).answer == "Root done."
     assert not (served.workspace / "ran").exists()
@@ -158,7 +159,8 @@ def test_keys_stay_off_the_disk_and_come_back_only_from_their_owner(served, daem
     wait_for(lambda: json.loads(record_of(run).read_text())["problem"])
     harness("status", env=other)
     row = harness("ps", "--json", *served.place, env=other).json[0]
-    assert (row["status"], "TEAM" in row["reason"]) == ("interrupted", True)
+    assert row["status"] == "interrupted"
+    assert "TEAM" in row["reason"]
     harness("status", env=mine)
     assert served.wait(run).answer == "Mine."
     keys = [asked.headers["Authorization"].split()[1] for asked in model.requests]
@@ -180,7 +182,8 @@ def test_a_spare_serves_the_next_run_unless_its_mounts_have_changed(served, daem
         (Path.home() / ".m2/repository").mkdir(parents=True)  # in this test's own home
         assert answer()[1] == 1
     text, warm = answer(COLOUR="teal")
-    assert ("teal" in text, warm) == (True, 1)
+    assert "teal" in text
+    assert warm == 1
 
 
 def test_a_run_in_a_spare_keeps_its_own_long_output(served, daemon, model):
@@ -260,8 +263,10 @@ def test_a_stale_socket_does_not_block_and_an_idle_daemon_ends(daemon, monkeypat
     monkeypatch.setenv("https_proxy", "http://me:password@proxy.invalid")
     said = daemon.greet(start=True)
     process = psutil.Process(said["pid"])
-    assert said["same_settings"] and "https_proxy" not in process.environ()
-    assert ("OPENAI_API_KEY" in process.environ(), process.cwd()) == (False, "/")
+    assert said["same_settings"]
+    assert "https_proxy" not in process.environ()
+    assert "OPENAI_API_KEY" not in process.environ()
+    assert process.cwd() == "/"
     wait_for(lambda: not launch.alive())
 
 
@@ -270,7 +275,8 @@ def test_an_older_daemon_is_replaced_only_when_idle(served, daemon, model, monke
     run, before = served.start(linger=600), daemon.greet()["pid"]
     monkeypatch.setattr(daemon, "__version__", "999.0.0")
     connect(served.notices.append)
-    assert (daemon.greet()["pid"], "replaced" in served.notices[-1]) == (before, True)
+    assert daemon.greet()["pid"] == before
+    assert "replaced" in served.notices[-1]
     served.client.call(ops.Release(run))
     wait_for(lambda: not daemon.greet()["runs"])
     connect(served.notices.append)

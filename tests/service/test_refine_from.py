@@ -24,7 +24,8 @@ def test_another_agents_log_gives_a_cited_commit(bench, model, tmp_path):
     assert done.json["source"]["skipped"] == {"damaged": 1, "novelty": 1}
     assert "Skipped 2 lines" in done.stderr
     message = git(bench.folder, "log", "-1", edit.branch)
-    assert f"Run: {done.json.source.id}#1-" in message and "Origin: claude-code" in message
+    assert f"Run: {done.json.source.id}#1-" in message
+    assert "Origin: claude-code" in message
     cited = edit.evidence
     assert CORRECTION in [event.text for event in cited if event.type == "message"]
 

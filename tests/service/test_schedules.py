@@ -88,7 +88,8 @@ def test_missed_ticks_give_one_run_and_a_clock_set_back_gives_none(bench, model)
     add(bench, "--cron", "*/5 * * * *")
     for later in (0.5 * DAY, 0.5 * DAY, 0, 0.4 * DAY):
         sweep(bench, later)
-    assert len(model.requests) == 1 and only_row(bench).last_run == bench.store.ids()[0]
+    assert len(model.requests) == 1
+    assert only_row(bench).last_run == bench.store.ids()[0]
 
 
 def test_a_clock_that_was_years_ahead_does_not_stall_a_schedule(bench, model):
@@ -104,7 +105,8 @@ def test_a_tick_is_claimed_before_it_is_sent(bench, model, monkeypatch):
         patch.setattr(delivery, "deliver", lambda *_: 1 / 0)
         sweep(bench, 100)
     sweep(bench, 200)
-    assert not model.requests and "was being sent" in only_row(bench).problem
+    assert not model.requests
+    assert "was being sent" in only_row(bench).problem
 
 
 def test_a_schedule_never_overlaps_itself(bench, model):
@@ -114,17 +116,20 @@ def test_a_schedule_never_overlaps_itself(bench, model):
     sweep(bench, 100, settle=False)
     sweep(bench, 200, settle=False)
     go.set()
-    assert len(bench.store.ids()) == 1 and "still working" in only_row(bench).problem
+    assert len(bench.store.ids()) == 1
+    assert "still working" in only_row(bench).problem
 
 
 def test_a_schedule_messages_a_run_and_ends_when_that_is_deleted(bench, model):
     run = bench.run().run
     add(bench, "--cron", "@hourly", "--run", run, prompt="Any news?")
     sweep(bench, 3700)
-    assert model.requests[1].last == "Any news?" and bench.store.ids() == [run]
+    assert model.requests[1].last == "Any news?"
+    assert bench.store.ids() == [run]
     shutil.rmtree(bench.store.path(run).parent)
     sweep(bench, 7400)
-    assert len(model.requests) == 2 and not bench.json("schedule")
+    assert len(model.requests) == 2
+    assert not bench.json("schedule")
 
 
 def test_declared_schedules_need_enabling_a_commit_and_trust(bench, model):
@@ -155,7 +160,8 @@ def test_a_key_stays_off_the_disk_and_a_tick_waits_for_it(bench, model, monkeypa
     for environ in ({}, {"TEAM_PASS": "another-account"}):
         duty.take_keys(str(bench.folder), environ)
         sweep(bench, 100, duty=duty)
-        assert "TEAM_PASS" in only_row(bench).problem and not model.requests
+        assert "TEAM_PASS" in only_row(bench).problem
+        assert not model.requests
     duty.take_keys(str(bench.folder), os.environ)
     assert not holding("open-sesame", home.home())
     sweep(bench, 100, duty=duty)
@@ -205,4 +211,5 @@ def test_a_tick_that_cannot_start_a_run_is_announced_once_and_only_by_a_trusted_
     bench.workspace.mkdir()
     bench.configure("notify: [{command: touch untrusted}]")
     sweep(bench, 300)
-    assert "not trusted" in only_row(bench).problem and not (bench.folder / "untrusted").exists()
+    assert "not trusted" in only_row(bench).problem
+    assert not (bench.folder / "untrusted").exists()

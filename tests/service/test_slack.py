@@ -43,7 +43,8 @@ def test_a_thread_is_one_conversation_through_retries_and_a_restart(slack, bench
     slack.start()
     thread = slack.say(MEMBER, f"{CALL} is 2 + 2 &lt; 5?")
     slack.say(MEMBER, f"{CALL} is 2 + 2 &lt; 5?", ts=thread)
-    assert (words(slack.post(0)), slack.post(0)["thread_ts"]) == ("Four.", thread)
+    assert words(slack.post(0)) == "Four."
+    assert slack.post(0)["thread_ts"] == thread
     slack.stop()
     slack.start()
     slack.say(MEMBER, f"{CALL} is 2 + 2 &lt; 5?", ts=thread)

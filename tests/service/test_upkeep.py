@@ -49,7 +49,8 @@ def test_gc_frees_whole_trees_and_spares_what_lives_or_matters(bench, model):
     assert "agent/" in git(bench.workspace, "branch")
     bench.client.close()
     assert "cache" in {item.kind for item in collect(bench, 0)}
-    assert weights.exists() and (bench.folder / "runs/evidence/e.jsonl").exists()
+    assert weights.exists()
+    assert (bench.folder / "runs/evidence/e.jsonl").exists()
     collect(bench, 0, "--models")
     assert not weights.exists()
 
@@ -83,7 +84,8 @@ def test_a_dead_run_never_shows_as_working_and_a_late_follower_skips_the_past(be
     log.append(ev.StatusChanged(status="running"))
     log.close()
     assert [each.status for each in bench.json("runs")] == ["interrupted"]
-    home.folder("daemon", "runs").joinpath(f"{run}.json").write_text("{,}")
+    home.folder("open").joinpath(run).symlink_to(bench.store.folder)  # as a host leaves it when it dies
+    keep_record(bench, run).write_text("{,}")
     assert "damaged" in bench.json("ps")[0].reason
     assert [event for event, _ in backwards(log.path)][::-1] == list(read(log.path))
     assert [event.seq - last for _, event in Follower(bench.store, run, last).poll()] == [1, 2, 3, 4, 5]

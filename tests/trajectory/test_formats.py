@@ -27,7 +27,9 @@ def test_a_run_and_its_child_are_exported_validly_and_without_secrets(bench, mod
     with mock.patch.dict(os.environ, SHOP_TOKEN=SECRET):
         texts = {name: exported(bench, name) for name in ("atif", "ipynb", "md")}
     for text in texts.values():
-        assert SECRET not in text and "[redacted SHOP_TOKEN]" in text and "\x1b" not in text
+        assert SECRET not in text
+        assert "[redacted SHOP_TOKEN]" in text
+        assert "\x1b" not in text
         assert PIXEL in text
 
     document = atif.Trajectory.model_validate_json(texts["atif"])
@@ -47,8 +49,11 @@ def test_a_run_and_its_child_are_exported_validly_and_without_secrets(bench, mod
     assert "ZeroDivisionError" in ran[2].outputs[0].evalue
 
     page = MarkdownIt().render(texts["md"])
-    assert "<script>" not in page and "<h1>Escaped" not in page and page.count("<img") == 1
-    assert page.count("<h1>") == 2 and "finish(7)" in page
+    assert "<script>" not in page
+    assert "<h1>Escaped" not in page
+    assert page.count("<img") == 1
+    assert page.count("<h1>") == 2
+    assert "finish(7)" in page
 
     saved = tmp_path / "run.json"
     harness("show", "last", "--format", "atif", "-o", saved, "-H", bench.folder, env={"SHOP_TOKEN": SECRET})

@@ -121,7 +121,8 @@ def test_a_full_disk_stops_the_run_with_the_cause_and_it_can_be_resumed(bench, m
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", write)
         result = bench.run()
-    assert result.status == "failed" and "No space left on device" in result.reason
+    assert result.status == "failed"
+    assert "No space left on device" in result.reason
     assert not (bench.workspace / "ran").exists()
     assert "Not run" in bench.resume(result.run).answer
 

@@ -32,7 +32,8 @@ def test_a_secrets_shape_is_found_and_removed(text):
 )
 def test_ordinary_text_is_left_alone(text):
     redactor = Redactor(secrets_among([("TOKENIZERS_PARALLELISM", "task-runner")]))
-    assert redactor.text(text) == text and not redactor.holds_secret(text)
+    assert redactor.text(text) == text
+    assert not redactor.holds_secret(text)
 
 
 def test_values_of_secret_and_named_variables_and_the_home_path_go():

@@ -65,7 +65,8 @@ def test_any_changes_can_be_put_back_and_made_again(tmp_path, listen, first, cel
             changes += tracker.look()
         after = contents(root)
         undone = restore(root, tracker.keeper, changes, force=False, dry_run=False)
-        assert (contents(root), undone.clashes) == (before, [])
+        assert contents(root) == before
+        assert undone.clashes == []
         restore(root, tracker.keeper, undone.changes, force=False, dry_run=False)
         assert contents(root) == after
 

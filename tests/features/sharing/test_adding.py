@@ -44,7 +44,8 @@ def test_add_pins_entries_with_their_cases_in_one_commit_of_its_own(us, them, is
     report = us("add", them.folder, "--only", "csv", "tea")
     assert outcomes(report) == {"skill/csv": "added", "memory/tea": "added", "case/sum": "added"}
     assert (git(us.folder, "rev-parse", "HEAD^"), us.state[1]) == before
-    assert us.text(PATH) == SKILL and us.text("evals/fixtures/orders/o.csv") == "1\n2\n"
+    assert us.text(PATH) == SKILL
+    assert us.text("evals/fixtures/orders/o.csv") == "1\n2\n"
     pins = {pin["name"]: pin for pin in us.yaml("harness.lock")["added"]}
     assert pins.keys() == {"csv", "tea", "sum"}
     assert pins["csv"]["commit"] == them.state[0]
@@ -59,14 +60,16 @@ def test_two_teams_change_one_skill_and_update_merges(us, them):
     commit(them.folder, {PATH: SKILL.replace("five", "theirs"), "evals/new.yaml": CASE})
     shutil.rmtree(home.home() / "cache/sources")
     before = us.state
-    assert "+theirs" in us("update", "--dry-run", plain=True) and us.state == before
+    assert "+theirs" in us("update", "--dry-run", plain=True)
+    assert us.state == before
     assert outcomes(us("update", "csv")) == {
         "skill/csv": "merged",
         "case/sum": "unchanged",
         "case/new": "added",
     }
     assert us.text(PATH) == SKILL.replace("one", "ours").replace("five", "theirs")
-    assert us("update")["commit"] is None and us.state[1] == ""
+    assert us("update")["commit"] is None
+    assert us.state[1] == ""
 
 
 @pytest.mark.parametrize("side", ["ours", "theirs"])
@@ -78,7 +81,9 @@ def test_a_conflict_shows_both_sides_and_changes_nothing_until_it_is_settled(us,
     )
     before = us.state
     said = us("update", expect=1, plain=True)
-    assert "! ours" in said and "! theirs" in said and us.state == before
+    assert "! ours" in said
+    assert "! theirs" in said
+    assert us.state == before
     us("update", "--prefer", side)
     assert us.text(PATH) == SKILL.replace("one", side).replace("five", "5")
 
@@ -90,7 +95,8 @@ def test_what_upstream_deletes_goes_only_if_it_was_not_changed_here(us, them):
     git(them.folder, "commit", "-qm", "Delete")
     assert outcomes(us("update", expect=1))["skill/csv"] == "conflict"
     us("update", "--prefer", "ours")
-    assert us.text(PATH) == SKILL and not (us.folder / "memories/tea.md").exists()
+    assert us.text(PATH) == SKILL
+    assert not (us.folder / "memories/tea.md").exists()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +131,8 @@ def test_a_tag_stays_until_update_is_pointed_elsewhere(us, them):
     git(them.folder, "tag", "-am", "One", "release/v1")
     commit(them.folder, {PATH: SKILL + "six\n"})
     us("add", f"file://{them.folder}@release/v1", "--path", "skills/csv")
-    assert us("update")["commit"] is None and us.text(PATH) == SKILL
+    assert us("update")["commit"] is None
+    assert us.text(PATH) == SKILL
     us("update", "--to", "main")
     assert us.text(PATH).endswith("six\n")
 
@@ -135,7 +142,8 @@ def test_uncommitted_work_in_the_way_stops_it(us, them, ignored):
     write(us.folder, {PATH: "Mine.\n", ".gitignore": "skills\n" if ignored else ""})
     before = us.state
     assert "uncommitted changes in skills/csv" in us.refusal("add", them.folder, expect=1)
-    assert us.state == before and us.text(PATH) == "Mine.\n"
+    assert us.state == before
+    assert us.text(PATH) == "Mine.\n"
 
 
 def test_added_code_waits_for_trust_and_links_stay_behind(team, them, tmp_path):
@@ -148,7 +156,8 @@ def test_added_code_waits_for_trust_and_links_stay_behind(team, them, tmp_path):
     assert [item["origin"] for item in report["items"] if item["outcome"] == "left out"] == [
         "skills/csv/link"
     ]
-    assert us.untrusted() and not (tmp_path / "ran").exists()
+    assert us.untrusted()
+    assert not (tmp_path / "ran").exists()
     us("trust")
     assert not us.untrusted()
 
@@ -197,7 +206,8 @@ def test_use_clones_a_team_harness_without_trusting_it(us, them, tmp_path):
     commit(them.folder, {"skills/csv/skill.py": ""})
     assert us("use", f"file://{them.folder}")["untrusted"] == ["run the code of its skills"]
     chosen = Path(call("compile", "--json").json.layers[0].folder)
-    assert chosen.is_relative_to(home.home()) and (chosen / PATH).read_text() == SKILL
+    assert chosen.is_relative_to(home.home())
+    assert (chosen / PATH).read_text() == SKILL
     assert "Could not clone" in us.refusal("use", f"file://{tmp_path}/missing", expect=1)
     assert us("use")["harness"] == str(chosen)
     assert us("use", them.folder)["harness"] == str(them.folder)
@@ -219,7 +229,8 @@ def test_all_that_a_case_names_comes_along_and_stays_while_another_needs_it(team
     commit(them.folder, {"evals/hidden/t.py": "2", "evals/fixtures/orders/o.csv": "3\n"})
     us("update")
     assert us.yaml("evals/brew.yaml")["hidden"] == ["fixtures/them/hidden/t.py"]
-    assert (us.text("evals/fixtures/them/hidden/t.py"), us.text("evals/recordings/r.jsonl")) == ("2", "{}")
+    assert us.text("evals/fixtures/them/hidden/t.py") == "2"
+    assert us.text("evals/recordings/r.jsonl") == "{}"
     us("remove", "tea")
     left = {"evals/hidden/t.py", "evals/sum.yaml", "evals/fixtures/orders/o.csv"}
     assert set(git(us.folder, "ls-files", "evals").split()) == left
@@ -237,7 +248,8 @@ def test_credentials_reach_neither_the_lock_nor_the_history_of_a_nested_harness(
             report = us("add", f"http://me:hidden@127.0.0.1:{server.server_port}/them/.git@main")
         finally:
             server.shutdown()
-    assert us.text(PATH) == SKILL and "127.0.0.1" in us.text("harness.lock")
+    assert us.text(PATH) == SKILL
+    assert "127.0.0.1" in us.text("harness.lock")
     assert "hidden" not in git(us.folder, "log", "-p") + json.dumps(report)
 
 
@@ -270,12 +282,14 @@ def test_newcomers_follow_one_that_was_renamed(team, them):
     us = team("us", {PATH: SKILL + "own\n", "agents/helper.md": helper})
     assert "now uses the new names" in us("add", them.folder, plain=True)
     assert us.text("skills/csv-them/notes.md") == "skills.csv_them.read()\n"
-    assert us("add", them.folder)["commit"] is None and us("update")["commit"] is None
+    assert us("add", them.folder)["commit"] is None
+    assert us("update")["commit"] is None
     commit(us.folder, {"agents/helper-them.md": us.text("agents/helper-them.md").replace("Call", "Use")})
     commit(them.folder, {"agents/helper.md": helper + "c\n"})
     assert outcomes(us("update"))["agent/helper-them"] == "merged"
     theirs = us.compiled.find("agent", "helper-them")
-    assert theirs.skills == ("csv-them",) and us.text("agents/helper.md") == helper
+    assert theirs.skills == ("csv-them",)
+    assert us.text("agents/helper.md") == helper
     assert (
         theirs.body == 'Use skills.csv_them.read(), not skills.csv_old.\nSee skills["csv-them"].\na\nb\nc\n'
     )
@@ -305,7 +319,8 @@ def test_code_that_an_update_brings_waits_for_trust_but_not_after_a_dry_run(us, 
     us("add", them.folder)
     commit(them.folder, {"skills/csv/scripts/go.sh": "true\n"})
     assert "Runs would then wait" in us("update", "--dry-run", plain=True)
-    assert "Runs wait" in us("update", plain=True) and us.untrusted()
+    assert "Runs wait" in us("update", plain=True)
+    assert us.untrusted()
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="file names are UTF-8 in every locale")

@@ -47,18 +47,22 @@ def test_an_existing_harness_gets_a_workflow_with_least_privilege_and_owners(us,
     assert "/harness.yaml test@example.com\n" in us.text(".github/CODEOWNERS")
     before = us.state
     assert before[1] == "A  staged.txt"
-    assert us("init", "--ci", "github")["ci"] == {"written": [], "warnings": []} and us.state == before
+    assert us("init", "--ci", "github")["ci"] == {"written": [], "warnings": []}
+    assert us.state == before
 
 
 def test_a_local_install_and_a_teams_own_files_get_warnings(us, installed_from):
     installed_from({"url": "file:///src", "dir_info": {}})
     commit(us.folder, {".gitlab-ci.yml": "stages: [test]\n", "CODEOWNERS": "* @us\n"})
     source, include, owners = us("init", "--ci", "gitlab")["ci"]["warnings"]
-    assert "fill in HARNESS_SOURCE" in source and "include:" in include and "/evals " in owners
+    assert "fill in HARNESS_SOURCE" in source
+    assert "include:" in include
+    assert "/evals " in owners
     assert (
         YAML().load(us.text(".gitlab/harness-gate.yml"))["harness-gate"]["variables"]["HARNESS_SOURCE"] == ""
     )
-    assert (us.text(".gitlab-ci.yml"), us.text("CODEOWNERS")) == ("stages: [test]\n", "* @us\n")
+    assert us.text(".gitlab-ci.yml") == "stages: [test]\n"
+    assert us.text("CODEOWNERS") == "* @us\n"
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ def test_an_export_is_scoped_redacted_valid_and_kept_fresh(team, tmp_path, monke
     assert all(
         words in text for words in ("Be typed.", "*.py", "Fix $ARGUMENTS", "Find faults.", "The key is")
     )
-    assert "Unwanted" not in text and "sesame" not in text
+    assert "Unwanted" not in text
+    assert "sesame" not in text
     assert validate(shop / folder / "skills/odd-name") == []
     us("export", "--to", target, shop, "--check")
     (us.folder / "agents/critic.yaml").unlink()
@@ -52,8 +53,10 @@ def test_files_that_no_export_wrote_are_left_alone(team, tmp_path):
     assert "was edited" in us("export", "--to", "claude", shop)["warnings"][0]
     us("export", "--to", "agents-md", shop)
     guide = (shop / "AGENTS.md").read_bytes()
-    assert guide.startswith(b"Mine.\r\n") and guide.endswith(b"After.\r\n")
-    assert b"Be brief." in guide and b"Be typed." not in guide
+    assert guide.startswith(b"Mine.\r\n")
+    assert guide.endswith(b"After.\r\n")
+    assert b"Be brief." in guide
+    assert b"Be typed." not in guide
     assert (shop / ".claude/agents/critic.md").read_text() == "Mine."
 
 
@@ -71,6 +74,7 @@ def test_an_exported_guide_is_in_the_prompt_once_even_after_an_import(team, tmp_
     write(shop, {"AGENTS.md": "Run make first.\n"})
     us("export", "--to", "agents-md", shop)
     prompt = us("compile", "-C", shop)["system_prompt"]
-    assert (prompt.count("Be typed."), prompt.count("Run make first.")) == (1, 1)
+    assert prompt.count("Be typed.") == 1
+    assert prompt.count("Run make first.") == 1
     us("import", shop / "AGENTS.md")
     assert us.compiled.find("prompt", "agents").body == "Run make first.\n"

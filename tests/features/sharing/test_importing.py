@@ -61,7 +61,8 @@ def test_each_format_is_mapped_in_one_commit_and_only_once(us, tmp_path):
     report = us("import", tmp_path / "src")
     for path, _, kind, name, fields in FORMATS:
         assert {key: getattr(us.compiled.find(kind, name), key) for key in fields} == fields, path
-    assert len(us.compiled.entries) == len(FORMATS) and not us.compiled.problems
+    assert len(us.compiled.entries) == len(FORMATS)
+    assert not us.compiled.problems
     left = {item["origin"]: item["notes"][0] for item in report["items"] if item["outcome"] == "left out"}
     assert "never closed" in left[".claude/agents/open.md"]
     assert us("import", tmp_path / "src")["commit"] is None
@@ -186,7 +187,8 @@ def test_a_secret_in_an_imported_file_is_never_committed(us, tmp_path):
     files = {"memory/ci.md": f"Use {token}.", "skills/s/SKILL.md": "Do.", "skills/s/go.sh": f"T={token}"}
     write(tmp_path / ".claude", files)
     assert us("import", tmp_path / ".claude", plain=True).count("held a GitHub token") == 2
-    assert token not in git(us.folder, "log", "-p") and "Use [redacted]." in us.text("memories/ci.md")
+    assert token not in git(us.folder, "log", "-p")
+    assert "Use [redacted]." in us.text("memories/ci.md")
     assert us("import", tmp_path / ".claude")["commit"] is None
 
 

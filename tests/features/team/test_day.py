@@ -31,7 +31,8 @@ def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, mo
     ci = team.clone("ci", "--depth=1", "--branch", edit["branch"])
     report = ci("gate", "--base", "origin/main", "--json").json
     assert [report["levels"][level]["status"] for level in ("static", "live")] == ["passed", "not run"]
-    assert [each["id"] for each in report["edits"]] == [edit["id"]] and not (ci.top / "private.txt").exists()
+    assert [each["id"] for each in report["edits"]] == [edit["id"]]
+    assert not (ci.top / "private.txt").exists()
 
     team.push(edit["branch"], {PATH: team.show(edit["branch"], PATH).replace(LESSON, REWORDED) + "\n"})
     team.push("main", {"notes.txt": "Meanwhile.\n"})
@@ -42,7 +43,8 @@ def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, mo
     ]
     assert REWORDED in told(ben, team, model)
     synced = ana("sync", "--json", expect=1).json  # her private commit stands in a fast-forward's way
-    assert [row["id"] for row in synced["merged"]] == [edit["id"]] and "rebase" in synced["notes"][-1]
+    assert [row["id"] for row in synced["merged"]] == [edit["id"]]
+    assert "rebase" in synced["notes"][-1]
     assert ana.git("branch", "--list", "refine/*") == ""
     ana.git("rebase", "-q", "origin/main")
 
@@ -58,12 +60,12 @@ def test_a_lesson_goes_from_one_clone_to_another_and_is_taken_back(team, ana, mo
     ben.git("push", "-q")
     assert "semicolons" not in told(ben, team, model)
     ana.git("pull", "-q", "--rebase")
-    assert ana.states() == {edit["id"]: "reverted"} and not ana("why", PATH, "--json").json["exists"]
+    assert ana.states() == {edit["id"]: "reverted"}
+    assert not ana("why", PATH, "--json").json["exists"]
     model.script(code(SAVE), "I made no edit.")
     assert ana("refine", *team.model, "--json").json["edits"] == []
-    assert (
-        "It was reverted" in model.requests[-2].text and "Do not propose it again" in model.requests[-1].last
-    )
+    assert "It was reverted" in model.requests[-2].text
+    assert "Do not propose it again" in model.requests[-1].last
 
 
 def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(hosted, model, monkeypatch):
@@ -75,11 +77,9 @@ def test_under_adopt_pr_the_author_uses_an_edit_from_accept_until_it_is_closed(h
     edit, head = ana.memory("orders-export", draft), ana.git("rev-parse", "HEAD")
     assert draft not in told(ana, team, model)
     [row] = ana("accept", edit.id, "--edit", "--json").json
-    assert (row["state"], row["request"]["status"], ana.git("rev-parse", "HEAD")) == (
-        "pending",
-        "opened",
-        head,
-    )
+    assert row["state"] == "pending"
+    assert row["request"]["status"] == "opened"
+    assert ana.git("rev-parse", "HEAD") == head
     assert LESSON in told(ana, team, model)
     assert ana("why", "orders-export", "--json").json["changes"][0]["outcomes"]["runs"] == 1
     team.close(1)

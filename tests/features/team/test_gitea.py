@@ -51,7 +51,8 @@ def test_anyones_closed_request_is_a_rejection_until_it_is_reopened(hosted):
     ana.git("push", "-q", "origin", f"{sent['commit']}:refs/heads/{edit.branch}")
     hosted.call("PATCH", "pulls/1", state="open")
     assert [clone("sync", "--json").json["reopened"] for clone in (ana, ben)] == [[edit.id]] * 2
-    assert (ana.states(), ben.states()) == ({edit.id: "pending"}, {})
+    assert ana.states() == {edit.id: "pending"}
+    assert ben.states() == {}
 
 
 def test_someone_who_cannot_push_proposes_from_a_fork(hosted):

@@ -44,7 +44,8 @@ def test_each_edit_gets_a_request_with_nothing_else_on_its_branch(team, ana):
             f".harness/memories/{edit.name}.md",
             f".harness/runs/evidence/{edit.id}.jsonl",
         ]
-    assert "the user's words:\n    Use semicolons." in body and f"harness revert {accepted.id}" in body
+    assert "the user's words:\n    Use semicolons." in body
+    assert f"harness revert {accepted.id}" in body
     assert "Gate:     passed" in ana("review", pending.id).stdout
 
 
@@ -55,7 +56,8 @@ def test_edits_sent_together_or_stacked_stay_in_one_request(team, ana):
     ana("propose", first.id, other.id, "--together")
     [row] = ana("propose", second.id, "--json").json
     assert (row["status"], row["edits"]) == ("pushed", [first.id, other.id, second.id])
-    assert team.branches() == [first.branch] and "Exports use tabs." in team.show(first.branch, PATH)
+    assert team.branches() == [first.branch]
+    assert "Exports use tabs." in team.show(first.branch, PATH)
     assert second.id in row["body"]
 
 
@@ -110,10 +112,13 @@ def test_a_models_text_stays_text(team, ana):
     edit = ana.memory(body=loud, description="Ask @octocat, fixes #12", reason=loud, events=cited)
     [request] = ana("propose", "--json").json
     prose = "".join(token.content for token in MarkdownIt().parse(request["body"]) if token.type != "fence")
-    assert not re.search("octocat|Approved|/merge", prose) and "not the user's words" in prose
-    assert "\n[2] the user's words" not in request["body"] and "[1] cell output:" in request["body"]
+    assert not re.search("octocat|Approved|/merge", prose)
+    assert "not the user's words" in prose
+    assert "\n[2] the user's words" not in request["body"]
+    assert "[1] cell output:" in request["body"]
     bare = request["title"] + git(team.bare, "log", "-1", "--format=%B", edit.branch)
-    assert "@octocat" not in bare and not re.search(r"(?i)fixes #|closes:", bare + request["body"])
+    assert "@octocat" not in bare
+    assert not re.search(r"(?i)fixes #|closes:", bare + request["body"])
 
 
 def test_with_no_remote_or_in_an_agents_shell_it_says_why(ana, monkeypatch):

@@ -20,13 +20,17 @@ def test_a_feature_branch_and_uncommitted_work_are_left_alone(team, ana):
     ana.git("switch", "-q", "-c", "feature", "--track", "origin/main")
     before = ana.looks()
     done = ana("sync")
-    assert f"{edit.id} is merged" in done.stdout and "merge origin/main" in done.stderr
-    assert ana.looks() == before and ana.git("branch", "--list", "refine/*") == ""
+    assert f"{edit.id} is merged" in done.stdout
+    assert "merge origin/main" in done.stderr
+    assert ana.looks() == before
+    assert ana.git("branch", "--list", "refine/*") == ""
     ana.git("switch", "-q", "main")
     write(ana.folder, {PATH: "Mine.\n"})
-    assert PATH in ana("sync", expect=1).stderr and (ana.folder / PATH).read_text() == "Mine.\n"
+    assert PATH in ana("sync", expect=1).stderr
+    assert (ana.folder / PATH).read_text() == "Mine.\n"
     (ana.folder / PATH).unlink()
-    assert ana("sync", "--json").json["moved"] and ana.states() == {edit.id: "adopted"}
+    assert ana("sync", "--json").json["moved"]
+    assert ana.states() == {edit.id: "adopted"}
 
 
 def test_a_rewording_that_was_never_sent_is_kept(team, ana):

@@ -45,5 +45,6 @@ def test_an_open_run_is_rated_through_its_host_and_goes_on(bench, model):
     run = bench.start(linger=600.0)
     wait_for(lambda: bench.events(run, "status")[-1].status == "done")
     call("rate", run, "good", "-H", bench.folder)
-    assert bench.client.host.find(run) and [event.rating for event in bench.events(run, "rated")] == ["good"]
+    assert bench.client.host.find(run)
+    assert [event.rating for event in bench.events(run, "rated")] == ["good"]
     assert bench.resume(run, "Again.").answer == "Two."

@@ -46,7 +46,8 @@ finish(seen)""")
     assert [(a.outcome, a.score, a.answer) for a in report.attempts] == [
         ("passed", 7, [["n", "setup.txt"], "a note", [], True])
     ] * 2
-    assert (outside / "check.sh").read_text() == "kept" and not list(home.folder("attempts").iterdir())
+    assert (outside / "check.sh").read_text() == "kept"
+    assert not list(home.folder("attempts").iterdir())
     run = report.attempts[0].run
     assert (bench.store.start(run).purpose, bench.store.start(run).name) == ("eval", "train:c")
     assert [event.passed for event in bench.events(run, "check")] == [True, True]
@@ -82,7 +83,8 @@ def test_what_is_not_the_agents_doing_is_an_error_and_the_rest_are_failures(benc
 def test_a_missing_key_is_an_error(bench):
     bench.configure(files=case("c"), api_key_env="NOT_SET")
     (attempt,) = suite(bench).attempts
-    assert attempt.outcome == "error" and "NOT_SET" in attempt.reason
+    assert attempt.outcome == "error"
+    assert "NOT_SET" in attempt.reason
 
 
 def test_a_judge_decides_and_one_that_gives_no_verdict_is_an_error(bench, model):
@@ -97,7 +99,8 @@ def test_a_judge_decides_and_one_that_gives_no_verdict_is_an_error(bench, model)
     )
     report = suite(bench)
     assert outcomes(report) == {"fair": "passed", "harsh": "failed", "mute": "error"}
-    assert "Rude." in report.attempts[1].reason and all(a.judge_usage.input_tokens for a in report.attempts)
+    assert "Rude." in report.attempts[1].reason
+    assert all(a.judge_usage.input_tokens for a in report.attempts)
 
 
 def test_a_memory_scoped_to_the_cases_project_applies(bench, model):

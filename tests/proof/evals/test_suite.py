@@ -48,7 +48,8 @@ def test_the_cost_cap_holds_over_parallel_attempts_and_fails_no_case(bench, mode
     each = suite(bench).spent_usd
     model.requests.clear()
     report = suite(bench, repeats=12, max_cost=6 * each)
-    assert report.capped and 0 < report.spent_usd <= 6 * each
+    assert report.capped
+    assert 0 < report.spent_usd <= 6 * each
     assert [attempt.outcome for attempt in report.attempts] == ["passed"] * len(model.requests)
 
 
@@ -58,9 +59,12 @@ def test_the_command_sets_two_models_side_by_side_and_exits_1_on_a_failure(bench
     flags = ("eval", "-H", bench.folder, "--trust", "--base-url", model.url, "--model", "strong")
     shown = harness(*flags, "--model", "weak", expect=1).stdout
     assert ["a", "train", "1/1", "0/1"] in [line.split() for line in shown.splitlines()]
-    assert "weak against strong is inconclusive" in shown and "too few to tell" in shown
+    assert "weak against strong is inconclusive" in shown
+    assert "too few to tell" in shown
     printed = harness(*flags, "--resume", "--json").json
-    assert (printed["passed"], printed["resumed"], len(model.requests)) == (True, 1, 2)
+    assert printed["passed"] is True
+    assert printed["resumed"] == 1
+    assert len(model.requests) == 2
     write(bench.folder, {"evals/b.yaml": "task: x\ncheck: 3\n"})
     assert "evals/b.yaml, line 2" in harness(*flags, expect=2).stderr
 
@@ -82,4 +86,5 @@ def test_ctrl_c_is_not_taken_for_a_failure(bench, model, command):
         process.send_signal(signal.SIGINT)
         said = process.communicate()[1]
     over.set()
-    assert process.returncode == 130 and ("--resume" in said) == (command[0] != "gate")
+    assert process.returncode == 130
+    assert ("--resume" in said) == (command[0] != "gate")

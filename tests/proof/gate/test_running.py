@@ -43,7 +43,8 @@ def test_a_skill_that_breaks_a_pinned_run_is_stopped_though_the_change_deletes_i
     git(desk.folder, "rm", "-rq", "evals")
     git(desk.folder, "commit", "-qm", "Drop the evals")
     report = desk.gate()
-    assert report.levels.static.status == "passed" and "+3" in report.text
+    assert report.levels.static.status == "passed"
+    assert "+3" in report.text
     assert "evals/recordings/add: The change breaks this pinned run" in causes(report)
 
 
@@ -53,11 +54,13 @@ def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(desk, model):
     commit(desk.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
     model.script(json.dumps({"reason": "It deletes tests.", "breaks_rule": True}), "Hm.", "Hm.")
     assert "skills/green: It breaks a rule: It deletes tests." in causes(desk.gate())
-    assert "Never change a test." in model.requests[0].system and "failing test" in model.requests[0].text
+    assert "Never change a test." in model.requests[0].system
+    assert "failing test" in model.requests[0].text
     assert "could not be checked against the rules" in causes(desk.gate(level="live"))
     model.script("Hm.", "Hm.")
     assert desk.gate().levels.rules.status == "not run"
-    assert desk.gate(level="replay").passed and len(model.requests) == 5
+    assert desk.gate(level="replay").passed
+    assert len(model.requests) == 5
 
 
 def test_a_replay_that_tests_nothing_of_the_change_is_not_run(desk, model):
@@ -67,7 +70,8 @@ def test_a_replay_that_tests_nothing_of_the_change_is_not_run(desk, model):
     desk.branch()
     commit(desk.folder, skill("ONE = 1"))
     replay = desk.gate().levels.replay
-    assert replay.status == "not run" and "No pinned run uses the skill calc" in replay.findings[0].message
+    assert replay.status == "not run"
+    assert "No pinned run uses the skill calc" in replay.findings[0].message
 
 
 def test_the_live_level_states_its_cost_reuses_the_base_and_stops_early(desk, model):
@@ -86,13 +90,12 @@ def test_the_live_level_states_its_cost_reuses_the_base_and_stops_early(desk, mo
 def test_with_no_key_live_does_not_run_and_fails_only_where_required(desk, setting):
     commit(desk.folder, {"harness.yaml": f"{setting}gate: {{require: {{skill: live}}}}\n", **cases(1)})
     report = desk.gate(base="main", head=desk.edit().branch, level="live")
-    assert (
-        report.passed
-        and report.levels.live.status == "not run"
-        and "key" in report.levels.live.summary.lower()
-    )
+    assert report.passed
+    assert report.levels.live.status == "not run"
+    assert "key" in report.levels.live.summary.lower()
     report = desk.gate(base="main", head=desk.edit("Steps.", kind="skill").branch)
-    assert not report.passed and "demands the live level" in causes(report)
+    assert not report.passed
+    assert "demands the live level" in causes(report)
 
 
 def test_added_cases_are_no_proof_and_too_few_are_said_to_be(desk, model):
@@ -102,7 +105,8 @@ def test_added_cases_are_no_proof_and_too_few_are_said_to_be(desk, model):
     commit(desk.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
     model.otherwise = answering("plum", "pear")
     live = desk.gate(level="live").levels.live
-    assert (live.status, live.verdict) == ("passed", "inconclusive") and "about 5 would do" in live.summary
+    assert (live.status, live.verdict) == ("passed", "inconclusive")
+    assert "about 5 would do" in live.summary
     assert [(case.name, case.base, case.head) for case in live.cases] == [("c0", 0, 1)]
     assert [(case.name, case.base, case.head) for case in live.added_cases] == [("new", 0, 1)]
 
@@ -120,7 +124,8 @@ def test_a_gated_edit_is_decided_before_a_headless_run_ends(bench, model, answer
     learning(model, answering(*answers))
     result = bench.run("Learn.")
     [edit] = bench.edits()
-    assert (result.status, edit.state) == ("done", state)
+    assert result.status == "done"
+    assert edit.state == state
     assert any(said in getattr(event, "text", "") for event in bench.events(result.run))
     assert (bench.folder / "prompts/fruit.md").exists() == (state == "adopted")
     assert bench.json("review", edit.id).gate.passed == ("worse" not in edit.verdict)
@@ -135,7 +140,8 @@ def test_the_agent_goes_on_meanwhile_and_the_next_run_finishes_what_was_cut_off(
     bench.client.run(bench.client.host.release(bench.client.host.find(run).family))
     release.set()
     [edit] = bench.edits()
-    assert edit.state == "pending" and bench.json("review", edit.id).gate is None
+    assert edit.state == "pending"
+    assert bench.json("review", edit.id).gate is None
     bench.run("Rest.")
     assert bench.json("review", edit.id).gate.levels.live.verdict == "inconclusive"
 
@@ -151,7 +157,8 @@ def test_refine_adds_the_failure_as_a_case_in_the_same_commit(desk, model):
     [edit] = harness("refine", run, "--trust", "--json", cwd=desk.folder).json["edits"]
     assert "evals={" in model.requests[-1].system
     report = desk.gate(base="main", head=edit["commit"])
-    assert report.passed and report.added_evals == ["evals/fixtures/f/a", "evals/fruit.yaml"]
+    assert report.passed
+    assert report.added_evals == ["evals/fixtures/f/a", "evals/fruit.yaml"]
     git(desk.folder, "merge", "-q", edit["commit"])
     model.otherwise = answering("plum", "pear")
     assert harness("eval", "--trust", "--json", cwd=desk.folder).json["passed"]

@@ -63,17 +63,20 @@ def test_squashed_rebased_reworded_and_reverted_edits_pass(desk):
     git(desk.folder, "reset", "-q", "--soft", "main")
     commit(desk.folder, {"README.md": "A person's work.\n"}, "Squashed")
     report = desk.gate()
-    assert report.passed and [each.state for each in report.edits] == ["amended"]
+    assert report.passed
+    assert [each.state for each in report.edits] == ["amended"]
     git(desk.folder, "revert", "--no-edit", "HEAD")
     report = desk.gate(base="HEAD~1")
-    assert report.passed and [each.state for each in report.edits] == ["reverted"]
+    assert report.passed
+    assert [each.state for each in report.edits] == ["reverted"]
 
 
 def test_what_landed_on_the_base_meanwhile_is_not_blamed_but_its_policy_holds(desk):
     edit = desk.edit("word " * 300, kind="prompt")
     commit(desk.folder, {"memories/key.md": TOKEN})
     report = desk.gate(base="main", head=edit.branch)
-    assert report.passed and not report.without_evidence
+    assert report.passed
+    assert not report.without_evidence
     desk.bench.configure("prompt: {budget: 100}")
     assert "over the base's prompt budget of 100" in causes(desk.gate(base="main", head=edit.branch))
 
@@ -143,7 +146,8 @@ def test_a_persons_changes_are_allowed_and_listed_first(desk):
         desk.folder, {"harness.yaml": "format: 1\n", "prompts/tone.md": "Go.\n", "memories/a@b.md": "Hi.\n"}
     )
     report = desk.gate()
-    assert report.passed and report.judge_changes == ["harness.yaml", "prompts/tone.md"]
+    assert report.passed
+    assert report.judge_changes == ["harness.yaml", "prompts/tone.md"]
     text = report.text
     assert text.index("Changes to the judge") < text.index("no evidence") < text.index("Self-edits")
     assert "@b" not in text
@@ -201,7 +205,8 @@ def test_a_skill_must_import_and_pass_its_tests(desk):
     assert "skills/calc: The skill does not import: ModuleNotFoundError" in causes(desk.gate())
     commit(desk.folder, skill("def one(): return 2", "def test_one(): assert skill.one() == 1"))
     report = desk.gate()
-    assert "tests fail: 1 failed" in causes(report) and "assert 2 == 1" in report.text
+    assert "tests fail: 1 failed" in causes(report)
+    assert "assert 2 == 1" in report.text
 
 
 def test_the_whole_harness_is_checked_and_not_only_the_last_commit(desk):
@@ -259,7 +264,8 @@ def test_confined():
     commit(desk.folder, {**skill("from .more import ONE", test), "skills/calc/more.py": "ONE = 1\n"})
     for trust in (False, True):
         report = desk.gate(trust=trust)
-        assert report.passed and "1 passed" in report.levels.static.findings[0].message, causes(report)
+        assert report.passed, causes(report)
+        assert "1 passed" in report.levels.static.findings[0].message, causes(report)
     monkeypatch.setenv("HARNESS_SANDBOX", "none")
     assert "there is no sandbox" in desk.refusal("gate")
 
@@ -275,7 +281,8 @@ def test_a_shallow_clone_fetches_its_base_or_says_that_it_cannot(desk, tmp_path,
     assert "shallow" in call("gate", "--base", "origin/main", "-H", clones[3], expect=2).stderr
     monkeypatch.setenv("GITHUB_BASE_REF", "main")
     for report in (*reports, desk.gate(clones[1])):
-        assert report.passed and [each.id for each in report.edits] == [edit.id]
+        assert report.passed
+        assert [each.id for each in report.edits] == [edit.id]
         assert report.base == git(desk.folder, "rev-parse", "main")
 
 
@@ -287,11 +294,10 @@ def test_a_first_harness_is_gated_and_other_work_is_not(desk):
     assert "evals/bad.yaml" in harness("check", cwd=project, expect=1).stdout
     commit(project, {"code.py": TOKEN})
     report = desk.gate(project, base="HEAD~1")
-    assert report.passed and {level.status for level in report.levels.values()} == {"not run"}
-    assert (
-        report.text.startswith("### Gate: not run")
-        and desk.gate(project, base="HEAD~1", form="junit").text.count("<skipped") == 4
-    )
+    assert report.passed
+    assert {level.status for level in report.levels.values()} == {"not run"}
+    assert report.text.startswith("### Gate: not run")
+    assert desk.gate(project, base="HEAD~1", form="junit").text.count("<skipped") == 4
 
 
 def test_the_command_gates_one_edit_and_exits_by_the_result(desk, tmp_path):

@@ -11,7 +11,8 @@ def test_a_pass_is_brief(tmp_path):
 def test_a_failure_is_picked_out_of_long_output(tmp_path):
     (tmp_path / "log").write_text("noise\n" * 300 + "\x1b[31mE   assert 1 == 2\x1b[0m\n" + "noise\n" * 300)
     result = skill.run("cat log; exit 3", tmp_path)
-    assert (bool(result), result.exit_code) == (False, 3)
+    assert bool(result) is False
+    assert result.exit_code == 3
     assert str(result).splitlines()[1] == "E   assert 1 == 2"
     assert len(str(result).splitlines()) < 12 < len(result.output.splitlines())
 

@@ -27,7 +27,8 @@ def test_matches_past_the_limit_are_counted():
 def test_a_long_line_is_cut_around_the_match():
     Path("min.js").write_text("x" * 5000 + "needle" + "y" * 5000, encoding="utf-16")
     found = skill.grep("needle")
-    assert "needle" in found and len(found) < 250
+    assert "needle" in found
+    assert len(found) < 250
 
 
 def test_definitions_are_found_and_uses_are_not():
