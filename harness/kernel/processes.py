@@ -154,6 +154,8 @@ class Line:
                 os.killpg(self._template.pid, signal.SIGKILL)
 
     async def close(self) -> None:
+        if not self.ready.done():
+            self.kill()  # It has started nothing yet, and does not listen.
         self._end()
         leaving = asyncio.ensure_future(self._template.wait())
         try:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from harness.base import home
+from harness.base.errors import HarnessError
 from harness.base.marker import marked
 from harness.base.settings import Config
 from harness.entries import authorship, unreviewed
@@ -222,7 +223,12 @@ class Sandboxes:
         return self._templates[key]
 
     async def get(self, run: State) -> Template:
-        template = await asyncio.shield(self.warm(run))
+        await asyncio.wait(
+            [starting := self.warm(run)]
+        )  # It goes on for other runs if this one is cancelled.
+        if starting.cancelled():
+            raise HarnessError("The kernel did not start: its sandbox has ended.")
+        template = starting.result()
         if template.warning and not self._warned:
             self._warned = True
             self._warn(template.warning)
@@ -234,6 +240,8 @@ class Sandboxes:
         tasks = [self._templates.pop(key) for key in list(self._templates) if workspace in (None, key[0])]
         # Listed now, because a run that wakes meanwhile adds those of its new template.
         ending = [each for each, folder in self._mounts.items() if workspace in (None, str(folder))]
+        for task in tasks:
+            task.cancel()  # One that is still starting may have minutes of installing ahead of it.
         for started in await asyncio.gather(*tasks, return_exceptions=True):
             if not isinstance(started, BaseException):
                 await started.close()

@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from harness.service import operations as ops
@@ -219,3 +220,12 @@ def test_a_fork_from_the_end_has_the_variables_and_one_from_earlier_says_it_has_
     assert "Only the history was copied" in bench.resume(early, "Go on.").answer
     assert model.requests[-1].turn == 1
     assert bench.store.path(run).read_bytes() == before
+
+
+def test_a_run_that_needs_no_kernel_ends_without_waiting_for_one(bench, model, tmp_path):
+    never = f"echo $$ > {tmp_path}/starting; exec sleep 600"
+    bench.configure(f"sandbox: {{wrapper: [sh, -c, '{never}']}}")
+    started = tmp_path / "starting"
+    model.script(lambda _: wait_for(lambda: started.exists() and started.read_text()) and "Done.")
+    assert bench.run().status == "done"
+    assert not psutil.pid_exists(int(started.read_text()))
