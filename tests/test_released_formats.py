@@ -10,7 +10,7 @@ import pytest
 from harness.trajectory import events as ev
 from harness.trajectory.store import Store
 from tests.support.scripted import code
-from tests.support.shell import commit, git, harness, write
+from tests.support.shell import commit, git, harness, parsed
 
 FIXTURE = Path(__file__).with_name("fixtures") / "format-1"
 NEWER = FIXTURE.with_name("version-0.2")
@@ -113,15 +113,11 @@ def test_a_run_of_0_2_is_undone_and_resumes_with_its_variables(newer, model, tmp
     assert harness("resume", "total", "Again?", *served, "-H", newer).stdout == "7\n"
 
 
-def test_the_results_of_0_2_are_resumed(newer, tmp_path):
-    attempts = newer / "runs/evals/attempts.jsonl"
-    write(tmp_path, {"replies.jsonl": '{"text": "Unused."}'})
-    here = {
-        "model": f"recorded/{tmp_path}/replies.jsonl",
-        "tree": harness("compile", "-H", newer, "--json").json.tree,
-    }
-    attempts.write_text(json.dumps(stored := json.loads(attempts.read_text()) | here) + "\n")
-    report = harness(
-        "eval", "sum", "--resume", "--model", here["model"], "--trust", "-H", newer, "--json"
-    ).json
-    assert [attempt.run for attempt in report.attempts] == [stored["run"]]
+def test_the_results_of_0_2_are_resumed(newer, model):
+    attempts, model.otherwise = newer / "runs/evals/attempts.jsonl", "No idea."
+    stored = parsed(attempts.read_text())
+    words = ("eval", "sum", "--model", "openai/scripted", "--base-url", model.url, "--trust", "--json")
+    [today] = harness(*words, "-H", newer, expect=1).json.attempts
+    # Both of these name a folder of the machine that made the attempt.
+    attempts.write_text(json.dumps(stored | {"model": today.model, "digest": today.digest}) + "\n")
+    assert harness(*words, "--resume", "-H", newer).json.attempts[0].run == stored.run
