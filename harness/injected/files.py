@@ -160,14 +160,10 @@ class Files(Mapping[str, str | bytes]):
 
 
 def decode_reversibly(data: bytes) -> tuple[str, str]:
-    """The text and an encoding that gives the same bytes back. A byte order mark stays in the text."""
-    marked = [name for mark, name in _MARKS if data.startswith(mark)]
-    for encoding in (*marked, "utf-8", "cp1252"):
-        try:
-            return data.decode(encoding), encoding
-        except UnicodeDecodeError:
-            continue
-    return data.decode("latin-1"), "latin-1"
+    """The text as `read` has it, and an encoding that gives the same bytes back. A byte order mark stays."""
+    marked = (name for mark, name in _MARKS if data.startswith(mark))
+    encoding = next(marked, None) or _encoding(data[:SAMPLE]).removesuffix("-sig")
+    return data.decode(encoding, "surrogateescape"), encoding
 
 
 def _line_at(text: str, place: int) -> int:
@@ -249,7 +245,7 @@ def edit(path: str | os.PathLike[str], old: str, new: str) -> None:
 def save(path: str | os.PathLike[str], text: str, changed: str, encoding: str) -> str:
     """Put `changed` in place of the file's `text`, and return the diff."""
     try:
-        data = changed.encode(encoding)
+        data = changed.encode(encoding, "surrogateescape")
     except UnicodeEncodeError as error:
         raise ValueError(f"{path} is in {encoding}, which cannot hold {changed[error.start]!r}.") from None
     _write(Path(path).expanduser().resolve(), data)

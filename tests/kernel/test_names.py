@@ -158,3 +158,14 @@ def test_read_stops_at_a_whole_line_before_output_would_be_cut(rig):
     assert rows == [f"{number}\ta line of some length" for number in range(1, len(rows) + 1)]
     assert note == f"[f has 400 lines. Go on with read('f', start={len(rows) + 1}).]"
     assert "[… cut" not in rig.out("read('f', end=50); read('f'); read('f')")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [lambda text: text.encode() + b"\xff\n", lambda text: text.encode("utf-16-le")],
+    ids=["a stray byte", "UTF-16 with no mark"],
+)
+def test_edit_takes_a_file_for_what_read_takes_it(rig, saved):
+    (rig.folder / "menu").write_bytes(saved(TEXT))
+    rig.out("edit('menu', 'second', 'deuxième')")
+    assert (rig.folder / "menu").read_bytes() == saved(TEXT.replace("second", "deuxième"))
