@@ -129,8 +129,8 @@ class _Trial:
         result = await self._run(site, request)
         seconds = round(time.monotonic() - began, 3)
         self.note(run=result.run, answer=result.answer, usage=result.usage, seconds=seconds)
-        cells, fault = await asyncio.to_thread(self._read_logs, result.run)
-        if result.status == "limit" and self.capped and "--max-cost" in (result.reason or ""):
+        cells, fault, cause = await asyncio.to_thread(self._read_logs, result.run)
+        if self.capped and cause == "cost-limit":
             raise Unaffordable("the agent's next call could pass the cost cap")
         if result.status in ("interrupted", "stopped") or (fault and result.status != "done"):
             raise HarnessError(fault or f"The run was {result.status}.")
@@ -190,17 +190,19 @@ class _Trial:
         self.capped = job.allowance is not None and (own is None or job.allowance < own)
         return replace(request, max_cost=job.allowance) if self.capped else request
 
-    def _read_logs(self, run: str) -> tuple[int, str | None]:
-        """How many cells ran, and what a provider did wrong, if anything."""
-        store, cells, denials, fault = Store(self.repository.runs), 0, 0, None
+    def _read_logs(self, run: str) -> tuple[int, str | None, ev.Cause | None]:
+        """How many cells ran, what a provider did wrong, if anything, and why the root ended."""
+        store, cells, denials = Store(self.repository.runs), 0, 0
+        fault = cause = None
         for member in store.family(run):
             for event in store.events(member):
                 cells += isinstance(event, ev.CellStarted)
                 denials += isinstance(event, ApprovalDecided) and not event.granted
-                if isinstance(event, ev.StatusChanged) and event.cause in _PROVIDER_FAULTS:
-                    fault = fault or event.reason
+                if isinstance(event, ev.StatusChanged):
+                    cause = event.cause if member == run else cause
+                    fault = fault or (event.reason if event.cause in _PROVIDER_FAULTS else None)
         self.note(denials=denials)
-        return cells, fault
+        return cells, fault, cause
 
     async def _check(self, site: Site, result: RunResult) -> list[Finding]:
         """An agent that did not finish has failed, but what it left may still earn a score."""

@@ -41,6 +41,7 @@ class Finding:
     passed: bool
     detail: str = ""
     score: float | None = None
+    timed_out: bool = False
 
 
 @dataclass(frozen=True)

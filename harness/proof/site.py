@@ -22,7 +22,6 @@ from harness.proof import workspaces
 from harness.proof.furnishing import command_spec, furnish, without_project
 from harness.proof.jobs import Finding
 
-TIMED_OUT = "It timed out."
 _DETAIL = 2000  # characters
 
 
@@ -97,8 +96,9 @@ def of_command(check: Check, done: CommandResult) -> Finding:
     """`command` or `score`."""
     output = clip(done.output.strip(), _DETAIL)
     if done.exit_code != 0:
-        ending = TIMED_OUT if done.exit_code is None else f"Exit code {done.exit_code}."
-        return Finding(check.kind, check.value, False, f"{ending} {output}".strip())
+        timed_out = done.exit_code is None
+        ending = "It timed out." if timed_out else f"Exit code {done.exit_code}."
+        return Finding(check.kind, check.value, False, f"{ending} {output}".strip(), timed_out=timed_out)
     if check.kind == "command":
         return Finding(check.kind, check.value, True)
     if (score := _last_number(done.output)) is None:

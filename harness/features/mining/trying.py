@@ -12,7 +12,7 @@ from harness.features.mining.candidates import Candidate
 from harness.features.mining.runners import without_failures
 from harness.git.command import Git
 from harness.proof.jobs import Finding
-from harness.proof.site import TIMED_OUT, Site, site_for
+from harness.proof.site import Site, site_for
 
 RUNS = 3  # on each side of the fix
 Outcome = Literal["case", "no test to run", "passes before", "fails after", "flaky", "too slow", "no set-up"]
@@ -36,7 +36,7 @@ async def tried(
     """`case` is what the candidate would become. Both sides have the environment that an attempt gets."""
     (check,) = case.checks
     async with site_for(repository, config, case, environ) as before:
-        if (first := await _run(before, check)).passed or first.detail.startswith(TIMED_OUT):
+        if (first := await _run(before, check)).passed or first.timed_out:
             return Verdict("passes before" if first.passed else "too slow")
         async with site_for(repository, config, case, environ) as after:
             await asyncio.to_thread(after.change, _files(git, candidate))

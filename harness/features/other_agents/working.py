@@ -146,7 +146,7 @@ def _recorded(site: Site, start: ev.RunStarted, task: str, outcome: Outcome) -> 
         reason=reason and redactor.mask(reason),
         answer=answer and redactor.mask(answer),
         usage=outcome.usage,
-        cause="model" if outcome.fault else None,
+        cause="model" if outcome.fault else "cost-limit" if outcome.limit == "cost" else None,
     )
     own = [
         e for e in outcome.events if not isinstance(e, ev.Message | ev.Delivered)

@@ -36,7 +36,6 @@ from harness.runtime.request import RunRequest
 
 _DEPTHS: tuple[Depth, ...] = (50, 1000, "all")
 _USUAL = ("main", "master")
-_PREVIOUS = "the commit before, as there is no other branch to compare with"
 _CI = (".github/workflows/", ".github/actions/", ".gitlab-ci.yml", ".gitlab/", ".ci/", ".circleci/")
 _OWNERS = ("CODEOWNERS", ".github/CODEOWNERS", "docs/CODEOWNERS")
 
@@ -46,11 +45,7 @@ class Base:
     tip: str | None  # None where nothing comes before the change
     fork: str | None  # the merge base
     reason: str
-
-    @property
-    def guessed(self) -> bool:
-        """No branch vouches for it, so the work under test may have begun earlier."""
-        return self.reason == _PREVIOUS
+    guessed: bool = False  # No branch vouches for it, so the work under test may have begun earlier.
 
 
 def find_base(repository: Repository, wanted: str | None, head: str, environ: Mapping[str, str]) -> Base:
@@ -68,7 +63,7 @@ def find_base(repository: Repository, wanted: str | None, head: str, environ: Ma
         if (found := _settled(repository, remote, name, head)) or not shallow:
             break
     if found:
-        return Base(*found, reason)
+        return Base(*found, reason, guessed=wanted is None and name == f"{head}^")
     if shallow_boundary(repository.common_dir):
         raise UsageError(
             f"This clone is shallow, and the base ({reason}) could not be fetched. {said} "
@@ -101,7 +96,7 @@ def _default(
         if git.resolve(f"refs/heads/{branch}") and not is_ancestor(git, head, f"refs/heads/{branch}"):
             return f"refs/heads/{branch}", f"{branch}, as no remote has a default branch"
     if git.resolve(f"{head}^"):
-        return f"{head}^", _PREVIOUS
+        return f"{head}^", "the commit before, as there is no other branch to compare with"
     return None, "nothing, as this is the first commit"
 
 
