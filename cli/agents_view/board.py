@@ -100,7 +100,7 @@ class Board:
     def _read(self, run: str, size: int) -> None:
         if not (log := self._logs.get(run)):
             start = self.store.start(run)
-            name = start.name or (start.purpose if start.purpose == "refine" and not start.parent else None)
+            name = start.name or ("refine" if start.kind.refiner and not start.parent else None)
             log = self._logs[run] = _Log(run, start.root, start.parent, name, start.title, start.time, size)
             if (summary := self.store.summary(start)).status not in (*ev.ACTIVE, "interrupted"):
                 log.status, log.usage = summary.status, summary.usage

@@ -39,9 +39,7 @@ def runs_command(place: Place, as_json: bool, everything: bool, limit: int) -> N
       harness runs --limit 5
     """
     store = Store(place.repository().runs)
-    roots = (
-        start for start in store.starts() if not start.parent and (everything or start.purpose != "eval")
-    )
+    roots = (start for start in store.starts() if not start.parent and (everything or not start.kind.attempt))
     starts = list(itertools.islice(roots, None if everything else limit))
     if as_json or everything:
         starts = [start for root in starts for start in store.family_starts(root)]

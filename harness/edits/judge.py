@@ -151,7 +151,7 @@ async def objection_to(run: "Run", prepared: Prepared) -> Objection | None:
         with run.excused():
             judge = _RunJudge(run, await run.models.model("judge"))
             # A small refiner only copies from a run, so it shows that run nothing new.
-            if judge.small and run.start.purpose == "refine" and (await run.models.model()).info.small:
+            if judge.small and run.start.kind.refiner and (await run.models.model()).info.small:
                 run.remark("No model read this lesson against the rules, so do that yourself.", warning=True)
                 return None
             return await against_rules(judge, rules, prepared.patch, prepared.afterwards)

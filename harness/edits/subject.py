@@ -23,7 +23,6 @@ from harness.trajectory.event import Event, to_json
 from harness.trajectory.events import Message
 from harness.trajectory.store import Store
 
-HOLDOUT = "holdout:"
 _BULK = ("images", "native", "raw_usage")
 What = Literal["failure", "correction", "procedure", "delegation"]
 _ALIKE = 0.6  # the share of their terms that two events have in common
@@ -118,7 +117,7 @@ def check_not_holdout(store: Store, run: str) -> None:
     line = [run]
     for member in line:
         start = store.start(member)
-        if start.purpose == "eval" and (start.name or "").startswith(HOLDOUT):
+        if start.at_holdout:
             raise UsageError(
                 f"Run {run} has seen a holdout case, so learning from it would spoil the gate. "
                 "Refine from a `train` case or an ordinary run."

@@ -123,9 +123,7 @@ def machine_file(repository: Repository) -> str:
 
 
 def own_counts(repository: Repository, entries: Iterable[str]) -> UseFile:
-    runs = [
-        (s, start) for s, start in runs_with(repository, DAYS * 86_400) if start.purpose in ("task", "chat")
-    ]
+    runs = [(s, start) for s, start in runs_with(repository, DAYS * 86_400) if start.kind.own_work]
     roots = {
         start.run: next(latest_first(s.path(start.run), ev.Rated), None)
         for s, start in runs

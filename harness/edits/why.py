@@ -59,7 +59,7 @@ def run_records(runs: Iterable[Logged], entry: str) -> list[RunRecord]:
     """`entry` is kind/name."""
     families: dict[tuple[Path, str], list[ev.RunStarted]] = {}
     for store, start in runs:
-        if start.purpose in ("task", "chat"):
+        if start.kind.own_work:
             families.setdefault((store.folder, start.root), []).append(start)
     found = []
     for (folder, root), members in families.items():

@@ -13,7 +13,7 @@ def with_passing_attempts(repository: Repository, *runs: str) -> Subject:
     """These runs as a subject. Any that failed a case is joined by the shortest attempt that passed it."""
     store = Store(repository.runs)
     subject = subject_of(store, *runs)
-    if not any(store.start(run).purpose == "eval" for run in runs):
+    if not any(store.start(run).kind.attempt for run in runs):
         return subject
     kept = [each for each in suite.read(repository, Attempt) if each.run and each.split == "train"]
     passed = [each for each in kept if each.outcome == "passed" and store.path(each.run or "").exists()]

@@ -32,6 +32,7 @@ from harness.runtime.start import NewRun, first_event, first_messages
 from harness.runtime.view import View
 from harness.trajectory import events as ev
 from harness.trajectory.events import GoalSet
+from harness.trajectory.kinds import RunKind
 from harness.trajectory.store import ADDRESS, Store, mark_open, unmark_open
 
 
@@ -291,7 +292,7 @@ class Host:
 
 
 def _remember_environ(run: Run) -> None:
-    if run.root.start.purpose in ("task", "chat"):
+    if run.root.start.kind.own_work:
         environments.remember(run.root.id, run.family.setup.environ, run.family.setup.config)
 
 
@@ -301,7 +302,7 @@ def _new_seed() -> int:
 
 def harness_of(request: RunRequest) -> Repository:
     """An attempt at a case, or any run on a fixed tree, gets that harness alone."""
-    alone = request.tree or request.purpose == "eval"
+    alone = request.tree or RunKind(request.purpose).attempt
     return Repository.open(request.harness, None if alone else request.layers)
 
 

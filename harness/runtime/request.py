@@ -8,7 +8,8 @@ import msgspec
 from harness.base.conversation import Image, Json, Usage
 from harness.base.layer import Layer
 from harness.base.run_settings import Profile, Thinking
-from harness.trajectory.events import EditMade, Owner, Purpose, Status
+from harness.trajectory.events import EditMade, Owner, Status
+from harness.trajectory.kinds import Purpose
 from harness.trajectory.store import Store
 
 EXIT_CODES: dict[Status, int] = {"done": 0, "running": 0, "waiting": 0, "limit": 3, "stopped": 130}

@@ -209,7 +209,7 @@ class Sandboxes:
             setup.repository, setup.config, project, workspace, terms, setup.environ, hash_seed, given
         )
         # An attempt must not depend on a server, and a refiner reads text that anyone may have written.
-        hosts = spec.sandbox.hosts if self._root.purpose in ("task", "chat") else None
+        hosts = spec.sandbox.hosts if self._root.kind.own_work else None
         return dataclasses.replace(spec, readable=(*spec.readable, shown_folder(hash_seed)), hosts=hosts)
 
     def warm(self, run: State) -> "asyncio.Task[Template]":
@@ -259,7 +259,7 @@ class Sandboxes:
         self._begin_periods(writable_roots(spec), lock)
 
     def _begin_periods(self, writable: list[Path], lock: Path | None = None) -> None:
-        if self._root.purpose == "eval":
+        if self._root.kind.attempt:
             return
         safe_git = next(
             (folder for folder in self._setup.project.git_dirs[-1:] if self.protects(folder)), None
@@ -272,7 +272,7 @@ class Sandboxes:
             await dead.result().close()
         mounts = Mounts(spec, sandbox.choose(spec)[0])
         self._mounts[mounts] = spec.workspace
-        if self._root.purpose != "eval":  # An attempt's folder is thrown away.
+        if not self._root.kind.attempt:  # An attempt's folder is thrown away.
             self._record(mounts.writable)
         self._begin_periods(mounts.writable)
         return await self._start_template(spec)

@@ -27,6 +27,7 @@ from harness.runtime.setup import Setup
 from harness.trajectory import events as ev
 from harness.trajectory import outputs
 from harness.trajectory.event import FORMAT, Event
+from harness.trajectory.kinds import Purpose, RunKind
 from harness.trajectory.log import Log
 from harness.trajectory.store import Store
 
@@ -47,7 +48,7 @@ class NewRun:
     model: ModelInfo
     terms: ev.Terms
     hash_seed: int
-    purpose: ev.Purpose
+    purpose: Purpose
     name: str | None = None
     agent: Entry | None = None
     parent: Run | None = None
@@ -58,6 +59,10 @@ class NewRun:
     fixed_tree: bool = False
     system_prompt: str | None = None
     hops: int = 0
+
+    @property
+    def kind(self) -> RunKind:
+        return RunKind(self.purpose, self.fixed_tree)
 
 
 async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunStarted:
@@ -76,7 +81,7 @@ async def first_event(setup: Setup, compiled: Compiled, new: NewRun) -> ev.RunSt
             small=new.model.small,
             fenced=new.model.fenced,
             adopt=setup.config.adopt,
-            learns=not (root.fixed_tree or root.purpose == "eval"),
+            learns=root.kind.learns,
             subagent=parent is not None,
             window=new.model.context_window,
         )
@@ -169,7 +174,7 @@ def _tools(setup: Setup, workspace: Path, occasion: object) -> str:
 
 def _network(setup: Setup, new: NewRun) -> str:
     hosts = [f"{host} packages" if host in PRESETS else host for host in setup.config.sandbox.hosts]
-    if not hosts or new.purpose not in ("task", "chat"):
+    if not hosts or not new.kind.own_work:
         return "no network"
     return f"network only for {one_line(', '.join(hosts), 200)}"
 

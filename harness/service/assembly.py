@@ -45,7 +45,8 @@ from harness.runtime.policies.spawning import Spawning
 from harness.runtime.policy import Policy
 from harness.runtime.run import Family, Run
 from harness.runtime.watch import Watch
-from harness.trajectory.events import Purpose, RunStarted, Status
+from harness.trajectory.events import Status
+from harness.trajectory.kinds import RunKind
 
 if TYPE_CHECKING:
     from harness.edits.live import LiveEdits, Scope
@@ -55,24 +56,6 @@ if TYPE_CHECKING:
     from harness.service.hosting import Service
 
 _ANY_ENDING: frozenset[Status] = frozenset(get_args(Status))
-_JOBS_KILLED_AT: dict[Purpose, frozenset[Status]] = {
-    "task": frozenset({"stopped"}),
-    "chat": frozenset({"stopped"}),
-    "refine": _ANY_ENDING - {"interrupted"},
-    "eval": _ANY_ENDING,  # An attempt is never resumed, and its hidden files come next.
-}
-
-
-class Kind:
-    """A family is a task, a chat, an attempt at an eval case, or a refiner. Its children are of its kind."""
-
-    def __init__(self, root: RunStarted) -> None:
-        self.task, self.chat = root.purpose == "task", root.purpose == "chat"
-        self.attempt, self.refiner = root.purpose == "eval", root.purpose == "refine"
-        self.own_work = self.task or self.chat  # the person's, as against measuring or learning from it
-        self.fixed = root.fixed_tree  # It uses one harness tree, whatever is on disk.
-        self.learns = not (self.fixed or self.attempt)
-        self.jobs_killed_at = _JOBS_KILLED_AT[root.purpose]
 
 
 @dataclass(frozen=True)
@@ -99,7 +82,7 @@ class Assembly:
 
     def __init__(self, opening: Opening, family: Family) -> None:
         self._opening, self._host, self._family = opening, opening.host, family
-        self.kind = Kind(opening.root)
+        self.kind = opening.root.kind
         self.controls: dict[str, Controls] = {}  # by run
         self._watch = Watch(family, self.kind.fixed, opening.first_scans)
         self._servers = Servers(family)
@@ -127,12 +110,12 @@ class Assembly:
         guard = Guard(run, sandboxes, self._digests, watch)
         checks = Checks(run, setup, guard, before_finish)
         messages = Messages(run, self._open_roots)
-        jobs = Jobs(run, sandboxes, above.jobs if above else None, kind.chat and root, kind.jobs_killed_at)
+        jobs = Jobs(run, sandboxes, above.jobs if above else None, kind.chat and root, _jobs_killed_at(kind))
         children = Children(run, messages, jobs, above.children if above else None)
         # A refiner gets no MCP server, since it reads text that anyone may have written.
         mcp = Mcp(run, setup, view, self._servers, approvals, above.mcp if above else None, not kind.refiner)
         goals, compaction = Goals(run, checks), Compaction(run)
-        heartbeats = Heartbeats(run, headless=kind.task)
+        heartbeats = Heartbeats(run, headless=kind.own_work and not kind.chat)
         self.controls[run.id] = Controls(
             goals, heartbeats, approvals, compaction, children, jobs, mcp, self._servers, workspace
         )
@@ -153,7 +136,9 @@ class Assembly:
             yield Proposed(run, setup, view)  # uses edits that await a merge; later edits may build on them
         yield SelfEdits(run, setup, view, watch, lambda: self._edits)  # `harness.*`; before `Reload` tells
         yield children  # reports each child's ending, and lets no run finish before its children
-        yield Planning(run, approvals)  # `--plan`; before any check of an answer, which a plan is not
+        yield Planning(
+            run, approvals, kind.chat
+        )  # `--plan`; before any check of an answer, which a plan is not
         yield Reload(run, setup, view, watch)  # tells the model what changed in the harness
         yield approvals  # asks a person, and waits
         yield (hosts := Hosts(run, approvals))  # asks about a host that a cell is trying to reach
@@ -253,6 +238,12 @@ class Assembly:
         project = self._refinement.assignment.subject.project if self._refinement else setup.project
         served = _assembly_of(self._served)._gating if self._served else None
         return Gating(self._host, self._family, project.root, served)
+
+
+def _jobs_killed_at(kind: RunKind) -> frozenset[Status]:
+    if kind.attempt:  # It is never resumed, and its hidden files come next.
+        return _ANY_ENDING
+    return _ANY_ENDING - {"interrupted"} if kind.refiner else frozenset({"stopped"})
 
 
 def new_host(models: Models) -> Host:

@@ -8,11 +8,11 @@ from harness.base.conversation import Call, Image, Json, Usage
 from harness.base.layer import Layer, LayerTree
 from harness.base.run_settings import Kind, Limits, ModelSettings, Profile
 from harness.trajectory.event import Event
+from harness.trajectory.kinds import Purpose, RunKind
 
 Status = Literal["running", "waiting", "interrupted", "done", "failed", "blocked", "limit", "stopped"]
 # Of a failure; of a limit (its own --max-cost, or any limit of a run above it); of an interruption.
 Cause = Literal["model", "outage", "missing-key", "crash", "cost-limit", "limit-above", "host-closed"]
-Purpose = Literal["task", "chat", "refine", "eval"]
 Mode = Literal["steer", "follow_up", "notice"]
 ACTIVE: tuple[Status, ...] = ("running", "waiting")
 ApprovalKind = Literal["command", "sandbox", "host", "tool", "model", "plan"]
@@ -88,6 +88,15 @@ class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
     terms: Terms
     hash_seed: int
     forked_from: str | None = None  # RUN#SEQ
+
+    @property
+    def kind(self) -> RunKind:
+        return RunKind(self.purpose, self.fixed_tree)
+
+    @property
+    def at_holdout(self) -> bool:
+        """An attempt is named for its case's split."""
+        return self.kind.attempt and (self.name or "").startswith("holdout:")
 
 
 class RunResumed(Event, frozen=True, kw_only=True, tag="run_resumed"):

@@ -86,7 +86,7 @@ class Store:
 
     def conversations(self, workspace: Path | None = None) -> Iterator[ev.RunStarted]:
         """The tasks and chats that a person began, anywhere or in `workspace`."""
-        roots = (start for start in self.starts() if not start.parent and start.purpose in ("task", "chat"))
+        roots = (start for start in self.starts() if not start.parent and start.kind.own_work)
         return (start for start in roots if workspace is None or start.workspace == str(workspace))
 
     def last_in(self, workspace: Path | None) -> str | None:

@@ -50,7 +50,7 @@ def export(store: Store, target: Path, redactor_of: Callable[[str], Redactor]) -
 
 def _chat(store: Store, run: str, redactor_of: Callable[[str], Redactor]) -> Json:
     start, events = store.start(run), list(store.events(run))
-    if start.purpose == "refine" or not (end := _good_until(events)):
+    if start.kind.refiner or not (end := _good_until(events)):
         return None
     try:
         check_not_holdout(store, run)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from harness.base.errors import UsageError
-from harness.edits.subject import HOLDOUT, Record, Subject, subject_of
+from harness.edits.subject import Record, Subject, subject_of
 from harness.entries.project import Project
 from harness.features.other_agents import ForeignLog, read_foreign
 from harness.trajectory.events import RunStarted
@@ -18,7 +18,7 @@ def read_subject(path: Path, store: Store, workspace: Path) -> tuple[ForeignLog,
     assert isinstance(start, RunStarted)
     if log.id in store.ids():
         subject_of(store, log.id)  # It refuses a run that has seen a holdout case.
-    elif start.purpose == "eval" and (start.parent or (start.name or "").startswith(HOLDOUT)):
+    elif start.at_holdout or (start.kind.attempt and start.parent):
         raise UsageError(
             f"Run {log.id} may have seen a holdout case, so learning from it would spoil the gate. "
             "Refine from a `train` case or an ordinary run."

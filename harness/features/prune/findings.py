@@ -109,11 +109,9 @@ def expired(inventory: Inventory) -> list[Finding]:
 def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding], str]:
     """The findings, and a sentence on what they rest on."""
     repository, now = inventory.repository, time.time()
-    recent = [each for each in runs_with(repository, thresholds.since) if each[1].purpose != "refine"]
+    recent = [each for each in runs_with(repository, thresholds.since) if not each[1].kind.refiner]
     # An attempt at a case can show that an entry is used, and not that daily work does without it.
-    work = sorted(
-        (moment(s.time), s.project) for _, s in recent if not s.parent and s.purpose in ("task", "chat")
-    )
+    work = sorted((moment(s.time), s.project) for _, s in recent if not s.parent and s.kind.own_work)
     uses, named, shared = uses_in(recent), _named(inventory), shared_counts(repository)
     whose = "Nor do teammates' counts have it." if shared.people else "Only one machine's logs were read."
     chances: dict[tuple[str, ...], list[float]] = {}

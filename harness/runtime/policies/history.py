@@ -103,7 +103,7 @@ class History(Policy):
         starts = (
             start
             for start in store.starts()
-            if start.parent is None and start.purpose in ("task", "chat")
+            if start.parent is None and start.kind.own_work
             if start.workspace == root.workspace and start.run != root.run
         )
         ranked = []

@@ -18,8 +18,8 @@ _REFUSED = ("request_approval", "request_sandbox", "harness.edit", "refine.run")
 class Planning(Policy):
     observes = (RunResumed, ApprovalAsked, ApprovalDecided, Message)
 
-    def __init__(self, run: Run, approvals: Approvals) -> None:
-        self.run, self._approvals = run, approvals
+    def __init__(self, run: Run, approvals: Approvals, in_chat: bool) -> None:
+        self.run, self._approvals, self._in_chat = run, approvals, in_chat
         self._plans = run.start.terms.plan is not None
         self._switched = int(self._plans)  # the event at which it last began or ceased to plan
         self._asked: set[str] = set()
@@ -94,9 +94,7 @@ class Planning(Policy):
 
     def _unapproved(self, plan: Json) -> Ending:
         run, terms = self.run, self.run.state.terms
-        onward = (
-            "/plan off" if run.start.purpose == "chat" else f'`harness resume {run.id} --no-plan "Go on."`'
-        )
+        onward = "/plan off" if self._in_chat else f'`harness resume {run.id} --no-plan "Go on."`'
         text = f"The plan is not approved, so nothing was changed. {onward} lets it write."
         if terms.until or terms.goal or terms.schema is not None:  # "done" would claim that these hold.
             return Ending("blocked", text, answer=plan)

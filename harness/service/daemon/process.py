@@ -243,11 +243,7 @@ class DaemonService(Service):
             hosted.forget(family.id)
 
     def idle(self, family: Family) -> None:
-        if (
-            not self.ending.is_set()
-            and family.root.start.purpose in ("task", "chat")
-            and family.root.kernel.used
-        ):
+        if not self.ending.is_set() and family.root.start.kind.own_work and family.root.kernel.used:
             try:
                 spec = family.sandboxes.spec_like(family.root.state, self.host.next_seed)
             except (HarnessError, OSError):
