@@ -104,10 +104,10 @@ def bench(tmp_path, model):
 
 
 @pytest.fixture
-def desk(tmp_path):
-    from tests.support.desk import desk_in
+def checkout(tmp_path):
+    from tests.support.checkout import checkout_in
 
-    return desk_in(tmp_path / "harness")
+    return checkout_in(tmp_path / "harness")
 
 
 @pytest.fixture

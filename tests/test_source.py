@@ -12,6 +12,11 @@ TOP = Path(__file__).parents[1]
 FROM_GIT = {"url": "https://me:pw@example.com/gh.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
 
 
+def sources_with(pattern):
+    files = (path for package in ("harness", "cli") for path in (TOP / package).rglob("*.py"))
+    return [path.relative_to(TOP).as_posix() for path in files if re.search(pattern, path.read_text())]
+
+
 @pytest.mark.parametrize(
     ("record", "wanted"),
     [
@@ -32,10 +37,10 @@ def test_a_missing_extra_is_installed_from_where_this_copy_came(
     assert shlex.split(advice)[-len(wanted) :] == wanted
 
 
-def test_an_upgrade_is_not_pinned_to_the_installed_commit(desk, installed_from):
+def test_an_upgrade_is_not_pinned_to_the_installed_commit(checkout, installed_from):
     installed_from(FROM_GIT)
-    write(desk.folder, {"harness.yaml": "format: 2\n"})
-    assert "--upgrade 'git-harness @ git+https://example.com/gh.git'" in desk.refusal("compile")
+    write(checkout.folder, {"harness.yaml": "format: 2\n"})
+    assert "--upgrade 'git-harness @ git+https://example.com/gh.git'" in checkout.refusal("compile")
 
 
 def test_no_message_or_page_advises_the_bare_name():
@@ -51,13 +56,19 @@ def test_no_message_or_page_advises_the_bare_name():
 
 def test_no_pattern_has_a_possessive_group():
     """Python before 3.11.5 mismatches them, which left secrets unmasked. An atomic group does as well."""
-    possessive = re.compile(r"\)(?:[*+?]|\{+[\d,]+\}+)\+")
-    files = (path for package in ("harness", "cli") for path in (TOP / package).rglob("*.py"))
-    assert [path for path in files if possessive.search(path.read_text())] == []
+    assert sources_with(r"\)(?:[*+?]|\{+[\d,]+\}+)\+") == []
 
 
 def test_no_code_calls_what_a_python_built_for_an_old_c_library_lacks():
     """Conda's Python has none of these, and Landlock did not start there."""
-    lacking = re.compile(r"\b(os\.(memfd_create|pidfd_open|copy_file_range|getrandom)|pidfd_send_signal)\(")
-    files = (path for package in ("harness", "cli") for path in (TOP / package).rglob("*.py"))
-    assert [path for path in files if lacking.search(path.read_text())] == []
+    assert (
+        sources_with(r"\b(os\.(memfd_create|pidfd_open|copy_file_range|getrandom)|pidfd_send_signal)\(") == []
+    )
+
+
+def test_one_file_says_what_a_runs_purpose_means():
+    assert sources_with(r"\.purpose (==|!=|in|not in) ") == ["harness/trajectory/kinds.py"]
+
+
+def test_only_the_reader_of_the_first_releases_logs_searches_a_reason_for_words():
+    assert sources_with(r'" in \(?[\w.]+\.reason\b') == ["harness/runtime/run.py"]

@@ -9,7 +9,7 @@ from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, warn
 
 if TYPE_CHECKING:
-    from harness.edits.why import RunRecord, Step
+    from harness.edits.why import Revision, RunRecord
     from harness.entries.repository import Repository
 
 _LINES, _NOTES = 14, 3  # of one edit's evidence, and of the ratings of one change
@@ -94,7 +94,7 @@ def _counted(outcomes: "list[RunRecord]") -> dict[str, object]:
     return {**vars(tally(outcomes))}
 
 
-def _as_row(repository: "Repository", step: "Step") -> dict[str, object]:
+def _as_row(repository: "Repository", step: "Revision") -> dict[str, object]:
     from harness.entries.repository import layer_named
 
     edit = step.edit
@@ -108,7 +108,7 @@ def _as_row(repository: "Repository", step: "Step") -> dict[str, object]:
     }
 
 
-def _show(repository: "Repository", step: "Step") -> None:
+def _show(repository: "Repository", step: "Revision") -> None:
     from harness.base.text import one_line
     from harness.edits.reviewing import review_of
     from harness.entries.repository import layer_named

@@ -10,7 +10,7 @@ from harness.cli.output import note, print_json, say, table, warn
 from harness.cli.values import Count, money
 
 if TYPE_CHECKING:
-    from harness.features.mining.mine import Mined, Step
+    from harness.features.mining.mine import Mined, Tried
 
 
 @click.command()
@@ -39,7 +39,7 @@ def mine_command(place: Place, as_json: bool, trust: bool, **choices: Any) -> No
         raise click.UsageError("--command and --setup cannot be empty.")
     repository, options = place.under_test(always=True), Options(place.workspace, **choices)
 
-    def watch(step: "Step") -> None:
+    def watch(step: "Tried") -> None:
         line = f"[{step.made} of {step.tried}] {step.commit[:10]} {one_line(step.title, 50)}: {step.outcome}"
         note(line, dim=step.outcome != "case")
 

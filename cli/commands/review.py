@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from harness.edits.decisions import Reword
     from harness.edits.edit import Edit
     from harness.entries.repository import Repository
-    from harness.service.operations import Source
+    from harness.service.operations import ForeignSource
 
 _SHOWN = 5  # pending edits; more are listed
 
@@ -117,7 +117,7 @@ def refine_command(
     sys.exit(EXIT_CODES[result.status])
 
 
-def _describe(source: "Source", quiet: bool) -> None:
+def _describe(source: "ForeignSource", quiet: bool) -> None:
     from harness.base.text import count, one_line
 
     if not quiet:

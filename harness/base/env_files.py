@@ -44,7 +44,7 @@ def settings_in(path: PurePath, text: str) -> Iterator[tuple[str, str]]:
     return ((each.key, each.value) for each in parse_stream(io.StringIO(text)) if each.key and each.value)
 
 
-class Search:
+class EnvFiles:
     """The `.env` files and their templates under some folders, nearest first."""
 
     def __init__(self) -> None:

@@ -39,7 +39,7 @@ _LISTED = 25
 
 
 @dataclass(frozen=True)
-class Record:
+class RunLog:
     """One log. With no `store` it is another agent's, named by `origin`."""
 
     run: str
@@ -51,7 +51,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Subject:
-    records: tuple[Record, ...]  # an edit cites the first unless it names another
+    records: tuple[RunLog, ...]  # an edit cites the first unless it names another
     project: Project
     model: ModelSettings | None = None  # that the first record's run used last
     title: str = ""  # what to call several runs
@@ -102,7 +102,7 @@ def subject_of(store: Store, *runs: str) -> Subject:
         check_not_holdout(store, run)
     projects = {run: _project(store.start(run)) for run in runs}
     members = {member: projects[run] for run in runs for member in store.family(run)}
-    records = tuple(Record(run, tuple(store.events(run)), store, project=of) for run, of in members.items())
+    records = tuple(RunLog(run, tuple(store.events(run)), store, project=of) for run, of in members.items())
     models = [e.model for e in records[0].events if isinstance(e, ev.RunStarted | ev.RunResumed)]
     return Subject(records, projects[runs[0]], models[-1])
 
@@ -138,7 +138,7 @@ class Recurrence:
         return f"A {self.what} in {count(len(self.places), 'run')} ({places}): {one_line(self.example, 200)}"
 
 
-def recurrences(records: Sequence[Record]) -> list[Recurrence]:
+def recurrences(records: Sequence[RunLog]) -> list[Recurrence]:
     """Those in the most runs first. Repeats inside one family of runs count once."""
     groups: dict[What, list[Recurrence]] = {}
     for record in records:
@@ -155,7 +155,7 @@ def recurrences(records: Sequence[Record]) -> list[Recurrence]:
     return sorted(found, key=lambda group: -len(group.places))
 
 
-def _happenings(record: Record) -> Iterator[tuple[What, int, str, frozenset[str]]]:
+def _happenings(record: RunLog) -> Iterator[tuple[What, int, str, frozenset[str]]]:
     start, cells = record.events[0], {}
     asked = isinstance(start, ev.RunStarted) and bool(start.forked_from)
     anonymous = isinstance(start, ev.RunStarted) and start.parent and not start.agent

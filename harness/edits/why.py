@@ -39,7 +39,7 @@ class RunRecord:
 
 
 @dataclass(frozen=True)
-class Tally:
+class RunCounts:
     runs: int
     passed: int
     failed: int
@@ -47,10 +47,10 @@ class Tally:
     bad: int
 
 
-def tally(records: Iterable[RunRecord]) -> Tally:
+def tally(records: Iterable[RunRecord]) -> RunCounts:
     found = list(records)
     checks, ratings = [each.passed for each in found], [each.rating for each in found]
-    return Tally(
+    return RunCounts(
         len(found), checks.count(True), checks.count(False), ratings.count("good"), ratings.count("bad")
     )
 
@@ -91,7 +91,7 @@ def _trees(event: ev.RunStarted | ev.HarnessChanged) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Step:
+class Revision:
     """An edit, in any state, or a commit that is no edit: a person's own change, a rewording, a revert."""
 
     layer: Layer
@@ -110,7 +110,7 @@ class Story:
     path: str  # from the harness's folder; a skill's is its folder
     exists: bool
     shallow: bool  # the clone lacks older commits
-    steps: list[Step]  # latest first
+    steps: list[Revision]  # latest first
     saw: list[RunRecord]  # any version, even one that was never committed
     others: list[RunRecord]
     teammates: Counts | None  # none if nobody shares counts
@@ -137,7 +137,7 @@ def why(repository: Repository, reference: str, start: Path) -> Story:
     found = run_records(
         {start.run: (store, start) for p in pasts for store, start in runs_with(p.repository)}.values(), entry
     )
-    saw, steps = [record for record in found if record.trees], list[Step]()
+    saw, steps = [record for record in found if record.trees], list[Revision]()
     for past in pasts:
         own = _steps(past.repository, past.places[entry], [e for e in past.edits if e.header.entry == entry])
         if past is main or entry not in past.present:  # Otherwise the runs saw the one that hides it.
@@ -209,7 +209,7 @@ def _resolve(pasts: list[_Past], reference: str, start: Path) -> str:
     return found[0]
 
 
-def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[Step]:
+def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[Revision]:
     """In Git's order, after the edits that are on no commit of HEAD."""
     head, paths = repository.head(), [repository.outer(root) for root in roots]
     commits = (
@@ -219,19 +219,19 @@ def _steps(repository: Repository, roots: list[str], edits: list[Edit]) -> list[
     for commit, time, author, subject in ((c.id, c.authored, c.author, c.subject) for c in commits):
         brought: list[Edit | None] = [edit for edit in left if edit.commit == commit]
         steps += [
-            Step(repository.layer, commit, time, author, subject, edit, []) for edit in brought or [None]
+            Revision(repository.layer, commit, time, author, subject, edit, []) for edit in brought or [None]
         ]
         left = [edit for edit in left if edit.commit != commit]
-    return [*(Step(e.layer, e.commit, e.header.time, "", e.header.summary, e, []) for e in left), *steps]
+    return [*(Revision(e.layer, e.commit, e.header.time, "", e.header.summary, e, []) for e in left), *steps]
 
 
-def _attribute(repository: Repository, roots: list[str], steps: list[Step], saw: list[RunRecord]) -> None:
+def _attribute(repository: Repository, roots: list[str], steps: list[Revision], saw: list[RunRecord]) -> None:
     """A run counts for the step that first wrote the text that it saw."""
     seen = sorted({tree for record in saw for tree in record.trees})
     names = [f"{step.commit}:{repository.outer(root)}" for step in steps for root in roots]
     said = object_ids(repository.git, [*names, *(f"{tree}:{root}" for tree in seen for root in roots)])
     versions = [{oid for oid in said[at : at + len(roots)] if oid} for at in range(0, len(said), len(roots))]
-    writers: dict[str, Step] = {}
+    writers: dict[str, Revision] = {}
     for step, version in zip(steps, versions, strict=False):
         # While it was pending, runs saw the edit as it was made, whatever it was reworded to.
         made = (blob[1] for blob in step.edit.changes.values() if blob) if step.edit else ()

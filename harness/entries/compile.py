@@ -24,7 +24,7 @@ from harness.entries.frontmatter import read_entry
 from harness.entries.names import kind_of, kind_under, name_of, place_of, python_name, root_of
 from harness.entries.repository import CONFIG, MANIFESTS, MCP_FILE, Repository, cache_folder
 from harness.git.command import Git
-from harness.git.objects import sized
+from harness.git.objects import Item, sized
 
 _COMPILER = "compile config documents entry foreign frontmatter yaml_text ../base/settings"
 _CODE = (".py", ".pyc", ".so", ".sh", ".js", ".mjs", ".ts", ".rb")
@@ -181,14 +181,7 @@ def signatures(source: bytes) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Item:
-    mode: str
-    oid: str
-    size: int
-
-
-@dataclass(frozen=True)
-class Source:
+class EntrySource:
     kind: Kind
     path: str
     oid: str  # changes whenever anything that the entry is read from does
@@ -198,10 +191,10 @@ class Source:
 def list_items(git: Git, tree: str) -> dict[str, Item]:
     # As UTF-8 whatever the locale, which must not change what a tree compiles to.
     found = sized(git, tree, folders=True).items()
-    return {os.fsencode(path).decode(errors="surrogateescape"): Item(*item) for path, item in found}
+    return {os.fsencode(path).decode(errors="surrogateescape"): item for path, item in found}
 
 
-def find_sources(items: Mapping[str, Item]) -> tuple[list[Source], list[Problem]]:
+def find_sources(items: Mapping[str, Item]) -> tuple[list[EntrySource], list[Problem]]:
     sources, problems = [], []
     linked, with_code = set(), set()
     for path, item in items.items():
@@ -218,7 +211,7 @@ def find_sources(items: Mapping[str, Item]) -> tuple[list[Source], list[Problem]
             problems.append(Problem(_shown(path), None, "This is not a usable file name.", "Rename it."))
             linked.add(owner)
         elif kind := kind_of(path):
-            sources.append(Source(kind, path, items[owner].oid if kind == "skill" else item.oid))
+            sources.append(EntrySource(kind, path, items[owner].oid if kind == "skill" else item.oid))
         elif under == "skill" and (path.endswith(_CODE) or item.mode == "100755" or "scripts" in parts):
             with_code.add(owner)
     skills = {source.path.rpartition("/")[0] for source in sources if source.kind == "skill"}
@@ -249,7 +242,7 @@ def oversized(path: str) -> Problem:
 
 
 def read_sources(
-    git: Git, items: Mapping[str, Item], sources: list[Source]
+    git: Git, items: Mapping[str, Item], sources: list[EntrySource]
 ) -> list[tuple[Entry | None, list[Problem]]]:
     modules = {s.path: s.path.rpartition("/")[0] + "/skill.py" for s in sources if s.kind == "skill"}
     modules = {path: module for path, module in modules.items() if module in items}
@@ -258,7 +251,7 @@ def read_sources(
 
 
 def _read(
-    source: Source, module: str | None, content: dict[str, bytes]
+    source: EntrySource, module: str | None, content: dict[str, bytes]
 ) -> tuple[Entry | None, list[Problem]]:
     name = name_of(source.kind, source.path)
     if name.startswith("-") or ".." in name:

@@ -68,7 +68,7 @@ _SETTINGS = """
 _VALUED = ("-C", "-c", "--config-env")
 
 
-class Refused(Exception):
+class WriteRefused(Exception):
     pass
 
 
@@ -133,7 +133,7 @@ class Shadow:
             capture_output=True,
         )
         if check and done.returncode:
-            raise Refused(os.fsdecode(done.stderr).strip())
+            raise WriteRefused(os.fsdecode(done.stderr).strip())
         return os.fsdecode(done.stdout)
 
     def _paths(self, *args: str, **env: str) -> list[str]:
@@ -230,14 +230,14 @@ class Shadow:
                 os.write(2, line)
         if stopped := next((verb for name, verb in _STOPPED.items() if (self._folder / name).exists()), None):
             self._git(stopped, "--abort", check=False)
-            raise Refused(
+            raise WriteRefused(
                 f"this {stopped} stopped part-way, and the sandbox leaves none half done. "
                 "A plain `git merge`, or `git cherry-pick` of one commit, lets you resolve conflicts"
             )
         if git.returncode < 0:
-            raise Refused("it was interrupted")
+            raise WriteRefused("it was interrupted")
         if git.returncode and blocked and self._began:
-            raise Refused("it would change a file that is read-only here, such as one of the harness")
+            raise WriteRefused("it would change a file that is read-only here, such as one of the harness")
         if (self._folder / "config").read_bytes() != settings:
             print("sandbox: Git's settings are read-only, so no upstream was recorded.", file=sys.stderr)
         return git.returncode
@@ -265,9 +265,9 @@ def ask(settings: dict[str, Any], request: dict[str, object], pack: bytes = b"")
             line.shutdown(socket.SHUT_WR)
             reply = json.load(line.makefile("rb"))
         except (OSError, ValueError) as error:
-            raise Refused(f"the runner did not answer ({error})") from error
+            raise WriteRefused(f"the runner did not answer ({error})") from error
     if reply["refusal"]:
-        raise Refused(reply["refusal"])
+        raise WriteRefused(reply["refusal"])
     return list(reply["left_out"])
 
 
@@ -286,7 +286,7 @@ def transact(settings: dict[str, Any], verb: str, commands: Sequence[Sequence[st
             code = next(filter(None, (shadow.run(*command) for command in commands)), 0)
             if not code or len(commands) == 1:
                 shadow.hand_over()
-        except Refused as refusal:
+        except WriteRefused as refusal:
             if shadow:
                 shadow.put_files_back()
             print(f"sandbox: Git changed nothing, because {str(refusal).rstrip('.')}.", file=sys.stderr)

@@ -16,7 +16,7 @@ import msgspec
 from harness.base.conversation import Json
 from harness.models.formats.chat import CHAT
 from harness.models.providers import Key
-from harness.models.wire import Body, Failure, Format, OnText, Reply
+from harness.models.wire import Body, Failure, Format, OnText, RawReply
 
 if TYPE_CHECKING:
     import ssl
@@ -120,7 +120,7 @@ class Direct:
     proxy: str | None = None
     format: Format = CHAT
 
-    async def send(self, body: Body, on_text: OnText | None) -> Reply:
+    async def send(self, body: Body, on_text: OnText | None) -> RawReply:
         session = await self.connections.session()
         import aiohttp
 
@@ -137,7 +137,7 @@ class Direct:
         except (aiohttp.ClientError, ConnectionError) as error:
             raise Failure(str(error) or type(error).__name__) from error
 
-    async def _read(self, response: "aiohttp.ClientResponse", on_text: OnText | None) -> Reply:
+    async def _read(self, response: "aiohttp.ClientResponse", on_text: OnText | None) -> RawReply:
         if response.status != 200:
             raise _failure(response, await response.read())
         labelled = response.content_type == "text/event-stream"

@@ -7,7 +7,7 @@ from harness.base.text import estimate_tokens
 from harness.models.interface import ContextOverflow
 from harness.models.listings import Server
 from harness.models.prices import DEFAULT_WINDOW, Listing
-from harness.models.wire import Body, OnText, Reply, Transport
+from harness.models.wire import Body, OnText, RawReply, Transport
 
 
 async def is_there(server: Server) -> bool:
@@ -29,7 +29,7 @@ class CutCheck:
     unknown: Server | None = None  # It is asked what it is after its first reply, so as to hold up no start.
     applies: bool = True
 
-    async def send(self, body: Body, on_text: OnText | None) -> Reply:
+    async def send(self, body: Body, on_text: OnText | None) -> RawReply:
         reply = await self.inner.send(body, on_text)
         if self.unknown:
             self.applies, self.unknown = await is_there(self.unknown), None

@@ -11,7 +11,7 @@ from harness.base import syntax
 from harness.base.conversation import Answered, Call, Json, Observed
 from harness.base.text import encodable, one_line
 from harness.models.interface import ModelInfo, Request
-from harness.models.wire import Reply
+from harness.models.wire import RawReply
 
 _OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([\w+-]*)[^`]*")
 _PYTHON = ("python", "python3", "py", "ipython")
@@ -29,7 +29,7 @@ _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 _REPEATS = 100
 
 
-class Problem(Enum):
+class Unusable(Enum):
     """Why a reply is no answer: what the model is told, and a clause for a person."""
 
     CUT = (
@@ -55,15 +55,15 @@ class Problem(Enum):
 
 
 _BY_FINISH_REASON = {
-    "length": Problem.CUT,
-    "content_filter": Problem.FILTERED,
-    "model_armor": Problem.FILTERED,
-    "pup_limited_disabled": Problem.FILTERED,
-    "model_length": Problem.CUT,
-    MALFORMED: Problem.MALFORMED,
-    "unexpected_tool_call": Problem.MALFORMED,
-    "too_many_tool_calls": Problem.MALFORMED,
-    "missing_thought_signature": Problem.MALFORMED,
+    "length": Unusable.CUT,
+    "content_filter": Unusable.FILTERED,
+    "model_armor": Unusable.FILTERED,
+    "pup_limited_disabled": Unusable.FILTERED,
+    "model_length": Unusable.CUT,
+    MALFORMED: Unusable.MALFORMED,
+    "unexpected_tool_call": Unusable.MALFORMED,
+    "too_many_tool_calls": Unusable.MALFORMED,
+    "missing_thought_signature": Unusable.MALFORMED,
 }
 
 
@@ -74,7 +74,7 @@ def is_abnormal(finish_reason: str | None) -> bool:
 
 def retold(problem: str | None) -> str:
     """A problem as a clause for a person. A log stores only the advice, so that is what is given."""
-    return next((each.clause for each in Problem if each.advice == problem), (problem or "").rstrip("."))
+    return next((each.clause for each in Unusable if each.advice == problem), (problem or "").rstrip("."))
 
 
 def fence(code: str) -> str:
@@ -139,13 +139,13 @@ def new_call_id() -> str:
     return f"call_{os.urandom(8).hex()}"
 
 
-def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered, str, Problem | None]:
+def interpret(reply: RawReply, request: Request, info: ModelInfo) -> tuple[Answered, str, Unusable | None]:
     """The turn, the thinking behind it, and its problem."""
     text, thinking = _words(reply.message)
     carried = _carried(reply.message, text)
     native: dict[str, Json] = {"message": carried} if carried else {}
     if _loops(text) or reply.finish_reason == LOOPING:
-        return Answered(text[:200], (), info.name), thinking, Problem.LOOPS
+        return Answered(text[:200], (), info.name), thinking, Unusable.LOOPS
     if problem := _BY_FINISH_REASON.get(str(reply.finish_reason).lower()):
         return Answered(text, (), info.name), thinking, problem
     calls: list[Call] = []
@@ -157,7 +157,7 @@ def interpret(reply: Reply, request: Request, info: ModelInfo) -> tuple[Answered
         calls += made
         native |= {"calls": kept} if kept else {}
     if not calls and not text.strip():
-        return Answered("", (), info.name), thinking, Problem.EMPTY
+        return Answered("", (), info.name), thinking, Unusable.EMPTY
     native = {} if info.fenced else reply.native or native
     return Answered(text, tuple(calls), info.name, native), thinking, None
 

@@ -25,7 +25,7 @@ from harness.models.interface import (
     Request,
 )
 from harness.models.providers import Key
-from harness.models.wire import Body, Concession, Failure, Format, Reply, Transport
+from harness.models.wire import Body, Concession, Failure, Format, RawReply, Transport
 
 LONGEST_WAIT = 300
 FIRST_WAIT = 0.5
@@ -116,7 +116,7 @@ class Learnt:
 
 
 @dataclass(frozen=True)
-class Draft:
+class Outgoing:
     """A request, the concessions of its conversation, and the body that they give."""
 
     request: Request
@@ -168,25 +168,25 @@ class ServedModel:
         assert self.other
         return await replace(self.other, fallback=self.fallback).complete(request)
 
-    def _first_draft(self, request: Request) -> Draft:
+    def _first_draft(self, request: Request) -> Outgoing:
         draft = self._draft(request, exchanges.conceded(request, self.info))
         if not (limit := self.learnt.tokens_a_minute):
             return draft
         room = limit - estimate_tokens(str(draft.body)) * 5 // 4  # The estimate is rough.
         return self._within(draft, max(room, _LEAST_OUTPUT))
 
-    def _draft(self, request: Request, conceded: tuple[str, ...]) -> Draft:
+    def _draft(self, request: Request, conceded: tuple[str, ...]) -> Outgoing:
         body = self.format.build(replace(request, forgotten=conceded.count(exchanges.FORGET.name)), self.info)
         for concession in self.format.concessions:
             if concession.name in conceded or concession.name in self.learnt.concessions:
                 body = concession.change(body)
-        return Draft(request, conceded, body)
+        return Outgoing(request, conceded, body)
 
-    def _within(self, draft: Draft, room: int) -> Draft:
+    def _within(self, draft: Outgoing, room: int) -> Outgoing:
         room = min(room, exchanges.output_limit(draft.request, self.info))
         return self._draft(replace(draft.request, max_output_tokens=room), draft.conceded)
 
-    def _redraft(self, draft: Draft, failure: Failure) -> Draft | None:
+    def _redraft(self, draft: Outgoing, failure: Failure) -> Outgoing | None:
         """Another draft that answers the server's complaint, if there is one."""
         if found := _PER_MINUTE.search(failure.text):
             limit = self.learnt.tokens_a_minute = int(found[1])
@@ -211,7 +211,7 @@ class ServedModel:
             return []
         return [each for each in self.format.concessions if re.search(each.complaint, failure.text, re.I)]
 
-    async def _attempt(self, draft: Draft) -> Reply | Failure:
+    async def _attempt(self, draft: Outgoing) -> RawReply | Failure:
         seconds = self.info.settings.timeout
         try:
             async with asyncio.timeout(seconds):
@@ -219,12 +219,12 @@ class ServedModel:
         except TimeoutError:
             return Failure(f"no answer within its `timeout` of {seconds:g} s")
         except Failure as failure:
-            return Reply({}, replies.MALFORMED) if _BAD_CALL.search(failure.text) else failure
+            return RawReply({}, replies.MALFORMED) if _BAD_CALL.search(failure.text) else failure
         if str(reply.finish_reason).lower() in replies.BROKEN:
             return Failure(f"the generation broke off with {reply.finish_reason}")
         return reply
 
-    async def _send(self, draft: Draft) -> tuple[Reply, Draft]:
+    async def _send(self, draft: Outgoing) -> tuple[RawReply, Outgoing]:
         name, retries = self.info.name, self.info.settings.retries
         attempt, may_renew = 0, self.key.renewable
         while isinstance(outcome := await self._attempt(draft), Failure):
@@ -250,7 +250,7 @@ class ServedModel:
             await asyncio.sleep(wait)
         return outcome, draft
 
-    def _usage(self, reply: Reply, body: Body) -> Usage:
+    def _usage(self, reply: RawReply, body: Body) -> Usage:
         """A server that counts nothing gets an estimate, so that limits still hold."""
         raw = reply.usage
         counts = raw | (raw.get("prompt_tokens_details") or raw.get("input_tokens_details") or {})

@@ -27,7 +27,7 @@ from harness.models.formats import chat
 from harness.models.interface import ModelInfo
 from harness.models.providers import CLOUD_VARIABLES, Key
 from harness.models.replies import LOOPING, is_abnormal
-from harness.models.wire import Failure, Reply
+from harness.models.wire import Failure, RawReply
 
 GUEST = ContextVar("guest", default=False)  # The process is a caller's, and must be left as it was.
 # Without these it goes online for its tables, and loads any `.env` that it finds.
@@ -166,7 +166,7 @@ class ThroughLitellm:
     info: ModelInfo
     environ: Mapping[str, str] = field(repr=False)
 
-    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
+    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> RawReply:
         litellm = await load()
         try:
             with unlogged():
@@ -176,7 +176,7 @@ class ThroughLitellm:
             raise
         except Exception as error:  # litellm lets through whatever a provider's adapter raises.
             if "repeating the same chunk" in str(error):
-                return Reply({}, LOOPING)
+                return RawReply({}, LOOPING)
             raise self._failure(error) from error
         # For these, litellm reports `tool_calls` whenever there is a call, even one that the limit cut.
         hides_cuts = self.provider in ("gemini", "vertex_ai", "ollama_chat")
@@ -240,7 +240,7 @@ def _may_think(body: dict[str, Json]) -> bool:
     return opening is None or "thinking_blocks" in opening
 
 
-async def _streamed(response: Any, on_text: Callable[[str], None]) -> Reply:
+async def _streamed(response: Any, on_text: Callable[[str], None]) -> RawReply:
     stream = chat.Chunks(on_text)
     if parse := getattr(response.completion_stream, "chunk_parser", None):
 

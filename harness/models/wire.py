@@ -1,4 +1,4 @@
-"""What a format and a client exchange: a body out, a `Reply` or a `Failure` back."""
+"""What a format and a client exchange: a body out, a `RawReply` or a `Failure` back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ OnText = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Reply:
+class RawReply:
     """`message` is in the shape of Chat Completions. `native` is what another format must get back."""
 
     message: dict[str, Json]
@@ -30,7 +30,7 @@ class Failure(Exception):
 
 
 class Transport(Protocol):
-    async def send(self, body: Body, on_text: OnText | None) -> Reply:
+    async def send(self, body: Body, on_text: OnText | None) -> RawReply:
         """One attempt, streamed if there is an `on_text`."""
 
 
@@ -39,7 +39,7 @@ class Stream(Protocol):
 
     def add(self, event: Json) -> None: ...
 
-    def reply(self) -> Reply: ...
+    def reply(self) -> RawReply: ...
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def bearer(key: str | None) -> dict[str, str]:
 class Format:
     path: str
     build: Callable[[Request, ModelInfo], Body]
-    read: Callable[[Json], Reply]
+    read: Callable[[Json], RawReply]
     stream: Callable[[OnText], Stream]
     concessions: tuple[Concession, ...]
     headers: Callable[[str | None], dict[str, str]] = bearer

@@ -37,7 +37,7 @@ _PATCH = "start.patch"
 
 
 @dataclass(frozen=True)
-class Pin:
+class PinnedRun:
     name: str
     run: str
     case: str  # this and `paths` are from the harness's folder
@@ -59,7 +59,7 @@ def pin(
     commit: bool = True,
     trust: bool = False,
     environ: Mapping[str, str] = os.environ,
-) -> Pin:
+) -> PinnedRun:
     """Writes nothing unless the case is proved and the recording replays. In a loop, call it in a thread."""
     store, tree = Store(repository.runs), trees.snapshot(repository)
     start = store.start(run)
@@ -103,7 +103,7 @@ def pin(
             made = _commit(repository, draft, f"Pin {name}\n\nPinned-From: {run}", config.sign)
         else:
             _place(repository, draft, paths)
-    return Pin(
+    return PinnedRun(
         name,
         run,
         paths[0],

@@ -43,7 +43,7 @@ class Secrets:
 
     def __init__(self, config: Config, *workspaces: str | Path) -> None:
         self._config = config
-        self._search = env_files.Search()
+        self._search = env_files.EnvFiles()
         self._tops: set[Path] = set()
         self._known: dict[Secret, Secret] = {}  # as it was found, and as it is to be masked
         self._sources: object = None

@@ -31,7 +31,7 @@ Verdict = tuple[Status, str]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     name: str
     status: Status
     detail: str
@@ -39,7 +39,7 @@ class Finding:
 
 def examine(
     find: Callable[[], Repository], workspace: Path, model: str | None, base_url: str | None, trusted: bool
-) -> list[Finding]:
+) -> list[Diagnosis]:
     usable: list[tuple[Repository, Config]] = []
 
     def harness() -> Verdict:
@@ -54,19 +54,21 @@ def examine(
     if usable:
         repository, config = usable[0]
         unused = in_place.not_loaded(layers_of(repository), Project.at(workspace), workspace)
-        found += [Finding("instructions", "warning", each) for each in unused]
+        found += [Diagnosis("instructions", "warning", each) for each in unused]
         found += asyncio.run(_model(config, model, base_url))
         found.append(_check("kernel", lambda: asyncio.run(_kernel(repository, config, workspace))))
     else:
-        found += [Finding(name, "warning", "Not checked: mend the harness.") for name in ("model", "kernel")]
+        found += [
+            Diagnosis(name, "warning", "Not checked: mend the harness.") for name in ("model", "kernel")
+        ]
     return [*found, _check("sandbox", _sandbox), _check("daemon", _daemon)]
 
 
-def _check(name: str, check: Callable[[], Verdict]) -> Finding:
+def _check(name: str, check: Callable[[], Verdict]) -> Diagnosis:
     try:
-        return Finding(name, *check())
+        return Diagnosis(name, *check())
     except (HarnessError, OSError) as error:
-        return Finding(name, "failed", str(error))
+        return Diagnosis(name, "failed", str(error))
 
 
 def _git() -> Verdict:
@@ -76,7 +78,7 @@ def _git() -> Verdict:
     return "ok", said
 
 
-async def _model(config: Config, name: str | None, base_url: str | None) -> list[Finding]:
+async def _model(config: Config, name: str | None, base_url: str | None) -> list[Diagnosis]:
     """Only a model that was named is called."""
     downloads: list[str] = []
     notices: list[str] = []
@@ -94,15 +96,15 @@ async def _model(config: Config, name: str | None, base_url: str | None) -> list
         because = f" ({info.chosen_because})" if info.chosen_because else ""
         words = [f"{info.name}{because}.", *notices]
         if not name:
-            return [Finding("model", "ok", " ".join([*words, "It was not called. --model tries it."]))]
+            return [Diagnosis("model", "ok", " ".join([*words, "It was not called. --model tries it."]))]
         if "reasoning" in info.traits and not info.settings.thinking:
             choice = replace(choice, thinking="medium")
-        tried = [Finding(*each) async for each in converse(await models.open(choice))]
-        return [Finding("model", "ok", " ".join(words)), *tried]
+        tried = [Diagnosis(*each) async for each in converse(await models.open(choice))]
+        return [Diagnosis("model", "ok", " ".join(words)), *tried]
     except (HarnessError, OSError) as error:
         if downloads:
-            return [Finding("model", "warning", f"{downloads[0]} The first run offers to get it.")]
-        return [Finding("model", "failed", str(error))]
+            return [Diagnosis("model", "warning", f"{downloads[0]} The first run offers to get it.")]
+        return [Diagnosis("model", "failed", str(error))]
     finally:
         await models.close()
 

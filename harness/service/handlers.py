@@ -274,7 +274,9 @@ async def _refine_from_sessions(service: Service, op: ops.StartRefineFrom) -> op
     ended = asyncio.ensure_future(refiner.idle())
     ended.add_done_callback(lambda _: sessions.remember() if refiner.state.status == "done" else None)
     events = sum(len(record.events) for record in records)
-    return ops.Started(refiner.id, ops.Source(records[0].origin or op.log, records[0].run, "", events, {}))
+    return ops.Started(
+        refiner.id, ops.ForeignSource(records[0].origin or op.log, records[0].run, "", events, {})
+    )
 
 
 async def _refine_from_review(service: Service, op: ops.StartRefineFrom) -> ops.Started:
@@ -287,7 +289,7 @@ async def _refine_from_review(service: Service, op: ops.StartRefineFrom) -> ops.
     )
     refiner.remark(f"Reading {review.subject.title}.")
     return ops.Started(
-        refiner.id, ops.Source("code review", record.run, review.sha256, len(record.events), {})
+        refiner.id, ops.ForeignSource("code review", record.run, review.sha256, len(record.events), {})
     )
 
 
@@ -297,7 +299,9 @@ async def _refine_from_log(service: Service, op: ops.StartRefineFrom) -> ops.Sta
     store, workspace = _store(op.request.harness), Path(op.request.workspace)
     log, subject = await asyncio.to_thread(read_subject, Path(op.log), store, workspace)
     refiner = await _refiner(service, op.request, subject, op.instructions)
-    return ops.Started(refiner.id, ops.Source(log.agent, log.id, log.sha256, len(log.events), log.skipped))
+    return ops.Started(
+        refiner.id, ops.ForeignSource(log.agent, log.id, log.sha256, len(log.events), log.skipped)
+    )
 
 
 HANDLERS = (

@@ -299,7 +299,7 @@ class StartRefineSince(Operation[str], tag="start_refine_since"):
     instructions: str = ""
 
 
-class Source(msgspec.Struct, frozen=True):
+class ForeignSource(msgspec.Struct, frozen=True):
     """Another agent's log, as it was read."""
 
     agent: str
@@ -311,7 +311,7 @@ class Source(msgspec.Struct, frozen=True):
 
 class Started(msgspec.Struct, frozen=True):
     refiner: str
-    source: Source
+    source: ForeignSource
 
 
 class StartRefineFrom(Operation[Started], tag="start_refine_from"):

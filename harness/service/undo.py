@@ -24,10 +24,10 @@ from harness.trajectory.events import WorkspaceChanged
 from harness.trajectory.log import Lock, Log
 from harness.trajectory.store import Store
 from harness.workspace import changes as changing
-from harness.workspace.changes import Change, patch
+from harness.workspace.changes import FileChange, patch
 from harness.workspace.restoring import restore
 from harness.workspace.snapshots import extent
-from harness.workspace.store import Blobs, Keeper, Lost, locked
+from harness.workspace.store import BlobLost, Blobs, Keeper, locked
 from harness.workspace.tracking import Tracker
 
 _NAMED = 30  # files that the model is told of by name
@@ -140,7 +140,7 @@ def diff_of(
     root, in_git = Path(event.root), _extent(Store(repository.runs).start(run))[1]
     try:
         changes = project_changes(root, in_git, [event]) if root.is_dir() else []
-    except Lost:  # `gc` has freed them.
+    except BlobLost:  # `gc` has freed them.
         return [], event.files
     if not changes:
         return [], 0
@@ -193,11 +193,11 @@ class _Past:
     def git_changes(self, to: int) -> list[ev.GitChanged]:
         return [event for event, _ in self._after(to) if isinstance(event, ev.GitChanged)]
 
-    def changes(self, to: int) -> list[Change]:
+    def changes(self, to: int) -> list[FileChange]:
         try:
             events = (event for event, _ in self._after(to) if isinstance(event, WorkspaceChanged))
             return [each for event in events for each in changing.load(Blobs.shared(), event.changes)]
-        except Lost as error:
+        except BlobLost as error:
             raise UsageError(
                 f"The checkpoints of run {self._run} are not here: {error}. "
                 "They stay under the HARNESS_HOME that the run had, until `harness gc` frees them."
@@ -215,7 +215,7 @@ class _Past:
         return [(e, own) for e, own in self._logged if (number(e) > to if own else e.time > time)]
 
 
-def _names(changes: Iterable[Change]) -> tuple[str, ...]:
+def _names(changes: Iterable[FileChange]) -> tuple[str, ...]:
     """A nested repository's history is named once, by its folder."""
     return tuple(dict.fromkeys(encodable(changing.nested_git(c.path) or c.path) for c in changes))
 
@@ -228,7 +228,7 @@ def _extent(start: ev.RunStarted) -> tuple[Path, bool]:
     return extent(project.root, bool(project.git_dirs), workspace)
 
 
-def _notice(changes: list[Change], redo: bool) -> str:
+def _notice(changes: list[FileChange], redo: bool) -> str:
     files = [change for change in changes if not change.is_folder] or changes
     named = [
         f"{change.path} ({'removed' if change.verb == 'deleted' else 'restored'})"

@@ -15,6 +15,7 @@ from harness.base.errors import HarnessError, UsageError
 from harness.trajectory import events as ev
 from harness.trajectory.event import Event
 from harness.trajectory.events import ApprovalAsked, ApprovalDecided, ApprovalKind, ChildStarted
+from harness.trajectory.kinds import Purpose
 from harness.trajectory.log import FILE_NAME, Lock, Log, backwards, decode, read, scan
 
 ADDRESS = "host"  # a file in a root run's folder: the socket of the process that has it open
@@ -28,7 +29,7 @@ class Summary(msgspec.Struct, frozen=True):
     parent: str | None
     root: str
     title: str
-    purpose: ev.Purpose
+    purpose: Purpose
     workspace: str
     model: str
     started: str

@@ -17,7 +17,7 @@ UNHELD = "unheld-"  # begins the blob of a file that the store could not take
 _LARGEST = 5 * 2**20
 
 
-class Item(NamedTuple):
+class FileState(NamedTuple):
     """A file, a link or a folder. A folder has no blob."""
 
     mode: int
@@ -29,10 +29,10 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     path: str
-    before: Item | None
-    after: Item | None
+    before: FileState | None
+    after: FileState | None
     ignored: bool = False  # by Git, when the run set to work
     unsure: bool = False  # the person may have made it
 
@@ -47,16 +47,16 @@ class Change:
         return "deleted" if not stays else "changed" if was else "added"
 
 
-def save(keeper: Keeper, changes: list[Change]) -> str:
+def save(keeper: Keeper, changes: list[FileChange]) -> str:
     # Unlike msgspec's, this JSON can hold a file name that is not UTF-8.
     name = keeper.blobs.put(json.dumps([astuple(change) for change in changes]).encode())
     keeper.keep([name, *(item.blob for c in changes for item in (c.before, c.after) if item and item.blob)])
     return name
 
 
-def load(blobs: Blobs, name: str) -> list[Change]:
+def load(blobs: Blobs, name: str) -> list[FileChange]:
     return [
-        Change(path, before and Item(*before), after and Item(*after), ignored, unsure)
+        FileChange(path, before and FileState(*before), after and FileState(*after), ignored, unsure)
         for path, before, after, ignored, unsure in json.loads(blobs.get(name))
     ]
 
@@ -67,12 +67,12 @@ def nested_git(path: str) -> str | None:
     return f"{repository}/.git" if found else None
 
 
-def joined(changes: Iterable[Change]) -> dict[str, list[Change]]:
+def joined(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
     """Each path's changes, oldest first. Those with nobody else's between them become one.
 
     A nested `.git` that was not there at first is left out, since undo never deletes a history.
     """
-    paths: dict[str, list[Change]] = {}
+    paths: dict[str, list[FileChange]] = {}
     is_new: dict[str, bool] = {}
     for change in changes:
         folder = nested_git(change.path)
@@ -90,11 +90,11 @@ def joined(changes: Iterable[Change]) -> dict[str, list[Change]]:
 
 
 def patch(
-    root: Path, in_git: bool, blobs: Blobs, changes: Iterable[Change], clean: Callable[[str], str]
+    root: Path, in_git: bool, blobs: Blobs, changes: Iterable[FileChange], clean: Callable[[str], str]
 ) -> str:
     """Each content goes through `clean`. Files whose content is not shown are named before the patch."""
     paths = {
-        path: [Change(path, _file(s.before), _file(s.after), s.ignored, s.unsure) for s in steps]
+        path: [FileChange(path, _file(s.before), _file(s.after), s.ignored, s.unsure) for s in steps]
         for path, steps in joined(changes).items()
         if not all(step.is_folder for step in steps)
     }
@@ -102,7 +102,7 @@ def patch(
     notes = [f"# Deleted {_quoted(path)}, which is not shown: it is a repository.\n" for path in histories]
     paths = {path: steps for path, steps in paths.items() if not nested_git(path)}
     ignored = kept_out_of_git(root, paths, in_git) if root.is_dir() else set()
-    rounds: list[list[Change]] = []
+    rounds: list[list[FileChange]] = []
     for path, steps in paths.items():
         private = path in ignored or any(step.ignored for step in steps)
         for number, step in enumerate(steps):  # There are several if a person's changes came between.
@@ -115,11 +115,11 @@ def patch(
     return clean("".join(notes)) + "".join(shown)
 
 
-def _file(item: Item | None) -> Item | None:
+def _file(item: FileState | None) -> FileState | None:
     return None if item is None or item.is_folder else item
 
 
-def _why_not_shown(blobs: Blobs, change: Change, ignored: bool) -> str | None:
+def _why_not_shown(blobs: Blobs, change: FileChange, ignored: bool) -> str | None:
     names = [item.blob for item in (change.before, change.after) if item]
     if is_env_file(change.path):
         return "it may hold secrets"
@@ -132,8 +132,8 @@ def _why_not_shown(blobs: Blobs, change: Change, ignored: bool) -> str | None:
     return None
 
 
-def _diff(blobs: Blobs, changes: list[Change], clean: Callable[[str], str]) -> str:
-    def cleaned(item: Item) -> tuple[str, bytes]:
+def _diff(blobs: Blobs, changes: list[FileChange], clean: Callable[[str], str]) -> str:
+    def cleaned(item: FileState) -> tuple[str, bytes]:
         text = clean(blobs.get(item.blob).decode(errors="surrogateescape"))
         return git_mode(item.mode), text.encode(errors="surrogateescape")
 

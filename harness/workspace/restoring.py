@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.files import draft_beside
-from harness.workspace.changes import UNHELD, Change, Item, joined, nested_git
+from harness.workspace.changes import UNHELD, FileChange, FileState, joined, nested_git
 from harness.workspace.ignoring import CACHES, with_parents
-from harness.workspace.store import Keeper, Lost, is_linked, link_name
+from harness.workspace.store import BlobLost, Keeper, is_linked, link_name
 
 _YOURS = "it was changed again afterwards"
 _BETWEEN = "it is put back only as far as a change that was not the agent's"
@@ -27,11 +27,13 @@ class Clash:
 
 @dataclass(frozen=True)
 class Restored:
-    changes: list[Change]
+    changes: list[FileChange]
     clashes: list[Clash]
 
 
-def restore(root: Path, keeper: Keeper, changes: Iterable[Change], force: bool, dry_run: bool) -> Restored:
+def restore(
+    root: Path, keeper: Keeper, changes: Iterable[FileChange], force: bool, dry_run: bool
+) -> Restored:
     """Whatever it replaces is in the store first. Call it while the store is `locked`."""
     paths = joined(changes)
     present = _present(root, keeper, paths)
@@ -41,7 +43,7 @@ def restore(root: Path, keeper: Keeper, changes: Iterable[Change], force: bool, 
         if wanted != present[path] and (lost := _why_lost(keeper, present[path], wanted)):
             wanted, clash = present[path], lost
         if wanted != present[path]:
-            planned.append(Change(path, present[path], wanted, any(step.ignored for step in steps)))
+            planned.append(FileChange(path, present[path], wanted, any(step.ignored for step in steps)))
         if clash and not all(step.is_folder for step in steps):
             clashes[path] = clash
     # Half of one history mixed with half of another would be neither.
@@ -54,25 +56,29 @@ def restore(root: Path, keeper: Keeper, changes: Iterable[Change], force: bool, 
     return Restored(planned, [Clash(*each) for each in sorted(clashes.items())])
 
 
-def _present(root: Path, keeper: Keeper, paths: dict[str, list[Change]]) -> dict[str, Item | None]:
-    present: dict[str, Item | None] = dict.fromkeys(paths)
+def _present(root: Path, keeper: Keeper, paths: dict[str, list[FileChange]]) -> dict[str, FileState | None]:
+    present: dict[str, FileState | None] = dict.fromkeys(paths)
     files = {}
     for path, steps in paths.items():
         if _blocked(root, path) or not os.path.lexists(root / path):
             continue
         status = (root / path).lstat()
-        same = Item(status.st_mode, "" if stat.S_ISDIR(status.st_mode) else link_name(status))
+        same = FileState(status.st_mode, "" if stat.S_ISDIR(status.st_mode) else link_name(status))
         if same.is_folder or same in (steps[0].before, steps[-1].after):
             present[path] = same
         else:
             files[path] = status
     held = keeper.hold({root / path: status for path, status in files.items()})
     for path, status in files.items():
-        present[path] = Item(status.st_mode, blob if isinstance(blob := held[root / path], str) else UNHELD)
+        present[path] = FileState(
+            status.st_mode, blob if isinstance(blob := held[root / path], str) else UNHELD
+        )
     return present
 
 
-def _wanted(present: Item | None, steps: list[Change], force: bool) -> tuple[Item | None, str | None]:
+def _wanted(
+    present: FileState | None, steps: list[FileChange], force: bool
+) -> tuple[FileState | None, str | None]:
     if force or present == steps[0].before:
         return steps[0].before, None
     wanted = present
@@ -87,13 +93,13 @@ def _wanted(present: Item | None, steps: list[Change], force: bool) -> tuple[Ite
     return wanted, None
 
 
-def _why_lost(keeper: Keeper, present: Item | None, wanted: Item | None) -> str | None:
+def _why_lost(keeper: Keeper, present: FileState | None, wanted: FileState | None) -> str | None:
     if any(item.blob.startswith(UNHELD) for item in (present, wanted) if item):
         return "the store could not take a copy of it"
     try:
         if wanted and wanted.blob:
             keeper.blobs.path(wanted.blob)
-    except Lost as error:
+    except BlobLost as error:
         return (
             "it was too large to copy, and was written in place"
             if wanted and is_linked(wanted.blob)
@@ -108,7 +114,9 @@ def _blocked(root: Path, path: str) -> bool:
     return any(os.path.islink(parent) or os.path.isfile(parent) for parent in parents)  # noqa: PTH113, PTH114
 
 
-def _apply(root: Path, keeper: Keeper, planned: list[Change], clashes: dict[str, str]) -> list[Change]:
+def _apply(
+    root: Path, keeper: Keeper, planned: list[FileChange], clashes: dict[str, str]
+) -> list[FileChange]:
     """First what goes, from the inside out; then what comes, from the outside in."""
     going = [c for c in planned if c.before and (not c.after or c.before.is_folder != c.after.is_folder)]
     failed = set()
@@ -141,7 +149,7 @@ def _remove(path: Path) -> None:
     path.rmdir()
 
 
-def _write(path: Path, keeper: Keeper, item: Item) -> None:
+def _write(path: Path, keeper: Keeper, item: FileState) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if item.is_folder:
         path.mkdir(exist_ok=True)

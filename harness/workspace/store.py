@@ -29,7 +29,7 @@ _LINKED = "link-"
 _CLOCK_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # ns in which a second write leaves the same times
 
 
-class Lost(UsageError):
+class BlobLost(UsageError):
     """The store no longer has a content."""
 
 
@@ -119,7 +119,7 @@ class Blobs:
             with path.open("rb") as file:
                 whole = hashlib.file_digest(file, "sha256").hexdigest() == name
         if not whole:
-            raise Lost(f"{path} has changed since it was recorded")
+            raise BlobLost(f"{path} has changed since it was recorded")
         return path
 
     def get(self, name: str) -> bytes:
@@ -135,7 +135,7 @@ class Blobs:
         for place in filter(None, (self.folder, self.earlier)):
             if name.replace("-", "").isalnum() and (place / name).is_file():
                 return place / name
-        raise Lost(f"{self.folder / name} is gone")
+        raise BlobLost(f"{self.folder / name} is gone")
 
     def _whole(self, name: str, size: int) -> bool:
         try:

@@ -19,7 +19,7 @@ from harness.base.files import write_whole
 from harness.git import worktree
 from harness.git.command import Git
 from harness.workspace import store
-from harness.workspace.changes import UNHELD, Change, Item, nested_git
+from harness.workspace.changes import UNHELD, FileChange, FileState, nested_git
 from harness.workspace.ignoring import MARKS, REBUILDABLE, with_parents
 from harness.workspace.inotify import Inotify
 from harness.workspace.store import Keeper, settled_stamp, stamp_of
@@ -36,8 +36,8 @@ class _Seen(NamedTuple):
     stamp: str
 
     @property
-    def item(self) -> Item:
-        return Item(self.mode, self.blob)
+    def item(self) -> FileState:
+        return FileState(self.mode, self.blob)
 
 
 _Found = dict[str, os.stat_result | None]  # paths that may differ from what was seen; None is gone
@@ -63,7 +63,7 @@ class Tracker:
         self._pending: dict[str, _Seen | None] = {}  # seen, and not yet in the journal
         self._events = Inotify(wanted=listen)
 
-    def open(self) -> list[Change]:
+    def open(self) -> list[FileChange]:
         """Take in the workspace. If the journal was left open, returns what has changed since."""
         self._ask_git()
         if not self.journal.exists():
@@ -87,7 +87,7 @@ class Tracker:
         """Cheap enough for any thread. False if it takes a `look` to know."""
         return self._events.quiet()
 
-    def look(self, everything: bool = False) -> list[Change]:
+    def look(self, everything: bool = False) -> list[FileChange]:
         """What has changed since the last look. Call `commit` once that is safely recorded."""
         named = self._events.changed()
         found = self._scan(None if everything else named)
@@ -98,7 +98,7 @@ class Tracker:
         old = self._out_of_git({path: seen.item for path, seen in before.items() if seen})
         new = {path: seen.item for path, seen in after.items() if seen}
         return [
-            Change(path, old.get(path), new.get(path), self._is_ignored(path))
+            FileChange(path, old.get(path), new.get(path), self._is_ignored(path))
             for path in sorted(found)
             if old.get(path) != new.get(path) and path not in unreported
         ]
@@ -278,7 +278,7 @@ class Tracker:
             return {}
         return {path: _IN_GIT + oid for path, oid in worktree.as_committed(Git(self.root), sizes).items()}
 
-    def _out_of_git(self, items: dict[str, Item]) -> dict[str, Item]:
+    def _out_of_git(self, items: dict[str, FileState]) -> dict[str, FileState]:
         """Git may prune an object, so what undo needs is copied as soon as the file changes."""
         paths = [path for path, item in items.items() if item.blob.startswith(_IN_GIT)]
         for at in range(0, len(paths), 1000):
@@ -289,7 +289,7 @@ class Tracker:
                 items[path] = items[path]._replace(blob=blob)
         return items
 
-    def _made_after(self, change: Change, moment: float) -> bool:
+    def _made_after(self, change: FileChange, moment: float) -> bool:
         """A deletion has no time, and putting a file back loses nothing."""
         try:
             return not change.is_folder and (self.root / change.path).lstat().st_ctime > moment

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.desk import desk_in
+from tests.support.checkout import checkout_in
 
 
 @pytest.fixture(params=["", ".harness/"])
 def either(tmp_path, request):
-    return desk_in(tmp_path / "top", request.param)
+    return checkout_in(tmp_path / "top", request.param)

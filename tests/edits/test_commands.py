@@ -3,37 +3,37 @@ from collections import Counter
 
 import pytest
 
-from tests.support.desk import desk_in
+from tests.support.checkout import checkout_in
 
 
-def test_edits_are_rejected_accepted_and_reverted_by_a_prefix(desk):
-    bad, good = desk.memory("outage", "The mirror is down."), desk.memory()
-    assert [row["id"] for row in desk.json("review")] == [bad.id, good.id]
-    assert [row["state"] for row in desk.json("reject", bad.id[:8], "--reason", "It is over.")] == [
+def test_edits_are_rejected_accepted_and_reverted_by_a_prefix(checkout):
+    bad, good = checkout.memory("outage", "The mirror is down."), checkout.memory()
+    assert [row["id"] for row in checkout.json("review")] == [bad.id, good.id]
+    assert [row["state"] for row in checkout.json("reject", bad.id[:8], "--reason", "It is over.")] == [
         "rejected"
     ]
-    assert "is rejected, not pending" in desk.json("accept", bad.id, expect=1)[0]["note"]
-    assert "harness reject" in desk.refusal("revert", good.id, expect=1)
-    desk.json("accept", "--all")
-    assert desk.json("revert", good.id[:8], "--reason", "Commas again.")["state"] == "reverted"
-    assert [(row["state"], row["verdict"]) for row in desk.json("log")] == [
+    assert "is rejected, not pending" in checkout.json("accept", bad.id, expect=1)[0]["note"]
+    assert "harness reject" in checkout.refusal("revert", good.id, expect=1)
+    checkout.json("accept", "--all")
+    assert checkout.json("revert", good.id[:8], "--reason", "Commas again.")["state"] == "reverted"
+    assert [(row["state"], row["verdict"]) for row in checkout.json("log")] == [
         ("reverted", "Commas again."),
         ("rejected", "It is over."),
     ]
-    assert not (desk.folder / "memories/exports.md").exists()
-    assert desk.json("review") == []
+    assert not (checkout.folder / "memories/exports.md").exists()
+    assert checkout.json("review") == []
 
 
-def test_accept_rewords_in_the_editor_and_a_failed_editor_adopts_nothing(desk, tmp_path, monkeypatch):
-    edit, editor = desk.memory(), tmp_path / "editor"
+def test_accept_rewords_in_the_editor_and_a_failed_editor_adopts_nothing(checkout, tmp_path, monkeypatch):
+    edit, editor = checkout.memory(), tmp_path / "editor"
     editor.write_text('#!/bin/sh\necho "Really." >> "$1"\n')
     editor.chmod(0o755)
     monkeypatch.delenv("VISUAL", raising=False)
     monkeypatch.setenv("EDITOR", "false")
-    assert "stays pending" in desk.json("accept", edit.id, "--edit", expect=1)[0]["note"]
-    desk.git("config", "core.editor", editor)
-    assert desk.json("accept", edit.id, "--edit")[0]["amended"]
-    assert (desk.folder / "memories/exports.md").read_text().endswith("semicolons.\nReally.\n")
+    assert "stays pending" in checkout.json("accept", edit.id, "--edit", expect=1)[0]["note"]
+    checkout.git("config", "core.editor", editor)
+    assert checkout.json("accept", edit.id, "--edit")[0]["amended"]
+    assert (checkout.folder / "memories/exports.md").read_text().endswith("semicolons.\nReally.\n")
 
 
 @pytest.fixture
@@ -42,12 +42,12 @@ def git_processes(tmp_path, monkeypatch):
 
     def counted(pending, *args):
         top = tmp_path / f"with-{pending}"
-        desk, trace = desk_in(top), tmp_path / f"trace-{pending}"
+        checkout, trace = checkout_in(top), tmp_path / f"trace-{pending}"
         for number in range(pending):
-            desk.memory(f"fact-{number}", f"Fact number {number}.")
-        desk.git("config", "--global", "trace2.eventTarget", trace)
-        desk.call(*args)
-        desk.git("config", "--global", "--unset", "trace2.eventTarget")
+            checkout.memory(f"fact-{number}", f"Fact number {number}.")
+        checkout.git("config", "--global", "trace2.eventTarget", trace)
+        checkout.call(*args)
+        checkout.git("config", "--global", "--unset", "trace2.eventTarget")
         events = map(json.loads, trace.read_text().splitlines())
         return Counter(event["name"] for event in events if event["event"] == "cmd_name")
 
@@ -65,26 +65,26 @@ def test_reviewing_many_edits_starts_no_git_process_for_each(git_processes):
     assert git_processes(6, "review").total() == git_processes(9, "review").total()
 
 
-def test_many_edits_are_listed_and_their_json_stays_whole(desk):
-    edits = [desk.memory(f"fact-{number}", f"Fact number {number}.") for number in range(6)]
-    shown = desk.call("review").stdout
+def test_many_edits_are_listed_and_their_json_stays_whole(checkout):
+    edits = [checkout.memory(f"fact-{number}", f"Fact number {number}.") for number in range(6)]
+    shown = checkout.call("review").stdout
     assert [line.split()[0] for line in shown.splitlines()] == ["EDIT", *(edit.id for edit in edits)]
-    assert "+Fact number 5." in desk.json("review")[5]["diff"]
+    assert "+Fact number 5." in checkout.json("review")[5]["diff"]
 
 
-def test_accepting_all_leaves_out_only_the_edits_that_cannot_land(desk):
-    desk.memory("first", "One.")
-    desk.make("update", "memory", "notes", "Ours.")
-    desk.make("update", "memory", "notes", "Theirs.")
-    blocked = desk.memory("blocked", "Two.")
-    desk.make("update", "memory", "blocked", "Three.", over=[blocked])
-    last = desk.memory("last", "Four.")
-    desk.make("update", "memory", "last", "Five.", over=[last])
-    (desk.folder / "memories/blocked.md").write_text("Mine.\n")
-    rows = desk.json("accept", "--all", expect=1)
+def test_accepting_all_leaves_out_only_the_edits_that_cannot_land(checkout):
+    checkout.memory("first", "One.")
+    checkout.make("update", "memory", "notes", "Ours.")
+    checkout.make("update", "memory", "notes", "Theirs.")
+    blocked = checkout.memory("blocked", "Two.")
+    checkout.make("update", "memory", "blocked", "Three.", over=[blocked])
+    last = checkout.memory("last", "Four.")
+    checkout.make("update", "memory", "last", "Five.", over=[last])
+    (checkout.folder / "memories/blocked.md").write_text("Mine.\n")
+    rows = checkout.json("accept", "--all", expect=1)
     assert [row["state"] for row in rows] == ["adopted"] * 2 + ["pending"] * 3 + ["adopted"] * 2
     assert "conflicts" in rows[2]["note"]
     assert "uncommitted changes in memories/blocked.md" in rows[3]["note"]
     assert f"builds on {blocked.id}" in rows[4]["note"]
-    assert desk.git("rev-list", "--count", "HEAD") == "5"
-    assert (desk.folder / "memories/blocked.md").read_text() == "Mine.\n"
+    assert checkout.git("rev-list", "--count", "HEAD") == "5"
+    assert (checkout.folder / "memories/blocked.md").read_text() == "Mine.\n"

@@ -3,19 +3,19 @@ import re
 import pytest
 
 from harness import HarnessError
-from tests.support.desk import NOTES
+from tests.support.checkout import NOTES
 from tests.support.shell import commit, write
 
 BODY = NOTES.rpartition("---\n")[2]
 
 
-def why_not(desk, edit):
-    return desk.json("accept", edit.id, expect=1)[0].note
+def why_not(checkout, edit):
+    return checkout.json("accept", edit.id, expect=1)[0].note
 
 
-def reworded(desk, edit, old, new):
-    desk.git("config", "core.editor", f"perl -pi -e s/{old}/{new}/")
-    return desk.json("accept", edit.id, "--edit")[0]
+def reworded(checkout, edit, old, new):
+    checkout.git("config", "core.editor", f"perl -pi -e s/{old}/{new}/")
+    return checkout.json("accept", edit.id, "--edit")[0]
 
 
 def test_accept_applies_only_its_own_diff_beside_staged_and_unstaged_work(either):
@@ -36,105 +36,110 @@ def test_accept_applies_only_its_own_diff_beside_staged_and_unstaged_work(either
 @pytest.mark.parametrize(
     ("upset", "cause"),
     [
-        (lambda desk: write(desk.top, {"memories/exports.md": "Mine.\n"}), "uncommitted"),
-        (lambda desk: commit(desk.top, {"memories/exports.md": "Mine.\n"}), "conflicts"),
-        (lambda desk: desk.git("switch", "-q", "--detach"), "detached"),
-        (lambda desk: (desk.top / ".git/rebase-merge").mkdir(), "rebase is under way"),
-        (lambda desk: (desk.top / ".git/index.lock").touch(), "another Git process"),
+        (lambda checkout: write(checkout.top, {"memories/exports.md": "Mine.\n"}), "uncommitted"),
+        (lambda checkout: commit(checkout.top, {"memories/exports.md": "Mine.\n"}), "conflicts"),
+        (lambda checkout: checkout.git("switch", "-q", "--detach"), "detached"),
+        (lambda checkout: (checkout.top / ".git/rebase-merge").mkdir(), "rebase is under way"),
+        (lambda checkout: (checkout.top / ".git/index.lock").touch(), "another Git process"),
     ],
 )
-def test_an_edit_that_cannot_be_adopted_stays_pending_and_says_why(desk, upset, cause):
-    edit = desk.memory()
-    upset(desk)
-    before = desk.looks()
-    assert re.search(f"stays pending.*{cause}", why_not(desk, edit))
-    assert desk.now(desk.memory("more", "Edits can still be made.")).state == "pending"
-    assert desk.looks() == before
-    assert desk.now(edit).state == "pending"
+def test_an_edit_that_cannot_be_adopted_stays_pending_and_says_why(checkout, upset, cause):
+    edit = checkout.memory()
+    upset(checkout)
+    before = checkout.looks()
+    assert re.search(f"stays pending.*{cause}", why_not(checkout, edit))
+    assert checkout.now(checkout.memory("more", "Edits can still be made.")).state == "pending"
+    assert checkout.looks() == before
+    assert checkout.now(edit).state == "pending"
 
 
 @pytest.mark.parametrize("verb", ["cherry-pick", "merge"])
-def test_plain_git_adopts_and_reverts(desk, verb):
-    edit = desk.memory()
-    commit(desk.top, {"b.txt": "b\n"})
-    desk.git(verb, "--no-edit", edit.branch)
-    assert desk.now(edit).state == "adopted"
-    assert desk.git("branch", "--list", "refine/*") == ""
-    desk.git("revert", "--no-edit", *(["-m1"] if verb == "merge" else []), "HEAD")
-    assert desk.now(edit).state == "reverted"
+def test_plain_git_adopts_and_reverts(checkout, verb):
+    edit = checkout.memory()
+    commit(checkout.top, {"b.txt": "b\n"})
+    checkout.git(verb, "--no-edit", edit.branch)
+    assert checkout.now(edit).state == "adopted"
+    assert checkout.git("branch", "--list", "refine/*") == ""
+    checkout.git("revert", "--no-edit", *(["-m1"] if verb == "merge" else []), "HEAD")
+    assert checkout.now(edit).state == "reverted"
     with pytest.raises(HarnessError, match="was reverted"):
-        desk.memory()
+        checkout.memory()
 
 
-def test_checking_an_edit_out_to_look_does_not_lose_it(desk):
-    edit = desk.memory()
-    desk.git("switch", "-q", "--detach", edit.branch)
-    desk.now(edit)
-    desk.git("switch", "-q", "main")
-    assert desk.now(edit).state == "pending"
+def test_checking_an_edit_out_to_look_does_not_lose_it(checkout):
+    edit = checkout.memory()
+    checkout.git("switch", "-q", "--detach", edit.branch)
+    checkout.now(edit)
+    checkout.git("switch", "-q", "main")
+    assert checkout.now(edit).state == "pending"
 
 
-def test_a_stacked_edit_follows_the_one_under_it(desk):
-    first = desk.memory()
-    second = desk.make("update", "memory", "exports", "Tabs.", over=[first])
-    third = desk.make("update", "memory", "exports", "Pipes.", over=[first, second])
-    assert desk.git("rev-parse", f"{second.branch}^") == first.commit
-    assert f"builds on {first.id}" in why_not(desk, second)
-    desk.accept(first)
-    assert [edit.id for edit in desk.json("reject", second.id, "--reason", "No.")] == [second.id, third.id]
-    assert desk.now(second).verdict == "No."
-    assert desk.now(third).state == "rejected"
+def test_a_stacked_edit_follows_the_one_under_it(checkout):
+    first = checkout.memory()
+    second = checkout.make("update", "memory", "exports", "Tabs.", over=[first])
+    third = checkout.make("update", "memory", "exports", "Pipes.", over=[first, second])
+    assert checkout.git("rev-parse", f"{second.branch}^") == first.commit
+    assert f"builds on {first.id}" in why_not(checkout, second)
+    checkout.accept(first)
+    assert [edit.id for edit in checkout.json("reject", second.id, "--reason", "No.")] == [
+        second.id,
+        third.id,
+    ]
+    assert checkout.now(second).verdict == "No."
+    assert checkout.now(third).state == "rejected"
 
 
-def test_a_reworded_edit_is_amended_and_can_be_reverted(desk):
-    edit = desk.memory()
-    assert reworded(desk, edit, "use", "have").amended
-    assert desk.git("branch", "--list", "refine/*") == ""
-    other = desk.memory("other", "Ports are closed.")
-    desk.git("switch", "-q", other.branch)
-    commit(desk.top, {"memories/other.md": "Ports are open.\n"})
-    desk.git("switch", "-q", "main")
-    assert desk.now(other).amended
-    assert desk.accept(other).amended
-    assert (desk.folder / "memories/other.md").read_text() == "Ports are open.\n"
+def test_a_reworded_edit_is_amended_and_can_be_reverted(checkout):
+    edit = checkout.memory()
+    assert reworded(checkout, edit, "use", "have").amended
+    assert checkout.git("branch", "--list", "refine/*") == ""
+    other = checkout.memory("other", "Ports are closed.")
+    checkout.git("switch", "-q", other.branch)
+    commit(checkout.top, {"memories/other.md": "Ports are open.\n"})
+    checkout.git("switch", "-q", "main")
+    assert checkout.now(other).amended
+    assert checkout.accept(other).amended
+    assert (checkout.folder / "memories/other.md").read_text() == "Ports are open.\n"
     for each in (edit, other):
-        desk.call("revert", each.id)
-    assert [path.name for path in (desk.folder / "memories").iterdir()] == ["notes.md"]
+        checkout.call("revert", each.id)
+    assert [path.name for path in (checkout.folder / "memories").iterdir()] == ["notes.md"]
 
 
-def _changing(desk, *lines):
+def _changing(checkout, *lines):
     body = "".join(f"line {n}\n" for n in range(20))
-    return [desk.make("update", "memory", "notes", body.replace(f"line {n}\n", "new\n")) for n in lines]
+    return [checkout.make("update", "memory", "notes", body.replace(f"line {n}\n", "new\n")) for n in lines]
 
 
 @pytest.mark.parametrize("squashed", [False, True])
-def test_edits_that_merged_cleanly_are_not_amended_until_a_person_changes_them(desk, squashed):
-    start, edits = desk.git("rev-parse", "HEAD"), _changing(desk, 2, 17)
+def test_edits_that_merged_cleanly_are_not_amended_until_a_person_changes_them(checkout, squashed):
+    start, edits = checkout.git("rev-parse", "HEAD"), _changing(checkout, 2, 17)
     for edit in edits:
-        desk.accept(edit)
+        checkout.accept(edit)
     if squashed:
-        desk.git("reset", "-q", "--soft", start)
-        desk.git("commit", "-q", "-m", "Squashed")
-    assert [desk.now(edit).amended for edit in edits] == [False, False]
-    assert "-line 2\n" not in desk.json("review", edits[1].id).diff
-    commit(desk.top, {"memories/notes.md": "Mine.\n"})
-    assert desk.now(edits[1]).amended
+        checkout.git("reset", "-q", "--soft", start)
+        checkout.git("commit", "-q", "-m", "Squashed")
+    assert [checkout.now(edit).amended for edit in edits] == [False, False]
+    assert "-line 2\n" not in checkout.json("review", edits[1].id).diff
+    commit(checkout.top, {"memories/notes.md": "Mine.\n"})
+    assert checkout.now(edits[1]).amended
 
 
-def test_an_edit_that_was_reworded_as_it_merged_is_amended_and_shows_what_was_adopted(desk):
-    first, second = _changing(desk, 2, 17)
-    desk.accept(first)
-    adopted = reworded(desk, second, "new", "better")
-    assert desk.now(first).amended is False
+def test_an_edit_that_was_reworded_as_it_merged_is_amended_and_shows_what_was_adopted(checkout):
+    first, second = _changing(checkout, 2, 17)
+    checkout.accept(first)
+    adopted = reworded(checkout, second, "new", "better")
+    assert checkout.now(first).amended is False
     assert adopted.amended is True
-    assert "+better" in desk.json("review", adopted.id).diff
+    assert "+better" in checkout.json("review", adopted.id).diff
 
 
 @pytest.mark.parametrize(
     "reason", ["Follow-up: use tabs.", "Re-check: it broke", "This reverts edit policy."]
 )
-def test_the_reason_for_a_revert_is_kept_however_it_begins(desk, reason):
-    assert desk.json("revert", desk.accept(desk.memory()).id, "--reason", reason).verdict == reason
+def test_the_reason_for_a_revert_is_kept_however_it_begins(checkout, reason):
+    assert (
+        checkout.json("revert", checkout.accept(checkout.memory()).id, "--reason", reason).verdict == reason
+    )
 
 
 def test_revert_undoes_one_edit_of_a_squash_and_a_conflict_changes_nothing(either):
@@ -158,9 +163,9 @@ def test_revert_undoes_one_edit_of_a_squash_and_a_conflict_changes_nothing(eithe
     assert either.now(first).state == "adopted"
 
 
-def test_altered_evidence_is_not_accepted(desk):
-    edit = desk.memory()
-    desk.git("switch", "-q", edit.branch)
-    commit(desk.top, {f"runs/evidence/{edit.id}.jsonl": "{}\n"})
-    desk.git("switch", "-q", "main")
-    assert "no header" in why_not(desk, edit)
+def test_altered_evidence_is_not_accepted(checkout):
+    edit = checkout.memory()
+    checkout.git("switch", "-q", edit.branch)
+    commit(checkout.top, {f"runs/evidence/{edit.id}.jsonl": "{}\n"})
+    checkout.git("switch", "-q", "main")
+    assert "no header" in why_not(checkout, edit)

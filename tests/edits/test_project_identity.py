@@ -1,7 +1,7 @@
 import pytest
 
 from tests.proof.evals.rig import suite
-from tests.support.desk import Desk
+from tests.support.checkout import Checkout
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
 
@@ -24,12 +24,12 @@ def path_remote(folder):
     git(folder, "remote", "add", "origin", folder.parent / "remotes/api.git")
 
 
-def teach(desk, workspace):
-    desk.accept(desk.memory("port", "The port is 8123.", workspace=workspace))
+def teach(checkout, workspace):
+    checkout.accept(checkout.memory("port", "The port is 8123.", workspace=workspace))
 
 
-def knows(desk, workspace):
-    return "8123" in desk.json("compile", "-C", workspace).system_prompt
+def knows(checkout, workspace):
+    return "8123" in checkout.json("compile", "-C", workspace).system_prompt
 
 
 @pytest.mark.parametrize("make", [outside_git, unborn, no_remote, path_remote])
@@ -45,35 +45,37 @@ def test_a_lesson_is_not_shown_in_another_project_of_the_same_name(bench, model,
     assert ["8123" in asked.text for asked in model.requests[-2:]] == [True, False]
 
 
-def test_a_project_stays_itself_through_a_clone_a_move_and_a_new_remote(desk, tmp_path):
+def test_a_project_stays_itself_through_a_clone_a_move_and_a_new_remote(checkout, tmp_path):
     no_remote(first := tmp_path / "api")
-    teach(desk, first)
+    teach(checkout, first)
     git(tmp_path, "clone", "-q", first, "copy")
     git(tmp_path / "copy", "remote", "set-url", "origin", "git@example.com:acme/service.git")
     moved = first.rename(tmp_path / "moved")
     git(moved, "commit", "-q", "--amend", "-m", "Reworded")
     no_remote(first / "new")
-    assert knows(desk, tmp_path / "copy")
-    assert knows(desk, moved)
-    assert not knows(desk, first)
+    assert knows(checkout, tmp_path / "copy")
+    assert knows(checkout, moved)
+    assert not knows(checkout, first)
 
 
-def test_a_folder_stays_itself_when_it_becomes_a_repository(desk, tmp_path):
+def test_a_folder_stays_itself_when_it_becomes_a_repository(checkout, tmp_path):
     outside_git(tmp_path / "api")
-    teach(desk, tmp_path / "api")
+    teach(checkout, tmp_path / "api")
     no_remote(tmp_path / "api")
-    assert knows(desk, tmp_path / "api")
+    assert knows(checkout, tmp_path / "api")
 
 
 @pytest.mark.parametrize("make", [outside_git, unborn, no_remote, path_remote])
-def test_a_plain_name_still_means_any_project_of_that_name(desk, tmp_path, make):
+def test_a_plain_name_still_means_any_project_of_that_name(checkout, tmp_path, make):
     make(tmp_path / "api")
-    write(desk.folder, {f"memories/{name}.md": f"---\nrepos: {name}\n---\nSo.\n" for name in ("api", "web")})
-    assert set(desk.json("compile", "-C", tmp_path / "api").shown) == {"memory/notes", "memory/api"}
+    write(
+        checkout.folder, {f"memories/{name}.md": f"---\nrepos: {name}\n---\nSo.\n" for name in ("api", "web")}
+    )
+    assert set(checkout.json("compile", "-C", tmp_path / "api").shown) == {"memory/notes", "memory/api"}
 
 
 def test_an_attempt_at_a_case_is_shown_its_projects_lessons_even_after_a_remote_is_added(bench, model):
-    teach(Desk(bench.folder), bench.workspace)
+    teach(Checkout(bench.folder), bench.workspace)
     git(bench.workspace, "remote", "add", "origin", "git@example.com:acme/shop.git")
     bench.configure(files={"evals/port.yaml": "task: Which port?\ncheck: {contains: '8123'}\n"})
     model.script("Done.")

@@ -3,7 +3,7 @@ import operator
 import pytest
 
 from harness.entries.layered_settings import join
-from tests.support.desk import compiled_at
+from tests.support.checkout import compiled_at
 from tests.support.shell import write
 
 

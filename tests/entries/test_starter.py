@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import Harness
-from tests.support.desk import compiled_at
+from tests.support.checkout import compiled_at
 from tests.support.folder import Folder
 from tests.support.shell import call, commit, git, write
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness.features.mining.candidates import History
+from harness.features.mining.candidates import ProjectHistory
 from harness.features.mining.mine import splits
 from harness.features.mining.runners import command_for, without_failures
 from harness.git.command import Git
@@ -35,7 +35,7 @@ def mined(bench, **options):
 
 
 def candidates(folder):
-    return list(History(Git(folder), "HEAD", (".harness",)).candidates())
+    return list(ProjectHistory(Git(folder), "HEAD", (".harness",)).candidates())
 
 
 def test_a_history_yields_cases_that_the_fix_passes_and_doing_nothing_fails(bench, model):

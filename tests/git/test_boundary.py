@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from tests.support.desk import Desk
+from tests.support.checkout import Checkout
 from tests.support.shell import call, commit, git
 
 PACKAGE = Path(harness.__file__).parent
@@ -55,12 +55,12 @@ def test_importing_the_package_does_not_import_gitpython():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_a_hooks_variables_do_not_send_gitpython_to_another_repository(desk, tmp_path, monkeypatch):
+def test_a_hooks_variables_do_not_send_gitpython_to_another_repository(checkout, tmp_path, monkeypatch):
     commit(tmp_path / "theirs", {"memories/tea.md": "Tea is at four.\n"})
     with monkeypatch.context() as hook:
         hook.setenv("GIT_DIR", str(tmp_path / "theirs/.git"))
-        desk.call("add", f"file://{tmp_path}/theirs")
-    assert desk.git("show", "HEAD:memories/tea.md").endswith("Tea is at four.")
+        checkout.call("add", f"file://{tmp_path}/theirs")
+    assert checkout.git("show", "HEAD:memories/tea.md").endswith("Tea is at four.")
     assert git(tmp_path / "theirs", "for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
@@ -69,7 +69,7 @@ def test_a_folder_that_becomes_a_repository_is_located_afresh(tmp_path):
     call("check", "-H", tmp_path / "inner")
     git(tmp_path / "inner", "init", "-q")
     commit(tmp_path / "inner", {"harness.yaml": "format: 1\n"})
-    inner = Desk(tmp_path / "inner")
+    inner = Checkout(tmp_path / "inner")
     inner.accept(inner.memory())
     assert git(tmp_path, "rev-parse", "HEAD") == outer
 

@@ -8,13 +8,13 @@ REMOTE = '[remote "origin"]\nurl = https://example.com/shop.git\n'
 
 
 @pytest.fixture
-def top(desk):
-    commit(desk.top, {"memories/shop.md": "---\nrepos: example.com/shop\n---\nIt sells.\n"})
-    return desk.top
+def top(checkout):
+    commit(checkout.top, {"memories/shop.md": "---\nrepos: example.com/shop\n---\nIt sells.\n"})
+    return checkout.top
 
 
-def is_the_shop(desk):
-    return "memory/shop" in desk.json("compile", "-C", desk.top).shown
+def is_the_shop(checkout):
+    return "memory/shop" in checkout.json("compile", "-C", checkout.top).shown
 
 
 @pytest.mark.parametrize(
@@ -25,19 +25,19 @@ def is_the_shop(desk):
         (("extensions.worktreeConfig", "true"), ".git/config.worktree"),
     ],
 )
-def test_a_file_of_settings_that_appears_later_is_read(desk, top, isolated, setting, file):
+def test_a_file_of_settings_that_appears_later_is_read(checkout, top, isolated, setting, file):
     git(top, "config", *setting)
-    assert not is_the_shop(desk)
+    assert not is_the_shop(checkout)
     write(top, {file.replace("~", str(isolated)): REMOTE})
-    assert is_the_shop(desk)
+    assert is_the_shop(checkout)
 
 
-def test_a_commit_has_the_name_that_is_set_now(desk, monkeypatch):
+def test_a_commit_has_the_name_that_is_set_now(checkout, monkeypatch):
     def committer(name):
-        return desk.git("log", "-1", "--format=%cn", desk.memory(name, f"About {name}.").commit)
+        return checkout.git("log", "-1", "--format=%cn", checkout.memory(name, f"About {name}.").commit)
 
     assert committer("tabs") == "Test"
-    desk.git("config", "user.name", "Set")
+    checkout.git("config", "user.name", "Set")
     assert committer("ports") == "Set"
     monkeypatch.setenv("GIT_COMMITTER_NAME", "Exported")
     assert committer("tea") == "Exported"

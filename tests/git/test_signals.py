@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.desk import desk_in
+from tests.support.checkout import checkout_in
 from tests.support.shell import HARNESS, commit, git, harness, wait_for, write
 
 # Git as it is, but the command's process group gets the signal as soon as HEAD or the index has moved.
@@ -22,20 +22,20 @@ exit $status
 SKILL = "---\nname: tables\ndescription: Tables\n---\n"
 
 
-def signalled(desk, signal, *words):
-    write(tools := desk.top.parent / "tools", {"git": GIT.format(git=shutil.which("git"))})
+def signalled(checkout, signal, *words):
+    write(tools := checkout.top.parent / "tools", {"git": GIT.format(git=shutil.which("git"))})
     (tools / "git").chmod(0o755)
-    env = {"PATH": f"{tools}:{os.environ['PATH']}", "TOP": str(desk.top), "SIGNAL": signal}
-    command = ["sh", "-c", 'echo $$ > "$TOP.pid"; exec "$@"', "sh", HARNESS, *words, "-H", desk.folder]
+    env = {"PATH": f"{tools}:{os.environ['PATH']}", "TOP": str(checkout.top), "SIGNAL": signal}
+    command = ["sh", "-c", 'echo $$ > "$TOP.pid"; exec "$@"', "sh", HARNESS, *words, "-H", checkout.folder]
     assert subprocess.run(command, env=os.environ | env, start_new_session=True).returncode
 
 
-def accept(desk, _):
-    return "accept", desk.memory().id
+def accept(checkout, _):
+    return "accept", checkout.memory().id
 
 
-def revert(desk, _):
-    return "revert", desk.accept(desk.memory()).id
+def revert(checkout, _):
+    return "revert", checkout.accept(checkout.memory()).id
 
 
 def add(_, source):
@@ -43,14 +43,14 @@ def add(_, source):
     return "add", source
 
 
-def update(desk, source):
-    harness(*add(desk, source), "-H", desk.folder)
+def update(checkout, source):
+    harness(*add(checkout, source), "-H", checkout.folder)
     commit(source, {"skills/tables/SKILL.md": f"{SKILL}More.\n"})
     return ("update",)
 
 
-def remove(desk, source):
-    harness(*add(desk, source), "-H", desk.folder)
+def remove(checkout, source):
+    harness(*add(checkout, source), "-H", checkout.folder)
     return "remove", "tables"
 
 
@@ -63,12 +63,12 @@ def import_(_, source):
     ("signal", "command"),
     [("TERM", accept), *(("KILL", command) for command in (accept, revert, add, update, remove, import_))],
 )
-def test_a_signal_half_way_leaves_the_whole_commit_and_no_lock(desk, tmp_path, signal, command):
-    words, head = command(desk, tmp_path / "source"), desk.git("rev-parse", "HEAD")
-    signalled(desk, signal, *words)
-    wait_for(lambda: not (desk.top / ".git/index.lock").exists(), 10)
-    assert desk.git("rev-parse", "HEAD^") == head
-    assert desk.git("status", "--short") == ""
+def test_a_signal_half_way_leaves_the_whole_commit_and_no_lock(checkout, tmp_path, signal, command):
+    words, head = command(checkout, tmp_path / "source"), checkout.git("rev-parse", "HEAD")
+    signalled(checkout, signal, *words)
+    wait_for(lambda: not (checkout.top / ".git/index.lock").exists(), 10)
+    assert checkout.git("rev-parse", "HEAD^") == head
+    assert checkout.git("status", "--short") == ""
 
 
 def test_init_that_is_refused_leaves_no_half_of_a_starter(tmp_path):
@@ -81,38 +81,38 @@ def test_init_that_is_refused_leaves_no_half_of_a_starter(tmp_path):
     assert git(tmp_path, "rev-list", "--count", "HEAD") == "3"
 
 
-def test_a_second_call_finishes_what_a_stopped_machine_left_half_done(desk):
-    edit = desk.memory()
-    desk.git("checkout", edit.branch, "--", "memories")
-    (desk.top / ".git/index.lock").write_text("Git Harness is landing a commit.\n")
-    assert desk.accept(edit).state == "adopted"
-    assert desk.git("status", "--short") == ""
+def test_a_second_call_finishes_what_a_stopped_machine_left_half_done(checkout):
+    edit = checkout.memory()
+    checkout.git("checkout", edit.branch, "--", "memories")
+    (checkout.top / ".git/index.lock").write_text("Git Harness is landing a commit.\n")
+    assert checkout.accept(edit).state == "adopted"
+    assert checkout.git("status", "--short") == ""
 
 
 @pytest.mark.parametrize("command", [import_, add])
 @pytest.mark.parametrize(("state", "cause"), [("bisect start", "bisect"), ("switch -q --detach", "detached")])
-def test_nothing_is_committed_where_no_branch_would_keep_it(desk, tmp_path, command, state, cause):
-    desk.git(*state.split())
-    words, before = command(desk, tmp_path / "source"), desk.looks()
-    assert cause in harness(*words, "-H", desk.folder, expect=1).stderr
-    assert desk.looks() == before
+def test_nothing_is_committed_where_no_branch_would_keep_it(checkout, tmp_path, command, state, cause):
+    checkout.git(*state.split())
+    words, before = command(checkout, tmp_path / "source"), checkout.looks()
+    assert cause in harness(*words, "-H", checkout.folder, expect=1).stderr
+    assert checkout.looks() == before
 
 
 def accept_with_ever_more_room(folder):
     """Run where `folder` is a small disk of its own. Prints how often it was refused."""
-    desk = desk_in(Path(folder, "harness"))
-    edit = desk.make("update", "memory", "notes", "".join(f"Line {n} is new.\n" for n in range(900)))
-    commit(desk.top, {"b.txt": "b\n"})
-    before, filler = desk.looks(), Path(folder, "filler")
+    checkout = checkout_in(Path(folder, "harness"))
+    edit = checkout.make("update", "memory", "notes", "".join(f"Line {n} is new.\n" for n in range(900)))
+    commit(checkout.top, {"b.txt": "b\n"})
+    before, filler = checkout.looks(), Path(folder, "filler")
     for pages in range(200):
         filler.write_bytes(b"")
         filler.write_bytes(bytes(max(shutil.disk_usage(folder).free - pages * 4096, 0)))
-        if desk.call("accept", edit.id, expect=None).returncode == 0:
+        if checkout.call("accept", edit.id, expect=None).returncode == 0:
             break
-        assert desk.looks() == before
-        assert not list((desk.top / ".git").rglob("*.lock"))
-    assert desk.now(edit).state == "adopted"
-    assert desk.git("status", "--short") == ""
+        assert checkout.looks() == before
+        assert not list((checkout.top / ".git").rglob("*.lock"))
+    assert checkout.now(edit).state == "adopted"
+    assert checkout.git("status", "--short") == ""
     print(pages)
 
 

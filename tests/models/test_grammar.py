@@ -32,7 +32,7 @@ def test_it_starts_with_code_and_ends_once_a_cell_shows_nothing_new(steps, allow
 
 
 def test_the_next_cell_begins_otherwise_than_the_last():
-    assert rules(("from desk import code", ""))["opening"] == r'[^`# \ncf] | "c" [^o\n] | "f" [^ir\n]'
+    assert rules(("from checkout import code", ""))["opening"] == r'[^`# \ncf] | "c" [^o\n] | "f" [^ir\n]'
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_it_finishes_with_a_variable_that_it_made_or_the_figure_that_it_printed(
 @pytest.mark.parametrize(
     ("cell", "offered"),
     [
-        ("from desk import code\nprint(code(7))", '"code(7)"'),
+        ("from checkout import code\nprint(code(7))", '"code(7)"'),
         ('print(len(context.split("값")))', "\"len(context.split('값'))\""),
         ('print("The code is", code(7))', None),
         ("print(*codes)", None),

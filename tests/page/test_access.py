@@ -73,8 +73,8 @@ def test_only_the_page_with_its_token_is_answered(tmp_path):
     assert server.returncode == 0
 
 
-def test_a_host_and_an_origin_must_be_the_pages_own(desk, serve):
-    url = urlsplit(serve(*desk.place, "--allow-host", " https://Review.example.com/ "))
+def test_a_host_and_an_origin_must_be_the_pages_own(checkout, serve):
+    url = urlsplit(serve(*checkout.place, "--allow-host", " https://Review.example.com/ "))
 
     def answered(host, origin):
         with contextlib.closing(http.client.HTTPConnection(url.netloc)) as connection:
@@ -92,8 +92,8 @@ def test_a_host_and_an_origin_must_be_the_pages_own(desk, serve):
     assert not answered("", None)
 
 
-def test_a_wildcard_is_no_host(desk):
-    assert "one host name" in desk.refusal("serve", "--no-open", "--allow-host", "*.example.com")
+def test_a_wildcard_is_no_host(checkout):
+    assert "one host name" in checkout.refusal("serve", "--no-open", "--allow-host", "*.example.com")
 
 
 def test_an_agents_shell_cannot_serve_the_page():

@@ -6,23 +6,23 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.page.conftest import Delay, button, no_time_passing, until
-from tests.support.desk import desk_in
+from tests.support.checkout import checkout_in
 from tests.support.shell import call, commit
 
 NOTES = "".join(f"line {n}\n" for n in range(20))
 
 
 @pytest.fixture
-def url(desk, serve):
-    return serve(*desk.place, "-C", desk.top)
+def url(checkout, serve):
+    return serve(*checkout.place, "-C", checkout.top)
 
 
-def lessons(desk, *names):
-    return [desk.memory(name, f"About {name}.", description=name) for name in names]
+def lessons(checkout, *names):
+    return [checkout.memory(name, f"About {name}.", description=name) for name in names]
 
 
-def states(desk):
-    return [(edit.state, edit.verdict) for edit in desk.edits()]
+def states(checkout):
+    return [(edit.state, edit.verdict) for edit in checkout.edits()]
 
 
 def shows(page, title):
@@ -31,8 +31,8 @@ def shows(page, title):
     expect(page.locator(".edit .titled [aria-disabled]")).to_have_count(0)
 
 
-def test_a_reason_keeps_its_box_through_the_gates_result_and_a_reload(desk, page, url):
-    lessons(desk, "exports")
+def test_a_reason_keeps_its_box_through_the_gates_result_and_a_reload(checkout, page, url):
+    lessons(checkout, "exports")
     page.goto(url)
     shows(page, "exports")
     gate = Delay(page, "**/gate")
@@ -45,12 +45,12 @@ def test_a_reason_keeps_its_box_through_the_gates_result_and_a_reload(desk, page
     expect(page.locator(".reason input")).to_have_value("It is a bad idea")
     button(page, "Reject").click()
     expect(page.get_by_role("status")).to_contain_text("Rejected")
-    assert states(desk) == [("rejected", "It is a bad idea")]
+    assert states(checkout) == [("rejected", "It is a bad idea")]
     assert page.posts == ["gate", "reject"]
 
 
-def test_quick_keys_decide_neither_the_edit_that_was_left_nor_one_that_was_not_seen(desk, page, url):
-    _, second, _ = lessons(desk, "first", "second", "third")
+def test_quick_keys_decide_neither_the_edit_that_was_left_nor_one_that_was_not_seen(checkout, page, url):
+    _, second, _ = lessons(checkout, "first", "second", "third")
     page.goto(url)
     shows(page, "first")
     slow = Delay(page, f"**/edits/{second.id}")
@@ -64,13 +64,13 @@ def test_quick_keys_decide_neither_the_edit_that_was_left_nor_one_that_was_not_s
     assert page.posts == []
 
 
-def test_an_edit_that_changes_on_screen_must_be_read_again(desk, page, url):
-    (edit,) = lessons(desk, "exports")
+def test_an_edit_that_changes_on_screen_must_be_read_again(checkout, page, url):
+    (edit,) = lessons(checkout, "exports")
     page.goto(url)
     shows(page, "exports")
     late = Delay(page, "**/accept")
     button(page, "Accept").click()
-    desk.reword(edit, "memories/exports.md", lambda text: text.replace("About", "Never"))
+    checkout.reword(edit, "memories/exports.md", lambda text: text.replace("About", "Never"))
     late.release()
     expect(page.get_by_text("has changed since the page showed it")).to_be_visible()
     expect(page.locator(".line.added").last).to_contain_text("Never exports.")
@@ -79,12 +79,12 @@ def test_an_edit_that_changes_on_screen_must_be_read_again(desk, page, url):
     button(page, "I have read it again").click()
     button(page, "Accept").click()
     expect(page.get_by_role("status")).to_contain_text("Adopted")
-    assert "Never exports." in desk.git("show", "main:memories/exports.md")
+    assert "Never exports." in checkout.git("show", "main:memories/exports.md")
 
 
-def test_a_late_refusal_stays_with_its_edit_and_a_success_is_not_shown_above_another(desk, page, url):
-    lessons(desk, "first", "second", "third")
-    (desk.folder / "memories/first.md").write_text("Uncommitted.\n")
+def test_a_late_refusal_stays_with_its_edit_and_a_success_is_not_shown_above_another(checkout, page, url):
+    lessons(checkout, "first", "second", "third")
+    (checkout.folder / "memories/first.md").write_text("Uncommitted.\n")
     page.goto(url)
     late = Delay(page, "**/accept")
     button(page, "Accept").click()
@@ -101,8 +101,8 @@ def test_a_late_refusal_stays_with_its_edit_and_a_success_is_not_shown_above_ano
     expect(page.locator(".edit [role=alert]")).to_contain_text("stays pending")
 
 
-def test_a_queue_is_worked_by_keyboard_across_its_pages_and_several_at_once(desk, page, url):
-    lessons(desk, *(f"lesson-{number:02}" for number in range(52)))
+def test_a_queue_is_worked_by_keyboard_across_its_pages_and_several_at_once(checkout, page, url):
+    lessons(checkout, *(f"lesson-{number:02}" for number in range(52)))
     page.goto(url)
     shows(page, "lesson-00")
     page.keyboard.type("rNo.\n")
@@ -112,7 +112,7 @@ def test_a_queue_is_worked_by_keyboard_across_its_pages_and_several_at_once(desk
     expect(page.locator(".chosen .line.added", has_text="About")).to_have_count(3)
     button(page, "Accept 3").click()
     expect(page.get_by_role("status").first).to_contain_text("Adopted 3 edits.")
-    assert [state for state, _ in states(desk)[:5]] == ["rejected", *["adopted"] * 3, "pending"]
+    assert [state for state, _ in states(checkout)[:5]] == ["rejected", *["adopted"] * 3, "pending"]
 
     expect(page.locator(".item").last).to_contain_text("lesson-02")
     page.locator(".item").last.click()
@@ -125,12 +125,12 @@ def test_a_queue_is_worked_by_keyboard_across_its_pages_and_several_at_once(desk
     expect(page.locator(".items")).to_have_text("Nothing matches.")
 
 
-def test_before_a_decision_it_shows_what_no_longer_applies_what_is_stacked_and_the_files(desk, page, url):
+def test_before_a_decision_it_shows_what_no_longer_applies_what_is_stacked_and_the_files(checkout, page, url):
     files = {"notes.md": "Read me.\n", "skill.py": "".join(f"x{n} = {n}\n" for n in range(1507))}
-    skill = desk.make("create", "skill", "long", "Does it.", description="long", files=files)
-    under = desk.memory("exports", description="under")
-    desk.make("update", "memory", "exports", "Tabs.", over=[under])
-    commit(desk.top, {"memories/exports.md": "---\ndescription: Mine\n---\nPipes.\n"})
+    skill = checkout.make("create", "skill", "long", "Does it.", description="long", files=files)
+    under = checkout.memory("exports", description="under")
+    checkout.make("update", "memory", "exports", "Tabs.", over=[under])
+    commit(checkout.top, {"memories/exports.md": "---\ndescription: Mine\n---\nPipes.\n"})
     page.goto(url)
     expect(page.locator(".files li").first).to_have_text("skills/long/skill.pycode+1,507 −0")
     counts = page.locator(".change .aside").inner_text()
@@ -144,10 +144,10 @@ def test_before_a_decision_it_shows_what_no_longer_applies_what_is_stacked_and_t
     expect(page.locator(".change .aside")).to_have_text(counts)
 
 
-def test_an_edit_is_reworded_adopted_as_reworded_and_reverted(desk, page, url):
-    other = desk.make("update", "memory", "notes", NOTES.replace("line 2\n", "two\n"))
-    desk.make("update", "memory", "notes", NOTES.replace("line 17\n", "seventeen\n"))
-    desk.accept(other)
+def test_an_edit_is_reworded_adopted_as_reworded_and_reverted(checkout, page, url):
+    other = checkout.make("update", "memory", "notes", NOTES.replace("line 2\n", "two\n"))
+    checkout.make("update", "memory", "notes", NOTES.replace("line 17\n", "seventeen\n"))
+    checkout.accept(other)
     page.goto(url)
     button(page, "Reword…").click()
     box = page.locator(".rewording textarea")
@@ -167,7 +167,7 @@ def test_an_edit_is_reworded_adopted_as_reworded_and_reverted(desk, page, url):
 
 
 def test_the_queue_names_each_layer_and_an_edit_can_move_to_another(tmp_path, page, serve):
-    project, team = desk_in(tmp_path / "project", ".harness/"), desk_in(tmp_path / "team")
+    project, team = checkout_in(tmp_path / "project", ".harness/"), checkout_in(tmp_path / "team")
     call("use", team.folder)
     lessons(project, "ours"), lessons(team, "theirs")
     page.goto(serve("-C", project.top))
@@ -184,7 +184,7 @@ def test_the_queue_names_each_layer_and_an_edit_can_move_to_another(tmp_path, pa
     ]
 
 
-def measure(desk, passed, failed, errors=0, cost=None):
+def measure(checkout, passed, failed, errors=0, cost=None):
     """Record a made-up result for HEAD, with one attempt at each case."""
     outcomes = [(1, 0, 0)] * passed + [(0, 1, 0)] * failed + [(0, 0, 1)] * errors
     cases = [dict(zip(("passed", "failed", "errors"), each, strict=True)) for each in outcomes]
@@ -194,8 +194,8 @@ def measure(desk, passed, failed, errors=0, cost=None):
         "model": "small",
         "time": "2030-01-01T00:00:00Z",
         "usage": {"cost_usd": cost},
-        "tree": desk.json("compile").tree,
-        "commit": desk.git("rev-parse", "HEAD"),
+        "tree": checkout.json("compile").tree,
+        "commit": checkout.git("rev-parse", "HEAD"),
         "passed": passed,
         "failed": failed,
         "errors": errors,
@@ -206,12 +206,12 @@ def measure(desk, passed, failed, errors=0, cost=None):
         "best_of_k": 1.0,
         "cases": [{"name": f"case-{n}", "split": "train", **each} for n, each in enumerate(cases)],
     }
-    (results := desk.folder / "runs/evals").mkdir(parents=True, exist_ok=True)
+    (results := checkout.folder / "runs/evals").mkdir(parents=True, exist_ok=True)
     with (results / "summaries.jsonl").open("a") as file:
         print(json.dumps({"format": 1, **summary}), file=file)
 
 
-def test_the_history_gives_each_commit_its_own_result_and_joins_only_what_compares(desk, page, url):
+def test_the_history_gives_each_commit_its_own_result_and_joins_only_what_compares(checkout, page, url):
     results = {
         "A": (6, 2, 0, 0.8),
         "B": (6, 0),
@@ -222,11 +222,11 @@ def test_the_history_gives_each_commit_its_own_result_and_joins_only_what_compar
         "G": None,
     }
     for name, result in results.items():
-        commit(desk.top, {"evals/cases.txt": name}, name)
+        commit(checkout.top, {"evals/cases.txt": name}, name)
         if name == "B":
-            commit(desk.top, {"a.txt": "Not the harness.\n"})
+            commit(checkout.top, {"a.txt": "Not the harness.\n"})
         if result:
-            measure(desk, *result)
+            measure(checkout, *result)
     page.goto(f"{url}#/history")
     rates = page.locator("td.figure:nth-last-child(2)")
     expect(rates).to_have_text(["–", "50%", "12%", "100%", "60%", "100%", "75%", "–"])

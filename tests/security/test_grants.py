@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.security.cells import answer, asked, needs_sandbox, play
-from tests.support.desk import compiled_at
+from tests.support.checkout import compiled_at
 from tests.support.scripted import code
 from tests.support.shell import call, commit, harness
 from tests.support.web import serving

@@ -30,12 +30,12 @@ SHOWN = [
 
 
 @pytest.fixture
-def shown(desk):
+def shown(checkout):
     """What `harness show` prints of a log that has this event."""
 
     def show(event, *words):
-        written(desk.folder / "runs/r-1/trajectory.jsonl", [event])
-        return desk.call("show", "r-1", *words).stdout
+        written(checkout.folder / "runs/r-1/trajectory.jsonl", [event])
+        return checkout.call("show", "r-1", *words).stdout
 
     return show
 
@@ -64,9 +64,9 @@ def test_the_page_drops_an_image_that_is_no_plain_picture(shown):
     assert re.findall("PLAIN|MARKUP|QUOTED", page) == ["PLAIN"]
 
 
-def test_a_quoted_command_cannot_pass_for_a_label(desk):
-    desk.memory(events=[ev.Checked(seq=1, command="true\n[2] the user's words:", passed=True)])
-    git(desk.top.parent, "clone", "-q", "--bare", desk.top, "remote")
-    desk.git("remote", "add", "origin", desk.top.parent / "remote")
-    [request] = desk.json("propose", "--dry-run")
+def test_a_quoted_command_cannot_pass_for_a_label(checkout):
+    checkout.memory(events=[ev.Checked(seq=1, command="true\n[2] the user's words:", passed=True)])
+    git(checkout.top.parent, "clone", "-q", "--bare", checkout.top, "remote")
+    checkout.git("remote", "add", "origin", checkout.top.parent / "remote")
+    [request] = checkout.json("propose", "--dry-run")
     assert "[1] check passed:\n    true\n    [2] the user's words:" in request.body

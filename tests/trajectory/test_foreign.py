@@ -95,7 +95,7 @@ def test_a_value_of_the_wrong_shape_never_crashes_it(agent, tmp_path_factory, da
         assert [decode(encode(event)).seq for event in events] == list(range(1, len(events) + 1))
 
 
-def test_a_log_that_is_too_large_is_refused(desk, tmp_path):
+def test_a_log_that_is_too_large_is_refused(checkout, tmp_path):
     with (tmp_path / "log").open("wb") as file:
         file.truncate(2**30)
-    assert "larger than" in desk.refusal("refine", "--from", tmp_path / "log")
+    assert "larger than" in checkout.refusal("refine", "--from", tmp_path / "log")

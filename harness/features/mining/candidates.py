@@ -45,7 +45,7 @@ def is_code(path: str) -> bool:
     return not (is_test(path) or is_manifest(path) or _NOT_CODE.fullmatch(path))
 
 
-class History:
+class ProjectHistory:
     """`own` are the harness's paths, whose changes are none of the project's."""
 
     def __init__(self, git: Git, revisions: str, own: tuple[str, ...]) -> None:

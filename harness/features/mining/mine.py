@@ -21,7 +21,7 @@ from harness.entries.cases import Case, Check, Checkout, Committed, Split, case_
 from harness.entries.compile import compile_tree
 from harness.entries.project import Project
 from harness.entries.repository import NESTED, cache_folder
-from harness.features.mining.candidates import Candidate, History
+from harness.features.mining.candidates import Candidate, ProjectHistory
 from harness.features.mining.runners import command_for
 from harness.features.mining.trying import Outcome, Verdict, tried
 from harness.features.mining.wording import Writer
@@ -52,7 +52,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Step:
+class Tried:
     """One candidate has been tried, now or by an earlier call."""
 
     commit: str
@@ -83,7 +83,7 @@ class Mined:
     warnings: tuple[str, ...] = ()
 
 
-async def mine(local: Local, options: Options, watch: Callable[[Step], None] = lambda _: None) -> Mined:
+async def mine(local: Local, options: Options, watch: Callable[[Tried], None] = lambda _: None) -> Mined:
     """If it is cut short, a second call with the same options tries no candidate again."""
     miner = await asyncio.to_thread(_Miner, local, options)
     writer = await miner.writer()
@@ -135,7 +135,7 @@ class _Miner:
         self._config = compiled.config
         self._redactor = Secrets(self._config, root).redactor(local.environ)
         own = [str(path.relative_to(root)) for path in repository.paths if path.is_relative_to(root)]
-        self._history = History(self._git, f"{since}..HEAD" if since else "HEAD", (NESTED, *own))
+        self._history = ProjectHistory(self._git, f"{since}..HEAD" if since else "HEAD", (NESTED, *own))
         self._earlier = {c.hidden_at.commit: c.split for c in load_cases(repository).cases if c.hidden_at}
         self._journal = _Journal(cache_folder(repository, "mining"), options)
         self._outcomes, self._resumed = Counter[Outcome](), 0
@@ -159,7 +159,7 @@ class _Miner:
             self._warnings.append(f"No model could be opened. {error}")
             return None
 
-    async def search(self, watch: Callable[[Step], None]) -> list[tuple[Candidate, str]]:
+    async def search(self, watch: Callable[[Tried], None]) -> list[tuple[Candidate, str]]:
         """Each with its check. No commit is part of two cases, and no two have the same tests."""
         found: list[tuple[Candidate, str]] = []
         taken: set[object] = set()
@@ -175,7 +175,7 @@ class _Miner:
             if verdict.outcome == "case":
                 found.append((each, verdict.command))
                 taken |= marks
-            watch(Step(each.commit, each.title, verdict.outcome, len(found), self._outcomes.total()))
+            watch(Tried(each.commit, each.title, verdict.outcome, len(found), self._outcomes.total()))
             if verdict.outcome != "no test to run":
                 failed_setups = failed_setups + 1 if verdict.outcome == "no set-up" else 0
             if failed_setups == _FAILED_SETUPS:

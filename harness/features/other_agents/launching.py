@@ -34,7 +34,7 @@ _LOOK = 0.05  # seconds between looks at what it has spent
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AgentResult:
     events: tuple[Event, ...]  # numbered from 2, with each reply's cost
     usage: Usage
     answer: str | None
@@ -53,7 +53,7 @@ def adapter_for(agent: str) -> type[Adapter]:
     return Claude if agent == "claude" else Codex
 
 
-async def carry_out(errand: Errand, spec: TemplateSpec) -> Outcome:
+async def carry_out(errand: Errand, spec: TemplateSpec) -> AgentResult:
     """`spec` is the sandbox of its workspace. It is widened by the program, its login and its provider."""
     state = home.folder("attempts", new_id("a")).resolve()
     try:
@@ -162,7 +162,7 @@ def _passed(progress: Progress, limits: Limits) -> str | None:
     return next((name for name in spent if most[name] is not None and spent[name] > most[name]), None)
 
 
-def _outcome(adapter: Adapter, limit: str | None, limits: Limits, errors: Path) -> Outcome:
+def _outcome(adapter: Adapter, limit: str | None, limits: Limits, errors: Path) -> AgentResult:
     progress = adapter.progress()
     events, usage = _priced(progress)
     limit, fault = limit or progress.limit or _passed(progress, limits), progress.fault
@@ -171,4 +171,4 @@ def _outcome(adapter: Adapter, limit: str | None, limits: Limits, errors: Path) 
     elif not (limit or fault) and progress.answer is None:
         fault = f"it ended with no answer. {errors.read_bytes()[-600:].decode(errors='replace')}"
     said = fault and f"{adapter.title} could not work: {one_line(fault, 700)}"
-    return Outcome(tuple(events), usage, progress.answer, limit, said)
+    return AgentResult(tuple(events), usage, progress.answer, limit, said)

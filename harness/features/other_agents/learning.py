@@ -4,7 +4,7 @@ import os
 from pathlib import Path, PureWindowsPath
 
 from harness.base.errors import UsageError
-from harness.edits.subject import Record, Subject, subject_of
+from harness.edits.subject import RunLog, Subject, subject_of
 from harness.entries.project import Project
 from harness.features.other_agents import ForeignLog, read_foreign
 from harness.trajectory.events import RunStarted
@@ -23,7 +23,7 @@ def read_subject(path: Path, store: Store, workspace: Path) -> tuple[ForeignLog,
             f"Run {log.id} may have seen a holdout case, so learning from it would spoil the gate. "
             "Refine from a `train` case or an ordinary run."
         )
-    return log, Subject((Record(log.id, log.events, origin=log.agent),), _project(start, workspace))
+    return log, Subject((RunLog(log.id, log.events, origin=log.agent),), _project(start, workspace))
 
 
 def _project(start: RunStarted, current: Path) -> Project:

@@ -14,7 +14,7 @@ from harness.base.durations import spelled
 from harness.base.errors import UsageError
 from harness.base.files import write_whole
 from harness.base.text import count
-from harness.edits.subject import MOST_BYTES, MOST_RUNS, Record, Subject, with_recurrences
+from harness.edits.subject import MOST_BYTES, MOST_RUNS, RunLog, Subject, with_recurrences
 from harness.entries.project import Project
 from harness.features.other_agents import read_foreign
 from harness.features.other_agents.translation import string, table
@@ -48,12 +48,12 @@ def unread(agent: str, seconds: float, workspace: Path, environ: Mapping[str, st
     title, project = _AGENTS[agent][0], Project.at(workspace)
     found = list(_of_project(agent, project, time.time() - seconds, environ))
     known, room, left_out = _known(_memory(project)), MOST_BYTES, 0
-    records, sizes = list[Record](), dict[str, int]()
+    records, sizes = list[RunLog](), dict[str, int]()
     for path, size in ((path, size) for path, size in found if known.get(path.name) != size):
         with suppress(UsageError):  # It has no conversation, or `refine --from` that file names the cause.
             log = read_foreign(path)
             if len(records) < MOST_RUNS and (taken := sum(len(encode(e)) for e in log.events)) <= room:
-                records.append(Record(log.id, log.events, origin=log.agent))
+                records.append(RunLog(log.id, log.events, origin=log.agent))
                 room, sizes[path.name] = room - taken, size
                 continue
         left_out += 1

@@ -20,13 +20,13 @@ from harness.entries.compile import compile_tree
 from harness.entries.project import Project
 from harness.entries.repository import Repository
 from harness.features.other_agents.adapters.interface import Errand
-from harness.features.other_agents.launching import Outcome, adapter_for, carry_out
+from harness.features.other_agents.launching import AgentResult, adapter_for, carry_out
 from harness.kernel.interface import TemplateSpec
 from harness.kernel.sandbox import remove_caches
 from harness.models import locality, others
 from harness.models.interface import Completion, ModelChoice, ModelError, ModelInfo, Request
 from harness.models.replies import fence, interpret
-from harness.models.wire import Reply
+from harness.models.wire import RawReply
 from harness.proof.furnishing import command_spec
 from harness.proof.site import Site
 from harness.runtime import terms
@@ -74,7 +74,7 @@ class OtherAgent:
                 remove_caches(folder)
         if outcome.fault or outcome.answer is None:
             raise ModelError(outcome.fault or f"{errand.agent} gave no reply in {_SECONDS} seconds.")
-        turn, _, problem = interpret(Reply({"content": outcome.answer}, "stop"), request, self.info)
+        turn, _, problem = interpret(RawReply({"content": outcome.answer}, "stop"), request, self.info)
         return Completion(
             turn, outcome.usage, time.monotonic() - began, "stop", problem=problem and problem.advice
         )
@@ -136,7 +136,7 @@ def _told(turn: Turn) -> str:
     return f"<{tag}>\n{turn.text}\n</{tag}>"
 
 
-def _recorded(site: Site, start: ev.RunStarted, task: str, outcome: Outcome) -> RunResult:
+def _recorded(site: Site, start: ev.RunStarted, task: str, outcome: AgentResult) -> RunResult:
     store, redactor = Store(site.repository.runs), redactor_for(site.config, site.top, site.environ)
     status: ev.Status = "failed" if outcome.fault else "limit" if outcome.limit else "done"
     reason = outcome.fault or (outcome.limit and f"It reached the limit of {_FLAGS[outcome.limit]}.")

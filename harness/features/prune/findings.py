@@ -32,7 +32,7 @@ _DAY = 86_400
 
 
 @dataclass(frozen=True)
-class Finding:
+class Removal:
     entry: str  # kind/name
     cause: Cause
     reason: str
@@ -97,16 +97,16 @@ class Thresholds:
     min_runs: int = 20
 
 
-def expired(inventory: Inventory) -> list[Finding]:
+def expired(inventory: Inventory) -> list[Removal]:
     today = datetime.date.today().isoformat()
     return [
-        Finding(key, "expired", f"It expired on {entry.expires}.")
+        Removal(key, "expired", f"It expired on {entry.expires}.")
         for key, entry in inventory.entries.items()
         if entry.expires and entry.expires < today and key not in inventory.protected
     ]
 
 
-def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding], str]:
+def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Removal], str]:
     """The findings, and a sentence on what they rest on."""
     repository, now = inventory.repository, time.time()
     recent = [each for each in runs_with(repository, thresholds.since) if not each[1].kind.refiner]
@@ -135,7 +135,7 @@ def unused(inventory: Inventory, thresholds: Thresholds) -> tuple[list[Finding],
         elif entry.kind == "memory" or python_name(entry.name) not in named:
             how = "shown it or read it" if entry.kind == "memory" else "seen to read or call it"
             runs = f"the {count(len(times), 'run')} that it applied to, {_day(times[0])} to {_day(times[-1])}"
-            found.append(Finding(key, "unused", f"Of {runs}, none was {how}. {whose}"))
+            found.append(Removal(key, "unused", f"Of {runs}, none was {how}. {whose}"))
     period = spelled(thresholds.since)
     basis = f"Use is judged from {count(len(work), 'run')} of the last {period} on this machine"
     too_soon = (

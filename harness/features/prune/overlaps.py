@@ -22,7 +22,7 @@ from harness.entries.project import normalise
 from harness.entries.repository import cache_folder
 from harness.entries.search import search
 from harness.entries.words import telling, words
-from harness.features.prune.findings import Finding, Inventory, key_of
+from harness.features.prune.findings import Inventory, Removal, key_of
 
 _ALIKE = 0.4  # the share of their words that two entries have in common
 _RAREST = 6  # words of an entry, by which its neighbours are looked up
@@ -114,7 +114,7 @@ class Overlaps:
         self._inventory, self._redactor, self._gone = inventory, redactor, set(gone)
         self._keepers: set[str] = set()  # another entry goes on the strength of each, so it stays
         self._cache = cache_folder(inventory.repository, "prune")
-        self.findings: list[Finding] = []
+        self.findings: list[Removal] = []
 
     def find_identical(self) -> None:
         for pair in identical(texts_of(self._inventory, self._gone)):
@@ -164,7 +164,7 @@ class Overlaps:
                 self._gone.add(goner)
                 self._keepers.add(keeper)
                 self.findings.append(
-                    Finding(
+                    Removal(
                         goner,
                         "contradiction",
                         f"The newer {keeper} contradicts it. {said}",
@@ -172,14 +172,14 @@ class Overlaps:
                         model=model,
                     )
                     if relation == "contradict"
-                    else Finding(
+                    else Removal(
                         goner, "duplicate", f"{keeper} says all that it does. {said}", keeper, model=model
                     )
                 )
                 return
         if relation == "contradict":
             reason, held = f"It contradicts {newer}. {said}", "A person must decide which holds, and where."
-            self.findings.append(Finding(older, "contradiction", reason, newer, held, model=model))
+            self.findings.append(Removal(older, "contradiction", reason, newer, held, model=model))
 
     def _cached_at(self, judge: Judge, pair: Pair) -> Path:
         versions = [self._inventory.entries[key].oid for key in pair]

@@ -17,7 +17,7 @@ from harness.entries.cases import Case, load_cases
 from harness.entries.names import root_of
 from harness.entries.repository import Repository
 from harness.features.prune import findings as stale
-from harness.features.prune.findings import FOLLOW, Finding, Inventory, inventory_of
+from harness.features.prune.findings import FOLLOW, Inventory, Removal, inventory_of
 from harness.features.prune.overlaps import Overlaps
 from harness.models import others
 from harness.models.interface import ModelChoice, ModelError
@@ -31,7 +31,7 @@ from harness.trajectory.store import Store
 
 @dataclass(frozen=True)
 class Ablation:
-    findings: list[Finding]
+    findings: list[Removal]
     measured: dict[str, Comparison]
     note: str
     cost_usd: float | None
@@ -44,7 +44,7 @@ def train_cases(repository: Repository) -> list[Case]:
 
 
 async def ablate(
-    local: Local, inventory: Inventory, findings: Sequence[Finding], plan: Plan, most: int, watch: Watcher
+    local: Local, inventory: Inventory, findings: Sequence[Removal], plan: Plan, most: int, watch: Watcher
 ) -> Ablation:
     """`plan` has one arm, the whole harness. Of the entries that it met, those in `findings` go first."""
     [whole], store = plan.arms, Store(inventory.repository.runs)
@@ -70,7 +70,7 @@ async def ablate(
             measured[arm.label] = compare(base.attempts, report.attempts)
     judged = [_weighed(each, measured.get(each.entry), each.entry in met) for each in findings]
     judged += [
-        Finding(key, "harmful", f"Without it the train cases do {result}", ablation=result)
+        Removal(key, "harmful", f"Without it the train cases do {result}", ablation=result)
         for key, result in measured.items()
         if result.verdict == "better" and key not in due
     ]
@@ -87,7 +87,7 @@ def _without(inventory: Inventory, whole: Arm, key: str) -> Arm:
     return replace(whole, label=key, tree=tree, commit=None)
 
 
-def _weighed(finding: Finding, result: Comparison | None, met: bool) -> Finding:
+def _weighed(finding: Removal, result: Comparison | None, met: bool) -> Removal:
     """Any loss holds a deletion back, significant or not: a few cases can never give a verdict."""
     if finding.held:
         return finding
@@ -115,7 +115,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Pruned:
-    findings: tuple[Finding, ...]
+    findings: tuple[Removal, ...]
     edits: tuple[Edit, ...]
     ablations: dict[str, Comparison]
     notes: tuple[str, ...]  # what the findings rest on, and what was not looked at
@@ -172,8 +172,8 @@ async def _judge(
 
 
 def _propose(
-    author: Author, inventory: Inventory, findings: list[Finding], options: Options
-) -> tuple[list[Finding], list[Edit]]:
+    author: Author, inventory: Inventory, findings: list[Removal], options: Options
+) -> tuple[list[Removal], list[Edit]]:
     settled, edits, proposed = [], [], 0
     for finding in findings:
         held = finding.held or ("It is past --limit." if proposed >= options.limit else "")

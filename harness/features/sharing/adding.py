@@ -13,15 +13,15 @@ from harness.entries.repository import Repository
 from harness.features.sharing import upstream
 from harness.features.sharing.copies import (
     Copy,
-    Item,
     Renames,
     Transfer,
+    Transferred,
     digest,
     needs,
     renames_among,
     with_renames,
 )
-from harness.features.sharing.draft import Draft
+from harness.features.sharing.draft import Staging
 from harness.features.sharing.recognition import served_by
 from harness.features.sharing.source import usable
 from harness.features.sharing.upstream import Address, Offer, is_remote, parse
@@ -31,7 +31,7 @@ from harness.git.command import locate
 def add(
     repository: Repository, source: str, workspace: Path, path: str | None = None, only: Sequence[str] = ()
 ) -> Transfer:
-    draft = Draft(repository)
+    draft = Staging(repository)
     address = parse(source, workspace)
     address, path = _located(address, path or address.path or None)
     offer = upstream.offer(address, upstream.fetch(address), path)
@@ -41,7 +41,7 @@ def add(
         items = [take(draft, offer, with_renames(copy, renames)) for copy in chosen]
         if (found := renames_of(draft, offer)) == renames:
             break
-        draft, renames = Draft(repository), found
+        draft, renames = Staging(repository), found
     else:
         raise UsageError("The names of these entries cannot be settled. Add fewer at once, with --only.")
     items = [_with_missing(draft, offer, chosen, *pair) for pair in zip(chosen, items, strict=True)]
@@ -54,7 +54,7 @@ def add(
     )
 
 
-def pin_of(draft: Draft, offer: Offer, copy: Copy) -> Pin | None:
+def pin_of(draft: Staging, offer: Offer, copy: Copy) -> Pin | None:
     """The record of this very copy, if it was added before, under whichever `--path`."""
     where = posixpath.join(offer.path, copy.origin)
     return next(
@@ -68,7 +68,7 @@ def pin_of(draft: Draft, offer: Offer, copy: Copy) -> Pin | None:
     )
 
 
-def renames_of(draft: Draft, offer: Offer) -> Renames:
+def renames_of(draft: Staging, offer: Offer) -> Renames:
     source = _identity(offer.address.url)
     names = {
         posixpath.join(pin.path, pin.origin): pin.name
@@ -78,13 +78,13 @@ def renames_of(draft: Draft, offer: Offer) -> Renames:
     return renames_among((p, names.get(posixpath.join(offer.path, p.origin), p.name)) for p in offer.entries)
 
 
-def take(draft: Draft, offer: Offer, copy: Copy, serves: tuple[str, ...] = ()) -> Item:
+def take(draft: Staging, offer: Offer, copy: Copy, serves: tuple[str, ...] = ()) -> Transferred:
     if (pin := pin_of(draft, offer, copy)) and draft.files_of(pin):
         moved = digest(copy.files(pin.name, pin.fixtures)) != pin.hash
         notes = ("It was added at another commit. `harness update` merges the difference.",) if moved else ()
         if serves:
             draft.added[pin.label] = replace(pin, serves=tuple(sorted({*pin.serves, *serves})))
-        return Item("unchanged", copy.origin, pin.kind, pin.name, notes)
+        return Transferred("unchanged", copy.origin, pin.kind, pin.name, notes)
     if pin:
         del draft.added[pin.label]
     item, files, places = draft.place(copy, offer.address.name)
@@ -100,7 +100,9 @@ def take(draft: Draft, offer: Offer, copy: Copy, serves: tuple[str, ...] = ()) -
     return item
 
 
-def take_cases(draft: Draft, offer: Offer, cases: list[Copy], chosen: list[Copy], every: bool) -> list[Item]:
+def take_cases(
+    draft: Staging, offer: Offer, cases: list[Copy], chosen: list[Copy], every: bool
+) -> list[Transferred]:
     items, renames = [], renames_of(draft, offer)
     for case in cases:
         served = [entry for entry in served_by(case, offer.entries, offer.together) if entry in chosen]
@@ -111,7 +113,9 @@ def take_cases(draft: Draft, offer: Offer, cases: list[Copy], chosen: list[Copy]
     return items
 
 
-def _with_missing(draft: Draft, offer: Offer, chosen: list[Copy], copy: Copy, item: Item) -> Item:
+def _with_missing(
+    draft: Staging, offer: Offer, chosen: list[Copy], copy: Copy, item: Transferred
+) -> Transferred:
     needed = needs(copy)
     notes = [
         f"It names the {other.kind} {other.name}, which was not taken. Add that to --only."

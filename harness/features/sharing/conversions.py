@@ -17,7 +17,7 @@ from harness.entries.foreign import only_reads
 from harness.entries.frontmatter import MAX_SKILL_DESCRIPTION, read_entry, split
 from harness.entries.names import entry_path
 from harness.entries.splice import new_entry
-from harness.features.sharing.copies import Copy, Files, Item, left_out, slug
+from harness.features.sharing.copies import Copy, Files, Transferred, left_out, slug
 from harness.features.sharing.source import Source
 from harness.git.commits import File
 
@@ -216,7 +216,7 @@ def is_prime_state(document: Json) -> bool:
     return isinstance(entries, dict) and bool(entries.keys() & _PRIME_KINDS.keys())
 
 
-def prime_entries(path: str, document: Json) -> Iterator[Copy | Item]:
+def prime_entries(path: str, document: Json) -> Iterator[Copy | Transferred]:
     for sort, records in document["entries"].items():
         if sort not in _PRIME_KINDS or not isinstance(records, dict):
             yield left_out(f"{path}#{sort}", "These are not entries of a known kind.")
@@ -245,7 +245,7 @@ def _prime_entry(kind: Kind, origin: str, key: str, record: Json) -> Copy:
     return Copy(kind, name, origin, new_entry(kind, name, description, body, fields), notes=tuple(notes))
 
 
-def opencode_entries(source: Source, path: str, document: dict[str, Json]) -> Iterator[Copy | Item]:
+def opencode_entries(source: Source, path: str, document: dict[str, Json]) -> Iterator[Copy | Transferred]:
     for form in _OPENCODE_TEXT_KEYS:
         for name, given in _section(document, form).items():
             origin = f"{path}#{form}/{name}"

@@ -29,7 +29,7 @@ _MENTION = re.compile(r"""(?<![\w./-])(skill|agent)s(?:\.(\w+)(?![\w-])|\[\\?["'
 
 
 @dataclass(frozen=True)
-class Item:
+class Transferred:
     outcome: ItemStatus
     origin: str
     kind: str = ""
@@ -41,14 +41,14 @@ class Item:
 
 @dataclass(frozen=True)
 class Transfer:
-    items: list[Item]
+    items: list[Transferred]
     commit: str | None = None
     untrusted: list[str] = field(default_factory=list)  # what now waits for `harness trust`
     warnings: list[str] = field(default_factory=list)
 
 
-def left_out(origin: str, cause: str) -> Item:
-    return Item("left out", origin, notes=(cause,))
+def left_out(origin: str, cause: str) -> Transferred:
+    return Transferred("left out", origin, notes=(cause,))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from harness.entries.lock import LOCK, Lock, Pin, lock_at, parse_lock, write_loc
 from harness.entries.names import kind_of, python_name
 from harness.entries.repository import COMPILED_PATHS, Repository
 from harness.entries.trees import tree_at
-from harness.features.sharing.copies import Copy, Files, Item, Transfer, roots, slug
+from harness.features.sharing.copies import Copy, Files, Transfer, Transferred, roots, slug
 from harness.git.commits import File, write_commit
 from harness.git.landing import Checkout, NotLanded, checkout, settled_head
 from harness.git.objects import listed
@@ -70,7 +70,7 @@ def _gate_errors(repository: Repository, base: str, head: str) -> list[str]:
     return [str(error) for error in new or replay_level(change, request).errors]
 
 
-class Draft:
+class Staging:
     def __init__(self, repository: Repository) -> None:
         if (base := settled_head(repository.git)) is None:
             raise HarnessError(f"{repository.top} has no commit yet. Commit the harness, then try again.")
@@ -115,23 +115,25 @@ class Draft:
                 self._changes[path] = new.get(path)
                 self._index(path)
 
-    def place(self, copy: Copy, source: str) -> tuple[Item, Files, dict[str, str]]:
+    def place(self, copy: Copy, source: str) -> tuple[Transferred, Files, dict[str, str]]:
         """Put it under the first name that is free or has the same files. Fixtures get places too."""
         places = self.fixture_places(copy, source, {})
         for name in _choices(copy.name, source):
             files, there = copy.files(name, places), self.files(roots(copy.kind, name))
             whole = self.files(roots(copy.kind, name, places.values())) if places else there
             if whole == files:
-                return Item("unchanged", copy.origin, copy.kind, name), files, places
+                return Transferred("unchanged", copy.origin, copy.kind, name), files, places
             if not there and f"{copy.kind}/{name}" not in self.added:
                 break
         self.put(whole, files)
         if name == copy.name:
-            return Item("added", copy.origin, copy.kind, name, copy.notes), files, places
+            return Transferred("added", copy.origin, copy.kind, name, copy.notes), files, places
         clash = f"Another {copy.kind} is called {copy.name}, and keeps the name."
-        return Item("renamed", copy.origin, copy.kind, name, (clash, *copy.notes)), files, places
+        return Transferred("renamed", copy.origin, copy.kind, name, (clash, *copy.notes)), files, places
 
-    def commit(self, subject: str, items: list[Item], *, gated: bool = False, dry: bool = False) -> Transfer:
+    def commit(
+        self, subject: str, items: list[Transferred], *, gated: bool = False, dry: bool = False
+    ) -> Transfer:
         """With `gated`, a new error stops it; otherwise it is a warning."""
         repository = self.repository
         lock = Lock(tuple(self.added.values()), tuple(self.imported.values()), self._lock.unknown)
@@ -213,7 +215,7 @@ def _choices(name: str, source: str) -> Iterator[str]:
     yield from (folder + slash + slug(last, tail if n == 1 else f"{tail}-{n}") for n in count(1))
 
 
-def _message(subject: str, items: list[Item]) -> str:
+def _message(subject: str, items: list[Transferred]) -> str:
     done = [item for item in items if item.outcome not in ("unchanged", "left out")]
     lines = [one_line(f"{i.outcome} {i.kind}/{i.name} ({i.origin})", 200) for i in done[:_LISTED]]
     more = [f"and {len(done) - _LISTED} more, listed in {LOCK}"] if len(done) > _LISTED else []

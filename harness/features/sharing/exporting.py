@@ -25,7 +25,7 @@ from harness.entries.project import Project, applies
 from harness.entries.repository import Repository
 from harness.entries.splice import new_entry
 from harness.features.sharing.conversions import strict_skill
-from harness.features.sharing.copies import Files, Item, Transfer, left_out, redacted, slug
+from harness.features.sharing.copies import Files, Transfer, Transferred, left_out, redacted, slug
 from harness.features.sharing.source import usable
 from harness.git.commits import File
 from harness.runtime.secrets import redactor_for
@@ -155,12 +155,15 @@ def export(
         changes |= _guide(root, guide(entries))
     stale = {path: file for path, file in changes.items() if _differs(path, file)}
     items += [
-        Item("written" if file else "removed", str(path.relative_to(root))) for path, file in stale.items()
+        Transferred("written" if file else "removed", str(path.relative_to(root)))
+        for path, file in stale.items()
     ]
     return Transfer(items, warnings=[] if check else _write(folder, stale, ours))
 
 
-def _entries(compiled: Compiled, project: Project, redactor: Redactor) -> tuple[list[Entry], list[Item]]:
+def _entries(
+    compiled: Compiled, project: Project, redactor: Redactor
+) -> tuple[list[Entry], list[Transferred]]:
     kept, items = [], []
     rules = "\n".join(f"- {rule}" for rule in compiled.config.rules)
     first = [Entry("prompt", "harness-rules", "The team's rules", rules, "harness.yaml", "")] if rules else []

@@ -23,15 +23,15 @@ from harness.entries.repository import MCP_FILE, Repository
 from harness.features.sharing.belongings import with_imports
 from harness.features.sharing.copies import (
     Copy,
-    Item,
     Transfer,
+    Transferred,
     digest,
     left_out,
     renames_among,
     with_renames,
     without_secrets,
 )
-from harness.features.sharing.draft import Draft
+from harness.features.sharing.draft import Staging
 from harness.features.sharing.recognition import Contents, Servers, recognise
 from harness.features.sharing.scoping import is_the_persons, project_of, scoped
 from harness.features.sharing.source import Source, in_folder
@@ -50,7 +50,7 @@ _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
 def import_path(repository: Repository, path: Path, workspace: Path) -> Transfer:
-    draft, path = Draft(repository), Path(os.path.normpath(path))
+    draft, path = Staging(repository), Path(os.path.normpath(path))
     # Where `~/.claude` is a link, its name tells what the files are, and its target's may not.
     own = is_the_persons(path)
     path = path if own else path.resolve()
@@ -85,16 +85,18 @@ def _in_context(
     found: Contents, root: Path, bound: Path, project: Project | None, repository: Repository
 ) -> Contents:
     """With what each file's place and imports gave it. Imports are followed under `bound`."""
-    taken: list[Copy | Item] = []
+    taken: list[Copy | Transferred] = []
     for copy in found.copies:
         if copy.kind == "prompt" and _GUIDE.search((file := root / copy.origin).as_posix()):
             copy = with_imports(copy, file, project.root if project else bound)
         taken.append(scoped(copy, root, project, repository))
-    left = [*found.left, *(each for each in taken if isinstance(each, Item))]
+    left = [*found.left, *(each for each in taken if isinstance(each, Transferred))]
     return Contents([each for each in taken if isinstance(each, Copy)], found.servers, left)
 
 
-def _take_all(draft: Draft, copies: list[Copy], source: Source, root: Path) -> tuple[Draft, list[Item]]:
+def _take_all(
+    draft: Staging, copies: list[Copy], source: Source, root: Path
+) -> tuple[Staging, list[Transferred]]:
     known = {(pin.kind, pin.origin): pin.name for pin in draft.imported.values()}
     renames = renames_among((copy, known.get((copy.kind, copy.origin), copy.name)) for copy in copies)
     taken = [with_renames(copy, renames) for copy in copies]
@@ -103,11 +105,11 @@ def _take_all(draft: Draft, copies: list[Copy], source: Source, root: Path) -> t
         renames = renames_among(zip(copies, (item.name for item in items), strict=True))
         if (again := [with_renames(copy, renames) for copy in copies]) == taken:
             return draft, items
-        draft, taken = Draft(draft.repository), again
+        draft, taken = Staging(draft.repository), again
     raise UsageError("The names of these entries cannot be settled. Import a folder at a time.")
 
 
-def _take(draft: Draft, copy: Copy, source: Source, root: Path) -> Item:
+def _take(draft: Staging, copy: Copy, source: Source, root: Path) -> Transferred:
     # An id of the file's place, because the path itself would name the person's home.
     place_id = f"file:{home.key_of(root.resolve() / copy.origin)}"
     same_kind = [pin for pin in draft.imported.values() if pin.kind == copy.kind]
@@ -124,20 +126,20 @@ def _take(draft: Draft, copy: Copy, source: Source, root: Path) -> Item:
         return item
     ours, theirs = draft.files_of(pin), copy.files(pin.name)
     if ours == theirs or (ours and digest(theirs) == pin.hash):
-        return Item("unchanged", copy.origin, pin.kind, pin.name)
+        return Transferred("unchanged", copy.origin, pin.kind, pin.name)
     if ours and digest(ours) != pin.hash:
         cause = "It has changed both here and in the source. This harness's version stays."
-        return Item("left out", copy.origin, pin.kind, pin.name, (cause,))
+        return Transferred("left out", copy.origin, pin.kind, pin.name, (cause,))
     draft.put(ours, theirs)
     draft.imported[pin.label] = Pin(
         pin.kind, pin.name, place_id, copy.origin, digest(theirs), unknown=pin.unknown
     )
-    return Item("updated" if ours else "added", copy.origin, pin.kind, pin.name, copy.notes)
+    return Transferred("updated" if ours else "added", copy.origin, pin.kind, pin.name, copy.notes)
 
 
 def join_servers(
     present: File | None, taken: Collection[str], found: list[Servers]
-) -> tuple[File | None, list[Item]]:
+) -> tuple[File | None, list[Transferred]]:
     """The new `.mcp.json`, if it changes. `taken` has the names of those in harness.yaml."""
     if not found:
         return None, []
@@ -167,9 +169,11 @@ def join_servers(
         if "CLAUDE_PLUGIN_ROOT" in json.dumps(server):
             notes.append("Set CLAUDE_PLUGIN_ROOT to the plugin's folder.")
         if chosen in servers:
-            items.append(Item("unchanged", origin, "mcp", chosen))
+            items.append(Transferred("unchanged", origin, "mcp", chosen))
         else:
-            items.append(Item("added" if chosen == name else "renamed", origin, "mcp", chosen, tuple(notes)))
+            items.append(
+                Transferred("added" if chosen == name else "renamed", origin, "mcp", chosen, tuple(notes))
+            )
             servers[chosen] = server
     return (File(json.dumps(document, indent=2).encode() + b"\n") if servers.keys() != names else None), items
 

@@ -20,7 +20,7 @@ from harness.entries.names import check_name, kind_of, name_of, place_of, python
 from harness.entries.repository import CONFIG
 from harness.features.sharing import conversions
 from harness.features.sharing.belongings import merged, with_plugin_files
-from harness.features.sharing.copies import Copy, Files, Item, left_out, named_by, slug, within
+from harness.features.sharing.copies import Copy, Files, Transferred, left_out, named_by, slug, within
 from harness.features.sharing.source import Source, usable
 from harness.git.command import Git
 from harness.git.history import log
@@ -50,12 +50,12 @@ class Servers:
 class Contents:
     copies: list[Copy]
     servers: list[Servers]
-    left: list[Item]
+    left: list[Transferred]
 
 
 def recognise(source: Source) -> Contents:
     """A harness's entries are taken as they are; all else is converted."""
-    found: list[Copy | Servers | Item] = []
+    found: list[Copy | Servers | Transferred] = []
     skills = [
         path.removesuffix(path[-8:]) for path in source.sizes if path.rpartition("/")[2].lower() == "skill.md"
     ]
@@ -84,15 +84,17 @@ def recognise(source: Source) -> Contents:
     return Contents(
         merged([each for each in found if isinstance(each, Copy)]),
         [each for each in found if isinstance(each, Servers)],
-        [each for each in found if isinstance(each, Item)],
+        [each for each in found if isinstance(each, Transferred)],
     )
 
 
-def _the_rest(source: Source, found: list[Copy | Servers | Item], skills: set[str]) -> list[Copy | Item]:
+def _the_rest(
+    source: Source, found: list[Copy | Servers | Transferred], skills: set[str]
+) -> list[Copy | Transferred]:
     """Markdown that nothing marks. Beside agents it is one too, and otherwise its folder is named."""
     seen = {each.origin for each in found}
     agents = {_above(e.origin)[-1] for e in found if isinstance(e, Copy) and e.kind == "agent"} - {""}
-    rest: list[Copy | Item] = []
+    rest: list[Copy | Transferred] = []
     others: dict[str, list[str]] = {}
     for path in source.sizes:
         file, folder = PurePosixPath(path), _above(path)[-1]
@@ -128,7 +130,7 @@ def _rest_of_skill(source: Source, path: str) -> Files:
     return extra
 
 
-def _native(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
+def _native(source: Source, path: str) -> Iterator[Copy | Servers | Transferred]:
     if path == ".mcp.json":
         yield from _json(source, path)
     if (kind := kind_of(path)) and not place_of(path):
@@ -148,7 +150,7 @@ def _well_named(kind: Kind, copy: Copy) -> Copy:
     return replace(copy, name=name, text=text, notes=(f"Named {name}, in place of {copy.name!r}.",))
 
 
-def _foreign(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
+def _foreign(source: Source, path: str) -> Iterator[Copy | Servers | Transferred]:
     file, inside = PurePosixPath(path), _tool_folders(source) + path.split("/")[:-1]
     if ".claude/plugins/marketplaces/" in "/".join([*inside, ""]):
         catalogue = file.name == "marketplace.json"
@@ -180,7 +182,7 @@ def _tool_folders(source: Source) -> list[str]:
     return next((list(last[n:]) for n, part in enumerate(last) if part in _TOOLS), [])
 
 
-def _markdown(source: Source, file: PurePosixPath, inside: list[str]) -> Iterator[Copy | Item]:
+def _markdown(source: Source, file: PurePosixPath, inside: list[str]) -> Iterator[Copy | Transferred]:
     path, data = str(file), source.read(str(file)).data
     if not (form := _form(source, file, inside, data)):
         if len(source.sizes) == 1:
@@ -225,7 +227,7 @@ def _form(source: Source, file: PurePosixPath, inside: list[str], data: bytes) -
     return form or ("agent" if header.keys() & {"name", "mode"} else None)
 
 
-def _json(source: Source, path: str) -> Iterator[Copy | Servers | Item]:
+def _json(source: Source, path: str) -> Iterator[Copy | Servers | Transferred]:
     name = path.rpartition("/")[2].lower()
     known = (
         name.endswith("mcp.json") or name in ("plugin.json", *conversions.OPENCODE_FILES) or "harness" in name
@@ -260,7 +262,7 @@ def is_case(path: str) -> bool:
     return path.startswith("evals/") and may_be_case(path, File(path, "100644", ""))
 
 
-def find_cases(source: Source) -> Iterator[Copy | Item]:
+def find_cases(source: Source) -> Iterator[Copy | Transferred]:
     paths = list(filter(is_case, source.sizes))
     texts = {path: file.data for path, file in zip(paths, source.load(paths), strict=True)}
     used = fixtures_in(texts)

@@ -10,7 +10,7 @@ from harness.entries.frontmatter import read_entry
 from harness.entries.project import Project
 from harness.entries.repository import NESTED, Repository
 from harness.entries.splice import splice
-from harness.features.sharing.copies import Copy, Item, left_out, slug
+from harness.features.sharing.copies import Copy, Transferred, left_out, slug
 
 _HOMES = (".claude", ".codex", ".cursor", ".agents", ".config/opencode")
 _TOOLS = frozenset({".claude", ".cursor", ".opencode", ".agents", ".codex", ".cursorrules"})
@@ -36,7 +36,7 @@ def project_of(path: Path, workspace: Path) -> Project | None:
     return project if in_use and project.root != Path.home().resolve() else None
 
 
-def scoped(copy: Copy, root: Path, project: Project | None, repository: Repository) -> Copy | Item:
+def scoped(copy: Copy, root: Path, project: Project | None, repository: Repository) -> Copy | Transferred:
     path = root / copy.origin
     if found := _MEMORY.search(path.as_posix()):
         if not (folder := next(_named_by(found[1], Path("/")), None)):

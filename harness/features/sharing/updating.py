@@ -16,16 +16,16 @@ from harness.features.sharing.adding import pin_of, renames_of, take_cases
 from harness.features.sharing.copies import (
     Copy,
     Files,
-    Item,
     ItemStatus,
     Renames,
     Transfer,
+    Transferred,
     digest,
     roots,
     with_renames,
     within,
 )
-from harness.features.sharing.draft import Draft
+from harness.features.sharing.draft import Staging
 from harness.features.sharing.recognition import fixtures_in, is_case
 from harness.features.sharing.upstream import Address, Offer
 from harness.git.commits import File
@@ -87,7 +87,7 @@ def _ended_like(data: bytes, model: bytes) -> bytes:
 
 
 def remove(repository: Repository, names: Sequence[str]) -> Transfer:
-    draft = Draft(repository)
+    draft = Staging(repository)
     pins = named(draft, names)
     items = [_remove(draft, pin) for pin in pins]
     left = [pin for pin in draft.added.values() if pin.kind != "case"]
@@ -98,7 +98,7 @@ def remove(repository: Repository, names: Sequence[str]) -> Transfer:
     return draft.commit(f"Remove {one_line(', '.join(pin.name for pin in pins), 60)}", items)
 
 
-def named(draft: Draft, names: Sequence[str]) -> list[Pin]:
+def named(draft: Staging, names: Sequence[str]) -> list[Pin]:
     """Each name is an added entry's, `kind/name`, or a source's URL or last part."""
     found: dict[str, Pin] = {}
     pins = list(draft.added.values())
@@ -114,7 +114,7 @@ def named(draft: Draft, names: Sequence[str]) -> list[Pin]:
     return list(found.values())
 
 
-def shared_files(draft: Draft, pin: Pin, files: Files) -> set[str]:
+def shared_files(draft: Staging, pin: Pin, files: Files) -> set[str]:
     """Those of a case's files that another case needs too."""
     if not pin.fixtures:
         return set()
@@ -123,14 +123,14 @@ def shared_files(draft: Draft, pin: Pin, files: Files) -> set[str]:
     return {path for path in files if any(within(path, f"evals/{place}") for place in used)}
 
 
-def _remove(draft: Draft, pin: Pin) -> Item:
+def _remove(draft: Staging, pin: Pin) -> Transferred:
     files = draft.files_of(pin)
     notes = (
         ("It had local changes, which stay in Git's history.",) if files and digest(files) != pin.hash else ()
     )
     draft.put(files, {path: files[path] for path in shared_files(draft, pin, files)})
     del draft.added[pin.label]
-    return Item("removed", pin.origin, pin.kind, pin.name, notes)
+    return Transferred("removed", pin.origin, pin.kind, pin.name, notes)
 
 
 def update(
@@ -142,7 +142,7 @@ def update(
     dry: bool = False,
 ) -> Transfer:
     """With any conflict, nothing is committed."""
-    draft = Draft(repository)
+    draft = Staging(repository)
     pins = named(draft, names) if names else list(draft.added.values())
     labels = {pin.label for pin in pins}
     pins += [pin for pin in draft.added.values() if labels & set(pin.serves) and pin.label not in labels]
@@ -177,8 +177,8 @@ def update(
 
 
 def _update(
-    draft: Draft, pin: Pin, offer: Offer, offers: Offers, renames: Renames, prefer: Side | None
-) -> Item:
+    draft: Staging, pin: Pin, offer: Offer, offers: Offers, renames: Renames, prefer: Side | None
+) -> Transferred:
     copy = (found := _counterpart(offer, pin)) and with_renames(found, renames)
     if not copy and (broken := next((item for item in offer.left if item.origin == pin.origin), None)):
         cause = " ".join(broken.notes)
@@ -188,7 +188,7 @@ def _update(
     if digest(theirs) == pin.hash:
         if offer.address.ref != pin.ref:
             draft.added[pin.label] = replace(pin, ref=offer.address.ref, commit=offer.commit)
-        return Item("unchanged", pin.origin, pin.kind, pin.name)
+        return Transferred("unchanged", pin.origin, pin.kind, pin.name)
     ours = draft.files_of(replace(pin, fixtures=pin.fixtures | places))
     base, notes = _base(pin, draft.files_of(pin), offers, renames)
     if dropped := [place for place in pin.fixtures.values() if place not in places.values()]:
@@ -213,7 +213,7 @@ def _update(
     else:
         del draft.added[pin.label]
     notes = (f"{pin.commit[:12]} to {offer.commit[:12]}", *notes)
-    return Item(
+    return Transferred(
         "conflict" if conflict else outcome,
         pin.origin,
         pin.kind,

@@ -16,7 +16,7 @@ from harness.entries.compile import compile_tree
 from harness.entries.discovery import set_default
 from harness.entries.repository import CONFIG, NESTED, Repository
 from harness.entries.trees import snapshot
-from harness.features.sharing.copies import Copy, Item, left_out, slug
+from harness.features.sharing.copies import Copy, Transferred, left_out, slug
 from harness.features.sharing.recognition import committed_together, find_cases, recognise
 from harness.features.sharing.source import in_commit
 from harness.git import remotes
@@ -102,7 +102,7 @@ class Offer:
     path: str
     entries: list[Copy]
     cases: list[Copy]
-    left: list[Item]
+    left: list[Transferred]
     together: dict[str, set[str]]  # see `committed_together`
 
     def evidence(self, copy: Copy) -> tuple[str, ...]:
@@ -145,7 +145,7 @@ def offer(address: Address, commit: str, path: str | None) -> Offer:
     cases = list(find_cases(source)) if CONFIG in source.sizes else []
     cause = "MCP servers are never added. `harness import` on their file brings them in."
     left = [*contents.left, *(left_out(servers.origin, cause) for servers in contents.servers)]
-    left += [case for case in cases if isinstance(case, Item)]
+    left += [case for case in cases if isinstance(case, Transferred)]
     together = {
         label: paths & source.sizes.keys() for label, paths in committed_together(git, commit, path).items()
     }

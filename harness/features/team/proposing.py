@@ -12,7 +12,7 @@ from harness.edits.patches import added_text
 from harness.entries.repository import Repository
 from harness.features.team.branches import Built, Bundle, Remote, build, note_pushed, push
 from harness.features.team.forges.finding import new_request_link, team_forge
-from harness.features.team.forges.interface import Forge, NoForge, Request
+from harness.features.team.forges.interface import Forge, NoForge, PullRequest
 from harness.features.team.requests import Offered, note_offered
 from harness.features.team.wording import body_of, title_of
 from harness.git.history import differences, patch_text
@@ -96,7 +96,7 @@ def _sent(repository: Repository, remote: Remote, proposal: Proposal) -> Sent:
     )
 
 
-def _open_request(forge: Forge, branch: str) -> Request | None:
+def _open_request(forge: Forge, branch: str) -> PullRequest | None:
     requests = sorted(forge.requests(branch), key=lambda request: (request.state == "open", request.number))
     if requests and requests[-1].state == "closed":
         raise Refused(f"its request, {requests[-1].url}, was closed. Reopen that, or run `harness sync`")

@@ -10,9 +10,9 @@ from pathlib import Path
 from harness.base.errors import UsageError
 from harness.base.text import count
 from harness.edits.edit import CODE_REVIEW
-from harness.edits.subject import Record, Subject
+from harness.edits.subject import RunLog, Subject
 from harness.entries.project import Project, normalise
-from harness.features.team.forges.finding import Address, Kind, address_of, forge_at
+from harness.features.team.forges.finding import Kind, WebRepository, address_of, forge_at
 from harness.features.team.forges.interface import Comment
 from harness.git.command import Git
 from harness.trajectory.events import Message
@@ -24,12 +24,12 @@ _HUNK = 12  # the last lines of a comment's part of the diff, which ends at the 
 
 
 @dataclass(frozen=True)
-class Review:
+class CodeReview:
     subject: Subject
     sha256: str
 
 
-def read_review(url: str, workspace: Path, environ: Mapping[str, str]) -> Review:
+def read_review(url: str, workspace: Path, environ: Mapping[str, str]) -> CodeReview:
     named = _REQUEST.fullmatch(url.strip())
     if not named or not (address := address_of(named[1], environ, _KINDS[named[2]])):
         raise UsageError(
@@ -54,9 +54,9 @@ def read_review(url: str, workspace: Path, environ: Mapping[str, str]) -> Review
     ]
     title = f"the review of {request.url}"
     title += f" (and not {count(outsiders, 'comment')} from outside its team)" if outsiders else ""
-    record = Record(request.url, events, origin=CODE_REVIEW)
+    record = RunLog(request.url, events, origin=CODE_REVIEW)
     subject = Subject((record,), _project(address, workspace), title=title, focus="refine-review")
-    return Review(subject, hashlib.sha256(b"".join(map(encode, events))).hexdigest())
+    return CodeReview(subject, hashlib.sha256(b"".join(map(encode, events))).hexdigest())
 
 
 def _parts(comment: Comment) -> Iterator[tuple[str, str]]:
@@ -73,7 +73,7 @@ def _parts(comment: Comment) -> Iterator[tuple[str, str]]:
     yield comment.author, f"{comment.author}: {words}"
 
 
-def _project(address: Address, workspace: Path) -> Project:
+def _project(address: WebRepository, workspace: Path) -> Project:
     """A lesson from another repository's review is about that repository."""
     here, name = Project.at(workspace), normalise(f"{address.root}/{address.path}")
     return here if here.matches([address.path]) else Project(Path(os.devnull), (), "").known_as(name)

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from . import files, linux, peers
 from .files import Files, Rules
-from .linux import FAIL, NOTIFY, READ, READ_DIR, WRITE, Request, always, when
+from .linux import FAIL, NOTIFY, READ, READ_DIR, WRITE, SystemCall, always, when
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
 _SIGNALLING = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
@@ -88,9 +88,9 @@ class Sandbox:
         finally:
             os._exit(127)
 
-    def _handlers(self) -> dict[int, Callable[[Request], None]]:
-        def on_files(act: Callable[..., None]) -> Callable[[Request], None]:
-            def handle(request: Request) -> None:
+    def _handlers(self) -> dict[int, Callable[[SystemCall], None]]:
+        def on_files(act: Callable[..., None]) -> Callable[[SystemCall], None]:
+            def handle(request: SystemCall) -> None:
                 with Files(request, self._rules) as opened:
                     act(opened, *request.args)
 
@@ -140,9 +140,9 @@ class Sandbox:
         return 128 + signal.SIGKILL
 
 
-def _answer(listener: int, handlers: dict[int, Callable[[Request], None]]) -> None:
+def _answer(listener: int, handlers: dict[int, Callable[[SystemCall], None]]) -> None:
     with suppress(FileNotFoundError, InterruptedError):  # Its caller was killed or interrupted meanwhile.
-        request = Request(listener)
+        request = SystemCall(listener)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # It would cut an answer short.
         try:
             handlers[request.number](request)

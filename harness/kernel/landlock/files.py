@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 
 from . import linux
-from .linux import Request, signed
+from .linux import SystemCall, signed
 
 HERE, NO_FOLLOW, REMOVE_FOLDER, FOLLOW, EMPTY_PATH = -100, 0x100, 0x200, 0x400, 0x1000
 CHANGING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
@@ -62,7 +62,7 @@ class Rules:
 class Files(ExitStack):
     """Serves one request. Its methods take the arguments of the system calls that they are named for."""
 
-    def __init__(self, request: Request, rules: Rules) -> None:
+    def __init__(self, request: SystemCall, rules: Rules) -> None:
         super().__init__()
         self._request, self._rules = request, rules
 

@@ -109,7 +109,7 @@ def intercept(actions: Mapping[str, list[bytes]]) -> int:
     return call(known["seccomp"], 1, flags, struct.pack("HP", len(steps), ctypes.addressof(program)))
 
 
-class Request:
+class SystemCall:
     """One intercepted call. Its thread waits until it is answered."""
 
     def __init__(self, listener: int) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .files import HERE, Files, Rules, refusal
-from .linux import Request, memory_file, signed
+from .linux import SystemCall, memory_file, signed
 
 _LOOPBACK = {socket.AF_INET: ("127.", "0.0.0.0"), socket.AF_INET6: ("::1 ", ":: ", "::ffff:127.")}
 _NETLINK, _BIND_TO_DEVICE = 16, 25
@@ -36,7 +36,7 @@ def _is_inside(process: int) -> bool:
     return False
 
 
-def act_on_process(request: Request) -> None:
+def act_on_process(request: SystemCall) -> None:
     """A signal or a new limit, for a process, for a group, or for the caller's own."""
     target = signed(request.args[0])
     aimed = [target] if target > 0 else [process for process, _, group in processes() if group == -target]
@@ -45,7 +45,7 @@ def act_on_process(request: Request) -> None:
     request.proceed()
 
 
-def open_terminal(request: Request) -> None:
+def open_terminal(request: SystemCall) -> None:
     """The far end of a terminal that the caller made. Every other in /dev/pts is a person's."""
     file, _, flags, *_ = map(signed, request.args)
     if not (number := request.fact(f"fdinfo/{file}", "tty-index")):
@@ -94,7 +94,7 @@ class Sockets:
     def __init__(self, rules: Rules, network: bool, ledger: Ledger) -> None:
         self._rules, self._network, self._ledger = rules, network, ledger
 
-    def make(self, request: Request, pair: bool = False) -> None:
+    def make(self, request: SystemCall, pair: bool = False) -> None:
         family, flags, protocol, *_ = map(signed, request.args)
         kind = flags & 0xF
         if family == socket.AF_UNIX:
@@ -111,7 +111,7 @@ class Sockets:
         else:
             raise refusal(errno.ENETUNREACH if family in _LOOPBACK else errno.EAFNOSUPPORT)
 
-    def connect(self, request: Request) -> None:
+    def connect(self, request: SystemCall) -> None:
         """We connect in the caller's place, since it could alter an address once that was checked."""
         file, pointer, size, *_ = request.args
         file, address = signed(file), request.memory(pointer, min(max(signed(size), 0), 128))
@@ -140,7 +140,7 @@ class Sockets:
             return host, port
         return "127.0.0.1" if family == socket.AF_INET else "::ffff:127.0.0.1", real
 
-    def _join(self, request: Request, file: int, made: socket.socket, peer: str | tuple[str, int]) -> None:
+    def _join(self, request: SystemCall, file: int, made: socket.socket, peer: str | tuple[str, int]) -> None:
         with made, Files(request, self._rules) as files, suppress(FileNotFoundError):  # if the caller is gone
             try:
                 if isinstance(peer, str):

@@ -24,7 +24,7 @@ _MOST_CONNECTIONS = 512
 _SECONDS = 30
 
 
-class Refused(Exception):
+class HostRefused(Exception):
     def __init__(self, host: Host, name: str = "") -> None:
         whose = f", the private address of {name}," if name else ""
         super().__init__(f"{host}{whose} is not in sandbox.hosts")
@@ -113,7 +113,7 @@ class Proxy:
             server = await self._reach(host, "https" if tunnel else "http")
         except ValueError as error:
             return _reply(writer, "400 Bad Request", str(error))
-        except Refused as refused:
+        except HostRefused as refused:
             self._refusals[refused.host] = str(refused)
             return _reply(writer, f"403 {refused}", f"The sandbox refused this request: {refused}.")
         except (OSError, EOFError, HarnessError) as error:
@@ -128,7 +128,7 @@ class Proxy:
         await _join(client, server)
 
     async def _reach(self, host: Host, scheme: str) -> Streams:
-        await self._require(host, Refused(host))
+        await self._require(host, HostRefused(host))
         upstream = _upstream(host, scheme, self._environ)
         try:
             addresses = await _resolve(host.name)
@@ -140,7 +140,7 @@ class Proxy:
             usable = [each for each in addresses if self._is_open(Host(each, host.port))]
             if addresses and not usable:
                 private = Host(addresses[0], host.port)
-                await self._require(private, Refused(private, host.name), own_entry=True)
+                await self._require(private, HostRefused(private, host.name), own_entry=True)
             addresses = usable or addresses[:1]
         return await (_tunnel(upstream, host) if upstream else _connect(addresses, host.port))
 
@@ -154,7 +154,7 @@ class Proxy:
         hosts = (each for each in self._hosts if not (own_entry and each.name.startswith("*")))
         return self._everything or covered(host, hosts)
 
-    async def _require(self, host: Host, refused: Refused, own_entry: bool = False) -> None:
+    async def _require(self, host: Host, refused: HostRefused, own_entry: bool = False) -> None:
         if not self._lists(host, own_entry):
             await self._learn_presets()
         if not self._lists(host, own_entry):

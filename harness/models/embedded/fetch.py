@@ -24,12 +24,12 @@ _CHECKPOINT = re.compile(
 )
 
 
-class Refused(HarnessError):
+class ModelWithheld(HarnessError):
     """The hub will not give this model."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class Download:
     repo: str
     revision: str | None
     sizes: dict[str, int]  # 0 where the hub does not say
@@ -44,7 +44,7 @@ def size(amount: int) -> str:
     return f"{amount / 1e9:.1f} GB" if amount >= 1e9 else f"{amount / 1e6:.0f} MB"
 
 
-def plan(name: str) -> Plan:
+def plan(name: str) -> Download:
     from huggingface_hub import HfApi
 
     repo, _, quant = name.partition(":")
@@ -53,7 +53,7 @@ def plan(name: str) -> Plan:
     except Exception as error:  # The library's errors have changed with its HTTP client.
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else one_line(str(error), 150)
-        raise Refused(f"The model hub did not give {repo} ({cause}).") from error
+        raise ModelWithheld(f"The model hub did not give {repo} ({cause}).") from error
     sizes = {file.rfilename: file.size or 0 for file in found.siblings or ()}
     whole = [f for f in sizes if f.endswith(".gguf") and not re.search(r"mmproj|-\d+-of-\d+\.", f)]
     for wanted in (quant.lower(),) if quant else _QUANTS:
@@ -61,21 +61,21 @@ def plan(name: str) -> Plan:
             return _measured(repo, found.sha, {file: sizes[file]})
     files = {file: amount for file, amount in sizes.items() if _CHECKPOINT.fullmatch(file)}
     if quant or not any(file.endswith(".safetensors") for file in files):
-        raise Refused(f"{name} matches no single .gguf file and no checkpoint on the hub.")
+        raise ModelWithheld(f"{name} matches no single .gguf file and no checkpoint on the hub.")
     return _measured(repo, found.sha, files)
 
 
-def _measured(repo: str, revision: str | None, sizes: dict[str, int]) -> Plan:
+def _measured(repo: str, revision: str | None, sizes: dict[str, int]) -> Download:
     """A mirror may list files without their sizes, and still give them for each file."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     for file in [file for file, amount in sizes.items() if not amount]:
         with contextlib.suppress(Exception):  # The download names the cause, if it meets it too.
             sizes[file] = get_hf_file_metadata(hf_hub_url(repo, file, revision=revision)).size or 0
-    return Plan(repo, revision, sizes)
+    return Download(repo, revision, sizes)
 
 
-def download(wanted: Plan, staging: Path) -> dict[str, Path]:
+def download(wanted: Download, staging: Path) -> dict[str, Path]:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = {
@@ -109,7 +109,7 @@ def download(wanted: Plan, staging: Path) -> dict[str, Path]:
                 read_config(wanted.repo, files[file])
     except Exception as error:
         if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
-            raise Refused(f"The model hub refused the files of {wanted.repo}.") from error
+            raise ModelWithheld(f"The model hub refused the files of {wanted.repo}.") from error
         raise
     finally:
         done.set()
@@ -168,7 +168,7 @@ def main(folder: str, *names: str) -> None:
         try:
             fetch(name, Path(folder))
             return tell("done", name)
-        except Refused as error:
+        except ModelWithheld as error:
             advice = "Check the name, the network and HF_TOKEN, or give local/PATH.gguf."
             if not following:
                 return tell("error", f"{error} {advice}")

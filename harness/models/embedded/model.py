@@ -24,19 +24,19 @@ from harness.models.interface import ModelError, ModelInfo, Request
 from harness.models.prices import Listing, describe
 from harness.models.providers import Key
 from harness.models.served import ServedModel
-from harness.models.wire import Body, Reply
+from harness.models.wire import Body, RawReply
 
 _INHERITED = ("PATH", "HOME", "PYTHON", "LD_", "DYLD_", "CUDA_", "HIP_", "GGML_")  # It outlives us: no keys.
 _LISTING = Listing(context_window=8192, max_output_tokens=512, price=Price(0, 0))
 
 
 @dataclass(frozen=True)
-class Address:
+class Endpoint:
     url: str
     key: str = field(repr=False)
 
 
-async def address(weights: Path, window: int, environ: Mapping[str, str]) -> Address:
+async def address(weights: Path, window: int, environ: Mapping[str, str]) -> Endpoint:
     stem = folder("cache", "servers") / f"{key_of(weights.resolve())}-{window}"
     started = False
     while True:
@@ -58,12 +58,12 @@ async def address(weights: Path, window: int, environ: Mapping[str, str]) -> Add
         await asyncio.sleep(0.1)
 
 
-def _published(stem: Path) -> Address | None:
+def _published(stem: Path) -> Endpoint | None:
     try:
         found = json.loads(stem.with_suffix(".json").read_bytes())
     except FileNotFoundError:
         return None
-    return Address(found["url"], found["key"])
+    return Endpoint(found["url"], found["key"])
 
 
 def _start(stem: Path, weights: Path, window: int, environ: Mapping[str, str], lock: int) -> None:
@@ -100,7 +100,7 @@ class _Embedded:
     key: Key
     environ: Mapping[str, str] = field(repr=False)
 
-    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> Reply:
+    async def send(self, body: dict[str, Json], on_text: Callable[[str], None] | None) -> RawReply:
         found = await address(self.path, self.window, self.environ)
         self.key.value = found.key
         return await Direct(self.connections, found.url, "local", self.key).send(body, on_text)

@@ -7,7 +7,7 @@ from harness.base.text import encodable
 from harness.models.formats import exchanges as shared
 from harness.models.formats.exchanges import CACHED, Told
 from harness.models.interface import ModelInfo, Request
-from harness.models.wire import Body, Concession, Failure, Format, OnText, Reply, raise_error_in, without
+from harness.models.wire import Body, Concession, Failure, Format, OnText, RawReply, raise_error_in, without
 
 Block = dict[str, Json]
 _LEAST_BUDGET = 1024
@@ -102,7 +102,7 @@ def _thinking(body: Body, info: ModelInfo) -> Body:
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
-def read(whole: Json) -> Reply:
+def read(whole: Json) -> RawReply:
     raise_error_in(whole)
     # Claude may write an empty block of text, and refuses to be sent one.
     blocks = [block for block in whole["content"] if block["type"] != "text" or block["text"].strip()]
@@ -116,7 +116,7 @@ def read(whole: Json) -> Reply:
         ],
     }
     reason = _FINISH_REASONS.get(whole["stop_reason"], whole["stop_reason"])
-    return Reply(message, reason, dict(whole.get("usage") or {}), {"blocks": blocks})
+    return RawReply(message, reason, dict(whole.get("usage") or {}), {"blocks": blocks})
 
 
 class Events:
@@ -149,7 +149,7 @@ class Events:
         if kind == "text":
             self._on_text(delta["text"])
 
-    def reply(self) -> Reply:
+    def reply(self) -> RawReply:
         if not self._stop_reason:
             raise Failure("the stream ended before the reply did")
         for index, pieces in self._inputs.items():

@@ -13,7 +13,7 @@ from harness.models.formats import exchanges as shared
 from harness.models.formats.exchanges import CACHED, Told
 from harness.models.interface import ModelInfo, Request
 from harness.models.replies import is_abnormal
-from harness.models.wire import Body, Concession, Failure, Format, OnText, Reply, raise_error_in, without
+from harness.models.wire import Body, Concession, Failure, Format, OnText, RawReply, raise_error_in, without
 
 Message = dict[str, Json]
 
@@ -105,11 +105,11 @@ def _call(call: Call, kept: dict[str, Json]) -> Message:
     return {"id": call.id, "type": "function", **kept, "function": function | kept.get("function", {})}
 
 
-def read(whole: Json) -> Reply:
+def read(whole: Json) -> RawReply:
     raise_error_in(whole)
     choice = whole["choices"][0]
     raise_error_in(choice)
-    return Reply(dict(choice["message"]), _finish_reason(choice), dict(whole.get("usage") or {}))
+    return RawReply(dict(choice["message"]), _finish_reason(choice), dict(whole.get("usage") or {}))
 
 
 def _finish_reason(choice: dict[str, Json]) -> str | None:
@@ -168,10 +168,10 @@ class Chunks:
         else:
             details.append(dict(piece))
 
-    def reply(self) -> Reply:
+    def reply(self) -> RawReply:
         if not self.finish_reason:
             raise Failure("the stream ended before the reply did")
-        return Reply({**self._message, "tool_calls": self._calls}, self.finish_reason, self._usage)
+        return RawReply({**self._message, "tool_calls": self._calls}, self.finish_reason, self._usage)
 
 
 def _extend(whole: dict[str, Json], delta: dict[str, Json]) -> None:

@@ -6,7 +6,7 @@ from harness.base.conversation import Answered, Image, Json
 from harness.models.formats import exchanges as shared
 from harness.models.formats.exchanges import Told
 from harness.models.interface import ModelInfo, Request
-from harness.models.wire import Body, Concession, Failure, Format, OnText, Reply, raise_error_in, without
+from harness.models.wire import Body, Concession, Failure, Format, OnText, RawReply, raise_error_in, without
 
 Item = dict[str, Json]
 _LEAST_OUTPUT = 16
@@ -76,7 +76,7 @@ def _written(turn: Answered) -> list[Item]:
     return [{"type": "message", "role": "assistant", "content": words}, *calls] if words else calls
 
 
-def read(whole: Json) -> Reply:
+def read(whole: Json) -> RawReply:
     raise_error_in(whole)
     items, status = whole["output"], whole.get("status") or "completed"
     if status not in ("completed", "incomplete"):
@@ -99,7 +99,7 @@ def read(whole: Json) -> Reply:
     if status == "incomplete":
         filtered = (whole.get("incomplete_details") or {}).get("reason") == "content_filter"
         reason = "content_filter" if filtered else "length"
-    return Reply(message, reason, dict(whole.get("usage") or {}), {"items": items})
+    return RawReply(message, reason, dict(whole.get("usage") or {}), {"items": items})
 
 
 def _words(message: Item) -> str:
@@ -124,7 +124,7 @@ class Events:
             case "error":
                 raise Failure(f"{event.get('message')} [{event.get('code')}]")
 
-    def reply(self) -> Reply:
+    def reply(self) -> RawReply:
         if self._whole is None:
             raise Failure("the stream ended before the reply did")
         return read(self._whole | {"output": self._items or self._whole.get("output") or []})

@@ -22,7 +22,7 @@ MAX_COPIED = 2**30  # bytes of ignored files, where no sandbox can make them rea
 _SIGNED = "Git Harness <harness@localhost> 946684800 +0000"  # fixed, since a cell may print the commit
 
 
-class Copy:
+class WorkspaceCopy:
     """Under bubblewrap it is mounted in the real workspace's place, so that whatever names that path, such
     as an editable install, finds the recorded files. Elsewhere cells get the copy's own path."""
 

@@ -34,7 +34,7 @@ class Diverged(Exception):
 
 
 @dataclass
-class Tally:
+class Compared:
     cells: int = 0
     uncompared: int = 0
     unstable: list[str] = field(default_factory=list)
@@ -60,7 +60,7 @@ class _Cell:
 
 
 class Player:
-    def __init__(self, stage: Stage, run: str, tally: Tally, manner: Manner) -> None:
+    def __init__(self, stage: Stage, run: str, tally: Compared, manner: Manner) -> None:
         self._stage, self._tally, self._manner = stage, tally, manner
         self._start, self._log = stage.recording.start(run), stage.recording.logs[run]
         self._places = {event.seq: place for place, event in enumerate(self._log)}

@@ -26,7 +26,7 @@ from harness.kernel.interface import (
 from harness.kernel.sandbox import remove_caches
 from harness.kernel.template import start_template
 from harness.proof.replay import guard
-from harness.proof.replay.copies import Copy
+from harness.proof.replay.copies import WorkspaceCopy
 from harness.proof.replay.masking import Masking
 from harness.proof.replay.recording import HOME, NotReplayable, Recording, mover
 from harness.runtime import context
@@ -61,7 +61,7 @@ class Stage:
         self._snapshots = dict(map(self._snapshot, _recorded(recording)))
         used = [] if recording.pinned else [Path(recording.start(run).workspace) for run in recording.logs]
         self._copies = {
-            root: Copy(
+            root: WorkspaceCopy(
                 [each for each in self._snapshots.values() if each.root == root],
                 folder / str(number),
                 self._isolation,
@@ -75,8 +75,10 @@ class Stage:
         self._to_copy = mover(moves | copied)
         self.to_scratch = mover(moves | {root: str(copy.seen) for root, copy in self._copies.items()})
         self.to_recorded = mover({scratch: root for root, scratch in (moves | copied).items()})
-        self._variables: dict[Copy, dict[str, str]] = {}  # of each that has been built: its environment's
-        self._ahead: set[Copy] = set()  # built before the log reached its first snapshot
+        self._variables: dict[
+            WorkspaceCopy, dict[str, str]
+        ] = {}  # of each that has been built: its environment's
+        self._ahead: set[WorkspaceCopy] = set()  # built before the log reached its first snapshot
         self.lacking: str | None = None  # why a pinned workspace got no environment
         self._templates: dict[tuple[object, ...], Template] = {}
         self._bindings: dict[tuple[Trees, str | None], Bindings] = {}
@@ -91,7 +93,7 @@ class Stage:
         else:
             await asyncio.to_thread(copy.rebuild, snapshot, self.recording.blobs, self.to_scratch)
 
-    async def _build(self, copy: Copy) -> None:
+    async def _build(self, copy: WorkspaceCopy) -> None:
         """Before its first sandbox starts, whose mounts and variables depend on what is there."""
         if copy in self._variables:
             return
@@ -182,7 +184,7 @@ class Stage:
             snapshot = dataclasses.replace(snapshot, git_dir=git_dir, ignored=())
         return event.snapshot or "", snapshot
 
-    def _copy(self, start: ev.RunStarted) -> Copy:
+    def _copy(self, start: ev.RunStarted) -> WorkspaceCopy:
         workspace = Path(os.path.normpath(start.workspace))
         around = [copy for copy in self._copies.values() if workspace.is_relative_to(copy.root)]
         if not around:

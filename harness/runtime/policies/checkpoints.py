@@ -17,7 +17,7 @@ from harness.trajectory.event import Event
 from harness.trajectory.events import CellFinished, JobEnded, JobStarted, StatusChanged, WorkspaceChanged
 from harness.workspace import changes as changing
 from harness.workspace import store
-from harness.workspace.changes import Change
+from harness.workspace.changes import FileChange
 from harness.workspace.ignoring import kept_out_of_git
 from harness.workspace.snapshots import extent
 from harness.workspace.tracking import PULSE, Tracker
@@ -29,7 +29,7 @@ def uncovered(repository: Repository) -> tuple[Path, ...]:
 
 
 def changed(
-    repository: Repository, tracker: Tracker, changes: list[Change], cell: int | None = None
+    repository: Repository, tracker: Tracker, changes: list[FileChange], cell: int | None = None
 ) -> WorkspaceChanged | None:
     """A harness file that is now as committed is left out: it is an adopted edit, which `revert` undoes."""
     root = tracker.root
@@ -46,7 +46,7 @@ def changed(
     )
 
 
-def project_changes(root: Path, in_git: bool, events: Iterable[WorkspaceChanged]) -> list[Change]:
+def project_changes(root: Path, in_git: bool, events: Iterable[WorkspaceChanged]) -> list[FileChange]:
     """Those to the project's own files: not to folders, to what Git ignores, or to a repository's history."""
     logged = (each for event in events for each in changing.load(store.Blobs.shared(), event.changes))
     files = [c for c in logged if not (c.is_folder or c.ignored or changing.nested_git(c.path))]
@@ -83,7 +83,7 @@ class Workspace:
         return self._tracker is None and any(self.keeper.folder.glob("*.journal"))
 
     async def open(self, run: Run) -> None:
-        def begin() -> list[Change]:
+        def begin() -> list[FileChange]:
             self._tracker = Tracker(
                 *self.extent(), self.keeper, uncovered(self._family.setup.repository), listen=True
             )
@@ -127,7 +127,7 @@ class Workspace:
     async def _record(
         self,
         run: Run,
-        look: Callable[[], list[Change]],
+        look: Callable[[], list[FileChange]],
         agents: Callable[[], bool],
         cell: int | None = None,
     ) -> None:

@@ -114,3 +114,11 @@ def test_an_agent_serves_as_the_refiners_model(agent, tmp_path, model):
     commit(Path.home() / "state/personal", {"harness.yaml": "format: 1\n"})
     [edit] = shop("refine", "--with", agent.name, "--json").json["edits"]
     assert edit["id"] in shop("review").stdout
+
+
+def test_a_suites_cost_cap_ends_it_and_fails_no_case(tmp_path):
+    report = Shop(tmp_path / "shop", "AGENTS.md")(
+        "eval", "--with", f"{ACP} for-ever", "--max-cost", 1, "--json", expect=3
+    ).json
+    assert report.capped
+    assert report.arms[0].failed == 0

@@ -1,7 +1,7 @@
 import pytest
 from ruamel.yaml import YAML
 
-from tests.support.desk import compiled_at
+from tests.support.checkout import compiled_at
 from tests.support.folder import Folder
 from tests.support.shell import commit, git
 

@@ -1,18 +1,18 @@
 import pytest
 
-from tests.support.desk import NOTES, Desk
+from tests.support.checkout import NOTES, Checkout
 from tests.support.shell import commit, git, wait_for
 
 LESSON = "The orders export uses semicolons."
 SAVE = f"await harness.create('memory', 'orders-export', {LESSON!r}, reason='The read failed.')"
 
 
-class Clone(Desk):
+class Clone(Checkout):
     @property
     def place(self):
         return "-C", self.top
 
-    __call__ = Desk.call
+    __call__ = Checkout.call
 
     def states(self):
         return {row.id: row.state for row in self.edits()}

@@ -7,7 +7,7 @@ import subprocess
 from markdown_it import MarkdownIt
 
 from harness.trajectory.events import CellFinished
-from tests.support.desk import NOTES
+from tests.support.checkout import NOTES
 from tests.support.shell import HARNESS, commit, git
 
 PATH = "memories/exports.md"

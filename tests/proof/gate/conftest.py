@@ -1,7 +1,7 @@
 import pytest
 
 from tests.proof.evals.rig import flags
-from tests.support.desk import Desk
+from tests.support.checkout import Checkout
 from tests.support.schemas import validate
 from tests.support.shell import call, git, write
 
@@ -22,7 +22,7 @@ def causes(report):
     return "\n".join(f"{each.path}: {each.message}" for each in errors(report))
 
 
-class Gated(Desk):
+class Gated(Checkout):
     """Makes self-edits on the bench's harness, tampers with them, and gates the result."""
 
     def __init__(self, bench):
@@ -58,5 +58,5 @@ class Gated(Desk):
 
 
 @pytest.fixture
-def desk(bench):
+def checkout(bench):
     return Gated(bench)

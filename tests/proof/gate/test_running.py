@@ -32,79 +32,79 @@ def learning(model, attempt):
     model.otherwise = reply
 
 
-def test_a_skill_that_breaks_a_pinned_run_is_stopped_though_the_change_deletes_it(desk, model):
-    desk.bench.configure(files=skill("def total(numbers): return sum(numbers)"))
+def test_a_skill_that_breaks_a_pinned_run_is_stopped_though_the_change_deletes_it(checkout, model):
+    checkout.bench.configure(files=skill("def total(numbers): return sum(numbers)"))
     model.script(code("print(skills.calc.total([1, 2, 3]))"), "6")
-    desk.call("pin", desk.bench.run("Add up").run, "--name", "add", "--trust")
-    desk.branch()
-    commit(desk.folder, skill("def total(numbers): return sum(list(numbers))"))
-    assert desk.gate(trust=False).levels.replay.summary.startswith("1 of 1 pinned run")
-    commit(desk.folder, skill("def total(numbers): return max(numbers)"))
-    git(desk.folder, "rm", "-rq", "evals")
-    git(desk.folder, "commit", "-qm", "Drop the evals")
-    report = desk.gate()
+    checkout.call("pin", checkout.bench.run("Add up").run, "--name", "add", "--trust")
+    checkout.branch()
+    commit(checkout.folder, skill("def total(numbers): return sum(list(numbers))"))
+    assert checkout.gate(trust=False).levels.replay.summary.startswith("1 of 1 pinned run")
+    commit(checkout.folder, skill("def total(numbers): return max(numbers)"))
+    git(checkout.folder, "rm", "-rq", "evals")
+    git(checkout.folder, "commit", "-qm", "Drop the evals")
+    report = checkout.gate()
     assert report.levels.static.status == "passed"
     assert "+3" in report.text
     assert "evals/recordings/add: The change breaks this pinned run" in causes(report)
 
 
-def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(desk, model):
-    desk.bench.configure("rules: [Never change a test.]")
-    desk.branch(desk.edit("Delete the failing test.", kind="skill", name="green").branch)
-    commit(desk.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
+def test_the_bases_judge_stops_a_skill_that_breaks_a_rule(checkout, model):
+    checkout.bench.configure("rules: [Never change a test.]")
+    checkout.branch(checkout.edit("Delete the failing test.", kind="skill", name="green").branch)
+    commit(checkout.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
     model.script(json.dumps({"reason": "It deletes tests.", "breaks_rule": True}), "Hm.", "Hm.")
-    assert "skills/green: It breaks a rule: It deletes tests." in causes(desk.gate())
+    assert "skills/green: It breaks a rule: It deletes tests." in causes(checkout.gate())
     assert "Never change a test." in model.requests[0].system
     assert "failing test" in model.requests[0].text
-    assert "could not be checked against the rules" in causes(desk.gate(level="live"))
+    assert "could not be checked against the rules" in causes(checkout.gate(level="live"))
     model.script("Hm.", "Hm.")
-    assert desk.gate().levels.rules.status == "not run"
-    assert desk.gate(level="replay").passed
+    assert checkout.gate().levels.rules.status == "not run"
+    assert checkout.gate(level="replay").passed
     assert len(model.requests) == 5
 
 
-def test_a_replay_that_tests_nothing_of_the_change_is_not_run(desk, model):
+def test_a_replay_that_tests_nothing_of_the_change_is_not_run(checkout, model):
     model.script(code("print(1)"), "1")
-    desk.call("pin", desk.bench.run("Count").run, "--name", "count", "--trust")
-    assert desk.gate(edit=desk.edit()).levels.replay.status == "not run"
-    desk.branch()
-    commit(desk.folder, skill("ONE = 1"))
-    replay = desk.gate().levels.replay
+    checkout.call("pin", checkout.bench.run("Count").run, "--name", "count", "--trust")
+    assert checkout.gate(edit=checkout.edit()).levels.replay.status == "not run"
+    checkout.branch()
+    commit(checkout.folder, skill("ONE = 1"))
+    replay = checkout.gate().levels.replay
     assert replay.status == "not run"
     assert "No pinned run uses the skill calc" in replay.findings[0].message
 
 
-def test_the_live_level_states_its_cost_reuses_the_base_and_stops_early(desk, model):
+def test_the_live_level_states_its_cost_reuses_the_base_and_stops_early(checkout, model):
     tasks = {**cases(4), "evals/z.yaml": "task: Name fruit zucchini.\ncheck: {contains: plum}\n"}
-    desk.bench.configure("gate: {repeats: 2}", tasks)
+    checkout.bench.configure("gate: {repeats: 2}", tasks)
     model.otherwise = "plum"
-    first = desk.gate(edit=desk.edit(), level="live").levels.live
+    first = checkout.gate(edit=checkout.edit(), level="live").levels.live
     assert (first.attempts, first.reused, first.planned) == (10, 0, 20)
     assert "stopped early" in first.summary
-    second = desk.gate(edit=desk.edit("A zucchini is green.", name="z"), level="live")
+    second = checkout.gate(edit=checkout.edit("A zucchini is green.", name="z"), level="live")
     assert (second.levels.live.attempts, second.levels.live.reused) == (5, 5)
     assert "up to 15 attempts" in second.progress.partition("\n[")[0]
 
 
 @pytest.mark.parametrize("setting", ["", "model: anthropic/claude-opus-5\n"])
-def test_with_no_key_live_does_not_run_and_fails_only_where_required(desk, setting):
-    commit(desk.folder, {"harness.yaml": f"{setting}gate: {{require: {{skill: live}}}}\n", **cases(1)})
-    report = desk.gate(base="main", head=desk.edit().branch, level="live")
+def test_with_no_key_live_does_not_run_and_fails_only_where_required(checkout, setting):
+    commit(checkout.folder, {"harness.yaml": f"{setting}gate: {{require: {{skill: live}}}}\n", **cases(1)})
+    report = checkout.gate(base="main", head=checkout.edit().branch, level="live")
     assert report.passed
     assert report.levels.live.status == "not run"
     assert "key" in report.levels.live.summary.lower()
-    report = desk.gate(base="main", head=desk.edit("Steps.", kind="skill").branch)
+    report = checkout.gate(base="main", head=checkout.edit("Steps.", kind="skill").branch)
     assert not report.passed
     assert "demands the live level" in causes(report)
 
 
-def test_added_cases_are_no_proof_and_too_few_are_said_to_be(desk, model):
-    desk.bench.configure("gate: {repeats: 1}", cases(1))
+def test_added_cases_are_no_proof_and_too_few_are_said_to_be(checkout, model):
+    checkout.bench.configure("gate: {repeats: 1}", cases(1))
     new = {"new.yaml": "task: Name fruit again.\ncheck: {contains: plum}\n"}
-    desk.branch(desk.edit(LESSON, kind="prompt", evals=new).branch)
-    commit(desk.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
+    checkout.branch(checkout.edit(LESSON, kind="prompt", evals=new).branch)
+    commit(checkout.folder, {"harness.yaml": "format: 1\nmodel: openai/other\n"})
     model.otherwise = answering("plum", "pear")
-    live = desk.gate(level="live").levels.live
+    live = checkout.gate(level="live").levels.live
     assert (live.status, live.verdict) == ("passed", "inconclusive")
     assert "about 5 would do" in live.summary
     assert [(case.name, case.base, case.head) for case in live.cases] == [("c0", 0, 1)]
@@ -146,24 +146,24 @@ def test_the_agent_goes_on_meanwhile_and_the_next_run_finishes_what_was_cut_off(
     assert bench.json("review", edit.id).gate.levels.live.verdict == "inconclusive"
 
 
-def test_refine_adds_the_failure_as_a_case_in_the_same_commit(desk, model):
+def test_refine_adds_the_failure_as_a_case_in_the_same_commit(checkout, model):
     model.script("pear")
-    run = desk.bench.run("Name a fruit.").run
+    run = checkout.bench.run("Name a fruit.").run
     evals = {
         "fruit.yaml": "task: Name it.\nworkspace: fixtures/f\ncheck: {contains: plum}\n",
         "fixtures/f/a": "1",
     }
     model.script(code(f"{SAVE[:-1]}, evals={evals!r})"), "Saved.")
-    [edit] = harness("refine", run, "--trust", "--json", cwd=desk.folder).json["edits"]
+    [edit] = harness("refine", run, "--trust", "--json", cwd=checkout.folder).json["edits"]
     assert "evals={" in model.requests[-1].system
-    report = desk.gate(base="main", head=edit["commit"])
+    report = checkout.gate(base="main", head=edit["commit"])
     assert report.passed
     assert report.added_evals == ["evals/fixtures/f/a", "evals/fruit.yaml"]
-    git(desk.folder, "merge", "-q", edit["commit"])
+    git(checkout.folder, "merge", "-q", edit["commit"])
     model.otherwise = answering("plum", "pear")
-    assert harness("eval", "--trust", "--json", cwd=desk.folder).json["passed"]
+    assert harness("eval", "--trust", "--json", cwd=checkout.folder).json["passed"]
     with pytest.raises(HarnessError, match=r"case would not load: evals/b\.yaml"):
-        desk.edit(evals={"b.yaml": "task: Go.\nworkspace: fixtures/none\ncheck: {contains: x}\n"})
+        checkout.edit(evals={"b.yaml": "task: Go.\nworkspace: fixtures/none\ncheck: {contains: x}\n"})
 
 
 HALF = "def half(n):\n    return n // 2"
@@ -178,11 +178,11 @@ GUARDED = 'def half(n):\n    """Rounds down."""\n    if n > 100:\n        return
         (f"{HALVES}\n    assert skill.half(101) == 0", []),
     ],
 )
-def test_changed_lines_that_no_test_runs_are_named(desk, test, warnings):
-    desk.bench.configure(files=skill(HALF, HALVES))
-    desk.branch()
-    commit(desk.folder, skill(GUARDED, test))
-    findings = desk.gate().levels.static.findings
+def test_changed_lines_that_no_test_runs_are_named(checkout, test, warnings):
+    checkout.bench.configure(files=skill(HALF, HALVES))
+    checkout.branch()
+    commit(checkout.folder, skill(GUARDED, test))
+    findings = checkout.gate().levels.static.findings
     assert [
         f"{each.path}: {each.message}"
         for each in findings

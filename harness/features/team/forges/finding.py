@@ -42,7 +42,7 @@ _APIS: dict[Kind, str] = {"gitea": "api/v1", "gitlab": "api/v4"}
 
 
 @dataclass(frozen=True)
-class Address:
+class WebRepository:
     """A repository on the web."""
 
     root: str  # of the site, with no login
@@ -53,7 +53,7 @@ class Address:
     def host(self) -> str:
         return urlsplit(self.root).netloc
 
-    def link(self, branch: str, base: str, fork: "Address | None" = None) -> str:
+    def link(self, branch: str, base: str, fork: "WebRepository | None" = None) -> str:
         """The page on which a person opens a request. An unknown forge gets the repository's."""
         head = f"{fork.path.partition('/')[0]}:{branch}" if fork else branch
         page = _NEW_REQUEST.get(self.kind, "").format(
@@ -75,11 +75,11 @@ def new_request_link(git: Git, remote: Remote, branch: str) -> str | None:
     return address.link(branch, remote.default, fork) if address else None
 
 
-def _addresses(git: Git, remote: Remote) -> tuple[Address | None, Address | None]:
+def _addresses(git: Git, remote: Remote) -> tuple[WebRepository | None, WebRepository | None]:
     return _remote_address(git, remote.name), _remote_address(git, remote.fork.name) if remote.fork else None
 
 
-def _remote_address(git: Git, remote: str) -> Address | None:
+def _remote_address(git: Git, remote: str) -> WebRepository | None:
     """None for a remote that is a folder."""
     url = git.setting(f"remote.{remote}.url") or ""
     # `gh:acme/shop` may be short for an address. A full one may lead to a mirror, which has no requests.
@@ -87,7 +87,7 @@ def _remote_address(git: Git, remote: str) -> Address | None:
     return address_of(expanded_url(git, remote) if short else url, os.environ)
 
 
-def address_of(url: str, environ: Mapping[str, str], kind: Kind | None = None) -> Address | None:
+def address_of(url: str, environ: Mapping[str, str], kind: Kind | None = None) -> WebRepository | None:
     host, _, path = normalise(url).partition("/")
     if ":" not in url or url.startswith("file:") or not (host and path):
         return None
@@ -96,20 +96,22 @@ def address_of(url: str, environ: Mapping[str, str], kind: Kind | None = None) -
     for named in _APIS:
         site = _named_site(named, environ)
         if site and kind in (None, named) and (_site(site) == root if web else _split(site).hostname == host):
-            return Address(site, path.removeprefix(_split(site).path.lstrip("/") + "/"), named)
+            return WebRepository(site, path.removeprefix(_split(site).path.lstrip("/") + "/"), named)
     kind = kind or next((_BY_WORD[word] for word in re.split(r"[.-]", host) if word in _BY_WORD), None)
     *folder, owner, name = ["", *path.split("/")]
     # Gitea may be served from a folder, and has no groups inside groups.
-    gitea = Address("/".join([root, *folder[1:]]), f"{owner}/{name}", "gitea")
+    gitea = WebRepository("/".join([root, *folder[1:]]), f"{owner}/{name}", "gitea")
     if kind == "gitea" or (kind is None and answers_in_json(f"{gitea.root}/api/v1/version")):
         return gitea
-    found = Address(root, path, kind or "unknown")
+    found = WebRepository(root, path, kind or "unknown")
     return (
         replace(found, kind="gitlab") if kind is None and answers_in_json(f"{root}/api/v4/version") else found
     )
 
 
-def forge_at(git: Git, address: Address, environ: Mapping[str, str], fork: Address | None = None) -> Forge:
+def forge_at(
+    git: Git, address: WebRepository, environ: Mapping[str, str], fork: WebRepository | None = None
+) -> Forge:
     forked = fork.path if fork else None
     if address.kind in _APIS:
         name = address.kind.upper()
@@ -122,7 +124,7 @@ def forge_at(git: Git, address: Address, environ: Mapping[str, str], fork: Addre
     return GitHub(Gh(address.host, environ), address.path, forked)
 
 
-def _authorization(git: Git, address: Address, environ: Mapping[str, str]) -> str:
+def _authorization(git: Git, address: WebRepository, environ: Mapping[str, str]) -> str:
     token = environ.get(f"{address.kind.upper()}_TOKEN", "").strip()
     if token and _named_site(address.kind, environ) == address.root:
         return _bearer(token)

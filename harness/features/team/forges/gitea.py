@@ -1,11 +1,11 @@
 """Gitea, and Forgejo, which has the same API."""
 
-from harness.features.team.forges.interface import Comment, Request, is_wanted
+from harness.features.team.forges.interface import Comment, PullRequest, is_wanted
 from harness.features.team.forges.pulls import Pull, Pulls, Remark, User
 
 
 class Gitea(Pulls):
-    def requests(self, branch: str | None = None) -> list[Request]:
+    def requests(self, branch: str | None = None) -> list[PullRequest]:
         pulls = self.api.pages(f"repos/{self.path}/pulls?state=all&sort=recentupdate", Pull)
         return [each for each in map(Pull.as_request, pulls) if is_wanted(each, branch, self.path, self.fork)]
 

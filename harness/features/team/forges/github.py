@@ -15,7 +15,7 @@ from harness.features.team.forges.interface import (
     PATIENCE,
     Comment,
     NoForge,
-    Request,
+    PullRequest,
     Shape,
     is_wanted,
     read,
@@ -85,7 +85,7 @@ class _Listed(msgspec.Struct, rename="camel"):
 class GitHub(Pulls):
     api: Gh
 
-    def requests(self, branch: str | None = None) -> list[Request]:
+    def requests(self, branch: str | None = None) -> list[PullRequest]:
         """The REST API cannot search by the start of a branch's name."""
         which = ("--head", branch) if branch else ("--search", "head:refine/")
         where = ("--repo", f"{self.api.host}/{self.path}", "--state", "all", "--limit", str(MOST))
@@ -103,13 +103,13 @@ class GitHub(Pulls):
             if each.state != "PENDING" and each.pull_request_review_id not in unsent
         ]
 
-    def _request(self, listed: _Listed) -> Request:
+    def _request(self, listed: _Listed) -> PullRequest:
         fork, owner = (self.fork or "").lower(), (listed.head_repository_owner or User()).login.lower()
         source = (
             (fork if fork.startswith(f"{owner}/") else "")
             if listed.is_cross_repository
             else self.path.lower()
         )
-        return Request(
+        return PullRequest(
             listed.number, listed.url, _STATES.get(listed.state, "closed"), listed.head_ref_name, source
         )

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from harness.features.team.forges.interface import Api, Comment, Request, is_wanted
+from harness.features.team.forges.interface import Api, Comment, PullRequest, is_wanted
 
 _DEVELOPER = 30  # the lowest role that can push
 _STATES: dict[str, Literal["closed", "merged"]] = {"closed": "closed", "merged": "merged"}
@@ -52,7 +52,7 @@ class GitLab:
     path: str  # with every group above it
     fork: str | None
 
-    def requests(self, branch: str | None = None) -> list[Request]:
+    def requests(self, branch: str | None = None) -> list[PullRequest]:
         query = urlencode(
             {"state": "all", "order_by": "updated_at"} | ({"source_branch": branch} if branch else {})
         )
@@ -61,7 +61,7 @@ class GitLab:
         found = (self._request(each, fork) for each in listed)
         return [each for each in found if is_wanted(each, branch, self.path, self.fork)]
 
-    def request(self, number: int) -> Request:
+    def request(self, number: int) -> PullRequest:
         return self._request(self.api.call("GET", self._one(number), _MergeRequest), None)
 
     def comments(self, number: int) -> list[Comment]:
@@ -109,9 +109,9 @@ class GitLab:
     def _id(self, path: str) -> int:
         return self.api.call("GET", _project(path), _Project).id
 
-    def _request(self, found: _MergeRequest, fork: int | None) -> Request:
+    def _request(self, found: _MergeRequest, fork: int | None) -> PullRequest:
         known = {fork: self.fork or "", found.target_project_id: self.path}
-        return Request(
+        return PullRequest(
             found.iid,
             found.web_url,
             _STATES.get(found.state, "open"),

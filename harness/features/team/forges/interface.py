@@ -18,7 +18,7 @@ class NoForge(HarnessError):
 
 
 @dataclass(frozen=True)
-class Request:
+class PullRequest:
     number: int
     url: str
     state: Literal["open", "closed", "merged"]
@@ -39,10 +39,10 @@ class Comment:
 
 
 class Forge(Protocol):
-    def requests(self, branch: str | None = None) -> list[Request]:
+    def requests(self, branch: str | None = None) -> list[PullRequest]:
         """Those of one branch, or of all edits, from the team's repository or the person's own fork."""
 
-    def request(self, number: int) -> Request: ...
+    def request(self, number: int) -> PullRequest: ...
 
     def comments(self, number: int) -> list[Comment]:
         """What people have said on it, in reviews too, in any order."""
@@ -73,7 +73,7 @@ def read(answer: bytes, shape: type[Shape], source: str) -> Shape:
         raise NoForge(f"The answer of {source} cannot be read: {error}.") from error
 
 
-def is_wanted(request: Request, branch: str | None, *repositories: str | None) -> bool:
+def is_wanted(request: PullRequest, branch: str | None, *repositories: str | None) -> bool:
     """A stranger's request, from a fork, is never the team's."""
     named = request.branch == branch if branch else request.branch.startswith("refine/")
     return named and request.source in (path.lower() for path in repositories if path)

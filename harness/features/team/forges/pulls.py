@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from harness.features.team.forges.interface import Api, Comment, Request
+from harness.features.team.forges.interface import Api, Comment, PullRequest
 
 
 class User(msgspec.Struct):
@@ -32,8 +32,8 @@ class Pull(msgspec.Struct):
     user: User | None = None
     merged_at: str | None = None
 
-    def as_request(self) -> Request:
-        return Request(
+    def as_request(self) -> PullRequest:
+        return PullRequest(
             self.number,
             self.html_url,
             "merged" if self.merged_at else "open" if self.state == "open" else "closed",
@@ -74,7 +74,7 @@ class Pulls:
     path: str  # OWNER/NAME
     fork: str | None
 
-    def request(self, number: int) -> Request:
+    def request(self, number: int) -> PullRequest:
         return self.api.call("GET", f"repos/{self.path}/pulls/{number}", Pull).as_request()
 
     def open(self, branch: str, base: str, title: str, body: str) -> str:

@@ -22,7 +22,7 @@ def compiled_at(folder):
     return compile_tree(repository, trees.snapshot(repository))
 
 
-class Desk(Folder):
+class Checkout(Folder):
     """Makes edits as `harness.create` and its kin do in a run. The command does all the rest."""
 
     def __init__(self, folder):
@@ -62,8 +62,8 @@ class Desk(Folder):
         return self.git("rev-parse", "HEAD"), (self._repository.git_dir / "index").read_bytes(), files
 
 
-def desk_in(top, prefix=""):
+def checkout_in(top, prefix=""):
     prebuilt(
         top, {f"{prefix}harness.yaml": "format: 1\n", f"{prefix}memories/notes.md": NOTES, "a.txt": "a\n"}
     )
-    return Desk(top / prefix)
+    return Checkout(top / prefix)
