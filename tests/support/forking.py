@@ -39,7 +39,7 @@ def _start_server():
     top = Path(harness.__file__).parent
     files = (path.relative_to(top.parent) for name in _PACKAGES for path in (top / name).rglob("*.py"))
     modules = sorted(".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in files)
-    _context.set_forkserver_preload([*modules, *_LIBRARIES])
+    _context.set_forkserver_preload([*modules, "harness.api", "harness.cli.main", *_LIBRARIES])
     with mock.patch.dict(os.environ, PYTHONSAFEPATH="1"):  # The current folder may hold a `harness`.
         forkserver.ensure_running()
 
