@@ -1,6 +1,6 @@
 """A run's state, as a fold over its events."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -140,17 +140,6 @@ _STEPS: dict[type[Event], Callable[[State, Any], None]] = {
     ev.ChildStarted: State._child_started,
     ev.EditMade: State._edit_made,
 }
-
-
-def fold(events: Iterable[Event]) -> State:
-    remaining = iter(events)
-    start = next(remaining, None)
-    if not isinstance(start, ev.RunStarted):
-        raise ValueError("a trajectory begins with `run_started`")
-    state = State(start)
-    for event in remaining:
-        state.apply(event)
-    return state
 
 
 def as_read(message: ev.Message) -> str:

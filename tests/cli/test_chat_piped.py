@@ -228,3 +228,10 @@ def test_a_file_is_attached_however_unicode_was_saved_and_another_encoding_is_na
     model.script("Seen.")
     assert "is not UTF-8 text" in chat(" ".join(f"@{name}" for name in encodings)).stderr
     assert re.findall(r"attached the file (.*):\ncafé\nthé\n", model.requests[0].text) == encodings[:3]
+
+
+def test_a_run_that_was_cut_short_goes_on_and_one_that_ended_does_not(chat, model):
+    model.script(503, "Done.")
+    done = chat("Hello.", "/continue", "/continue", expect=None)
+    assert done.stdout == "Done.\n"
+    assert "Nothing was cut short" in done.stderr

@@ -1,11 +1,13 @@
 import json
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.scripted import code
-from tests.support.shell import HARNESS, call, harness, wait_for
+from tests.support.shell import HARNESS, call, harness, wait_for, write
 
 
 @pytest.fixture
@@ -114,3 +116,20 @@ def test_a_task_may_be_one_of_the_harness_s_commands(bench, model):
         harness("run", task, "-H", bench.folder, "--trust", cwd=bench.workspace)
     assert "Mend ticket 12 now." in model.requests[0].text
     assert "/etc is full" in model.requests[1].text
+
+
+def test_a_fork_waits_to_be_resumed_or_goes_on_with_a_message_and_the_tables_list_each(bench, model):
+    model.script("One.", "Two.")
+    run = bench.run("Count.").run
+    idle = bench.call("fork", run, "--name", "idle").stdout.strip()
+    assert bench.call("fork", run, "Again.", "--trust").stdout == "Two.\n"
+    assert "One." in model.requests[1].text
+    assert re.search(rf"{idle} .* idle: Count\.", bench.call("runs").stdout)
+    assert re.search(rf"{run} +1 ", bench.call("usage").stdout)
+
+
+def test_a_fault_of_ours_is_one_line_and_its_traceback_is_saved(tmp_path):
+    write(tmp_path, {"site/msgspec.py": "raise ZeroDivisionError('Broken.')"})
+    said = harness("runs", env={"PYTHONPATH": str(tmp_path / "site"), "HARNESS_DEBUG": ""}, expect=1).stderr
+    assert said.startswith("harness: unexpected ZeroDivisionError: Broken.\n")
+    assert "Traceback" in Path(re.search(r"is in (.*)\.", said)[1]).read_text()

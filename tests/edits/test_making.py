@@ -153,7 +153,9 @@ def test_with_lfs_evidence_holds_and_no_pointer_is_taken_for_its_file(bench):
     attributes = "".join(f"{name} filter=lfs -text\n" for name in ("*.jsonl", "*.csv", "big.md"))
     files = {"skills/s/SKILL.md": "Does it.", "skills/s/rates.csv": "1,2\n", "memories/big.md": "Big."}
     commit(checkout.top, {".gitattributes": attributes, "runs/.gitattributes": RUNS_ATTRIBUTES, **files})
-    os.utime(checkout.top / "memories/big.md", (1, 1))
+    for name in files:  # Git would filter a new file at each look, which stores its content again.
+        os.utime(checkout.top / name, (1, 1))
+    checkout.git("update-index", "--refresh")
     [problem] = checkout.json("compile").problems
     assert problem.path == "memories/big.md"
     assert "LFS" in problem.cause

@@ -4,6 +4,7 @@ import pytest
 
 from harness import HarnessError
 from harness.service import operations as ops
+from tests.security.cells import play
 from tests.support.scripted import code
 from tests.support.shell import commit, git
 
@@ -178,3 +179,9 @@ def test_the_author_of_a_rejected_edit_is_not_quoted_to_other_agents(bench, mode
     parent = bench.run().run
     assert ("Blank the tests." in bench.outputs(later)[0]) != broken
     assert ("Skip each check." in bench.outputs(parent)[0]) != broken
+
+
+def test_reading_a_skill_gives_its_other_files(bench):
+    bench.configure(files={"skills/s/SKILL.md": "Does it.", "skills/s/data/rates.csv": "1,2\n"})
+    [cell] = play(bench, "finish((await harness.read('skill', 's'))['files'])")
+    assert cell.answer == {"data/rates.csv": "1,2\n"}

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 
+import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -64,6 +65,13 @@ def url(bench, serve):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def asked(url, route, body=None):
+    """The answer of the page's server, with no browser."""
+    root, token = url.split("/?token=")
+    sent = {"json": body, "headers": {"Authorization": f"Bearer {token}"}, "trust_env": False}
+    return httpx.request("POST" if body else "GET", f"{root}/api/{route}", **sent)
 
 
 def until(page, condition):

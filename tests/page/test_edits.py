@@ -1,13 +1,16 @@
 """Reviewing edits in the page. The edits are made with no model."""
 
 import json
+import os
+from unittest import mock
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.conftest import Delay, button, no_time_passing, until
+from tests.page.conftest import Delay, asked, button, no_time_passing, until
+from tests.proof.evals.rig import case, suite
 from tests.support.checkout import checkout_in
-from tests.support.shell import call, commit
+from tests.support.shell import call, commit, write
 
 NOTES = "".join(f"line {n}\n" for n in range(20))
 
@@ -235,3 +238,12 @@ def test_the_history_gives_each_commit_its_own_result_and_joins_only_what_compar
     expect(page.locator("tbody tr").nth(6)).to_contain_text("$0.10")
     path = page.locator(".plot path").first.get_attribute("d")
     assert [letter for letter in path if letter.isalpha()] == list("MMMMML")
+
+
+def test_a_result_from_before_its_commit_counts_for_that_commit(bench, model, serve):
+    write(bench.folder, lesson := {"prompts/p.md": "Agree.\n", **case("c")})
+    model.otherwise = "yes"
+    suite(bench)
+    with mock.patch.dict(os.environ, GIT_COMMITTER_DATE="2090-01-01T00:00:00Z"):
+        commit(bench.folder, lesson)
+    assert [bool(row["eval"]) for row in asked(serve(*bench.place), "history").json()] == [True, False]

@@ -5,13 +5,12 @@ import contextlib
 import os
 import threading
 
-import httpx
 import msgspec
 from playwright.sync_api import expect
 
 from harness.trajectory import events as ev
 from harness.trajectory.log import Log
-from tests.page.conftest import MARKUP, Delay, button, until
+from tests.page.conftest import MARKUP, Delay, asked, button, until
 from tests.support.mcp_server import PIXEL
 from tests.support.scripted import code
 from tests.support.shell import harness, wait_for
@@ -135,9 +134,7 @@ def test_a_view_does_not_continue_a_run_without_the_secret_that_its_cells_had(be
     bench.configure("sandbox: {env: [DATABASE_URL]}")
     model.script("Ready.")
     run = bench.run(environ={**os.environ, "DATABASE_URL": "postgres://shop:hunter2-long@db/shop"}).run
-    root, token = url.split("/?token=")
-    sent = {"json": {"text": "Go on."}, "headers": {"Authorization": f"Bearer {token}"}, "trust_env": False}
-    assert "had a value of DATABASE_URL" in httpx.post(f"{root}/api/runs/{run}/send", **sent).text
+    assert "had a value of DATABASE_URL" in asked(url, f"runs/{run}/send", {"text": "Go on."}).text
 
 
 def test_markdown_links_only_to_the_web_shows_a_links_host_and_loads_no_image(bench, model, page, url):

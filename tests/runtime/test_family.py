@@ -276,3 +276,18 @@ def test_a_result_is_not_lost_when_a_sibling_wakes_the_child_first(bench, model)
     seen = bench.run("root").answer
     assert seen.count("first-result") == 1
     assert seen.count("second-result") == 1
+
+
+def test_a_parent_stops_and_deletes_a_child_that_is_working(bench, model):
+    model.otherwise = by_task(
+        root=[
+            "$import asyncio, os\nchild = await rlm('slow')\n"
+            "while not os.path.exists('begun'): await asyncio.sleep(0.02)",
+            "$await rlm.delete_subagent(child)\nfinish(await rlm.list_subagents())",
+        ],
+        slow=["$open('begun', 'w').close()\nimport time; time.sleep(600)"],
+    )
+    result = bench.run("root")
+    (child,) = bench.store.family(result.run)[1:]
+    assert result.answer == []
+    assert bench.events(child, "status")[-1].status == "stopped"

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.security.cells import needs_sandbox, play, told
+from tests.security.test_planting import nest
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
 
@@ -212,3 +213,9 @@ def test_a_subagents_work_is_kept_but_for_a_file_that_gained_a_secret(bench, mon
     commit(bench.workspace, {"old.txt": "otter-5521-lantern\n"})
     branch = in_a_worktree(bench, "!cp old.txt new.txt; echo more >> old.txt")
     assert git(bench.workspace, "diff", "--name-only", "main", branch) == "old.txt"
+
+
+def test_a_subagent_cannot_remove_the_harness_by_replacing_its_folder(bench):
+    nest(bench)
+    branch = in_a_worktree(bench, "!rm -r .harness; echo x > .harness", sandbox="off")
+    assert git(bench.workspace, "diff", "--name-only", "main", branch) == ""

@@ -213,3 +213,9 @@ def test_a_tick_that_cannot_start_a_run_is_announced_once_and_only_by_a_trusted_
     sweep(bench, 300)
     assert "not trusted" in only_row(bench).problem
     assert not (bench.folder / "untrusted").exists()
+
+
+def test_a_removed_schedule_does_not_fire(bench, model):
+    bench.call("schedule", "remove", add(bench, "--in", 60).stdout.strip())
+    sweep(bench, 100)
+    assert not model.requests

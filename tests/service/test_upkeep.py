@@ -85,6 +85,7 @@ def test_a_dead_run_never_shows_as_working_and_a_late_follower_skips_the_past(be
     log.close()
     assert [each.status for each in bench.json("runs")] == ["interrupted"]
     home.folder("open").joinpath(run).symlink_to(bench.store.folder)  # as a host leaves it when it dies
+    assert [each.status for each in bench.json("ps")] == ["interrupted"]
     keep_record(bench, run).write_text("{,}")
     assert "damaged" in bench.json("ps")[0].reason
     assert [event for event, _ in backwards(log.path)][::-1] == list(read(log.path))

@@ -10,11 +10,11 @@ import msgspec
 
 from harness.base import home
 from harness.base.files import write_whole
-from harness.edits.edit import EVIDENCE, Edit, Refused
+from harness.edits.edit import Edit, Refused
 from harness.edits.reviewing import landing
 from harness.edits.states import ID
 from harness.entries.repository import Repository
-from harness.git.history import changed_by, differences
+from harness.git.history import differences
 from harness.proof.statistics import Verdict
 
 FORMAT = 1
@@ -159,23 +159,17 @@ def keep(repository: Repository, report: GateReport) -> None:
     edits = [edit.id for edit in report.edits if edit.state != "reverted" and ID.fullmatch(edit.id)]
     with suppress(OSError):  # A clone that cannot be written to can still be gated.
         folder_of(repository).mkdir(parents=True, exist_ok=True)
-        for name in (report.head, *(edits if report.base else ())):
-            write_whole(folder_of(repository) / f"{name}.json", msgspec.json.encode(report))
+        for edit in edits if report.base else ():
+            write_whole(folder_of(repository) / f"{edit}.json", msgspec.json.encode(report))
 
 
-def recorded(repository: Repository, edit_id_or_commit: str) -> GateReport | None:
-    """The latest local result that covered an edit. For a commit: its own, or that of an edit it brings.
-
-    Its `head` says what was gated, which may not be the edit's latest wording.
-    """
-    names = [edit_id_or_commit]
-    if not ID.fullmatch(edit_id_or_commit):
-        if not (commit := repository.git.commit_of(edit_id_or_commit)):
-            return None
-        changed = changed_by(repository.git, commit, [repository.prefix + EVIDENCE]).items()
-        names = [commit, *(edit for path, each in changed if not each.before for edit in ID.findall(path))]
-    found = [report for name in names if (report := _read(folder_of(repository) / f"{name}.json"))]
-    return max(found, key=lambda report: report.time, default=None)
+def recorded(repository: Repository, edit: str) -> GateReport | None:
+    """The latest local result that covered an edit. Its `head` may not be the edit's latest wording."""
+    try:
+        report = msgspec.json.decode((folder_of(repository) / f"{edit}.json").read_bytes(), type=GateReport)
+    except (OSError, ValueError, msgspec.MsgspecError):
+        return None
+    return report if report.format == FORMAT else None
 
 
 def outdated(repository: Repository, edit: Edit, report: GateReport) -> bool:
@@ -191,11 +185,3 @@ def outdated(repository: Repository, edit: Edit, report: GateReport) -> bool:
     return now != report.head and (
         not git.commit_of(report.head) or bool(differences(git, report.head, now, paths))
     )
-
-
-def _read(path: Path) -> GateReport | None:
-    try:
-        report = msgspec.json.decode(path.read_bytes(), type=GateReport)
-    except (OSError, ValueError, msgspec.MsgspecError):  # Gating again makes a new one.
-        return None
-    return report if report.format == FORMAT else None

@@ -83,7 +83,10 @@ def test_a_request_is_withdrawn_once_all_its_edits_are_rejected(hosted):
     assert [each["body"] for each in hosted.call("GET", "issues/1/comments")] == [
         "Withdrawn: Fridays, /merge"
     ]
-    assert "Closed" not in ana("reject", second.id, expect=None).output
+    third = ana.memory("ports", "Ports are closed.")
+    ana("propose", third.id)
+    hosted.close(2)
+    assert "Closed" not in ana("reject", third.id).output
 
 
 def test_the_login_is_a_token_for_that_host_or_the_one_that_git_keeps(hosted, monkeypatch, isolated):

@@ -197,3 +197,13 @@ def test_an_update_that_breaks_a_pinned_run_does_not_land(bench, model, tmp_path
     bench.call("pin", bench.run("Add up").run, "--trust")
     commit(tmp_path / "theirs", skill("def total(numbers): return max(numbers)"))
     assert "breaks this pinned run" in bench.refusal("update", expect=1)
+
+
+def test_a_pinned_run_that_is_damaged_is_named(checkout, model):
+    checkout.bench.configure(files=skill("def one(): return 1"))
+    model.script(code("print(skills.calc.one())"), "1")
+    checkout.call("pin", run := checkout.bench.run("Count").run, "--name", "count", "--trust")
+    commit(checkout.folder, {f"evals/recordings/count/{run}.jsonl": "{"})
+    checkout.branch()
+    commit(checkout.folder, skill("def one(): return 2"))
+    assert f"evals/recordings/count/{run}.jsonl is damaged" in str(checkout.gate().levels.replay.findings)
