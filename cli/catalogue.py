@@ -90,7 +90,8 @@ _HELD = {
     "sharing": "use add update remove import export",
     "servers": "serve login acp mcp slack",
     "upkeep": "status doctor gc shutdown",
-    "optimise": "prune evolve",
+    "prune": "prune",
+    "evolve": "evolve",
     "schedule": "schedule",
 }
 MODULES = {name: module for module, names in _HELD.items() for name in names.split()}

@@ -142,7 +142,7 @@ def facts_of(edit: "Edit") -> list[tuple[str, str]]:
 
 
 def show_facts(repository: "Repository", edit: "Edit") -> None:
-    from harness.features.team.requests import offered
+    from harness.edits.requests import offered
     from harness.proof.gate import outdated, recorded
 
     for label, text in facts_of(edit):

@@ -68,26 +68,27 @@ def accept(chat: Chat, reference: str) -> None:
 
 
 def reject(chat: Chat, arguments: str) -> None:
-    from harness.edits import decisions
-    from harness.features.team.closing import close_request
+    from harness.cli import deciding
 
     reference, reason = first_word(arguments)
     found = _find(chat, reference, "/reject")
-    for edit in decisions.reject(_home(chat, found), found, reason, workspace=chat.link.workspace):
+    rejected, closed = deciding.reject(chat.link.repository, [found], reason, chat.link.workspace)
+    for edit in rejected:
         _decided(chat, edit)
-    if said := close_request(_home(chat, found), found.id, reason):
+    for said in closed:
         chat.say(said)
 
 
 def _roll_back(chat: Chat, reference: str, reason: str) -> None:
-    from harness.edits.decisions import revert
+    from harness.cli.deciding import revert
 
     edit = _find(chat, reference, "/refine rollback")
     if edit.state == "pending":
-        reject(chat, f"{edit.id} {reason or 'It was rolled back.'}")
-    else:
-        home = _home(chat, edit)
-        _decided(chat, revert(home, edit, reason, sign=config_of(home).sign, workspace=chat.link.workspace))
+        return reject(chat, f"{edit.id} {reason or 'It was rolled back.'}")
+    edit, advice = revert(chat.link.repository, edit, reason, chat.link.workspace)
+    _decided(chat, edit)
+    if advice:
+        chat.say(advice, "yellow")
 
 
 def _await(chat: Chat, refiner: str) -> RunResult:

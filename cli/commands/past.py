@@ -16,7 +16,6 @@ from harness.cli.lines import lines_of, undo_lines
 from harness.cli.options import Place, located
 from harness.cli.output import note, print_json, say, table
 from harness.cli.values import Duration, ago, joules, money, spending
-from harness.features import formats
 from harness.trajectory.event import moment
 from harness.trajectory.outputs import made_whole
 from harness.trajectory.store import Store, Summary
@@ -24,7 +23,7 @@ from harness.trajectory.store import Store, Summary
 if TYPE_CHECKING:
     from harness.trajectory.usage import Grouping, Row
 
-_FORMATS = sorted([*formats.FORMATS, "diff", "html"])
+_FORMATS = ("atif", "diff", "html", "ipynb", "md")
 
 
 @click.command()
@@ -106,7 +105,9 @@ def _export(place: Place, run: str, form: str, output: Path | None, as_json: boo
 
         text = render_logs(repository, run, redactor_of_run(repository, run))
     else:
-        text = formats.render(form, store, run, redactor_of_run(repository, run))
+        from harness.features.formats.writers import render
+
+        text = render(form, store, run, redactor_of_run(repository, run))
     if output is None:
         if as_json and not text.startswith("{"):
             print_json({"run": run, "format": form, "text": text})

@@ -284,27 +284,20 @@ def reject_command(place: Place, as_json: bool, references: tuple[str, ...], rea
       harness reject e-7f3a --reason "That outage is over."
     """
     from harness.base.marker import require_person
-    from harness.edits.decisions import reject
+    from harness.cli.deciding import reject
     from harness.edits.states import every_edit, find_edit
-    from harness.entries.repository import layer_named
-    from harness.features.team.closing import close_request
 
     require_person("reject an edit")
     repository = place.repository()
     known = every_edit(repository)
-    rejected: dict[str, Edit] = {}
-    for edit in [find_edit(known, reference) for reference in references]:
-        if edit.id in rejected:
-            continue
-        for each in reject(layer_named(repository, edit.layer), edit, reason, workspace=place.workspace):
-            rejected[each.id] = each
-            if not as_json:
-                say(f"{each.id} is rejected: {each.header.entry}")
-    closed = (close_request(layer_named(repository, e.layer), e.id, reason) for e in rejected.values())
-    for said in dict.fromkeys(filter(None, closed)):
+    edits = [find_edit(known, reference) for reference in references]
+    rejected, closed = reject(repository, edits, reason, place.workspace)
+    for edit in () if as_json else rejected:
+        say(f"{edit.id} is rejected: {edit.header.entry}")
+    for said in closed:
         note(said)
     if as_json:
-        print_json([view.as_row(edit) for edit in rejected.values()])
+        print_json([view.as_row(edit) for edit in rejected])
     elif not reason.strip():
         note("With --reason, the refiner also learns why.", dim=True)
 
@@ -321,16 +314,15 @@ def revert_command(place: Place, as_json: bool, reference: str, reason: str) -> 
       harness revert e-7f3a --reason "Exports use commas again."
     """
     from harness.base.marker import require_person
-    from harness.edits.decisions import revert
+    from harness.cli.deciding import revert
     from harness.edits.states import locate_edit
-    from harness.features.team.requests import unshared
 
     require_person("revert an edit")
     repository, edit = locate_edit(place.repository(), reference)
-    edit = revert(repository, edit, reason, sign=view.config_of(repository).sign, workspace=place.workspace)
+    edit, advice = revert(repository, edit, reason, place.workspace)
     if as_json:
         print_json(view.as_row(edit))
     else:
         say(f"{edit.id} is reverted: {edit.header.entry}")
-    if advice := unshared(repository, edit):
+    if advice:
         note(advice, "yellow")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.base.layer import Layer
 from harness.base.text import printable
+from harness.cli import deciding
 from harness.cli import edits as view
 from harness.cli.output import note
 from harness.edits import decisions
@@ -15,8 +16,6 @@ from harness.edits.edit import Edit, Refused
 from harness.edits.moving import redirect
 from harness.entries.project import Project
 from harness.entries.repository import Repository
-from harness.features.team.closing import close_request
-from harness.features.team.requests import unshared
 from harness.runtime.request import RunRequest
 
 _REQUEST = {"opened": "Opened", "updated": "Updated", "pushed": "Open its request"}
@@ -88,12 +87,10 @@ class Decision:
         ).id
 
     def reject(self, reason: str) -> str:
-        first, *stacked = decisions.reject(self._repository, self._edit, reason, workspace=self._workspace)
+        (first, *stacked), closed = deciding.reject(self._repository, [self._edit], reason, self._workspace)
         others = f", with what builds on it: {', '.join(edit.id for edit in stacked)}" if stacked else ""
-        closed = close_request(self._repository, first.id, reason)
-        return printable(f"Rejected {first.header.entry}{others}. {closed}".strip())
+        return printable(f"Rejected {first.header.entry}{others}. {' '.join(closed)}".strip())
 
     def revert(self, reason: str) -> str:
-        repository, sign = self._repository, view.config_of(self._repository).sign
-        edit = decisions.revert(repository, self._edit, reason, sign=sign, workspace=self._workspace)
-        return printable(f"Reverted {edit.header.entry}. {unshared(repository, edit)}".strip())
+        edit, advice = deciding.revert(self._repository, self._edit, reason, self._workspace)
+        return printable(f"Reverted {edit.header.entry}. {advice}".strip())

@@ -12,10 +12,10 @@ from harness.cli.web.rows import rows_of
 from harness.edits.adoption import FOR_A_PERSON
 from harness.edits.decisions import stacked_on
 from harness.edits.edit import Edit
+from harness.edits.requests import offered, unshared
 from harness.edits.reviewing import conflicts, review_of
 from harness.edits.states import every_edit, find_edit, stamp
 from harness.entries.repository import Repository, layer_named, layers_of
-from harness.features.team.requests import offered, unshared
 from harness.proof.gate import outdated, recorded
 
 

@@ -12,7 +12,6 @@ from harness.base import home
 from harness.base.errors import UsageError
 from harness.edits.usage import stores_of
 from harness.entries.repository import CONFIG, Repository
-from harness.features.evolve.state import finished_refs
 from harness.git import worktree
 from harness.git.command import Git, locate
 from harness.git.refs import RefUpdate, list_refs, update_refs
@@ -48,7 +47,11 @@ def collect(
     owners = {ref: ref.removeprefix(_REFS).partition("/")[0] for ref in refs}
     if unknown := {run for run in owners.values() if not (store.folder / run).exists()} - gone:
         gone |= _nowhere(repository, unknown)
-    refs = [*(ref for ref in refs if owners[ref] in gone), *finished_refs(repository, before)]
+    refs = [ref for ref in refs if owners[ref] in gone]
+    if (repository.runs / "evolve").exists():
+        from harness.features.evolve.state import finished_refs
+
+        refs += finished_refs(repository, before)
     if not dry_run:
         update_refs(repository.git, *(RefUpdate(ref, None) for ref in refs))
     if size := collecting.collect(gone, before, dry_run):

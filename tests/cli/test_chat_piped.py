@@ -12,6 +12,7 @@ from harness import HarnessError
 from harness.cli.chat.link import Link
 from harness.cli.chat.screen import PipedScreen
 from harness.entries.repository import Repository
+from tests.support.checkout import Checkout
 from tests.support.scripted import code
 from tests.support.shell import call, harness, wait_for, write
 
@@ -235,3 +236,10 @@ def test_a_run_that_was_cut_short_goes_on_and_one_that_ended_does_not(chat, mode
     done = chat("Hello.", "/continue", "/continue", expect=None)
     assert done.stdout == "Done.\n"
     assert "Nothing was cut short" in done.stderr
+
+
+def test_a_rollback_says_that_the_team_still_has_the_edit(chat, bench):
+    checkout = Checkout(bench.folder)
+    edit = checkout.accept(checkout.memory())
+    checkout.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    assert "origin/main still has this edit" in chat(f"/refine rollback {edit.id}").output

@@ -5,9 +5,11 @@ import json
 from collections.abc import Iterator
 
 from harness.base.conversation import Image, Json
+from harness.base.redaction import Redactor
 from harness.base.text import fenced, printable
-from harness.features.formats.transcript import Cell, Step, Transcript
+from harness.features.formats.transcript import Cell, Step, Transcript, transcript_of
 from harness.trajectory.descriptions import SPEAKERS, pictures
+from harness.trajectory.store import Store
 
 _SOURCES = {"user": "user", "agent": "user", "runner": "system", "note": "system", "model": "agent"}
 _TOOL = {
@@ -209,3 +211,8 @@ def _as_json(document: Json) -> str:
     """With no character that could steer a terminal."""
     text = json.dumps(document, indent=1, ensure_ascii=False)
     return (text if printable(text) == text else json.dumps(document, indent=1)) + "\n"
+
+
+def render(name: str, store: Store, run: str, redactor: Redactor) -> str:
+    write = {"atif": as_atif, "ipynb": as_notebook, "md": as_markdown}[name]
+    return write(transcript_of(store, run, redactor))

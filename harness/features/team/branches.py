@@ -12,6 +12,7 @@ from harness.edits.decisions import own_commits
 from harness.edits.edit import BRANCHES, EVIDENCE, REJECTED, Edit, Refused, evidence_path
 from harness.edits.making import message_of
 from harness.edits.patches import Conflict, between, merged
+from harness.edits.requests import PROPOSED
 from harness.edits.states import ID, all_edits, described, find_edit, history
 from harness.entries.repository import CONFIG, Repository
 from harness.features.team.wording import inert
@@ -26,7 +27,6 @@ from harness.git.remotes import Overtaken, TransferFailed
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _DENIED = re.compile(r"(?i)\b403\b|denied|not allowed")
 _FORK_ADVICE = "\nIf you may not push there, add your fork as a remote, and `git config harness.fork NAME`."
-PROPOSED = "refs/harness/proposed/"  # each edit's own commit, as it was when last pushed
 BUILT = "refs/harness/built/"  # each branch's last commit, while all of it is this clone's work
 
 

@@ -4,7 +4,7 @@ from harness.base.errors import HarnessError
 from harness.base.text import one_line
 from harness.edits.edit import REJECTED
 from harness.entries.repository import Repository
-from harness.features.team.branches import PROPOSED, edits_in, fetch, refs_under
+from harness.features.team.branches import edits_in, fetch, refs_under
 from harness.features.team.forges.finding import team_forge
 from harness.features.team.wording import inert
 
@@ -15,8 +15,6 @@ def close_request(repository: Repository, edit: str, reason: str) -> str:
     It returns what to tell the person, or "" if there is no such request. The rejection stands either way.
     """
     git = repository.git
-    if not git.resolve(PROPOSED + edit):
-        return ""
     try:
         remote = fetch(repository)
         held = {branch: edits_in(repository, tip) for branch, tip in remote.branches.items()}

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from harness.base.settings import Config
 from harness.edits.edit import Blob, Refused
 from harness.edits.patches import between
+from harness.edits.requests import PROPOSED
 from harness.edits.states import pending_edits
 from harness.entries.repository import Repository
-from harness.features.team.branches import PROPOSED, put, refs_under
+from harness.features.team.branches import put, refs_under
 from harness.runtime.policy import Policy
 from harness.runtime.run import Run
 from harness.runtime.setup import Setup

@@ -9,11 +9,11 @@ from harness.base.redaction import Redactor
 from harness.base.settings import Config
 from harness.edits.edit import EVIDENCE, Refused
 from harness.edits.patches import added_text
+from harness.edits.requests import Offered, note_offered
 from harness.entries.repository import Repository
 from harness.features.team.branches import Built, Bundle, Remote, build, note_pushed, push
 from harness.features.team.forges.finding import new_request_link, team_forge
 from harness.features.team.forges.interface import Forge, NoForge, PullRequest
-from harness.features.team.requests import Offered, note_offered
 from harness.features.team.wording import body_of, title_of
 from harness.git.history import differences, patch_text
 from harness.proof.gate import GateReport, LevelName, gate, markdown

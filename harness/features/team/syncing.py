@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from harness.base.text import count, one_line
 from harness.edits.decisions import reject
 from harness.edits.edit import BRANCHES, REJECTED, REJECTED_BY, Edit, Objection, Refused
+from harness.edits.requests import PROPOSED
 from harness.edits.states import ID, all_edits, history
 from harness.entries.repository import Repository
-from harness.features.team.branches import BUILT, PROPOSED, Remote, edits_in, fetch, fetch_request, refs_under
+from harness.features.team.branches import BUILT, Remote, edits_in, fetch, fetch_request, refs_under
 from harness.features.team.counts import exchange
 from harness.features.team.forges.finding import team_forge
 from harness.features.team.forges.interface import Comment, NoForge

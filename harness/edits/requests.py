@@ -12,6 +12,8 @@ from harness.entries.repository import Repository
 from harness.git.history import is_ancestor
 from harness.git.refs import list_refs
 
+PROPOSED = "refs/harness/proposed/"  # each edit's own commit, as it was when last pushed
+
 
 @dataclass(frozen=True)
 class Offered:
