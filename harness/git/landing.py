@@ -26,7 +26,7 @@ from harness.git.refs import head_ref
 from harness.git.worktree import uncommitted
 
 EDIT_BRANCHES = "refs/heads/refine/"
-_UNDER_WAY = {
+UNDER_WAY = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
     "MERGE_HEAD": "merge",
@@ -65,7 +65,7 @@ def settled_head(git: Git, *, anywhere: bool = False) -> str | None:
 
 
 def _settled_head(git: Git, git_dir: Path, anywhere: bool) -> str | None:
-    for name, what in _UNDER_WAY.items():
+    for name, what in UNDER_WAY.items():
         # Under reftable these two are refs, and no files.
         in_table = name in ("CHERRY_PICK_HEAD", "REVERT_HEAD") and (git_dir / "reftable").is_dir()
         if (git_dir / name).exists() or (in_table and git.resolve(name)):

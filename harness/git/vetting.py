@@ -17,7 +17,7 @@ from harness.git import changes
 from harness.git.command import Git
 from harness.git.history import AGENT_REFLOG, note_agents_commits
 from harness.git.inert import InertGit
-from harness.git.landing import NotLanded
+from harness.git.landing import UNDER_WAY, NotLanded
 from harness.git.objects import SUBMODULE
 from harness.git.refs import list_refs
 from harness.git.shadow import FILES, INTENDED, Change, objects_of
@@ -34,7 +34,7 @@ _SHAPES = {
     f"file/(?:{'|'.join(name for name in FILES if name.endswith('_HEAD'))})": rf"(?:{_ID}\n)+",
     f"file/(?:{'|'.join(name for name in FILES if not name.endswith('_HEAD'))})": r"[^\0]*",
 }
-_PERSONS_OWN = ("rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG")
+_PERSONS_OWN = UNDER_WAY.keys() - FILES  # A cell can leave only the others under way.
 
 
 def within(name: str, places: Iterable[str]) -> bool:
