@@ -15,7 +15,7 @@ from harness.cli.catalogue import COMMANDS, FIRST_WEEK, GROUPS, MODULES
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-_YOUNG_OBJECTS = 20_000  # between collections; what the imports make lives for good
+_YOUNG_OBJECTS = 200_000  # between collections; what the imports make lives for good
 _OWN_OPTIONS = ("--help", "-h", "--version")
 _SHARED_OPTIONS = {"-H": 2, "--harness": 2, "-C": 2, "--workspace": 2, "--json": 1}  # the words each takes
 

@@ -175,7 +175,7 @@ def definitions(*shapes: type) -> tuple[list[Schema], dict[str, Schema]]:
 def records(shape: Any) -> Iterator[type]:
     """Every class with fields that `shape` is or holds."""
     inner = get_args(shape)
-    if dataclasses.is_dataclass(shape) or is_typeddict(shape):
+    if dataclasses.is_dataclass(shape) or is_typeddict(shape) or msgspec.inspect.is_struct_type(shape):
         yield shape
         inner = tuple(get_type_hints(shape).values())
     for each in inner:

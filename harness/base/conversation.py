@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import msgspec
+
 Json: TypeAlias = Any  # A value that JSON can hold, whose shape a model or a cell chose.
 
 
@@ -33,8 +35,7 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
 
-@dataclass(frozen=True)
-class Image:
+class Image(msgspec.Struct, frozen=True):
     media_type: str
     data: str  # base64
 
@@ -51,8 +52,7 @@ class Image:
         return Image(self.media_type, base64.b64encode(text.encode(errors="replace")).decode())
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(msgspec.Struct, frozen=True):
     """One use of the `ipython` tool. With a `problem` it must not run, and the model is told that."""
 
     id: str
@@ -60,8 +60,7 @@ class Call:
     problem: str | None = None
 
 
-@dataclass(frozen=True)
-class Said:
+class Said(msgspec.Struct, frozen=True):
     """Words for the model: from the person, another agent or the runner."""
 
     text: str
@@ -78,8 +77,7 @@ class Answered:
     native: dict[str, Json] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Observed:
+class Observed(msgspec.Struct, frozen=True):
     """The result of one call."""
 
     call: str

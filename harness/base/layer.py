@@ -1,14 +1,14 @@
 """What a layer is called, and how a run records it. `entries.layers` joins them."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+import msgspec
 
 Layer = Literal["project", "team", "personal"]
 LAYERS: tuple[Layer, ...] = ("project", "team", "personal")  # Of entries with one name, the first wins.
 
 
-@dataclass(frozen=True)
-class LayerTree:
+class LayerTree(msgspec.Struct, frozen=True):
     layer: Layer
     folder: str
     tree: str  # in the Git repository around that folder

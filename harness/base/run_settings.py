@@ -3,8 +3,9 @@
 Every command imports these. The rest are in `settings`, which takes longer to import.
 """
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+import msgspec
 
 Kind = Literal["prompt", "agent", "skill", "memory"]
 Profile = Literal["readonly", "workspace", "network", "off"]
@@ -15,8 +16,7 @@ KINDS: tuple[Kind, ...] = ("prompt", "agent", "skill", "memory")
 PROFILES: tuple[Profile, ...] = ("readonly", "workspace", "network", "off")  # narrowest first
 
 
-@dataclass(frozen=True)
-class Price:
+class Price(msgspec.Struct, frozen=True):
     """Dollars per million tokens. Cached tokens cost the same as input unless stated."""
 
     input: float
@@ -25,8 +25,7 @@ class Price:
     cache_write: float | None = None
 
 
-@dataclass(frozen=True)
-class ModelSettings:
+class ModelSettings(msgspec.Struct, frozen=True):
     name: str
     base_url: str | None = None
     api_key_env: str | None = None
@@ -51,8 +50,7 @@ class ModelSettings:
         return self.actions == "fenced" if self.actions else bool(self.small)
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(msgspec.Struct, frozen=True):
     """`cost`, `tokens`, `turns` and `seconds` cover a run and all its descendants; None is no limit."""
 
     cost: float | None = 10
@@ -65,8 +63,7 @@ class Limits:
     cell_seconds: float = 600
 
 
-@dataclass(frozen=True)
-class OAuth:
+class OAuth(msgspec.Struct, frozen=True):
     """For an authorization server with which a client cannot register itself."""
 
     client_id: str | None = None
@@ -76,15 +73,14 @@ class OAuth:
     scopes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class McpServer:
+class McpServer(msgspec.Struct, frozen=True):
     command: str | None = None
     args: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = msgspec.field(default_factory=dict)
     url: str | None = None
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = msgspec.field(default_factory=dict)
     default: Permission = "ask"
-    tools: dict[str, Permission] = field(default_factory=dict)
-    max_calls: dict[str, int] = field(default_factory=dict)  # by tool; "*" covers the whole server
+    tools: dict[str, Permission] = msgspec.field(default_factory=dict)
+    max_calls: dict[str, int] = msgspec.field(default_factory=dict)  # by tool; "*" covers the whole server
     timeout: float = 120
     oauth: OAuth = OAuth()

@@ -1,15 +1,15 @@
 """What `harness.yaml` says, as values. `entries.config` reads it, and its schema is made from this file."""
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+import msgspec
 
 from harness.base.run_settings import Kind, Limits, McpServer, ModelSettings, Profile
 
 Adoption = Literal["review", "pr", "gated", "auto"]
 
 
-@dataclass(frozen=True)
-class SandboxSettings:
+class SandboxSettings(msgspec.Struct, frozen=True):
     profile: Profile = "workspace"
     required: bool = False
     hosts: tuple[str, ...] = ()  # names, `*.name`, `name:port`, and the presets `python` and `node`
@@ -24,13 +24,11 @@ class SandboxSettings:
     processes: int = 1024
 
 
-@dataclass(frozen=True)
-class KernelSettings:
+class KernelSettings(msgspec.Struct, frozen=True):
     python: str | None = None
 
 
-@dataclass(frozen=True)
-class PromptSettings:
+class PromptSettings(msgspec.Struct, frozen=True):
     """Token budgets: `budget` for notes, indexes and pinned memories; `recall` for the task's memories."""
 
     budget: int = 8000
@@ -38,35 +36,30 @@ class PromptSettings:
     semantic: bool | None = None
 
 
-@dataclass(frozen=True)
-class GateSettings:
-    require: dict[Kind, Literal["static", "replay", "live"]] = field(default_factory=dict)
+class GateSettings(msgspec.Struct, frozen=True):
+    require: dict[Kind, Literal["static", "replay", "live"]] = msgspec.field(default_factory=dict)
     cost: float | None = None
     repeats: int = 3
     with_: str | None = None  # the other agent that makes the attempts
 
 
-@dataclass(frozen=True)
-class RefineSettings:
+class RefineSettings(msgspec.Struct, frozen=True):
     auto: tuple[Literal["failed-check", "compaction"], ...] = ()
     every_turns: int | None = None
     added: bool = False  # whether self-edits may change entries that `harness add` brought in
 
 
-@dataclass(frozen=True)
-class Hook:
+class Hook(msgspec.Struct, frozen=True):
     command: str  # the changed files are in "$@"
     files: tuple[str, ...] = ()  # globs; with none, any file
 
 
-@dataclass(frozen=True)
-class HookSettings:
+class HookSettings(msgspec.Struct, frozen=True):
     after_change: tuple[Hook, ...] = ()  # after a turn that changed files
     before_finish: tuple[str, ...] = ()  # commands that must pass
 
 
-@dataclass(frozen=True)
-class ScheduleSettings:
+class ScheduleSettings(msgspec.Struct, frozen=True):
     cron: str
     prompt: str
     timezone: str | None = None
@@ -74,8 +67,7 @@ class ScheduleSettings:
     workspace: str | None = None
 
 
-@dataclass(frozen=True)
-class Notify:
+class Notify(msgspec.Struct, frozen=True):
     command: str | None = None
     webhook: str | None = None
     webhook_env: str | None = None
@@ -89,21 +81,19 @@ class Notify:
     )
 
 
-@dataclass(frozen=True)
-class SlackSettings:
+class SlackSettings(msgspec.Struct, frozen=True):
     people: tuple[str, ...] = ()  # the ids of the members who may start runs, approve and accept
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(msgspec.Struct, frozen=True):
     format: int = 1
     model: str | None = None  # a litellm name, `local`, or a key of `models`
-    models: dict[str, ModelSettings] = field(default_factory=dict)  # by short name
+    models: dict[str, ModelSettings] = msgspec.field(default_factory=dict)  # by short name
     # the model for each job other than the task itself
-    roles: dict[Literal["refine", "compact", "llm", "judge"], str] = field(default_factory=dict)
+    roles: dict[Literal["refine", "compact", "llm", "judge"], str] = msgspec.field(default_factory=dict)
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()  # what code may reach
-    adopt: dict[Kind, Adoption] = field(default_factory=dict)  # a kind that is not named is `review`
+    adopt: dict[Kind, Adoption] = msgspec.field(default_factory=dict)  # a kind that is not named is `review`
     rules: tuple[str, ...] = ()  # shown to every agent; self-edits are judged against them
     evidence: Literal["excerpt", "hash-only"] = "excerpt"  # whether evidence holds the cited events
     sign: bool = False  # whether the commits of self-edits are signed
@@ -111,11 +101,11 @@ class Config:
     requirements: tuple[str, ...] = ()  # packages for the kernel
     kernel: KernelSettings = KernelSettings()  # the Python that kernels run
     prompt: PromptSettings = PromptSettings()
-    gate: GateSettings = field(default_factory=GateSettings)
+    gate: GateSettings = msgspec.field(default_factory=GateSettings)
     refine: RefineSettings = RefineSettings()  # when to refine without being asked
     hooks: HookSettings = HookSettings()  # commands that run in the sandbox, whose output the model reads
-    mcp: dict[str, McpServer] = field(default_factory=dict)  # by name
-    schedules: dict[str, ScheduleSettings] = field(default_factory=dict)
+    mcp: dict[str, McpServer] = msgspec.field(default_factory=dict)  # by name
+    schedules: dict[str, ScheduleSettings] = msgspec.field(default_factory=dict)
     notify: tuple[Notify, ...] = ()  # where to say that a run ended or needs approval
     slack: SlackSettings = SlackSettings()  # for `harness slack`
 

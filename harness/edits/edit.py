@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+import msgspec
+
 from harness.base.conversation import Json
 from harness.base.errors import HarnessError, UsageError
 from harness.base.layer import Layer
@@ -38,8 +40,7 @@ class Refused(HarnessError):
     """The edit was not made, or not adopted, and nothing has changed."""
 
 
-@dataclass(frozen=True)
-class Moved:
+class Moved(msgspec.Struct, frozen=True):
     """Where a lesson was before it came to this layer."""
 
     layer: Layer
@@ -71,8 +72,7 @@ class Draft:
     path: str | None = None  # of a new entry's file, if that is in place
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(msgspec.Struct, frozen=True):
     before: Blob | None = None
     after: Blob | None = None
 
@@ -156,8 +156,7 @@ class Edit:
         return {path: change.after for path, change in self.header.files.items()}
 
 
-@dataclass(frozen=True)
-class Objection:
+class Objection(msgspec.Struct, frozen=True):
     by: str
     reason: str
 

@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal, Required, TypedDict, get_args
 
+import msgspec
 from msgspec import Meta
 
 from harness.base.conversation import Json
@@ -66,16 +67,14 @@ class Checkout:
     commit: str
 
 
-@dataclass(frozen=True)
-class Committed:
+class Committed(msgspec.Struct, frozen=True):
     """Files as a commit of the workspace's `repo` has them. Paths are from its top."""
 
     commit: str
     paths: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class CaseLimits:
+class CaseLimits(msgspec.Struct, frozen=True):
     cost: float | None = None
     tokens: int | None = None
     turns: int | None = None
@@ -109,8 +108,6 @@ class Case:
         """Changes with anything that could change a result, and not with comments or layout."""
         import hashlib
 
-        import msgspec
-
         facts = msgspec.to_builtins(self)
         # Results on disk were saved under digests without these keys, and with a list as `setup`.
         for key in ("git", "patch", "cwd", "protect", "hidden_at"):
@@ -124,8 +121,7 @@ class Case:
         return any(check.kind == "score" for check in self.checks)
 
 
-@dataclass(frozen=True)
-class Workspace:
+class Workspace(msgspec.Struct, frozen=True):
     folder: str | None = None
     repo: str | None = None
     commit: str | None = None

@@ -34,8 +34,7 @@ _MISPLACED = {
 }
 
 
-@dataclass(frozen=True)
-class _Stored:
+class _Stored(msgspec.Struct, frozen=True):
     compiled: Compiled
     config_ids: str
     config_problems: tuple[Problem, ...]

@@ -1,15 +1,15 @@
 """Reading `harness.yaml` and `.mcp.json`, and giving what a person typed the type of its setting."""
 
-import dataclasses
 import json
 import math
 import re
 import shlex
 from collections import Counter
-from dataclasses import replace
 from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
+
+import msgspec
 
 from harness.base.conversation import Json
 from harness.base.hosts import PRESETS, read_host
@@ -71,7 +71,7 @@ class Values:
             return self.sequence(args[0], value, where)
         if origin is dict:
             return self.mapping(args[0], args[1], value, where)
-        if isinstance(shape, type) and dataclasses.is_dataclass(shape):
+        if isinstance(shape, type) and issubclass(shape, msgspec.Struct):
             return self.record(shape, value, where)
         if shape is bool:
             if str(value).lower() not in _TRUTH:
@@ -134,10 +134,10 @@ class Values:
             return dict.fromkeys(choices, self.read(shape, value, where))
         return self.each({k: (shape, v) for k, v in self.known(value, choices, where).items()}, where)
 
-    def record(self, shape: type, value: Json, where: Where) -> Any:
+    def record(self, shape: type[msgspec.Struct], value: Json, where: Where) -> Any:
         if shape in SHORTHANDS and not isinstance(value, dict | list):
             value = {SHORTHANDS[shape]: value}
-        fields = {item.name.rstrip("_"): item for item in dataclasses.fields(shape)}
+        fields = {item.name.rstrip("_"): item for item in msgspec.structs.fields(shape)}
         given = {
             key: (fields[key].type, item)
             for key, item in self.known(value, list(fields), where).items()
@@ -146,7 +146,7 @@ class Values:
         found = self.each(given, where)
         self.stated += [dotted((*where, key)) for key in found]
         for name, item in fields.items():
-            if name not in found and item.default is item.default_factory is dataclasses.MISSING:
+            if name not in found and item.required:
                 raise Unreadable(self.document.line(where), f"`{dotted(where)}` has no `{name}`.", "Add it.")
         return shape(**{fields[key].name: item for key, item in found.items()})
 
@@ -166,7 +166,11 @@ def read_stated(data: bytes, servers: bytes | None) -> tuple[Config, list[Proble
         config, problems, stated = _settings(read_text(data), found)
     except Unreadable as error:
         config, problems, stated = Config(), [Problem(CONFIG, error.line, error.cause, error.fix)], []
-    return replace(config, mcp=found | config.mcp), problems + more, (*stated, *(["mcp"] if found else []))
+    return (
+        msgspec.structs.replace(config, mcp=found | config.mcp),
+        problems + more,
+        (*stated, *(["mcp"] if found else [])),
+    )
 
 
 def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Problem], list[str]]:
@@ -186,8 +190,12 @@ def _settings(text: str, servers: dict[str, McpServer]) -> tuple[Config, list[Pr
     config: Config = values.record(Config, given, ())
     for name, server in config.mcp.items():
         if name in servers and not (server.command or server.url):  # It adds to the one in .mcp.json.
-            stated = {key: value for key, value in vars(server).items() if given["mcp"][name].get(key)}
-            config.mcp[name] = replace(servers[name], **stated)
+            stated = {
+                key: value
+                for key, value in msgspec.structs.asdict(server).items()
+                if given["mcp"][name].get(key)
+            }
+            config.mcp[name] = msgspec.structs.replace(servers[name], **stated)
     faults = [(where, f"`{dotted(where)}` is set twice.", "Keep one.") for where in document.repeated]
     faults += [
         (("limits", name), f"`limits.{name}` is 0, so nothing could run.", "Raise it.")

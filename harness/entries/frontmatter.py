@@ -4,10 +4,10 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, Literal, Required, TypedDict
 
+import msgspec
 from msgspec import Meta
 
 from harness.base.conversation import Json
@@ -94,8 +94,7 @@ BODY_KEYS = ("prompt", "body", "instructions")  # where an agent in YAML keeps i
 _OUR_KEYS = {*BODY_KEYS, *(key for shape in HEADERS.values() for key in shape.__annotations__)}
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(msgspec.Struct, frozen=True):
     """A key and the lines, `start` up to `end`, that hold it and its value."""
 
     key: str
@@ -258,8 +257,8 @@ def _field(values: Values, key: str, value: Json, where: Where) -> Any:
     if key == "sandbox":
         return values.read(Profile, value.get("profile") if isinstance(value, dict) else value, where)
     if key == "limits":
-        limits = values.record(Limits, value, where)
-        return {name: number for name in value if (number := vars(limits).get(name)) is not None}
+        limits = msgspec.structs.asdict(values.record(Limits, value, where))
+        return {name: number for name in value if (number := limits.get(name)) is not None}
     if key == "output":
         return _schema(values, value, where)
     if key == "expires":

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from harness.base.env_files import is_env_file
 from harness.entries import authorship, exported
@@ -22,8 +23,7 @@ _NO_PROSE = re.compile(rf"{_FENCED}|`[^`\n]*`|<!--.*?-->", re.DOTALL | re.MULTIL
 _IMPORT = re.compile(r"(?:^|(?<=[\s*_]))@((?:\\ |[^\s#])+)")
 
 
-@dataclass(frozen=True)
-class Guide:
+class Guide(msgspec.Struct, frozen=True):
     name: str  # its path from the project's top
     text: str = ""  # for an unreviewed one, what a person last committed
     unreviewed: bool = False

@@ -4,10 +4,11 @@
 own, so no other layer can change it; one in `sandbox` or `limits` has that section's rule.
 """
 
-import dataclasses
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
+
+import msgspec
 
 from harness.base.layer import LAYERS, Layer
 from harness.base.run_settings import KINDS, PROFILES
@@ -19,8 +20,7 @@ _BROADEST_FIRST: tuple[Layer, ...] = ("team", "project", "personal")
 _ADOPTIONS = ("auto", "gated", "review", "pr")  # from least to most strict
 
 
-@dataclasses.dataclass(frozen=True)
-class _Setting:
+class _Setting(msgspec.Struct, frozen=True):
     stated: dict[Layer, Any]  # the broadest layer first
     own: Any  # the nearest harness's value, stated or not
     default: Any  # what holds if only the person states it
@@ -115,8 +115,8 @@ def join(parts: Mapping[Layer, Compiled]) -> tuple[Config, dict[Layer, list[Prob
 
     def joined(path: tuple[str, ...]) -> Any:
         name, own = ".".join(path), _at(nearest.config, path)
-        if dataclasses.is_dataclass(own) and not isinstance(own, type):
-            return type(own)(**{each.name: joined((*path, each.name)) for each in dataclasses.fields(own)})
+        if isinstance(own, msgspec.Struct):
+            return type(own)(**{name: joined((*path, name)) for name in own.__struct_fields__})
         heard = _with_the_model(parts) if name == "roles" else parts
         having = (layer for layer in _BROADEST_FIRST if layer in heard and name in parts[layer].stated)
         if not (stated := {layer: _at(parts[layer].config, path) for layer in having}):

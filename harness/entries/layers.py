@@ -8,6 +8,8 @@ import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from harness.base.layer import LAYERS, Layer, LayerTree, Trees
 from harness.base.run_settings import KINDS
 from harness.base.settings import Config
@@ -66,7 +68,7 @@ def compile_layers(repository: Repository, trees: Trees, project: Project | None
 
 @functools.lru_cache(maxsize=16)
 def _joined(repository: Repository, trees: Trees, project: Project | None) -> Compiled:
-    layers = (replace(trees.layers[0], tree=trees.tree), *trees.layers[1:])
+    layers = (structs.replace(trees.layers[0], tree=trees.tree), *trees.layers[1:])
     sources = parts_of(repository, trees)
     parts = dict(zip(layers, sources.values(), strict=True))
     config, overruled = _settings(sources, repository)

@@ -1,10 +1,12 @@
 """The system prompt, from what changes least to what changes most, so that provider caches hold."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from keyword import iskeyword
 from pathlib import Path
+
+import msgspec
 
 from harness.base.run_settings import Kind
 from harness.base.settings import Adoption
@@ -30,8 +32,7 @@ _HEADINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Prompt:
+class Prompt(msgspec.Struct, frozen=True):
     stable: str  # the same for every task in this workspace
     changing: str
     shown: tuple[str, ...]  # as "kind/name"

@@ -5,6 +5,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from harness.base.errors import UsageError
 from harness.entries.compile import compile_tree
 from harness.entries.names import FOLDERS
@@ -77,7 +79,7 @@ def init(folder: Path) -> Repository:
     if not existed:
         compiled = compile_tree(repository, snapshot(repository))
         # A .mcp.json that was lying in the folder is no part of what the user has just made.
-        grant(repository, replace(compiled, config=replace(compiled.config, mcp={})), own=True)
+        grant(repository, replace(compiled, config=structs.replace(compiled.config, mcp={})), own=True)
     return repository
 
 

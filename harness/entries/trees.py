@@ -9,8 +9,9 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from harness.base.env_files import is_env_file
 from harness.base.errors import UsageError
@@ -29,8 +30,7 @@ _MOST_IN_PLACE = 10 * 2**20  # bytes of one file
 _SETTLED_NS = 2_000_000_000  # a file saved again within one tick of the coarsest clock looks unchanged
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(msgspec.Struct, frozen=True):
     """One listing of the harness's files, none of which was read."""
 
     started: int  # in nanoseconds

@@ -4,9 +4,10 @@ import hashlib
 import json
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NotRequired, TypedDict
+
+import msgspec
 
 from harness.base import home
 from harness.base.errors import UsageError
@@ -49,8 +50,7 @@ class TrustRecord(TypedDict):
     withheld: NotRequired[list[str]]  # powers that came with a stranger's entries, until `harness trust`
 
 
-@dataclass(frozen=True)
-class _Power:
+class _Power(msgspec.Struct, frozen=True):
     words: str
     detail: object = None  # settings that the words leave out, and whose change asks again
 
@@ -177,7 +177,7 @@ def _host_powers(config: Config) -> Iterator[_Power]:
             yield _Power(f"run `{model.api_key_command}` to get a key")
     for name, server in config.mcp.items():
         detail = [server.url, server.env, server.headers, server.default, server.tools]
-        detail += [vars(server.oauth)] if server.oauth != OAuth() else []
+        detail += [msgspec.structs.asdict(server.oauth)] if server.oauth != OAuth() else []
         if server.command:
             yield _Power(
                 f"start the MCP server {name}: `{shlex.join([server.command, *server.args])}`", detail

@@ -13,8 +13,10 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from harness.base.errors import HarnessError
 from harness.git import switch
@@ -102,8 +104,7 @@ def turn_at(git_dir: Path) -> Iterator[int]:
         os.close(turn)
 
 
-@dataclass(frozen=True)
-class Checkout:
+class Checkout(msgspec.Struct, frozen=True):
     _git: Git
     _git_dir: Path
     head: str | None  # None on a branch that has no commit yet

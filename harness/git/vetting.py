@@ -9,8 +9,9 @@ import re
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from harness.base.env_files import is_env_file
 from harness.git import changes
@@ -42,8 +43,7 @@ def within(name: str, places: Iterable[str]) -> bool:
     return any(f"{name}/".casefold().startswith(f"{place}/".casefold()) or place == "." for place in places)
 
 
-@dataclass(frozen=True)
-class Guarded:
+class Guarded(msgspec.Struct, frozen=True):
     """A checkout, with the paths from its top that a sandbox may not change."""
 
     root: Path

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from harness.base import home
 from harness.base.errors import UsageError
 from harness.kernel.interface import TemplateSpec
@@ -36,8 +38,7 @@ SYSTEM = """
 _SOURCES = ("/usr/src", "/usr/local/src")  # where images and servers keep projects
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(msgspec.Struct, frozen=True):
     path: Path
     access: Access
 

@@ -9,9 +9,11 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
+
+import msgspec
 
 from harness.base.errors import HarnessError
 from harness.kernel import sandbox
@@ -22,8 +24,7 @@ from harness.kernel.toolchains import exists, listed
 SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 
 
-@dataclass(frozen=True)
-class JobState:
+class JobState(msgspec.Struct, frozen=True):
     """A job is `lost` if it ended with no record, as at a reboot. One that was killed exits with 137."""
 
     status: Literal["running", "exited", "lost"]

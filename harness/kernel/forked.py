@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
@@ -343,10 +343,12 @@ class ForkedKernel:
     async def begin(self, context: ContextFiles | None) -> None:
         await self._operate("variables", object, "The kernel did not start")
         if context:
-            await self._operate("context", object, "The context could not be loaded", **asdict(context))
+            await self._operate(
+                "context", object, "The context could not be loaded", **msgspec.to_builtins(context)
+            )
 
     async def bind(self, bindings: Bindings) -> None:
-        await self._operate("bind", object, "The harness could not be bound", **asdict(bindings))
+        await self._operate("bind", object, "The harness could not be bound", **msgspec.to_builtins(bindings))
 
     async def variables(self) -> list[Variable]:
         return checked_variables(await self._operate("variables", list[Variable], "No variables were listed"))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
+import msgspec
+
 from harness.base.conversation import Image, Json
 from harness.base.errors import HarnessError
 from harness.base.settings import SandboxSettings
@@ -61,28 +63,25 @@ class TemplateSpec:
     outputs: Outputs = field(default_factory=Outputs, compare=False)
 
 
-@dataclass(frozen=True)
-class ContextFiles:
+class ContextFiles(msgspec.Struct, frozen=True):
     """Where `context` comes from: one text file, several by name, or a value that a kernel saved."""
 
     kind: Literal["text", "files", "value"]
     paths: dict[str, str]  # name -> a path that the sandbox can read
 
 
-@dataclass(frozen=True)
-class KernelSetup:
+class KernelSetup(msgspec.Struct, frozen=True):
     folder: Path
     seed: int
     context: ContextFiles | None = None
     output_limit: int = 10_000  # characters of one cell's output that reach the model
 
 
-@dataclass(frozen=True)
-class Bindings:
+class Bindings(msgspec.Struct, frozen=True):
     """The names that a harness compiles to."""
 
-    skills: dict[str, tuple[str, str]] = field(default_factory=dict)  # name -> (folder, description)
-    agents: dict[str, str] = field(default_factory=dict)  # name -> description
+    skills: dict[str, tuple[str, str]] = msgspec.field(default_factory=dict)  # name -> (folder, description)
+    agents: dict[str, str] = msgspec.field(default_factory=dict)  # name -> description
     mcp: tuple[str, ...] = ()
 
 
@@ -101,23 +100,20 @@ class CellResult:
     skill_calls: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(msgspec.Struct, frozen=True):
     name: str
     type: str
     size: int  # bytes, roughly
 
 
-@dataclass(frozen=True)
-class Carried:
+class Carried(msgspec.Struct, frozen=True):
     """The variables that a snapshot or a restore carried over, and why it left the others."""
 
     names: tuple[str, ...] = ()
-    lost: dict[str, str] = field(default_factory=dict)
+    lost: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class CommandResult:
+class CommandResult(msgspec.Struct, frozen=True):
     exit_code: int | None  # None after a timeout
     output: str
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
 from harness.injected.capture import SPILL_LIMIT, clean
 
 MOST_KEPT = 512 * 2**20  # bytes in one folder; the oldest files make room
@@ -22,8 +24,7 @@ _LINE = 2**17  # bytes more that are read to reach the end of a line
 _OVERLAP = 2**16  # characters, which is more than any secret has
 
 
-@dataclass(frozen=True)
-class Printed:
+class Printed(msgspec.Struct, frozen=True):
     total: int  # bytes
     head: str  # all of it, unless there is a `tail`
     tail: str | None = None

@@ -8,7 +8,6 @@ import signal
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import msgspec
 
@@ -18,8 +17,7 @@ LINE_LIMIT = 32 * 2**20
 PATIENCE = 30  # seconds for a template to do what takes it a millisecond
 
 
-@dataclass(frozen=True)
-class TemplateEvent:
+class TemplateEvent(msgspec.Struct, frozen=True):
     process: int
     kind: str
     code: int = 0

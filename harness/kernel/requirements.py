@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from harness.base import home
 from harness.base.errors import HarnessError, UsageError
 from harness.base.text import clip, printable
@@ -70,7 +72,7 @@ async def _install(spec: TemplateSpec, isolation: Isolation, python: str, target
         proxy_port=None,
         python=spec.python and python,
         readable=(*spec.readable, spec.workspace, *_local_packages(spec), *named_readable(spec)),
-        sandbox=replace(spec.sandbox, profile="network", writable=(), readable=()),
+        sandbox=structs.replace(spec.sandbox, profile="network", writable=(), readable=()),
     )
     scratch = Scratch()
     try:

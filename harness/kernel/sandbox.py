@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from harness.base import home, programs
 from harness.base.errors import HarnessError, UsageError
@@ -27,8 +29,7 @@ _BWRAP_ISOLATE = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _BWRAP_SYSTEM = ("--dev", "/dev", "--proc", "/proc")
 
 
-@dataclass(frozen=True)
-class Confinement:
+class Confinement(msgspec.Struct, frozen=True):
     """Put `prefix` before a command, and start it with `environ`."""
 
     prefix: tuple[str, ...]

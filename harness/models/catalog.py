@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from msgspec import structs
+
 from harness.base.errors import UsageError
 from harness.base.run_settings import ModelSettings
 from harness.models import listings, ollama, others, prices, providers, recorded, through_litellm
@@ -224,12 +226,12 @@ class Models:
         if name := (choice.name or "").strip():
             settings = choice.known.get(name) or ModelSettings(name)
             if choice.base_url and choice.base_url != settings.base_url:
-                settings = replace(settings, local=None)
+                settings = structs.replace(settings, local=None)
             if url := choice.base_url or settings.base_url:
-                settings = replace(settings, base_url=checked_url(url))
+                settings = structs.replace(settings, base_url=checked_url(url))
         else:
             settings, because = await discover(self._connections, choice.base_url, choice.environ)
-        return replace(settings, thinking=choice.thinking or settings.thinking), because
+        return structs.replace(settings, thinking=choice.thinking or settings.thinking), because
 
 
 def _spent(opened: float, task: asyncio.Task[Model], now: float) -> bool:
@@ -239,7 +241,7 @@ def _spent(opened: float, task: asyncio.Task[Model], now: float) -> bool:
 def _fallback(choice: ModelChoice, name: str) -> ModelChoice:
     """No fallback leads back to a model that has just failed."""
     known = {
-        alias: replace(settings, fallback=None) if settings.fallback == choice.name else settings
+        alias: structs.replace(settings, fallback=None) if settings.fallback == choice.name else settings
         for alias, settings in choice.known.items()
     }
     return ModelChoice(name, choice.environ, thinking=choice.thinking, known=known)

@@ -5,7 +5,6 @@ import ipaddress
 import json
 import sys
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -111,8 +110,7 @@ class Connections:
             await session.close()
 
 
-@dataclass(frozen=True)
-class Direct:
+class Direct(msgspec.Struct, frozen=True):
     connections: Connections
     base_url: str
     model: str

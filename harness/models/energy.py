@@ -10,8 +10,10 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from harness.models.interface import Completion, Model, ModelInfo, Request
 
@@ -71,8 +73,7 @@ class Meter:
         return float(line) if (line := await self._reader.stdout.readline()) else None
 
 
-@dataclass(frozen=True)
-class Metered:
+class Metered(msgspec.Struct, frozen=True):
     model: Model
     meter: Meter
 

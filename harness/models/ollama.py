@@ -1,6 +1,6 @@
 """Ollama silently drops the part of a request that does not fit its window, so it is known and checked."""
 
-from dataclasses import dataclass
+import msgspec
 
 from harness.base.conversation import Json
 from harness.base.text import estimate_tokens
@@ -22,8 +22,7 @@ async def listing(server: Server, model: str) -> Listing:
     return Listing(context_window=min([DEFAULT_WINDOW, *sizes]), vision=vision)
 
 
-@dataclass
-class CutCheck:
+class CutCheck(msgspec.Struct):
     inner: Transport
     window: int
     unknown: Server | None = None  # It is asked what it is after its first reply, so as to hold up no start.

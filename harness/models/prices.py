@@ -1,7 +1,7 @@
 """What is known of a model: from its settings, its server, or litellm's table, which is read as a file."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -125,7 +125,7 @@ def describe(settings: ModelSettings, listing: Listing, *, local: bool, provider
     output = min(MOST_OUTPUT, max(window // 4, 1), listing.max_output_tokens or MOST_OUTPUT)
     return ModelInfo(
         name=settings.name,
-        settings=replace(settings, local=local),
+        settings=msgspec.structs.replace(settings, local=local),
         context_window=window,
         max_output_tokens=settings.max_output_tokens or output,
         fenced=settings.fenced,

@@ -1,9 +1,10 @@
 """The providers that we know by name, and finding their keys in the caller's environment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import msgspec
 
 from harness.base import programs
 from harness.base.run_settings import ModelSettings
@@ -13,8 +14,7 @@ _COMMAND_SECONDS = 60
 fetched: dict[str, frozenset[str]] = {}  # every key that each `api_key_command` has given this process
 
 
-@dataclass(frozen=True)
-class Provider:
+class Provider(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]
     url: str | None = None
     default: str | None = None  # the model that a key alone selects; the first with a key wins

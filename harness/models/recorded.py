@@ -1,7 +1,7 @@
 """`recorded/<path.jsonl>`: not a model but a file of replies, of which the request selects one."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -23,8 +23,7 @@ class NotRecorded(ModelError):
     """No line fits the request."""
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(msgspec.Struct, frozen=True):
     format: int = 1
     text: str | None = None
     code: str | tuple[str, ...] = ()
@@ -41,8 +40,7 @@ class Line:
         )
 
 
-@dataclass(frozen=True)
-class RecordedModel:
+class RecordedModel(msgspec.Struct, frozen=True):
     info: ModelInfo
     lines: tuple[Line, ...]
 
@@ -75,7 +73,9 @@ def load(settings: ModelSettings) -> RecordedModel:
     replies = tuple(line for line in lines if line)
     if not replies:
         raise UsageError(f'{path} holds no reply. Write one to a line, like {{"text": "Hello"}}.')
-    info = describe(replace(settings, name=f"{PREFIX}{path}"), Listing(price=Price(0, 0)), local=True)
+    info = describe(
+        msgspec.structs.replace(settings, name=f"{PREFIX}{path}"), Listing(price=Price(0, 0)), local=True
+    )
     because = "it is a recording: its replies were written beforehand, and no model runs"
     return RecordedModel(replace(info, chosen_because=because), replies)
 

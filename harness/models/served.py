@@ -7,6 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from harness.base.conversation import Json, Usage
 from harness.base.errors import HarnessError
 from harness.base.run_settings import Price
@@ -106,11 +108,10 @@ def _seconds(retry_after: str | None) -> float | None:
         return None
 
 
-@dataclass
-class Learnt:
+class Learnt(msgspec.Struct):
     """What a server's refusals have shown of it."""
 
-    concessions: list[str] = field(default_factory=list)
+    concessions: list[str] = msgspec.field(default_factory=list)
     tokens_a_minute: int | None = None  # A request and its output limit must fit in it together.
     switched: bool = False  # It wants the other format.
 

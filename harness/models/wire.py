@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import msgspec
+
 from harness.base.conversation import Json
 from harness.models.interface import ModelInfo, Request
 
@@ -42,8 +44,7 @@ class Stream(Protocol):
     def reply(self) -> RawReply: ...
 
 
-@dataclass(frozen=True)
-class Concession:
+class Concession(msgspec.Struct, frozen=True):
     """A change to a body that answers a server's complaint.
 
     One that is `lasting` is about the server, and holds for all its requests. Any other is about one

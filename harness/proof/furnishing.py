@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from harness.base import home
 from harness.base.settings import Config
 from harness.base.text import clip
@@ -80,7 +82,7 @@ def _installer(
     spec = command_spec(repository, config, workspace, environ, workspaces.out_of_sight(repository))
     # The first writable folder names the installers' caches, which all set-ups of a harness then share.
     shared = home.folder("cache", "setups", home.key_of(repository.folder))
-    settings = replace(spec.sandbox, writable=config.sandbox.writable)  # Attempts only read these.
+    settings = structs.replace(spec.sandbox, writable=config.sandbox.writable)  # Attempts only read these.
     hosts = tuple(dict.fromkeys((*config.sandbox.hosts, "python", "node")))
     return replace(spec, sandbox=settings, hosts=hosts, writable=(shared, *spec.writable))
 

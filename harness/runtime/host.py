@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from secrets import randbelow
 
+import msgspec
+
 from harness.base.errors import UsageError
 from harness.base.ids import new_id
 from harness.base.layer import Layer, Trees
@@ -36,8 +38,7 @@ from harness.trajectory.kinds import RunKind
 from harness.trajectory.store import ADDRESS, Store, mark_open, unmark_open
 
 
-@dataclasses.dataclass(frozen=True)
-class Opening:
+class Opening(msgspec.Struct, frozen=True):
     """What an assembly is told of a family that it is to serve."""
 
     host: "Host"
@@ -195,7 +196,7 @@ class Host:
         # A person who resumes a run that ended grants its limits afresh; an interrupted one keeps its count.
         ended = state.status not in (*ev.ACTIVE, "interrupted")
         limited = request.max_cost or request.max_tokens or request.max_turns or request.max_seconds
-        spent = dataclasses.replace(run.account.spent, seconds=state.logged_seconds)
+        spent = msgspec.structs.replace(run.account.spent, seconds=state.logged_seconds)
         same_goal = request.goal and request.goal == state.terms.goal
         run.record(
             ev.RunResumed(model=model, terms=agreed, since=spent if wake and (ended or limited) else None)

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from harness.base.conversation import Usage
 from harness.base.text import count
@@ -16,8 +17,7 @@ _LEAST_OUTPUT = 64  # tokens; with less room than this a reply is of no use
 UNPRICED_TOKENS = 5_000_000  # stands in for the cost limit on models that are free or have no known price
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(msgspec.Struct, frozen=True):
     """An upper bound on one call, short of its output."""
 
     input_tokens: int

@@ -1,9 +1,10 @@
 """A run's model calls, each paid for in the ledger and logged."""
 
-import dataclasses
 import json
 from collections.abc import Callable, Iterable
 from typing import Literal
+
+from msgspec import structs
 
 from harness.base.conversation import Answered, Json, Said, Turn
 from harness.base.errors import UsageError
@@ -39,7 +40,7 @@ class ModelCalls:
         if name.startswith(("local/", "recorded/")):  # These would have the host open any file, or download.
             raise UsageError(f"An agent can use {name!r} only under a name in `models` of harness.yaml.")
         if own.base_url and name.rpartition("/")[0] in ("", own.name.rpartition("/")[0]):
-            return await setup.model(dataclasses.replace(own, name=name, price=None))
+            return await setup.model(structs.replace(own, name=name, price=None))
         return await setup.model_named(name)
 
     async def _configured(self, name: str | None) -> Model:

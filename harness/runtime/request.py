@@ -86,8 +86,7 @@ class Goal(msgspec.Struct, frozen=True):
     tokens: int  # spent by the run and its descendants
 
 
-@dataclass(frozen=True)
-class Heartbeat:
+class Heartbeat(msgspec.Struct, frozen=True):
     id: str
     prompt: str
     interval: float  # seconds

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -366,7 +365,7 @@ class Family:
 
     def create(self, start: ev.RunStarted) -> Run:
         log, mask = Log(self.setup.store.path(start.run)), self.setup.redactor.mask
-        context = start.context and dataclasses.replace(start.context, shape=mask(start.context.shape))
+        context = start.context and msgspec.structs.replace(start.context, shape=mask(start.context.shape))
         prompt = tuple(map(mask, start.system_prompt))
         start = msgspec.structs.replace(start, system_prompt=prompt, context=context)
         self.runs[start.run] = run = Run(self, log, log.append(start))

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from msgspec import structs
+
 from harness.base import home
 from harness.base.errors import HarnessError
 from harness.base.marker import marked
@@ -109,9 +111,9 @@ def template_spec(
     in_view = repository.folder.is_relative_to(project.root) and not hidden
     shown = [*(_committed_runs(repository) if in_view else ()), *project.git_dirs]
     shown += context.outside_paths(given)
-    settings = dataclasses.replace(config.sandbox, profile=terms.sandbox)
+    settings = structs.replace(config.sandbox, profile=terms.sandbox)
     if terms.hide:  # One attempt must not leave anything for another.
-        settings = dataclasses.replace(settings, readable=settings.readable + settings.writable, writable=())
+        settings = structs.replace(settings, readable=settings.readable + settings.writable, writable=())
     python = config.kernel.python
     secrets = functools.cache(lambda: Secrets(config, project.root))
     return TemplateSpec(
@@ -152,7 +154,7 @@ def _writable_git(config: Config, project: Project) -> tuple[Path, ...]:
 
 def require_sandbox(setup: "Setup", terms: Terms) -> None:
     """Refuse a run that nothing can confine, before any model call is paid for."""
-    settings = dataclasses.replace(setup.config.sandbox, profile=terms.sandbox)
+    settings = structs.replace(setup.config.sandbox, profile=terms.sandbox)
     sandbox.choose(TemplateSpec(setup.project.root, setup.environ, settings))
 
 

@@ -5,7 +5,6 @@ import datetime
 import functools
 import shutil
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -40,8 +39,7 @@ _SANDBOXES = {
 _CONVERSATION = (ev.Message, ev.Delivered, ev.Reply, ev.CellStarted, ev.CellFinished, ev.Compacted)
 
 
-@dataclass(frozen=True)
-class NewRun:
+class NewRun(msgspec.Struct, frozen=True):
     run: str
     task: str | None
     workspace: Path

@@ -1,8 +1,9 @@
 """Working out a run's terms from the harness, its agent's spec and what was asked."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any, TypeVar
+
+from msgspec import structs
 
 from harness.base.errors import UsageError
 from harness.base.run_settings import PROFILES, Limits, Profile
@@ -74,16 +75,14 @@ def amended(terms: Terms, request: RunRequest) -> Terms:
 def planning(terms: Terms, plans: bool) -> Terms:
     """The same terms, with the sandbox that they name held back or given."""
     profile = terms.plan or terms.sandbox
-    return dataclasses.replace(
-        terms, sandbox="readonly" if plans else profile, plan=profile if plans else None
-    )
+    return structs.replace(terms, sandbox="readonly" if plans else profile, plan=profile if plans else None)
 
 
 def for_child(
     parent: Terms, agent: Entry | None, sandbox: Profile, schema: object, tokens: int | None
 ) -> Terms:
     """The parent's account already holds the child to the parent's limits; these are the child's own."""
-    own = dataclasses.replace(parent.limits, cost=None, tokens=None, turns=None, seconds=None)
+    own = structs.replace(parent.limits, cost=None, tokens=None, turns=None, seconds=None)
     limits = _with(_within(own, agent.limits if agent else {}, parent.limits), tokens=tokens)
     schema = schema if schema is not None or agent is None else agent.output
     return Terms(
@@ -93,7 +92,7 @@ def for_child(
 
 def _within(limits: Limits, wanted: dict[str, float], ceiling: Limits) -> Limits:
     """An agent can write a spec, so a spec can only lower a limit."""
-    names = {field.name for field in dataclasses.fields(Limits)} & wanted.keys()
+    names = set(Limits.__struct_fields__) & wanted.keys()
     lowered = {name: min(wanted[name], getattr(ceiling, name) or wanted[name]) for name in names}
     whole = {
         name: int(value) for name, value in lowered.items() if name not in ("cost", "seconds", "cell_seconds")
@@ -111,4 +110,4 @@ def _protected(request: RunRequest) -> list[str]:
 
 
 def _with(value: Value, **changes: Any) -> Value:
-    return dataclasses.replace(value, **{key: new for key, new in changes.items() if new is not None})
+    return structs.replace(value, **{key: new for key, new in changes.items() if new is not None})

@@ -5,9 +5,10 @@
 
 import collections
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
+
+import msgspec
 
 from harness.base.settings import HookSettings
 from harness.edits.self_edits import Refining, SelfEdits
@@ -58,8 +59,7 @@ if TYPE_CHECKING:
 _ANY_ENDING: frozenset[Status] = frozenset(get_args(Status))
 
 
-@dataclass(frozen=True)
-class Controls:
+class Controls(msgspec.Struct, frozen=True):
     """The parts of a live run that a person's commands, and its children's policies, act on."""
 
     goals: Goals

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import structs
+
 from harness.base.errors import HarnessError, UsageError
 from harness.runtime import start as forking
 from harness.runtime import terms
@@ -146,7 +148,7 @@ async def renew_terms(service: Service, op: ops.RenewTerms) -> None:
     config = live.family.setup.config
     agent = terms.agent_named(live.family.view.compiled, live.start.agent)
     new = terms.for_root(config, agent, replace(op.request, protect=()))
-    renewed = replace(
+    renewed = structs.replace(
         terms.amended(live.state.terms, op.request),
         limits=new.limits,
         until=new.until,

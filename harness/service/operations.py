@@ -5,7 +5,6 @@ Every command imports this file, so it must import little.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, get_args
 
 import msgspec
@@ -147,8 +146,7 @@ class TellAsides(Operation[None], tag="tell_asides"):
     asides: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(msgspec.Struct, frozen=True):
     """What is true of a live run just now, and is not in its log."""
 
     active: bool

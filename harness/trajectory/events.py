@@ -1,8 +1,9 @@
 """Every kind of event that a trajectory holds."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Literal
+
+import msgspec
 
 from harness.base.conversation import Call, Image, Json, Usage
 from harness.base.layer import Layer, LayerTree
@@ -20,11 +21,10 @@ Trigger = Literal["failed-check", "compaction", "turns"]
 Owner = Literal["agent", "user"]
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(msgspec.Struct, frozen=True):
     """The conditions that a run works under. A resume may change them."""
 
-    limits: Limits = field(default_factory=Limits)
+    limits: Limits = msgspec.field(default_factory=Limits)
     sandbox: Profile = "workspace"
     until: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
@@ -37,23 +37,20 @@ class Terms:
     plan: Profile | None = None  # while it only plans: the sandbox that it gets once its plan is approved
 
 
-@dataclass(frozen=True)
-class ContextFile:
+class ContextFile(msgspec.Struct, frozen=True):
     name: str
     path: str  # absolute, or from the run's folder when the run holds its own copy
     size: int
     sha256: str
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(msgspec.Struct, frozen=True):
     kind: Literal["text", "files", "value"]
     files: tuple[ContextFile, ...]
     shape: str  # what the model is told about it
 
 
-@dataclass(frozen=True)
-class Spent:
+class Spent(msgspec.Struct, frozen=True):
     tokens: int = 0
     cost: float = 0.0
     turns: int = 0

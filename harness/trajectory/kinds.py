@@ -1,13 +1,13 @@
 """The kinds of run, and what follows from each. A run's children are of its kind."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 Purpose = Literal["task", "chat", "refine", "eval"]
 
 
-@dataclass(frozen=True)
-class RunKind:
+class RunKind(msgspec.Struct, frozen=True):
     purpose: Purpose
     fixed: bool = False  # It uses one harness tree, whatever is on disk.
 

@@ -1,8 +1,9 @@
 """A run's state, as a fold over its events."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from harness.base.conversation import Answered, Json, Observed, Said, Turn, Usage
 from harness.base.layer import Trees
@@ -17,8 +18,7 @@ _CELL_NOTES = {
 }
 
 
-@dataclass(frozen=True)
-class Proposal:
+class Proposal(msgspec.Struct, frozen=True):
     """An answer that the model has given. Policies may yet send it back."""
 
     answer: Json

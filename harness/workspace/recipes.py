@@ -5,9 +5,10 @@ import re
 import shlex
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 _PYTHON_LOCKS = {"uv.lock": "uv", "poetry.lock": "poetry"}
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm"}
@@ -23,8 +24,7 @@ _LISTS = ("requirements-{}", "requirements_{}", "{}-requirements", "{}_requireme
 _TOOLS = '"${TMPDIR:-/tmp}/harness-tools"'
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(msgspec.Struct, frozen=True):
     """Shell commands, run in order at the top of a workspace."""
 
     commands: tuple[str, ...]

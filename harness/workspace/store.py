@@ -15,9 +15,10 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+import msgspec
 
 from harness.base import home
 from harness.base.errors import UsageError
@@ -71,8 +72,7 @@ def locked(kind: int = fcntl.LOCK_SH) -> Iterator[None]:
         os.close(handle)
 
 
-@dataclass(frozen=True)
-class Blobs:
+class Blobs(msgspec.Struct, frozen=True):
     """A folder of files named for their content. Those that it lacks are looked for in `earlier`."""
 
     folder: Path

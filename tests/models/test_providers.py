@@ -1,8 +1,8 @@
 """What each provider documents and the others do not."""
 
 import json
-from dataclasses import replace
 
+import msgspec
 import pytest
 
 from harness.base.conversation import Answered, Call, Observed, Said
@@ -78,7 +78,7 @@ def test_thinking_that_claude_refuses_is_forgotten_once_and_in_that_conversation
     server.otherwise = Say(cells=("1",), thinks=True)
     other = go_on(host, model, [Said("Go.")])
     turns = go_on(host, model, go_on(host, model, [Said("Go.")]))
-    turns[2] = replace(turns[2], text="changed behind our back")
+    turns[2] = msgspec.structs.replace(turns[2], text="changed behind our back")
     go_on(host, model, go_on(host, model, turns))
     assert sent_back(server)[1:4] == [False, False, True]
     assert ["different conversation" in words for words in server.refused] == [True]

@@ -99,7 +99,7 @@ async def carry_out(errand: Errand, spec: TemplateSpec) -> AgentResult:
 
 
 def _widened(spec: TemplateSpec, launch: Launch, program: Path) -> TemplateSpec:
-    settings = replace(spec.sandbox, env=(*spec.sandbox.env, *launch.keys))
+    settings = msgspec.structs.replace(spec.sandbox, env=(*spec.sandbox.env, *launch.keys))
     # A package index may have a release with the fix.
     listed = [host for host in spec.sandbox.hosts if host not in PRESETS] if launch.unknown else []
     named = [Path(word) for word in launch.command[1:] if os.path.isabs(word) and os.path.isfile(word)]  # noqa: PTH113, PTH117

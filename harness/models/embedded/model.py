@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from msgspec import structs
+
 from harness.base.conversation import Json
 from harness.base.errors import UsageError
 from harness.base.home import folder, key_of
@@ -116,7 +118,7 @@ async def connect(
     weights.require("xllamacpp")
     await asyncio.to_thread(_require_loadable)
     name, path = await weights.obtain(settings.name.partition("/")[2], environ, notice, confirm)
-    settings = replace(
+    settings = structs.replace(
         settings,
         name=f"local/{name}",
         small=settings.small is not False,

@@ -4,8 +4,10 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
+
+import msgspec
 
 from harness.base.conversation import Answered, Image, Json, Observed, Said
 from harness.base.text import count, encodable, instructions
@@ -28,17 +30,16 @@ FORGET = Concession(
 _BINDS = re.compile(r"claude(?!-3|-[a-z]+-4)", re.IGNORECASE)
 
 
-@dataclass
-class Told:
+class Told(msgspec.Struct):
     """All that the model is told between two of its replies.
 
     The words wait for the results: many chat templates refuse two user messages in a row, and every
     provider refuses one between a call and its result.
     """
 
-    results: list[Observed] = field(default_factory=list)
-    words: list[str] = field(default_factory=list)
-    images: list[Image] = field(default_factory=list)
+    results: list[Observed] = msgspec.field(default_factory=list)
+    words: list[str] = msgspec.field(default_factory=list)
+    images: list[Image] = msgspec.field(default_factory=list)
 
     @property
     def text(self) -> str:

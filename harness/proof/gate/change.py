@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from harness.base.errors import UsageError
 from harness.base.run_settings import Kind
 from harness.base.settings import Config, KernelSettings, SandboxSettings
@@ -200,7 +202,11 @@ class Change:
     def policy(self) -> Config:
         if self.base.tip is None:  # No change is judged, only a harness by its own settings.
             return self.after.config
-        return replace(Config(), prompt=self.after.config.prompt) if self.founding else self.base_now.config
+        return (
+            structs.replace(Config(), prompt=self.after.config.prompt)
+            if self.founding
+            else self.base_now.config
+        )
 
     @functools.cached_property
     def cases(self) -> Cases:
@@ -279,13 +285,13 @@ def strictest(change: Change, request: RunRequest) -> Config:
     policy = change.policy
     if trusted(change, request, change.after):
         narrow = SandboxSettings(required=policy.sandbox.required, wrapper=policy.sandbox.wrapper)
-        return replace(policy, sandbox=narrow, mcp={})
+        return structs.replace(policy, sandbox=narrow, mcp={})
     if fault := sandbox.availability(request.environ):
         raise UsageError(
             f"The gate must run this change's code, and there is no sandbox: {fault}\n"
             "To run it with none, read the change, then add --trust and set HARNESS_SANDBOX=off."
         )
-    return replace(
+    return structs.replace(
         policy, sandbox=SandboxSettings(required=True), kernel=KernelSettings(), requirements=(), mcp={}
     )
 

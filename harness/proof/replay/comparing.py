@@ -5,7 +5,8 @@ import difflib
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 _FOLDERS = r"(?<![^\s\"'`=:(\[])[/~][^\s\"'`:]{0,300}?"
 _CUT = "[… cut …]"
@@ -56,8 +57,7 @@ _WORD = re.compile(r"[\w.+-]+|\S")
 _RESIZED, _INSERTED = -1, -2  # in place of a word's number: its line's words, or the lines above it
 
 
-@dataclass(frozen=True)
-class Compared:
+class Compared(msgspec.Struct, frozen=True):
     diff: str  # empty if the two are the same
     lines: int
     masked: int = 0  # words that are known to be unstable

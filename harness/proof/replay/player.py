@@ -6,8 +6,10 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from harness.base.conversation import Json
 from harness.base.layer import Trees
@@ -33,27 +35,24 @@ class Diverged(Exception):
     divergence: Divergence
 
 
-@dataclass
-class Compared:
+class Compared(msgspec.Struct):
     cells: int = 0
     uncompared: int = 0
-    unstable: list[str] = field(default_factory=list)
+    unstable: list[str] = msgspec.field(default_factory=list)
     lines: int = 0
     skill_calls: int = 0
-    skills: set[str] = field(default_factory=set)
+    skills: set[str] = msgspec.field(default_factory=set)
     masked: int = 0
-    variants: dict[str, str] = field(default_factory=dict)
+    variants: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class _Call:
+class _Call(msgspec.Struct, frozen=True):
     key: str
     args: dict[str, Json]
     answer: "asyncio.Future[Json]"
 
 
-@dataclass(frozen=True)
-class _Cell:
+class _Cell(msgspec.Struct, frozen=True):
     started: ev.CellStarted
     whole: bool  # it ran to its own end when it was recorded
     task: "asyncio.Task[CellResult]"

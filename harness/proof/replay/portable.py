@@ -97,7 +97,7 @@ class _Copier:
 
     def event(self, event: Event) -> Event:
         if isinstance(event, ev.RunStarted | ev.RunResumed):
-            terms = dataclasses.replace(event.terms, hide=())
+            terms = msgspec.structs.replace(event.terms, hide=())
             event = msgspec.structs.replace(event, model=ModelSettings(event.model.name), terms=terms)
         if isinstance(event, ev.RunStarted | ev.HarnessChanged):  # A case tests its own harness alone.
             event = msgspec.structs.replace(event, layers=())
@@ -201,7 +201,7 @@ class _Copier:
             moved = self.move(file.path)
             path = moved if moved.startswith(WORKSPACES) else Path(file.path).name
             files.append(ev.ContextFile(file.name, path, len(data), self.blobs.put(data)))
-        return dataclasses.replace(start.context, files=tuple(files))
+        return msgspec.structs.replace(start.context, files=tuple(files))
 
     def _original(self, run: str, file: ev.ContextFile) -> bytes:
         places = (

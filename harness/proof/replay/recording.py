@@ -43,12 +43,11 @@ class NotReplayable(UsageError):
     """The message completes "not replayable: "."""
 
 
-@dataclass(frozen=True)
-class Edits:
+class Edits(msgspec.Struct, frozen=True):
     """A family's own edits as they stood in one harness tree."""
 
     entries: tuple[str, ...] = ()  # such as skills/sum
-    files: dict[str, tuple[str, bytes]] = field(default_factory=dict)  # path -> (mode, content)
+    files: dict[str, tuple[str, bytes]] = msgspec.field(default_factory=dict)  # path -> (mode, content)
 
 
 @dataclass(frozen=True)
@@ -170,26 +169,23 @@ def _played(events: Iterable[Event]) -> list[Event]:
     return played
 
 
-@dataclass(frozen=True)
-class Pinned:
+class Pinned(msgspec.Struct, frozen=True):
     name: str
     path: str  # from the harness's folder
     oid: str  # of its Git tree
 
 
-@dataclass(frozen=True)
-class _Edits:
+class _Edits(msgspec.Struct, frozen=True):
     entries: tuple[str, ...]
     files: dict[str, tuple[str, str]]  # path -> (mode, blob)
 
 
-@dataclass(frozen=True)
-class _Manifest:
+class _Manifest(msgspec.Struct, frozen=True):
     format: int
     runs: tuple[str, ...]  # the root first; each has a RUN.jsonl
-    edits: dict[str, _Edits] = field(default_factory=dict)
+    edits: dict[str, _Edits] = msgspec.field(default_factory=dict)
     unstable: tuple[str, ...] = ()
-    variants: dict[str, str] = field(default_factory=dict)
+    variants: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 def pinned(repository: Repository, revision: str) -> list[Pinned]:

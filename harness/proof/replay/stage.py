@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import structs
+
 from harness.base import home
 from harness.base.errors import HarnessError
 from harness.base.layer import Trees
@@ -55,8 +57,8 @@ class Stage:
             from harness.proof.furnishing import without_project
 
             self._environ = without_project(environ, repository.top)
-        narrowed = dataclasses.replace(config.sandbox, profile="workspace", writable=())
-        self._config = dataclasses.replace(config, sandbox=narrowed)
+        narrowed = structs.replace(config.sandbox, profile="workspace", writable=())
+        self._config = structs.replace(config, sandbox=narrowed)
         self._isolation, self.warning = sandbox.choose(TemplateSpec(folder, environ, narrowed))
         self._snapshots = dict(map(self._snapshot, _recorded(recording)))
         used = [] if recording.pinned else [Path(recording.start(run).workspace) for run in recording.logs]
@@ -212,8 +214,8 @@ class Stage:
             self._project(start),
         )
         if event.isolation == "none":  # Its cells could write to .git, and this one is only a copy.
-            config = dataclasses.replace(config, sandbox=dataclasses.replace(config.sandbox, git="writable"))
-        terms = dataclasses.replace(terms, sandbox="readonly" if event.sandbox == "readonly" else "workspace")
+            config = structs.replace(config, sandbox=structs.replace(config.sandbox, git="writable"))
+        terms = structs.replace(terms, sandbox="readonly" if event.sandbox == "readonly" else "workspace")
         environ = {**self._environ, **self._variables[copy]}
         if paths := environ.get("PYTHONPATH"):
             environ["PYTHONPATH"] = self.to_scratch(paths)
@@ -241,7 +243,7 @@ class Stage:
         if start.run not in self._contexts:
             given = start.context
             files = tuple(self._found(start.run, file) for file in given.files) if given else ()
-            self._contexts[start.run] = given and dataclasses.replace(given, files=files)
+            self._contexts[start.run] = given and structs.replace(given, files=files)
         return self._contexts[start.run]
 
     def _found(self, run: str, file: ev.ContextFile) -> ev.ContextFile:
@@ -253,7 +255,7 @@ class Stage:
             if (path := self.recording.folder / run / place).is_file():
                 with path.open("rb") as content:
                     if hashlib.file_digest(content, "sha256").hexdigest() == file.sha256:
-                        return dataclasses.replace(file, path=place)
+                        return structs.replace(file, path=place)
         raise NotReplayable(f"its context, {self.recording.folder / run / file.path}, is gone or has changed")
 
 

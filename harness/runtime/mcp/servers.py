@@ -5,9 +5,10 @@ import importlib
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from harness.base import programs
 from harness.base.errors import HarnessError
@@ -36,14 +37,16 @@ def expanded(name: str, server: McpServer, environ: Mapping[str, str]) -> McpSer
     def fill(text: str) -> str:
         return VARIABLE.sub(value, text)
 
-    return replace(
+    return structs.replace(
         server,
         command=server.command and fill(server.command),
         args=tuple(map(fill, server.args)),
         env={key: fill(text) for key, text in server.env.items()},
         url=server.url and fill(server.url),
         headers={key: fill(text).strip() for key, text in server.headers.items()},
-        oauth=replace(server.oauth, client_secret=(secret := server.oauth.client_secret) and fill(secret)),
+        oauth=structs.replace(
+            server.oauth, client_secret=(secret := server.oauth.client_secret) and fill(secret)
+        ),
     )
 
 

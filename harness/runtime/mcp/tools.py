@@ -3,8 +3,9 @@
 import keyword
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
+
+import msgspec
 
 from harness.base.conversation import Image, Json
 from harness.kernel.interface import Refusal
@@ -15,8 +16,7 @@ _TYPES |= {"object": "dict", "null": "None"}
 _OPEN_SCHEMA = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(msgspec.Struct, frozen=True):
     name: str  # in Python
     key: str  # for the server
     annotation: str
@@ -25,8 +25,7 @@ class Parameter:
     about: str
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(msgspec.Struct, frozen=True):
     name: str  # for the server
     attribute: str
     about: str
@@ -34,8 +33,7 @@ class Tool:
     takes_others: bool
 
 
-@dataclass(frozen=True)
-class ToolResult:
+class ToolResult(msgspec.Struct, frozen=True):
     value: Json
     images: tuple[Image, ...] = ()
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from dataclasses import replace
+
+from msgspec import structs
 
 from harness.base.durations import seconds_in, spelled
 from harness.base.errors import UsageError
@@ -39,7 +40,7 @@ class Heartbeats(Policy):
             case HeartbeatDeleted():
                 self.beats.pop(event.id, None)
             case Message(source="runner") if beat := self.beats.get(event.sender or ""):
-                self.beats[beat.id] = replace(beat, due=moment(event.time) + beat.interval)
+                self.beats[beat.id] = structs.replace(beat, due=moment(event.time) + beat.interval)
                 self._last[beat.id] = event.seq
             case StatusChanged(status="stopped"):
                 self.beats.clear()
@@ -151,7 +152,7 @@ class Heartbeats(Policy):
         now = time.time()
         for beat in list(self.beats.values()):
             if beat.due > now + beat.interval:  # The clock was set back.
-                self.beats[beat.id] = replace(beat, due=now + beat.interval)
+                self.beats[beat.id] = structs.replace(beat, due=now + beat.interval)
             elif beat.due <= now and all(message.sender != beat.id for message in self.run.state.inbox):
                 whose = "The user's" if beat.owner == "user" else "Your"
                 text = f"{whose} heartbeat {beat.id}: {beat.prompt}"

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass, field
+
+import msgspec
 
 from harness.base.errors import HarnessError
 from harness.runtime.context import INHERITED
@@ -18,11 +19,10 @@ from harness.workspace import snapshots, store
 _WRITING_CALLS = ("commit", "request_approval", "job.wait")
 
 
-@dataclass
-class Recorded:
+class Recorded(msgspec.Struct):
     """How far one workspace is recorded, for all the runs that work there."""
 
-    working: set[Run] = field(default_factory=set)
+    working: set[Run] = msgspec.field(default_factory=set)
     unlogged: "asyncio.Task[WorkspaceRecorded] | None" = None
     capturing: "asyncio.Task[None] | None" = None  # While it lasts, no cell there begins or is answered.
 

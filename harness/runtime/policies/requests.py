@@ -1,12 +1,13 @@
 """`request_approval` and `request_sandbox`: carrying out what a person has granted, exactly once."""
 
 import asyncio
-import dataclasses
 import os
 import shutil
 import signal
 from contextlib import ExitStack, suppress
 from typing import cast
+
+from msgspec import structs
 
 from harness.base import programs
 from harness.base.conversation import Json
@@ -203,7 +204,7 @@ class Requests(Policy):
     def _widen(self, profile: Profile) -> str:
         run = self.run
         if is_wider(profile, than=run.state.terms.sandbox):
-            terms = dataclasses.replace(run.state.terms, sandbox=profile)
+            terms = structs.replace(run.state.terms, sandbox=profile)
             run.record(RunResumed(model=run.state.model, terms=terms), durable=True)
             self._sandboxes.warm(run.state)
         return (

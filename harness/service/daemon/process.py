@@ -13,6 +13,8 @@ from collections.abc import Coroutine, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from harness import __version__
 from harness.base.errors import HarnessError
 from harness.base.ids import key_mark
@@ -63,7 +65,7 @@ class CallersModels(Models):
     async def open(self, choice: ModelChoice) -> Model:
         folder = Path(choice.environ.get("PWD", "/"))
         known = {
-            alias: dataclasses.replace(settings, name=_placed(settings.name, folder))
+            alias: structs.replace(settings, name=_placed(settings.name, folder))
             for alias, settings in choice.known.items()
         }
         name = choice.name if not choice.name or choice.name in known else _placed(choice.name, folder)
