@@ -13,6 +13,7 @@ from pathlib import Path
 
 PACKAGE = "_harness_kernel"
 UNWANTED = ("debugpy", "jedi")  # Nothing here debugs or completes, and each costs time and memory.
+POSTPONED = ("ipykernel", "jupyter_client")  # Their clients and launchers are an eighth of the start.
 
 
 def load(name: str, folder: Path) -> None:
@@ -20,6 +21,23 @@ def load(name: str, folder: Path) -> None:
     assert spec and spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+
+
+def postpone(name: str) -> None:
+    """Let a package's modules be imported without its `__init__`, which runs when a name of it is wanted."""
+    spec = importlib.util.find_spec(name)
+    if name in sys.modules or not (spec and (loader := spec.loader)):
+        return
+    sys.modules[name] = package = importlib.util.module_from_spec(spec)
+
+    def finish(attribute: str) -> object:
+        if attribute.startswith("__") and attribute not in ("__all__", "__version__"):
+            raise AttributeError(attribute)  # Something is only looking through every module.
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    vars(package)["__getattr__"] = finish
 
 
 def borrow(libraries: str, tag: str) -> bool:
@@ -46,6 +64,8 @@ def main(job: str, *arguments: str) -> None:
     forks = importlib.import_module(f"{PACKAGE}.forks")
     if settings and not settings["kernels"]:
         forks.serve(settings, None)
+    for name in POSTPONED if settings and not borrowed else ():
+        postpone(name)
     kernel = importlib.import_module(f"{PACKAGE}.kernel")
     if settings is None:
         return  # The imports have left their bytecode behind, which is all that was asked.

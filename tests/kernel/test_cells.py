@@ -245,3 +245,12 @@ def test_only_regular_files_are_taken_from_the_outbox(rig, tmp_path, make):
         with pytest.raises(HarnessError):
             rig.template.take(name, tmp_path / "taken")
     assert not (tmp_path / "taken").exists()
+
+
+def test_a_cell_gets_the_whole_of_jupyters_packages_though_the_kernel_starts_with_a_part(rig):
+    assert rig.out("import sys; 'jupyter_client.manager' in sys.modules") == "False"
+    assert rig.out("from jupyter_client import KernelManager; KernelManager.__name__") == "'KernelManager'"
+    assert (
+        rig.out("import ipykernel; bool(ipykernel.__version__), ipykernel.get_connection_file.__name__")
+        == "(True, 'get_connection_file')"
+    )
