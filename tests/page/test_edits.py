@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.page.conftest import Delay, asked, button, no_time_passing, until
 from tests.proof.evals.rig import case, suite
 from tests.support.checkout import checkout_in
-from tests.support.shell import call, commit, write
+from tests.support.shell import call, commit, git, write
 
 NOTES = "".join(f"line {n}\n" for n in range(20))
 
@@ -241,6 +241,8 @@ def test_the_history_gives_each_commit_its_own_result_and_joins_only_what_compar
 
 
 def test_a_result_from_before_its_commit_counts_for_that_commit(bench, model, serve):
+    with mock.patch.dict(os.environ, GIT_COMMITTER_DATE="2020-01-01T00:00:00Z"):
+        git(bench.folder, "commit", "-q", "--amend", "--no-edit")
     write(bench.folder, lesson := {"prompts/p.md": "Agree.\n", **case("c")})
     model.otherwise = "yes"
     suite(bench)

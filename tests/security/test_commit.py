@@ -1,7 +1,6 @@
 import pytest
 
 from tests.security.cells import needs_sandbox, play, told
-from tests.security.test_planting import nest
 from tests.support.scripted import code
 from tests.support.shell import commit, git, write
 
@@ -215,7 +214,8 @@ def test_a_subagents_work_is_kept_but_for_a_file_that_gained_a_secret(bench, mon
     assert git(bench.workspace, "diff", "--name-only", "main", branch) == "old.txt"
 
 
-def test_a_subagent_cannot_remove_the_harness_by_replacing_its_folder(bench):
-    nest(bench)
-    branch = in_a_worktree(bench, "!rm -r .harness; echo x > .harness", sandbox="off")
+def test_a_subagent_cannot_remove_the_harness_by_replacing_a_folder_above_it(bench):
+    bench.folder = bench.workspace / "tools/harness"
+    bench.configure()
+    branch = in_a_worktree(bench, "!rm -r tools; echo x > tools", sandbox="off")
     assert git(bench.workspace, "diff", "--name-only", "main", branch) == ""
