@@ -25,8 +25,8 @@ def load(name: str, folder: Path) -> None:
 
 def postpone(name: str) -> None:
     """Let a package's modules be imported without its `__init__`, which runs when a name of it is wanted."""
-    spec = importlib.util.find_spec(name)
-    if name in sys.modules or not (spec and (loader := spec.loader)):
+    spec = None if name in sys.modules else importlib.util.find_spec(name)
+    if not (spec and (loader := spec.loader)):
         return
     sys.modules[name] = package = importlib.util.module_from_spec(spec)
 

@@ -225,9 +225,8 @@ class Sandboxes:
         return self._templates[key]
 
     async def get(self, run: State) -> Template:
-        await asyncio.wait(
-            [starting := self.warm(run)]
-        )  # It goes on for other runs if this one is cancelled.
+        starting = self.warm(run)
+        await asyncio.wait([starting])  # It goes on for other runs if this one is cancelled.
         if starting.cancelled():
             raise HarnessError("The kernel did not start: its sandbox has ended.")
         template = starting.result()

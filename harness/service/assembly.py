@@ -136,9 +136,8 @@ class Assembly:
             yield Proposed(run, setup, view)  # uses edits that await a merge; later edits may build on them
         yield SelfEdits(run, setup, view, watch, lambda: self._edits)  # `harness.*`; before `Reload` tells
         yield children  # reports each child's ending, and lets no run finish before its children
-        yield Planning(
-            run, approvals, kind.chat
-        )  # `--plan`; before any check of an answer, which a plan is not
+        # `--plan`; before any check of an answer, which a plan is not.
+        yield Planning(run, approvals, in_chat=kind.chat)
         yield Reload(run, setup, view, watch)  # tells the model what changed in the harness
         yield approvals  # asks a person, and waits
         yield (hosts := Hosts(run, approvals))  # asks about a host that a cell is trying to reach
