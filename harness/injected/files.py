@@ -163,7 +163,7 @@ def decode_reversibly(data: bytes) -> tuple[str, str]:
     """The text as `read` has it, and an encoding that gives the same bytes back. A byte order mark stays."""
     marked = (name for mark, name in _MARKS if data.startswith(mark))
     encoding = next(marked, None) or _encoding(data[:SAMPLE]).removesuffix("-sig")
-    return data.decode(encoding, "surrogateescape"), encoding
+    return data.decode(encoding, "strict" if encoding[:6] in _WIDE else "surrogateescape"), encoding
 
 
 def _line_at(text: str, place: int) -> int:

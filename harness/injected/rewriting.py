@@ -27,8 +27,13 @@ def rewrite(line: str, cell: str) -> None:
     if (changed := mark + "".join(old)) == text:
         raise ValueError(f"That is the code that {name} has already. Change the line that is wrong.")
     if name.endswith(".py"):
-        ast.parse(changed[len(mark) :], name)
+        _parse(changed[len(mark) :], name)
     results.finish(files.save(name, text, changed, encoding))
+
+
+def _parse(source: str, name: str) -> ast.Module:
+    """Bytes that did not decode, as in a GBK file's comments, become `?`, since Python would refuse them."""
+    return ast.parse(source.encode(errors="replace").decode(), name)
 
 
 def functions(body: list[ast.stmt], inside: str = "") -> Iterator[tuple[str, Function]]:
@@ -46,7 +51,7 @@ def first_line(node: ast.stmt) -> int:
 
 def _patches(name: str, old: list[str], new: list[str]) -> list[_Patch]:
     """Only functions, imports and new values of constants are taken. A trial call, say, is left out."""
-    tree, old = ast.parse("".join(old), name), [line.rstrip("\r\n") for line in old]
+    tree, old = _parse("".join(old), name), [line.rstrip("\r\n") for line in old]
     indented = new[0][:1].isspace()  # as a method is
     new = ["if True:"] * indented + new
     given = ast.parse("\n".join(new))

@@ -169,3 +169,9 @@ def test_edit_takes_a_file_for_what_read_takes_it(rig, saved):
     (rig.folder / "menu").write_bytes(saved(TEXT))
     rig.out("edit('menu', 'second', 'deuxième')")
     assert (rig.folder / "menu").read_bytes() == saved(TEXT.replace("second", "deuxième"))
+
+
+def test_edit_names_the_damage_in_a_wide_file_and_leaves_it_alone(rig):
+    (rig.folder / "menu").write_bytes(damaged := TEXT.encode("utf-16") + b"\x80")
+    assert "'utf-16-le' codec can't decode" in rig.error("edit('menu', 'second', 'third')")
+    assert (rig.folder / "menu").read_bytes() == damaged

@@ -81,3 +81,8 @@ def test_a_rewrite_that_cannot_help_changes_nothing(cell, said):
     with pytest.raises((ValueError, SyntaxError), match=said):
         rewrite("lib.py", cell)
     assert Path("lib.py").read_text() == OLD
+
+
+def test_a_file_in_an_encoding_that_is_not_recognised_keeps_its_bytes():
+    old = f"# coding: gbk\n# 价格 ~ 亍\n{OLD}"
+    assert rewritten("def size(self):\n    return 1", old, encoding="gbk") == old.replace("rn 0", "rn 1")
