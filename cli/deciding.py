@@ -1,6 +1,6 @@
 """What the commands, the chat and the page all do when a person rejects or reverts an edit."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.cli.edits import config_of
@@ -11,9 +11,11 @@ from harness.entries.repository import Repository, layer_named
 
 
 def reject(
-    repository: Repository, edits: Iterable[Edit], reason: str, workspace: Path
+    repository: Repository, edits: Sequence[Edit], reason: str, workspace: Path
 ) -> tuple[list[Edit], list[str]]:
     """Gives those edits with any that build on them, and what became of their requests."""
+    for edit in edits:
+        decisions.require_pending(edit)  # before any is rejected
     rejected: dict[str, Edit] = {}
     for edit in edits:
         if edit.id not in rejected:

@@ -97,7 +97,7 @@ def accept_all(repository: Repository, edits: Iterable[Edit], sign: bool) -> dic
 
 
 def _checked(repository: Repository, edit: Edit, reword: Reword | None) -> _Checked:
-    _check_pending(edit)
+    require_pending(edit)
     try:
         own = own_commits(repository, edit)
         _check_evidence(repository, edit, own)
@@ -162,7 +162,7 @@ def _stays_pending(edit: Edit, error: HarnessError) -> Refused:
 
 def amend(repository: Repository, edit: Edit, reword: Reword) -> str:
     """Put the person's words on the edit's own branch, and adopt nothing. Gives the new commit."""
-    _check_pending(edit)
+    require_pending(edit)
     git = repository.git
     if used := checked_out_in(git, BRANCHES + edit.id):
         raise Refused(f"{edit.id} is checked out in {used}. Reword it there, with a commit.")
@@ -175,7 +175,7 @@ def reject(
     repository: Repository, edit: Edit, reason: str, by: str = "a person", workspace: Path | None = None
 ) -> list[Edit]:
     """The edit, then those stacked on it: they hold its text, and merging one would bring it back."""
-    _check_pending(edit)
+    require_pending(edit)
     reason = shareable(repository, workspace, reason)
     git, doomed = repository.git, {edit.id: (edit, reason)}
     for other in stacked_on(edit, all_edits(repository)):
@@ -202,7 +202,7 @@ def stacked_on(edit: Edit, edits: Iterable[Edit]) -> list[Edit]:
     return list(stack.values())[1:]
 
 
-def _check_pending(edit: Edit) -> None:
+def require_pending(edit: Edit) -> None:
     if edit.state != "pending":
         advice = f" `harness revert {edit.id}` undoes it." if edit.state == "adopted" else ""
         raise Refused(f"{edit.id} is {edit.state}, not pending.{advice}")

@@ -88,3 +88,9 @@ def test_accepting_all_leaves_out_only_the_edits_that_cannot_land(checkout):
     assert f"builds on {blocked.id}" in rows[4]["note"]
     assert checkout.git("rev-list", "--count", "HEAD") == "5"
     assert (checkout.folder / "memories/blocked.md").read_text() == "Mine.\n"
+
+
+def test_rejecting_several_rejects_none_if_one_is_not_pending(checkout):
+    pending, adopted = checkout.memory(), checkout.accept(checkout.memory("tea", "Tea is at four."))
+    assert "is adopted, not pending" in checkout.refusal("reject", pending.id, adopted.id, expect=1)
+    assert checkout.now(pending).state == "pending"
