@@ -27,7 +27,8 @@ class Scope:
     watch: Watch
     gate: Gate | None  # if `adopt` needs one
     refusal: str | None  # why no edit can be made here
-    served: "tuple[Run, LiveEdits] | None" = None  # a refiner's subject, if it is live: it uses the edits too
+    # The run that a refiner studies, with that run's own edits, if it is live. It uses the new edits too.
+    served: "tuple[Run, LiveEdits] | None" = None
 
 
 class LiveEdits:
@@ -37,7 +38,7 @@ class LiveEdits:
         self._scope, self._family = scope, scope.family
         self._lock = asyncio.Lock()  # an edit must see the one before it
         self._stamp: list[str | None] | None = None
-        self.project: Project = scope.family.setup.project  # that its lessons are about
+        self.project: Project = scope.family.setup.project  # where a new lesson applies
         self._most: int | None = None
         self._made = 0
 

@@ -98,7 +98,7 @@ class Assignment:
 
 
 class RefinerEdits(LiveEdits):
-    """They are few, cite the subject, and are about the project of the run that they cite."""
+    """A refiner's edits are limited in number. Each cites a studied run, and is for that run's project."""
 
     def __init__(self, scope: Scope, assignment: Assignment) -> None:
         super().__init__(scope)
@@ -180,7 +180,8 @@ class Refiner(Policy):
                 saved = ", ".join(f"{edit.kind}/{edit.name}" for edit in run.state.edits) or "none"
                 run.tell(text.instructions("refine-again").replace("{edits}", saved), "refine")
         elif self._assignment.by_person and self._refinement.editing is RefinerEdits:
-            self._assignment.save(run.folder)  # Any other refiner is started anew by what asked for it.
+            # Saved so that a later host can go on. An agent or a search starts its own refiner again.
+            self._assignment.save(run.folder)
 
     async def started(self) -> None:
         subject, small = self._assignment.subject, self._assignment.small
@@ -328,7 +329,7 @@ def _model(config: Config, request: RunRequest, used: ModelSettings | None) -> t
         return role, None
     if request.model or used is None:
         return request.model or config.model, request.base_url
-    # Under its key it has the rest of its settings, such as the variable that holds its API key.
+    # Its entry in `models` has the rest of its settings, such as the variable that holds its API key.
     keys = [key for key, known in config.models.items() if known.name == used.name]
     key = next(
         (key for key in keys if config.models[key].base_url == used.base_url), keys[0] if keys else None

@@ -100,7 +100,7 @@ class Assembly:
         setup, view, sandboxes = family.setup, family.view, family.sandboxes
         adopt, above = setup.adoptions, self.controls[run.parent.id] if run.parent else None
 
-        # Those that others are handed come first.
+        # Some policies are handed to others, so they are made here. The `yield`s below give the order.
         workspace = self._workspace_of(run)
         hooks = setup.config.hooks if kind.own_work else HookSettings()
         before_finish = hooks.before_finish if root else ()
@@ -134,7 +134,9 @@ class Assembly:
             from harness.features.team.proposed import Proposed
 
             yield Proposed(run, setup, view)  # uses edits that await a merge; later edits may build on them
-        yield SelfEdits(run, setup, view, watch, lambda: self._edits)  # `harness.*`; before `Reload` tells
+        yield SelfEdits(
+            run, setup, view, watch, lambda: self._edits
+        )  # `harness.*`; before `Reload` reports them
         yield children  # reports each child's ending, and lets no run finish before its children
         # `--plan`; before any check of an answer, which a plan is not.
         yield Planning(run, approvals, in_chat=kind.chat)
@@ -148,7 +150,7 @@ class Assembly:
         yield checkpoints  # for `undo`; after jobs are killed at an ending, and just before the checks
         if hooks.after_change:
             yield Hooks(run, hooks.after_change, workspace, checkpoints)  # such as a formatter
-        yield checks  # `--until`, `hooks.before_finish`, and the least effort
+        yield checks  # `--until`, `hooks.before_finish`, `--min-tokens` and `--min-time`
         yield Commits(run, sandboxes)  # `commit`
         yield heartbeats  # prompts at intervals
         yield History(run, setup.store)  # `history`
@@ -191,7 +193,7 @@ class Assembly:
 
     @cached_property
     def _refinement(self) -> "Refinement | None":
-        """What this family was started to do, here or by a host that ended, unless that is over."""
+        """A refiner's assignment: the one that it was given, or after a crash, the one that it saved."""
         if not self.kind.refiner:
             return None
         from harness.edits.refiner import Refinement
@@ -240,7 +242,7 @@ class Assembly:
 
 
 def _jobs_killed_at(kind: RunKind) -> frozenset[Status]:
-    if kind.attempt:  # It is never resumed, and its hidden files come next.
+    if kind.attempt:  # It is never resumed, and no job may see the hidden files that its checks use.
         return _ANY_ENDING
     return _ANY_ENDING - {"interrupted"} if kind.refiner else frozenset({"stopped"})
 

@@ -75,10 +75,11 @@ def test_a_folder_that_becomes_a_repository_is_located_afresh(tmp_path):
 
 
 @pytest.mark.parametrize("hashing", ["sha1", "sha256"])
-def test_a_trees_id_is_the_one_that_git_gives(tmp_path, hashing):
+def test_a_committed_harness_is_recognised_by_its_trees_id_and_needs_no_ref(model, tmp_path, hashing):
+    """The runner works that id out itself, and would hold a tree whose id differs from Git's."""
     git(tmp_path, "init", "-q", f"--object-format={hashing}")
-    commit(
-        tmp_path, {"harness.yaml": "", **{f"memories/{name}.md": name for name in ("a/b", "a.b", "a0", "é")}}
-    )
-    compiled = call("compile", "-H", tmp_path, "--at", "HEAD", "--json").json
-    assert compiled.tree == git(tmp_path, "rev-parse", "HEAD^{tree}")
+    files = {"harness.yaml": "", "harness.lock": "format: 1\n", ".mcp.json": "{}", "memories/é.md": "Tea."}
+    commit(tmp_path, files | {"README.md": "No part of it."})
+    model.script("Done.")
+    call("run", "Go.", "-H", tmp_path, "--model", "openai/scripted", "--base-url", model.url)
+    assert git(tmp_path, "for-each-ref", "refs/harness") == ""

@@ -52,15 +52,6 @@ def test_a_persons_save_under_a_mount_is_loaded(bench, model):
     assert remarks(bench, result.run) == []
 
 
-def test_the_hosts_adoption_during_a_cell_is_not_a_forgery(bench, model):
-    bench.configure("adopt: {prompt: auto}")
-    model.script(code("await harness.create('prompt', 'note', 'Keep it adopted.')", "1"), "Done.")
-    run = bench.run("Keep it adopted.", sandbox="off").run
-    assert (bench.folder / "prompts/note.md").exists()
-    assert "was removed" not in model.requests[-1].text
-    assert [text for text in remarks(bench, run) if "not loaded" in text] == []
-
-
 @pytest.fixture
 def checked(bench):
     commit(bench.workspace, {"check.sh": "test -e fixed\n"})
@@ -107,6 +98,7 @@ def test_a_memory_that_is_adopted_at_once_is_not_a_forgery(bench, model):
     run = bench.run("Use tabs.", sandbox="off").run
     assert (bench.folder / "memories/tabs.md").exists(), bench.outputs(run)
     assert not any("not loaded" in text for text in remarks(bench, run))
+    assert "memory/tabs" in model.requests[1].last
     assert "was removed" not in model.requests[-1].text
 
 

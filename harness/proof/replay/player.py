@@ -35,7 +35,7 @@ class Diverged(Exception):
     divergence: Divergence
 
 
-class Compared(msgspec.Struct):
+class CellTally(msgspec.Struct):
     cells: int = 0
     uncompared: int = 0
     unstable: list[str] = msgspec.field(default_factory=list)
@@ -59,7 +59,7 @@ class _Cell(msgspec.Struct, frozen=True):
 
 
 class Player:
-    def __init__(self, stage: Stage, run: str, tally: Compared, manner: Manner) -> None:
+    def __init__(self, stage: Stage, run: str, tally: CellTally, manner: Manner) -> None:
         self._stage, self._tally, self._manner = stage, tally, manner
         self._start, self._log = stage.recording.start(run), stage.recording.logs[run]
         self._places = {event.seq: place for place, event in enumerate(self._log)}

@@ -17,7 +17,7 @@ from harness.entries.repository import Repository
 from harness.entries.trees import snapshot, tree_at
 from harness.kernel.scratch import remove_tree
 from harness.proof.replay.outcome import Replayed
-from harness.proof.replay.player import Compared, Diverged, Manner, Player
+from harness.proof.replay.player import CellTally, Diverged, Manner, Player
 from harness.proof.replay.recording import (
     FOLDER,
     Pinned,
@@ -126,7 +126,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 async def _walk(stage: Stage, manner: Manner) -> Replayed:
-    recording, tally, divergence = stage.recording, Compared(), None
+    recording, tally, divergence = stage.recording, CellTally(), None
     players = {run: Player(stage, run, tally, manner) for run in recording.logs}
     timeline = recording.timeline()
     last = {recording.start(run).workspace: event for run, event in timeline}
